@@ -1,0 +1,21 @@
+"""Turn a training run into a bundle of ONNX graphs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cfx_runtime.errors import needs_extra
+
+if TYPE_CHECKING:
+    from cfx_export.exporting import export
+
+# Imported on first use, so that `cfx-export` can name a missing extra in one line.
+_HOMES = {"export": "exporting"}
+
+__all__ = ["export"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with needs_extra("train"):
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Each method's objective, as a graph and again in PyTorch."""

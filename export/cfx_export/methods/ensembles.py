@@ -1,0 +1,40 @@
+"""An ensemble's score and loss for the target, from its members' logits [M, N, classes]."""
+
+import torch
+from torch import Tensor
+
+from cfx_export.graphs.mlp import Pullback
+from cfx_export.graphs.values import Constant, Value, op
+from cfx_export.search.parts import SETTING, Settings, Slopes
+from cfx_runtime.manifest import LOWEST
+
+
+def ensemble_slopes(logits: Value, pullback: Pullback, goal: Value, members: int) -> Slopes[Value]:
+    """With P_m a member's probabilities, p_m the target's, and p their mean:
+
+    score = log(p / (1 − p)) − threshold, with d/dlogits_m = (goal − P_m) · p_m / (Σp_m · (1 − p));
+    loss = mean(−log p_m), with d/dlogits_m = (P_m − goal) / M.
+
+    log p comes from log-probabilities and 1 − p from the other classes, so neither rounds to 0.
+    """
+    log_probabilities = op("LogSoftmax", logits, axis=-1)
+    probabilities = op("Exp", log_probabilities)
+    log_target = (log_probabilities * goal).sum(2)
+    log_total = log_target.reduce("LogSumExp", 0, keep=False)
+    others = (probabilities.sum(0, keep=False) * (1 - goal)).sum(1)
+    toward_goal = goal - probabilities
+    share = op("Exp", log_target - log_total)
+    return Slopes(
+        score=log_total - op("Log", others) - SETTING.threshold,
+        score_gradient=pullback(toward_goal * share) * (Constant(members) / others),
+        loss_gradient=pullback(toward_goal) * (-1 / members),
+    )
+
+
+def ensemble_loss_and_score(logits: Tensor, settings: Settings[Tensor]) -> tuple[Tensor, Tensor]:
+    log_probabilities = logits.log_softmax(-1)
+    is_target = torch.arange(logits.shape[-1]) == settings.target
+    log_target = (log_probabilities * is_target).sum(-1, keepdim=True)
+    log_others = log_probabilities.masked_fill(is_target, LOWEST).logsumexp(-1, keepdim=True)
+    log_odds = log_target.logsumexp(0) - log_others.logsumexp(0)
+    return -log_target.mean(0), log_odds - settings.threshold

@@ -1,0 +1,148 @@
+"""Check every graph of a bundle against PyTorch, through both of the runtime's drivers."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cfx_export.graphs.tracing import ExportError
+from cfx_export.search.parts import Settings, Slopes
+from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
+from cfx_runtime.bundle import Bundle
+from cfx_runtime.devices import usable_cores
+from cfx_runtime.drivers.bound import BoundDriver
+from cfx_runtime.drivers.loop import LoopDriver
+from cfx_runtime.drivers.protocol import Driver, Tensors
+from cfx_runtime.drivers.sessions import Provider
+from cfx_runtime.manifest import LOWEST, REPORT, SETTINGS, Method, Search
+from cfx_runtime.options import settings_row
+from cfx_runtime.search import initial_state
+
+# Neither the batch size nor the inputs of the trace.
+_ROWS = 4
+_SEED = 1
+_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """`relative` is to a row's largest value or length, and `levels` are of uint8 pixels."""
+
+    relative: float
+    levels: int
+
+
+FLOAT32 = Tolerance(relative=2e-3, levels=1)
+FLOAT16 = Tolerance(relative=5e-2, levels=6)
+
+
+def check_parity(bundle: Bundle, plan: BundlePlan, tolerance: Tolerance) -> None:
+    cores, manifest = usable_cores(), bundle.manifest
+    drivers: dict[str, Driver] = {
+        "loop": LoopDriver(bundle, cores),
+        "unrolled": BoundDriver(bundle, Provider(threads=cores)),
+    }
+    pixels = torch.from_numpy(plan.samples(_ROWS, _SEED))
+    inputs = pixels if plan.embed is None else plan.embed.in_torch(pixels)
+    fed = {"features" if plan.embed else "pixels": inputs.numpy()}
+    for lowering, driver in drivers.items():
+        for graph, stage, given in (
+            (manifest.predict[0], plan.embed, {"pixels": pixels.numpy()}),
+            (manifest.predict[-1], plan.predict, fed),
+            (manifest.reconstruct, plan.reconstruct, fed),
+        ):
+            if graph and stage:
+                actual = driver.forward([graph], given, stage.output.name)
+                expected = inputs if stage is plan.embed else stage.in_torch(inputs)
+                _compare(graph, actual, expected, tolerance)
+        for name, method in manifest.methods.items():
+            twin = plan.methods[name]
+            twins = [*twin.rules.values(), *twin.fallbacks.values()]
+            for search, search_twin in zip(method.searches, twins, strict=True):
+                settings = _settings(method, search, twin.verdict_in_torch(inputs).votes)
+                tensors = fed | initial_state(search, _ROWS) | {"settings": settings.numpy()}
+                tensors["allowed"] = np.ones((_ROWS, len(method.concepts)), np.float32)
+                outputs = driver.search(method, search, tensors, math.inf)
+                expected = torch_search(search_twin, inputs, settings, twin.width)
+                _compare_points(getattr(search, lowering), outputs["point"], expected, tolerance)
+                _compare_ends(method, twin, inputs, outputs, tolerance)
+
+
+def torch_search(plan: SearchPlan, inputs: Tensor, table: Tensor, width: int) -> Tensor:
+    """The best vector of a few steps, with gradients from autograd."""
+    settings = Settings(**dict(zip(SETTINGS, table.split(1, dim=1), strict=True)))
+    objective, move_of = plan.in_torch(inputs, settings), plan.rule.in_torch(settings)
+    vector = best = torch.zeros(len(inputs), width)
+    best_score = torch.full((len(inputs), 1), LOWEST)
+    for _ in range(int(settings.max_steps.max()) + 1):
+        with torch.enable_grad():
+            loss, score = objective(leaf := vector.clone().requires_grad_())
+            gradients = [
+                torch.autograd.grad(value.sum(), leaf, retain_graph=True)[0]
+                for value in (score, loss)
+            ]
+        score = score.detach()
+        best = vector.where(score > best_score, best)
+        best_score = score.maximum(best_score)
+        move = move_of(Slopes(score, *gradients), vector)
+        vector = (vector + move).where((score <= 0) & move.isfinite(), vector)
+    return best
+
+
+def _settings(method: Method, search: Search, votes: Tensor) -> Tensor:
+    defaults = method.rules[method.default_rule].defaults | search.defaults
+    table = torch.from_numpy(settings_row(defaults | {"max_steps": _STEPS})).repeat(_ROWS, 1)
+    others = 1 + torch.arange(_ROWS) % (votes.shape[1] - 1)
+    table[:, SETTINGS.index("target")] = (votes.argmax(1) + others) % votes.shape[1]
+    return table
+
+
+def _compare_points(graph: str, actual: NDArray[Any], expected: Tensor, limit: Tolerance) -> None:
+    errors = (torch.from_numpy(actual) - expected).norm(dim=1) / (expected.norm(dim=1) + 1e-9)
+    # Rounding can put one row on the other side of a ReLU or a tie, and the paths then part.
+    error = errors.nan_to_num(math.inf).sort().values[-2].item()
+    if error > limit.relative:
+        raise _disagreement(graph, error, limit.relative)
+
+
+def _compare_ends(
+    method: Method, twin: MethodPlan, inputs: Tensor, outputs: Tensors, limit: Tolerance
+) -> None:
+    report = dict(zip(REPORT, outputs["report"].T[:, :, None], strict=True))
+    target = torch.from_numpy(report["target"]).long()
+    before = twin.verdict_in_torch(inputs).probabilities.gather(1, target)
+    point, answer = torch.from_numpy(outputs["point"]), torch.from_numpy(outputs["answer"])
+    outcome = twin.outcome_in_torch(inputs, point, answer)
+    after = outcome.verdict.probabilities.gather(1, target)
+    # Adding 1 makes the tolerance absolute, for probabilities near 0.
+    _compare(method.prepare, 1 + report["before"], 1 + before, limit)
+    _compare(method.finish, 1 + report["probability"], 1 + after, limit)
+    _compare(method.finish, outputs["answer"], outcome.answer, limit)
+    _compare(method.finish, report["distance"], outcome.distance, limit)
+    top_two = outcome.verdict.votes.topk(2).values
+    clear = (top_two[:, :1] - top_two[:, 1:] > limit.relative).numpy()
+    confirmed = outcome.verdict.votes.argmax(1, keepdim=True) == target
+    _compare(method.finish, report["confirmed"] * clear, confirmed * torch.tensor(clear), limit)
+
+
+def _compare(graph: str, actual: NDArray[Any], expected: Tensor, limit: Tolerance) -> None:
+    errors = (torch.from_numpy(actual).float() - expected.float()).flatten(1).abs().amax(1)
+    allowed: float = limit.levels
+    if actual.dtype != np.uint8:
+        errors, allowed = (
+            errors / (expected.float().flatten(1).abs().amax(1) + 1e-9),
+            limit.relative,
+        )
+    if not errors.max() <= allowed:
+        raise _disagreement(graph, errors.max().item(), allowed)
+
+
+def _disagreement(graph: str, error: float, allowed: float) -> ExportError:
+    return ExportError(
+        f"{graph} disagrees with PyTorch by {error:.3g}, where {allowed:g} is allowed; "
+        "nothing was written"
+    )

@@ -1,0 +1,1 @@
+"""The one search: step rules, stages and the two lowerings."""

@@ -1,0 +1,80 @@
+"""What a method supplies for the export to build and check its graphs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, Literal
+
+from torch import Tensor
+
+from cfx_export.graphs.values import Port, Value
+from cfx_export.search.parts import Array, Objective, Settings, Verdict
+from cfx_export.search.rules import Rule
+from cfx_runtime.images import Pixels
+
+# From a vector [N, width] to its loss and its score, each [N, 1].
+TorchObjective = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[Array]):
+    """The answer as the user receives it, what the classifier says of it, and its distance."""
+
+    answer: Array
+    verdict: Verdict[Array]
+    distance: Array
+
+
+@dataclass(frozen=True)
+class SearchPlan:
+    """`in_torch` takes the method's input (pixels or features) and the settings."""
+
+    objective: Objective
+    in_torch: Callable[[Tensor, Settings[Tensor]], TorchObjective]
+    rule: Rule
+    defaults: dict[str, int | float | None]
+    steps_per_call: int = 8
+    fallback: str | None = None
+
+
+@dataclass(frozen=True)
+class MethodPlan:
+    """The first of `rules` is the default. `prepare` computes `verdict` and `constants`.
+
+    `outcome_in_torch` takes the method's input, the vector, and the graph's answer to classify.
+    """
+
+    kind: Literal["image", "concepts"]
+    width: int
+    verdict: Verdict[Value]
+    constants: Mapping[Port, Value]
+    rules: Mapping[str, SearchPlan]
+    answer: Port
+    outcome: Callable[[Value], Outcome[Value]]
+    verdict_in_torch: Callable[[Tensor], Verdict[Tensor]]
+    outcome_in_torch: Callable[[Tensor, Tensor, Tensor], Outcome[Tensor]]
+    fallbacks: Mapping[str, SearchPlan] = field(default_factory=dict)
+    concepts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A graph from pixels or features to one tensor, and the same function in PyTorch."""
+
+    output: Port
+    value: Value
+    in_torch: Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class BundlePlan:
+    """With `embed`, `predict` and the methods start from its features instead of from pixels.
+
+    `samples` draws new pictures, none of them the user's. `held_out` are inputs to the methods.
+    """
+
+    predict: Stage
+    methods: Mapping[str, MethodPlan]
+    samples: Callable[[int, int], Pixels]
+    held_out: Tensor
+    embed: Stage | None = None
+    reconstruct: Stage | None = None

@@ -1,0 +1,81 @@
+"""Check a caller's batch, and read it in pieces so that memory does not grow with its length."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.errors import Error, InputError, InputTypeError
+from cfx_runtime.images import ImageSource, Preprocessing
+from cfx_runtime.limits import MAX_BATCH
+
+Batch = Sequence[ImageSource] | NDArray[Any]
+
+
+def image_batch(images: Batch, preprocessing: Preprocessing) -> Batch:
+    if isinstance(images, np.ndarray):
+        if images.dtype.kind in "uifb":
+            _check_stacked(images.shape, preprocessing)
+    elif isinstance(images, str | bytes) or not isinstance(images, Iterable):
+        raise InputTypeError(
+            f"a batch is a sequence of images or one stacked array, not {type(images).__name__}; "
+            "put a single image in a list"
+        )
+    elif not isinstance(images, list | tuple):
+        images = list(images)
+    _check_length(len(images))
+    return images
+
+
+def feature_batch(features: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+    try:
+        array = np.asarray(features)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputTypeError(f"features must be one array of floats: {error}") from error
+    if array.shape[1:] != shape:
+        wanted = ", ".join(map(str, shape))
+        raise InputError(f"features must have shape (N, {wanted}), not {array.shape}")
+    if array.dtype.kind != "f":
+        raise InputTypeError(f"features must be floats, not {array.dtype}")
+    _check_length(len(array))
+    return array
+
+
+def finite_features(row: NDArray[Any]) -> NDArray[np.float32]:
+    if not np.isfinite(row).all():
+        raise InputError("the features hold NaN or infinity")
+    return row.astype(np.float32, copy=False)
+
+
+def read_each(
+    items: Iterable[Any], read: Callable[[Any], Any], errors: dict[int, Error], start: int = 0
+) -> dict[int, Any]:
+    """Read items numbered from `start`. Those that fail go to `errors`; those in it are skipped."""
+    values = {}
+    for index, item in enumerate(items, start):
+        if index not in errors:
+            try:
+                values[index] = read(item)
+            except Error as error:
+                errors[index] = error
+    return values
+
+
+def _check_stacked(shape: tuple[int, ...], preprocessing: Preprocessing) -> None:
+    one_colour_image = len(shape) == 3 and (shape[2] <= 4 < preprocessing.width)
+    grey_or_channels_first = len(shape) == 3 and shape[0] == 3 == preprocessing.channels
+    if len(shape) not in (3, 4) or one_colour_image:
+        raise InputError(
+            f"a stacked batch has shape (N, height, width) or (N, height, width, channels), "
+            f"not {shape}; put a single image in a list"
+        )
+    if grey_or_channels_first:
+        raise InputError(
+            f"shape {shape} may be three grey images or one channels-first image; pass a list"
+        )
+
+
+def _check_length(length: int) -> None:
+    if length > MAX_BATCH:
+        raise InputError(f"a batch holds at most {MAX_BATCH:,} images, not {length:,}")

@@ -1,0 +1,84 @@
+"""Read a bundle and check that it is whole."""
+
+import hashlib
+import io
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime import records
+from cfx_runtime.errors import BundleError, InputError, MissingFileError
+from cfx_runtime.manifest import FORMAT_VERSION, MANIFEST_FILE, WEIGHTS_FILE, Manifest
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle's checked bytes. Holding them keeps a later export to the same path out."""
+
+    id: str
+    manifest: Manifest
+    files: dict[str, bytes]
+
+    def array(self, name: str) -> NDArray[Any]:
+        array: NDArray[Any] = np.load(io.BytesIO(self.files[name]), allow_pickle=False)
+        return array
+
+
+def read_bundle(path: str | os.PathLike[str]) -> Bundle:
+    folder = Path(path).resolve()
+    if not (folder / MANIFEST_FILE).is_file():
+        raise MissingFileError(
+            f"{path} is not a bundle: it has no {MANIFEST_FILE}; cfx-export makes one from a run"
+        )
+    text = (folder / MANIFEST_FILE).read_bytes()
+    fields = read_versioned(text, FORMAT_VERSION, folder / MANIFEST_FILE)
+    try:
+        manifest = records.parse(Manifest, fields, "manifest")
+    except InputError as error:
+        raise BundleError(f"{folder / MANIFEST_FILE} is damaged: {error}") from error
+    files = {name: read_checked(folder, name, digest) for name, digest in manifest.files.items()}
+    _check_references(manifest, folder)
+    return Bundle(hashlib.sha256(text).hexdigest()[:16], manifest, files)
+
+
+def read_versioned(text: bytes, newest: int, path: Path) -> dict[str, Any]:
+    """Parse a JSON index, and refuse one whose format this release does not know."""
+    try:
+        fields: dict[str, Any] = json.loads(text)
+        too_new = fields["format_version"] > newest
+    except (ValueError, TypeError, KeyError) as error:
+        raise BundleError(f"{path} is damaged: it is not JSON with a format_version") from error
+    if too_new:
+        raise BundleError(
+            f"{path} has format version {fields['format_version']}, and this release reads up to "
+            f"{newest}; upgrade cfx-runtime"
+        )
+    return fields
+
+
+def read_checked(folder: Path, name: str, digest: str) -> bytes:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise BundleError(f"the path {name!r} leads outside {folder}")
+    if not path.is_file():
+        raise MissingFileError(f"{name} is missing from {folder}; copy the whole folder again")
+    content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise BundleError(f"{name} in {folder} was altered: its SHA-256 is not the recorded one")
+    return content
+
+
+def _check_references(manifest: Manifest, folder: Path) -> None:
+    used = manifest.graphs("loop") | manifest.graphs("unrolled") | {*manifest.reference.values()}
+    dangling = (used | {WEIGHTS_FILE}) - manifest.files.keys()
+    dangling |= {manifest.default_method} - manifest.methods.keys()
+    for method in manifest.methods.values():
+        dangling |= {method.default_rule} - method.rules.keys()
+        dangling |= {s.fallback for s in method.searches if s.fallback} - method.fallbacks.keys()
+    if dangling:
+        raise BundleError(f"the manifest of {folder} names {min(dangling)!r}, outside the bundle")

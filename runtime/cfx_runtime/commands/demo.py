@@ -1,0 +1,48 @@
+"""`cfx demo`."""
+
+import statistics
+import time
+from pathlib import Path
+
+import click
+
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.commands.output import OutputFolder
+from cfx_runtime.commands.reporting import Command, device_option
+from cfx_runtime.devices import open_driver
+from cfx_runtime.explainer import Explainer
+
+# The pairs of the Clarity paper's first figure.
+_PAIRS = ((3, 8), (0, 9), (4, 7), (8, 0), (2, 1), (9, 5))
+_TIMED_ROUNDS = 50
+
+
+def mnist_bundle() -> Path:
+    """Inside the package in a wheel, and at the top of a checkout."""
+    package = Path(__file__).parents[1]
+    in_wheel = package / "artifacts" / "mnist"
+    return in_wheel if in_wheel.exists() else package.parents[1] / "artifacts" / "mnist"
+
+
+@click.command(cls=Command)
+@click.option("--out", type=Path, default="cfx-demo", show_default=True, help="The output folder.")
+@device_option
+def demo(out: Path, device: str) -> None:
+    """Explain six digits with the MNIST bundle that ships with cfx, and draw them."""
+    bundle = read_bundle(mnist_bundle())
+    explainer = Explainer(bundle, open_driver(bundle, device, None))
+    folder = OutputFolder(out, explainer, bundle.manifest.preprocessing)
+    digits = bundle.array(bundle.manifest.reference["pixels"])
+    for digit, target in _PAIRS:
+        result = explainer.explain(digits[digit], target)
+        click.echo(f"digit-{digit}: {result}")
+        folder.add(f"digit-{digit}", digits[digit], result)
+    seconds = []
+    for digit, target in _PAIRS * _TIMED_ROUNDS:
+        started = time.perf_counter()
+        explainer.explain(digits[digit], target)
+        seconds.append(time.perf_counter() - started)
+    median = statistics.median(seconds) * 1000
+    click.echo(f"median of {len(seconds)} explanations on {explainer.device}: {median:.2f} ms")
+    click.echo(f"wrote {folder.finish()[0]}")
+    click.echo(f"try your own digit: cfx explain {mnist_bundle()} IMAGE --target 8")

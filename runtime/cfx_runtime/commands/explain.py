@@ -1,0 +1,93 @@
+"""`cfx explain`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.commands.output import OutputFolder
+from cfx_runtime.commands.reporting import Command, device_option, note
+from cfx_runtime.devices import open_driver
+from cfx_runtime.errors import InputError
+from cfx_runtime.explainer import Explainer
+from cfx_runtime.images import find_images
+from cfx_runtime.results import Explanation
+
+_FILES_PER_CALL = 64
+
+
+@click.command(cls=Command)
+@click.argument("path", metavar="BUNDLE", type=Path)
+@click.argument("inputs", metavar="IMAGE_OR_FOLDER...", type=Path, nargs=-1, required=True)
+@click.option("--target", help="A class name or index. By default, each image's runner-up.")
+@click.option("--method", help="One of the bundle's methods; cfx inspect lists them.")
+@device_option
+@click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
+@click.option("--out", type=Path, help="Write the counterfactuals and a figure to this folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each image.")
+@click.option("--step-rule", help="adaptive, sparse, adam or sgd, as the method offers.")
+@click.option("--confidence", type=float, help="Stop once the target's probability passes this.")
+@click.option("--max-steps", type=int, help="Give up after this many steps.")
+@click.option("--time-limit", type=float, help="Seconds for each image's search.")
+@click.option("--learning-rate", type=float, help="For adam and sgd.")
+@click.option("--distance-weight", type=float, help="The distance term's weight, for adam and sgd.")
+@click.option("--radius", type=float, help="The longest step, or the sparse rule's largest weight.")
+@click.option("--concept", "concepts", multiple=True, help="Use only these concepts. Repeatable.")
+@click.option("--exclude", multiple=True, help="Never use this concept. Repeatable.")
+def explain(
+    path: Path,
+    inputs: Sequence[Path],
+    target: str | None,
+    device: str,
+    threads: int | None,
+    out: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Say what would have to change for each image to be classified as the target."""
+    options = {name: value for name, value in given.items() if value != ()}
+    bundle = read_bundle(path)
+    explainer = Explainer(bundle, open_driver(bundle, device, threads))
+    explainer.explain_batch([], target, **options)  # Refuses a bad option before any output.
+    folder = out and OutputFolder(out, explainer, bundle.manifest.preprocessing)
+    files = [file for item in inputs for file in (find_images(item) if item.is_dir() else [item])]
+    if not files:
+        raise InputError(f"there are no images in {', '.join(map(str, inputs))}")
+    # A time limit counts from the start of a call, so each image then needs a call of its own.
+    size = _FILES_PER_CALL if options["time_limit"] is None else 1
+    if options["time_limit"] is not None:
+        explainer.warm_up(**options)
+    failed = False
+    with tqdm(total=len(files), unit="image", delay=1, leave=False, disable=None) as progress:
+        for start in range(0, len(files), size):
+            piece = files[start : start + size]
+            results = explainer.explain_batch(piece, target, on_error="return", **options)
+            with tqdm.external_write_mode():
+                for file, result in zip(piece, results, strict=True):
+                    _print(file, result, as_json)
+                    failed = failed or result.error is not None
+                    if folder and result.error is None:
+                        folder.add(file.name, file, result)
+            progress.update(len(piece))
+    for figure in folder.finish() if folder else []:
+        note(f"wrote {figure}")
+    sys.exit(int(failed))
+
+
+def _print(file: Path, result: Explanation, as_json: bool) -> None:
+    if as_json:
+        fields = {"error": result.error} if result.error else result.to_dict()
+        click.echo(json.dumps({"file": str(file)} | fields, allow_nan=False))
+        return
+    name = click.format_filename(file)
+    if result.error:
+        note(f"Error: {result.error}" if name in result.error else f"Error: {name}: {result.error}")
+    else:
+        click.echo(f"{name}: {result}")
+    for warning in result.warnings:
+        note(f"Warning: {name}: {warning}")

@@ -1,0 +1,56 @@
+"""`cfx inspect`."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import click
+
+from cfx_runtime.bundle import Bundle, read_bundle
+from cfx_runtime.commands.reporting import Command, device_option
+from cfx_runtime.devices import open_driver
+from cfx_runtime.explainer import Explainer
+from cfx_runtime.reference import check_reference
+
+_NAMES_SHOWN = 12
+
+
+@click.command(cls=Command)
+@click.argument("path", metavar="BUNDLE", type=Path)
+@click.option("--check", is_flag=True, help="Run the bundle's reference inputs on this machine.")
+@click.option("--all", "everything", is_flag=True, help="List every class and concept.")
+@device_option
+def inspect(path: Path, check: bool, everything: bool, device: str) -> None:
+    """Verify a bundle's files, and show what it holds."""
+    bundle = read_bundle(path)
+    for name, value in _facts(bundle, everything):
+        click.echo(f"{name:<12} {value}")
+    if check:
+        explainer = Explainer(bundle, open_driver(bundle, device, None))
+        check_reference(bundle, explainer)
+        click.echo(f"{'check':<12} the reference answers match on {explainer.device}")
+
+
+def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
+    def names(values: tuple[str, ...]) -> str:
+        shown = values if everything else values[:_NAMES_SHOWN]
+        return f"{len(values)}: {', '.join(shown)}{', ...' * (len(shown) < len(values))}"
+
+    manifest, size = bundle.manifest, sum(map(len, bundle.files.values()))
+    yield "bundle", f"{bundle.id}, format {manifest.format_version}, {size / 1e6:.1f} MB"
+    yield "made by", _pairs(manifest.producer)
+    yield "input", _pairs(vars(manifest.preprocessing))
+    yield "classes", names(manifest.classes)
+    yield "held out", _pairs({name: f"{value:.4g}" for name, value in manifest.quality.items()})
+    for name, method in manifest.methods.items():
+        yield "method", name + " (default)" * (name == manifest.default_method)
+        for rule, search in method.rules.items():
+            yield (
+                f"  {rule}",
+                _pairs(search.defaults) + " (default)" * (rule == method.default_rule),
+            )
+        if method.concepts:
+            yield "  concepts", names(method.concepts)
+
+
+def _pairs(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items() if value is not None)

@@ -1,0 +1,80 @@
+"""Choose the device, its driver, and the number of threads."""
+
+import contextlib
+import ctypes
+import io
+import math
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+
+from cfx_runtime.bundle import Bundle
+from cfx_runtime.drivers.protocol import Driver
+from cfx_runtime.errors import DeviceError, InputError, needs_extra
+
+
+def open_driver(bundle: Bundle, device: str, threads: int | None) -> Driver:
+    choice = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", str(device))
+    if choice is None:
+        raise InputError(f"unknown device {device!r}; choose auto, cpu, cuda or cuda:N")
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= 1024):
+        raise InputError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
+    with needs_extra("cpu"):
+        from cfx_runtime.drivers.loop import LoopDriver
+    if choice[0].startswith("cuda"):
+        return _open_cuda(bundle, int(choice[1] or 0))
+    if choice[0] == "auto" and why_no_cuda() is None:
+        try:
+            return _open_cuda(bundle, 0)
+        except DeviceError as error:
+            warnings.warn(f"device='auto' chose the CPU: {error}", RuntimeWarning, stacklevel=3)
+    return LoopDriver(bundle, threads or usable_cores())
+
+
+def why_no_cuda() -> str | None:
+    """The reasons that can be told without starting CUDA."""
+    import onnxruntime as ort
+
+    if "CUDAExecutionProvider" not in ort.get_available_providers():
+        return (
+            "this onnxruntime is built for the CPU only; uninstall onnxruntime and "
+            "onnxruntime-gpu, then install cfx-runtime with the 'gpu' extra"
+        )
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError as error:
+        return f"no NVIDIA driver was found ({error})"
+    return None
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """ONNX Runtime would count the host's cores, whatever a container is allowed."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if quota > 0:
+                return max(1, min(cores, math.floor(quota / period)))
+    return cores
+
+
+def _open_cuda(bundle: Bundle, gpu: int) -> Driver:
+    import onnxruntime as ort
+
+    from cfx_runtime.drivers.bound import BoundDriver
+    from cfx_runtime.drivers.sessions import Provider
+
+    if reason := why_no_cuda():
+        raise DeviceError(f"cannot use CUDA: {reason}")
+    # It reports missing libraries by printing, which would corrupt `--json` output.
+    with contextlib.redirect_stdout(io.StringIO()) as complaints:
+        ort.preload_dlls()
+    driver = BoundDriver(bundle, Provider(gpu))
+    try:
+        driver.row_shape(bundle.manifest.predict[0], "pixels")
+    except DeviceError as error:
+        missing = complaints.getvalue().partition("\n")[0]
+        raise DeviceError(f"cannot use {driver.device}: {error} {missing}".strip()) from error
+    return driver

@@ -1,0 +1,45 @@
+"""What a driver offers, and the conventions that both drivers follow."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from cfx_runtime.manifest import Manifest, Method, Search
+
+Tensors = dict[str, NDArray[Any]]
+
+# `advance` reads each state tensor under its name, and writes it under this prefix.
+NEXT = "next_"
+RESULTS = ("report", "answer", "point")
+
+_PIXEL_BYTES_PER_CALL = 1 << 24
+
+
+class Driver(Protocol):
+    device: str
+    max_rows: int
+
+    def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
+        """Run graphs one after another, each on the tensors so far."""
+
+    def search(self, method: Method, search: Search, inputs: Tensors, deadline: float) -> Tensors:
+        """Run every stage. Returns `RESULTS`, and `running`: 1 for rows that time cut short."""
+
+    def row_shape(self, graph: str, name: str) -> tuple[int, ...]:
+        """The shape of one row of a graph's input."""
+
+    def warm_sizes(self, rows: int) -> list[int]:
+        """The batch sizes to run once, so that no batch up to `rows` pays for set-up."""
+
+
+def stages_before_search(method: Method, inputs: Tensors) -> tuple[str, ...]:
+    if method.embed is None or "features" in inputs:
+        return (method.prepare,)
+    return method.embed, method.prepare
+
+
+def rows_that_fit(manifest: Manifest) -> int:
+    """Activations grow with the picture, so larger pictures go through in smaller pieces."""
+    return max(1, _PIXEL_BYTES_PER_CALL // math.prod(manifest.preprocessing.shape))

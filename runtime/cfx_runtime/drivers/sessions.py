@@ -1,0 +1,87 @@
+"""Create ONNX Runtime sessions with the options that the runtime relies on."""
+
+from dataclasses import dataclass
+
+import onnxruntime as ort
+
+from cfx_runtime.bundle import Bundle
+from cfx_runtime.errors import DeviceError, Error, OutOfMemoryError
+from cfx_runtime.manifest import WEIGHTS_FILE
+
+BATCH_AXIS = "batch"
+CUDA = "CUDAExecutionProvider"
+
+_FATAL_ONLY = 4
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "failed to allocate memory",
+    "alloc_failed",
+    "allocation_failed",
+    "bad_alloc",
+    "is smaller than requested bytes",
+)
+
+
+@dataclass(frozen=True)
+class Provider:
+    """Where sessions run: on the GPU of this index, or on the CPU for `None`."""
+
+    gpu: int | None = None
+    threads: int = 1
+    cuda_graphs: bool = True
+
+    @property
+    def device(self) -> str:
+        if self.gpu is None:
+            return "cpu"
+        return f"cuda:{self.gpu}" if self.gpu else "cuda"
+
+
+def session_options(bundle: Bundle, provider: Provider, rows: int | None) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # Errors arrive as exceptions as well.
+    options.intra_op_num_threads = provider.threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if rows is not None:
+        options.add_free_dimension_override_by_name(BATCH_AXIS, rows)
+    weights = bundle.files[WEIGHTS_FILE]
+    options.add_external_initializers_from_files_in_memory(
+        [WEIGHTS_FILE], [weights], [len(weights)]
+    )
+    return options
+
+
+def open_session(
+    bundle: Bundle, graph: str, provider: Provider, rows: int | None = None
+) -> ort.InferenceSession:
+    """`rows` fixes the batch size, which folds away the shape arithmetic."""
+    name, settings = "CPUExecutionProvider", {}
+    if provider.gpu is not None:
+        name = CUDA
+        settings = {
+            "device_id": str(provider.gpu),
+            "enable_cuda_graph": str(int(provider.cuda_graphs)),
+            "use_tf32": "0",
+            # Shapes are fixed, so an arena that doubles would only waste memory.
+            "arena_extend_strategy": "kSameAsRequested",
+        }
+    options = session_options(bundle, provider, rows)
+    session = ort.InferenceSession(
+        bundle.files[graph], options, providers=[(name, settings)], enable_fallback=0
+    )
+    if session.get_providers()[0] != name:
+        raise DeviceError(
+            "onnxruntime could not load its CUDA provider; check that the CUDA and cuDNN "
+            "libraries of onnxruntime-gpu are installed"
+        )
+    return session
+
+
+def device_error(error: Exception, device: str) -> Error:
+    """ONNX Runtime's exceptions share no base class, and tell their cause only in words."""
+    message = " ".join(str(error).split())
+    if isinstance(error, MemoryError) or any(sign in message.lower() for sign in _OUT_OF_MEMORY):
+        return OutOfMemoryError(f"{device} is out of memory; free some, or pass smaller batches")
+    if isinstance(error, DeviceError):
+        return DeviceError(message)
+    return DeviceError(f"onnxruntime failed on {device}: {message}")

@@ -1,0 +1,137 @@
+"""Run one batch of searches on a driver, and turn its tensors into explanations."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.bundle import Bundle
+from cfx_runtime.drivers.protocol import Driver, Tensors
+from cfx_runtime.images import without_grey_axis
+from cfx_runtime.manifest import REPORT, SETTINGS, Search
+from cfx_runtime.options import Request
+from cfx_runtime.results import Explanation, Status
+
+_TARGET, _MAX_STEPS, _THRESHOLD = map(SETTINGS.index, ("target", "max_steps", "threshold"))
+_SOURCE, _GOAL, _STEPS, _SCORE, _CONFIRMED = map(
+    REPORT.index, ("source", "target", "steps", "score", "confirmed")
+)
+_FALLBACK_ROUNDS = 6
+_LOG_ODDS_PER_ROUND = 1.0
+
+
+def run_search(
+    bundle: Bundle,
+    driver: Driver,
+    request: Request,
+    inputs: Tensors,
+    targets: list[int],
+    deadline: float,
+) -> list[Explanation]:
+    """`inputs` holds `pixels` or `features`, for at most the driver's `max_rows`."""
+    inputs = inputs | _row_options(request, len(targets))
+    inputs["settings"][:, _TARGET] = targets
+    state = initial_state(request.search, len(targets))
+    outputs = driver.search(request.method, request.search, inputs | state, deadline)
+    explanations = _explanations(bundle, request, inputs, outputs)
+    if request.search.fallback and any(e.status is Status.NOT_CONFIRMED for e in explanations):
+        _search_further(driver, request, inputs, outputs, deadline)
+        return _explanations(bundle, request, inputs, outputs)
+    return explanations
+
+
+def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
+    """Run every graph that the request may need, for no steps."""
+    rows = len(next(iter(inputs.values())))
+    inputs = inputs | _row_options(request, rows)
+    inputs["settings"][:, _MAX_STEPS] = 0
+    fallback = request.method.fallbacks.get(request.search.fallback or "")
+    for search in filter(None, (request.search, fallback)):
+        driver.search(request.method, search, inputs | initial_state(search, rows), math.inf)
+
+
+def initial_state(search: Search, rows: int) -> Tensors:
+    state = {}
+    for name, tensor in search.state.items():
+        state[name] = np.zeros((rows, tensor.width), np.float32)
+        if tensor.initial:
+            state[name].fill(tensor.initial)
+    return state
+
+
+def _row_options(request: Request, rows: int) -> Tensors:
+    tensors = {"settings": request.settings.repeat(rows, axis=0)}
+    if request.allowed is not None:
+        tensors["allowed"] = request.allowed.repeat(rows, axis=0)
+    return tensors
+
+
+def _search_further(
+    driver: Driver, request: Request, inputs: Tensors, outputs: Tensors, deadline: float
+) -> None:
+    """Go on from answers that the classifier did not confirm, asking for more each round."""
+    fallback = request.method.fallbacks[request.search.fallback or ""]
+    report = outputs["report"]
+    met_the_rule = (report[:, _SCORE] > 0) & (report[:, _SOURCE] != report[:, _GOAL])
+    for round_number in range(1, _FALLBACK_ROUNDS + 1):
+        steps_left = report[:, _STEPS] < inputs["settings"][:, _MAX_STEPS]
+        rows = (met_the_rule & steps_left & (report[:, _CONFIRMED] == 0)).nonzero()[0]
+        if not len(rows) or time.monotonic() >= deadline:
+            return
+        resumed = {name: tensor[rows] for name, tensor in inputs.items()}
+        resumed |= initial_state(fallback, len(rows))
+        resumed["vector"] = resumed["best"] = outputs["point"][rows]
+        resumed["steps"] = report[rows, _STEPS : _STEPS + 1]
+        resumed["settings"][:, _THRESHOLD] += round_number * _LOG_ODDS_PER_ROUND
+        for name, value in fallback.defaults.items():
+            column = resumed["settings"][:, SETTINGS.index(name)]
+            column[column == 0] = value
+        further = driver.search(request.method, fallback, resumed, deadline)
+        further["report"][:, _SCORE] = report[rows, _SCORE]  # The rule asked for stays met.
+        for name, tensor in further.items():
+            outputs[name][rows] = tensor
+
+
+def _explanations(
+    bundle: Bundle, request: Request, inputs: Tensors, outputs: Tensors
+) -> list[Explanation]:
+    classes, names = bundle.manifest.classes, request.method.concepts
+    max_steps = request.settings.item(_MAX_STEPS)
+    answers = outputs["answer"] if names else without_grey_axis(outputs["answer"])
+    explanations = []
+    for row, report in enumerate(outputs["report"].tolist()):
+        source, target, before, steps, score, probability, confirmed, distance = report
+        answer = answers[row]
+        if source == target:
+            status, probability, distance = Status.ALREADY_TARGET, before, 0.0
+            answer = answer if names else without_grey_axis(inputs["pixels"][row])
+        elif score > 0:
+            status = Status.FOUND if confirmed else Status.NOT_CONFIRMED
+        elif outputs["running"][row, 0]:
+            status = Status.TIME_LIMIT
+        else:
+            status = Status.STEP_LIMIT if steps >= max_steps else Status.STALLED
+        explanations.append(
+            Explanation(
+                status=status,
+                source=classes[int(source)],
+                target=classes[int(target)],
+                source_index=int(source),
+                target_index=int(target),
+                probability=probability,
+                steps=int(steps),
+                image=None if names else answer.copy(),
+                concepts=_listed(names, answer) if names else (),
+                distance=distance,
+                bundle_id=bundle.id,
+            )
+        )
+    return explanations
+
+
+def _listed(names: tuple[str, ...], weights: NDArray[Any]) -> tuple[tuple[str, float], ...]:
+    used = weights.nonzero()[0]
+    used = used[np.argsort(-np.abs(weights[used]), kind="stable")]
+    return tuple(zip([names[i] for i in used.tolist()], weights[used].tolist(), strict=True))

@@ -1,0 +1,21 @@
+"""Train the models that `cfx-export` turns into a bundle."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cfx_runtime.errors import needs_extra
+
+if TYPE_CHECKING:
+    from cfx_training.clarity.training import train_clarity
+
+# Imported on first use, so that `cfx-train` can name a missing extra in one line.
+_HOMES = {"train_clarity": "clarity.training"}
+
+__all__ = ["train_clarity"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with needs_extra("train"):
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

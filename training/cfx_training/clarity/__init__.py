@@ -1,0 +1,1 @@
+"""Clarity: a VAE, and an ensemble of classifiers in its latent space."""

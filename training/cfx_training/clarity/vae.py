@@ -1,0 +1,54 @@
+"""Fit the VAE."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cfx_training.clarity.models import ClarityModel, to_unit
+from cfx_training.fitting import Checkpoint, Schedule, fit
+
+# The weight of the label loss for each value in a picture: 15 for MNIST.
+_LABEL_WEIGHT_PER_VALUE = 0.019
+
+
+def default_epochs(count: int) -> int:
+    """Small data sets need more passes to take enough steps."""
+    return max(18, min(80, 400_000 // count))
+
+
+def fit_vae(
+    model: ClarityModel,
+    pixels: Tensor,
+    labels: Tensor,
+    epochs: int,
+    seed: int,
+    checkpoint: Checkpoint,
+) -> None:
+    """Minimise the negative ELBO, plus the cross-entropy of a small classifier on z.
+
+    That classifier is thrown away. It makes the encoder keep classes apart, which a plain VAE does
+    too loosely for an accurate ensemble.
+    """
+    size, device = model.size, labels.device
+    guide = nn.Sequential(nn.Linear(size.latent, 64), nn.ReLU(), nn.Linear(64, size.classes))
+    networks = nn.ModuleList([model.encoder, model.decoder, guide])
+    networks.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    label_weight = _LABEL_WEIGHT_PER_VALUE * math.prod(size.image_shape)
+
+    def loss_of(rows: Tensor) -> Tensor:
+        images = to_unit(pixels[rows].to(device))
+        mean, log_variance = model.encoder.posterior(images)
+        latents = mean + torch.randn_like(mean) * (log_variance / 2).exp()
+        reconstruction = functional.binary_cross_entropy_with_logits(
+            model.decoder.logits(latents), images, reduction="sum"
+        )
+        divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
+        guidance = functional.cross_entropy(guide(latents), labels[rows])
+        return (reconstruction + divergence) / len(rows) + label_weight * guidance
+
+    batch_size = max(16, min(128, len(pixels) // 100))
+    # Wide first layers diverge at the rate that suits small pictures.
+    rate = 3e-3 * math.sqrt(128 / size.dense)
+    fit("VAE", networks, loss_of, len(pixels), Schedule(epochs, batch_size, rate), seed, checkpoint)

@@ -1,0 +1,1 @@
+"""Read the layouts that `DATA` may have."""

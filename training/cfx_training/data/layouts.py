@@ -1,0 +1,107 @@
+"""Tell which layout `DATA` has, and list its images and labels."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cfx_runtime.errors import InputError, InputTypeError, MissingFileError
+from cfx_runtime.images import find_images
+from cfx_training.data.arrays import array_split, idx_image_files, read_idx_folder, read_npz
+from cfx_training.data.splits import Data, Split
+from cfx_training.data.tables import Row, read_table
+
+DataSource = str | os.PathLike[str] | tuple[NDArray[Any], NDArray[Any] | None] | Iterable[Any]
+
+_HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+
+
+def read_data(source: DataSource) -> Data:
+    """Read a path, a pair of arrays (images, labels), or a data set of (image, label) items."""
+    if isinstance(source, tuple) and len(source) == 2 and isinstance(source[0], np.ndarray):
+        labels = None if source[1] is None else np.asarray(source[1])
+        return Data(array_split(source[0], labels, "the data"))
+    if not isinstance(source, str | os.PathLike):
+        return Data(_item_split(source))
+    path = Path(source)
+    if not path.exists():
+        raise MissingFileError(f"there is no file or folder {path}")
+    if path.is_dir():
+        return read_idx_folder(path) if idx_image_files(path) else _folder_data(path)
+    if path.suffix.lower() == ".npz":
+        arrays = read_npz(path, ("images",))
+        return Data(array_split(arrays["images"], arrays.get("labels"), path))
+    return Data(_csv_split(path))
+
+
+def listed_file(row: Row, table: Path) -> Path:
+    """The image that a row names, relative to its table."""
+    if not row.cells["file"]:
+        raise InputError(f"{row.where} names no file")
+    return table.parent / row.cells["file"].replace("\\", "/")
+
+
+def _folder_data(folder: Path) -> Data:
+    entries = {path.name.lower(): path for path in folder.iterdir()}
+
+    def named(name: str) -> Split | None:
+        if f"{name}.csv" in entries:
+            return _csv_split(entries[f"{name}.csv"])
+        return _folder_split(entries[name]) if name in entries else None
+
+    if train := named("train"):
+        return Data(train, next(filter(None, map(named, _HELD_OUT_NAMES)), None))
+    return Data(_folder_split(folder))
+
+
+def _folder_split(folder: Path) -> Split:
+    loose = find_images(folder)
+    # Class folders are often links to where the images really are.
+    linked = [path for path in sorted(folder.iterdir()) if path.is_symlink() and path.is_dir()]
+    files = loose + [file for path in linked for file in find_images(path)]
+    if not files:
+        raise InputError(
+            f"{folder} holds no images; DATA is class folders, IDX files, a CSV or an .npz"
+        )
+    in_class_folders = [file for file in files if file.parent != folder]
+    if len(in_class_folders) * 2 < len(files):
+        return Split(files, None)
+    return Split(in_class_folders, [file.relative_to(folder).parts[0] for file in in_class_folders])
+
+
+def _csv_split(path: Path) -> Split:
+    rows = read_table(path, ("file", "label"))
+    if not rows:
+        raise InputError(f"{path} has a header but no rows")
+    spellings: dict[str, str] = {}
+    labels = []
+    for row in rows:
+        # A spreadsheet that has met an empty cell writes whole numbers as 3.0.
+        label = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(row.cells["label"].split()))
+        if not label:
+            raise InputError(f"{row.where} has no label")
+        if spellings.setdefault(label.casefold(), label) != label:
+            first = spellings[label.casefold()]
+            raise InputError(f"{row.where}: labels {first!r} and {label!r} differ only in case")
+        labels.append(label)
+    return Split([listed_file(row, path) for row in rows], labels)
+
+
+def _item_split(dataset: Any) -> Split:
+    names = getattr(dataset, "classes", None)
+    images, labels = [], []
+    try:
+        for image, label in dataset:
+            if isinstance(image, torch.Tensor):
+                raise TypeError("it yields tensors; remove its transform")
+            images.append(image)
+            value = label.item() if hasattr(label, "item") else label
+            labels.append(str(names[value] if names and isinstance(value, int) else value))
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"a data set yields (image, label) pairs: {error}") from error
+    return Split(images, labels)

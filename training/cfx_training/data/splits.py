@@ -1,0 +1,102 @@
+"""A data set: images with labels, for training and held out."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from cfx_runtime.commands.reporting import note
+from cfx_runtime.errors import Error, InputError
+from cfx_runtime.images import ImageSource, Pixels, Preprocessing
+
+
+@dataclass(frozen=True)
+class Split:
+    images: Sequence[ImageSource]
+    labels: Sequence[str] | None
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def subset(self, rows: Iterable[int]) -> "Split":
+        rows = list(rows)
+        labels = None if self.labels is None else [self.labels[row] for row in rows]
+        return Split([self.images[row] for row in rows], labels)
+
+    def indices(self, classes: Sequence[str]) -> NDArray[np.int64]:
+        position = {name: index for index, name in enumerate(classes)}
+        return np.array([position[label] for label in self.labels or ()], np.int64)
+
+    def read(self, preprocessing: Preprocessing) -> tuple[Pixels, "Split"]:
+        """The pixels of every readable image, and the split without the others."""
+        pixels = np.empty((len(self), *preprocessing.shape), np.uint8)
+        kept: list[int] = []
+        for row, image in enumerate(tqdm(self.images, "reading", leave=False, disable=None)):
+            try:
+                pixels[len(kept)] = preprocessing.apply(image)
+                kept.append(row)
+            except Error as error:
+                note(f"skipped: {error}")
+        return pixels[: len(kept)], self.subset(kept)
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Split
+    held_out: Split | None = None
+
+    def classes(self) -> tuple[str, ...]:
+        """The training labels in order: by value if all are numbers, else alphabetically."""
+        if self.train.labels is None:
+            raise InputError(
+                "the training images have no labels; use class folders or a file,label CSV"
+            )
+        names = set(self.train.labels)
+        if len(names) < 2:
+            raise InputError(f"training needs two classes or more, and found only {sorted(names)}")
+        if self.held_out and (unseen := set(self.held_out.labels or ()) - names):
+            raise InputError(f"class {min(unseen)!r} is held out but has no training image")
+        if all(name.removeprefix("-").isdecimal() for name in names):
+            return tuple(sorted(names, key=lambda name: (int(name), name)))
+        return tuple(sorted(names))
+
+    def labelled_splits(self, seed: int) -> tuple[Split, Split]:
+        """Training and held-out images. Without labelled ones of its own, a tenth is held out."""
+        if self.held_out and self.held_out.labels is not None:
+            return self.train, self.held_out
+        kept, aside = set_aside(self.train, 0.1, seed)
+        return self.train.subset(kept), self.train.subset(aside)
+
+
+def set_aside(split: Split, share: float, seed: int) -> tuple[list[int], list[int]]:
+    """Rows to keep, and about `share` of each class to set aside. Every class keeps a row."""
+    labels = split.labels or [""] * len(split)
+    quota = {
+        name: min(count - 1, max(1, round(count * share)))
+        for name, count in Counter(labels).items()
+    }
+    kept, aside = [], []
+    for row in np.random.default_rng(seed).permutation(len(split)).tolist():
+        quota[labels[row]] -= 1
+        if quota[labels[row]] >= 0:
+            aside.append(row)
+        else:
+            kept.append(row)
+    return sorted(kept), sorted(aside)
+
+
+def fingerprint(*parts: Any) -> str:
+    """A digest of the content of arrays, and of the `repr` of anything else."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            digest.update(f"{part.dtype}{part.shape}".encode())
+            digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            digest.update(repr(part).encode())
+    return digest.hexdigest()

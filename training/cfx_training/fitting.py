@@ -1,0 +1,110 @@
+"""The one training loop: seeded, with progress and checkpoints."""
+
+import math
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from cfx_runtime.commands.reporting import note
+from cfx_runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float = 0.01
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`key` digests the data and the settings, so that only the same training resumes."""
+
+    path: Path
+    key: str
+
+    def load(self) -> dict[str, Any] | None:
+        if not self.path.exists():
+            return None
+        try:
+            state: dict[str, Any] = torch.load(self.path, "cpu", weights_only=True)
+        except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
+            raise InputError(f"{self.path} is not a cfx checkpoint; move it away") from error
+        if not isinstance(state, dict) or "cfx_key" not in state:
+            raise InputError(f"{self.path} is not a cfx checkpoint; move it away")
+        if state["cfx_key"] != self.key:
+            note("the checkpoint is for other data or settings; starting afresh")
+            return None
+        return state
+
+    def save(self, state: dict[str, Any]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        partial = self.path.with_name(f"{self.path.name}.part")
+        torch.save(state | {"cfx_key": self.key}, partial)
+        partial.replace(self.path)
+
+
+def training_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fit(
+    name: str,
+    model: nn.Module,
+    loss_of: Callable[[Tensor], Tensor],
+    count: int,
+    schedule: Schedule,
+    seed: int,
+    checkpoint: Checkpoint | None = None,
+) -> None:
+    """Minimise `loss_of(rows)` over shuffled batches of `count` rows, with one-cycle AdamW."""
+    batches = math.ceil(count / schedule.batch_size)
+    optimiser = torch.optim.AdamW(
+        model.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )
+    done = 0
+    if checkpoint and (state := checkpoint.load()):
+        model.load_state_dict(state["model"])
+        optimiser.load_state_dict(state["optimiser"])
+        done = state["epochs"]
+        note(f"{name}: resuming after epoch {done}")
+    model.train()
+    for epoch in range(done, schedule.epochs):
+        torch.manual_seed(seed * 100_003 + epoch)  # A resumed run then equals an unbroken one.
+        title = f"{name} epoch {epoch + 1}/{schedule.epochs}"
+        order = torch.randperm(count).tensor_split(batches)
+        total = torch.zeros(())
+        for step, rows in enumerate(tqdm(order, title, leave=False, disable=None), epoch * batches):
+            rate = schedule.learning_rate * _one_cycle((step + 0.5) / (schedule.epochs * batches))
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.zero_grad()
+            loss = loss_of(rows)
+            loss.backward()
+            optimiser.step()
+            total = total + loss.detach()
+        if not total.isfinite():
+            raise InputError(f"{title}: the loss is not finite; try another --seed")
+        if checkpoint:
+            state = {"model": model.state_dict(), "optimiser": optimiser.state_dict()}
+            checkpoint.save(state | {"epochs": epoch + 1})
+        if checkpoint or epoch + 1 == schedule.epochs:
+            note(f"{title}: loss {total.item() / batches:.4g}")
+    model.eval()
+
+
+@torch.no_grad()
+def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, size: int = 256) -> Tensor:
+    return torch.cat([function(batch) for batch in rows.split(size)])
+
+
+def _one_cycle(progress: float, warm_up: float = 0.15) -> float:
+    if progress < warm_up:
+        return progress / warm_up
+    return (1 + math.cos(math.pi * (progress - warm_up) / (1 - warm_up))) / 2
