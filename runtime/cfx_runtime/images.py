@@ -80,7 +80,13 @@ class Preprocessing:
         resample = Image.Resampling[self.interpolation.upper()]
         if self.antialias:
             return image.resize(size, resample)
-        return image.transform(size, Image.Transform.EXTENT, (0, 0, *image.size), resample)
+        # In floats, because Pillow truncates 8-bit results where other libraries round them.
+        bands = [
+            band.convert("F").transform(size, Image.Transform.EXTENT, (0, 0, *band.size), resample)
+            for band in image.split()
+        ]
+        levels = np.dstack([np.asarray(band) for band in bands]).round().clip(0, 255)
+        return Image.fromarray(without_grey_axis(levels.astype(np.uint8)))
 
 
 def open_image(source: ImageSource) -> Image.Image:

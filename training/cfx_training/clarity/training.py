@@ -10,7 +10,7 @@ from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
 from cfx_training.clarity.models import Architecture, ClarityModel, to_unit
-from cfx_training.clarity.sizing import preprocessing_for
+from cfx_training.data.sizing import preprocessing_for
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.clarity.vae import default_epochs, fit_vae
 from cfx_training.data.layouts import DataSource, read_data

@@ -1,4 +1,4 @@
-"""Choose the size and colour at which Clarity sees a data set."""
+"""Choose a size and colour that suit a data set."""
 
 import contextlib
 import statistics
@@ -13,7 +13,7 @@ SMALLEST_SIDE, LARGEST_SIDE = 8, 128
 _SAMPLE = 500
 
 
-def preprocessing_for(split: Split, size: int | None) -> Preprocessing:
+def preprocessing_for(split: Split, size: int | None = None, limit: int = LARGEST_SIDE) -> Preprocessing:
     """The median size of the images, scaled to `size` on its longer side or down to the limit."""
     if size is not None and not SMALLEST_SIDE <= size <= LARGEST_SIDE:
         raise InputError(f"size must be from {SMALLEST_SIDE} to {LARGEST_SIDE}, not {size}")
@@ -26,6 +26,6 @@ def preprocessing_for(split: Split, size: int | None) -> Preprocessing:
     if not sizes:
         raise InputError("none of the training images can be read")
     width, height = map(statistics.median_low, zip(*sizes, strict=True))
-    scale = (size or min(LARGEST_SIDE, max(width, height))) / max(width, height)
+    scale = (size or min(limit, max(width, height))) / max(width, height)
     height, width = (max(SMALLEST_SIDE, round(side * scale)) for side in (height, width))
     return Preprocessing(height, width, 3 if coloured else 1)

@@ -1,0 +1,36 @@
+"""Open a bundle under either driver, on the CPU provider."""
+
+import numpy as np
+
+import cfx_runtime as cfx
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.drivers.bound import BoundDriver
+from cfx_runtime.drivers.sessions import Provider
+
+DRIVERS = ("loop", "bound")
+
+
+def open_with(driver, path):
+    if driver == "loop":
+        return cfx.load(path, device="cpu")
+    bundle = read_bundle(path)
+    return cfx.Explainer(bundle, BoundDriver(bundle, Provider()))
+
+
+def other_classes(sources, classes, seed=0):
+    shifts = np.random.default_rng(seed).integers(1, classes, len(sources))
+    return ((np.asarray(sources) + shifts) % classes).tolist()
+
+
+def share_found(results):
+    return np.mean([result.status == "found" for result in results])
+
+
+def same_answer(one, other):
+    """Equal up to float rounding."""
+    if (one.status, one.target, one.steps) != (other.status, other.target, other.steps):
+        return False
+    if one.image is not None:
+        return np.abs(one.image.astype(int) - other.image).max() <= 1
+    weights, others = dict(one.concepts), dict(other.concepts)
+    return all(abs(weights.get(n, 0) - others.get(n, 0)) < 1e-3 for n in weights | others)

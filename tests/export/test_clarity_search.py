@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from cfx_export.graphs.values import Port
+from cfx_export.methods.clarity import ClarityGraphs
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.drivers.sessions import Provider, open_session
+from cfx_runtime.options import settings_row
+from cfx_runtime.search import initial_state
+from tests.benchmarks.eager_clarity import algorithm_1
+from tests.explainers import DRIVERS, open_with
+from tests.export.graph_runner import evaluate, relative_error
+from tests.shapes import shapes
+
+
+@pytest.fixture(scope="module")
+def graphs(shapes_model):
+    return ClarityGraphs(shapes_model, half=False)
+
+
+# At a spread of 30, the target's probability is far below what float32 can hold.
+@pytest.mark.parametrize("spread", [0.3, 1, 30])
+def test_the_analytic_gradient_equals_autograd(graphs, shapes_model, spread):
+    torch.manual_seed(0)
+    latent = shapes_model.size.latent
+    start, offset = spread * torch.randn(2, 40, latent)
+    target = shapes_model.ensemble.probabilities(start + offset).argmin(1)
+    slopes = graphs.objective(Port("vector", (latent,)))
+    outputs = {
+        Port("score", (1,)): slopes.score,
+        Port("score_gradient", (latent,)): slopes.score_gradient,
+        Port("loss_gradient", (latent,)): slopes.loss_gradient,
+    }
+    settings = settings_row({"confidence": 0.5, "distance_weight": 0.3}).repeat(40, 0)
+    goal = functional.one_hot(target, 3).float()
+    actual = evaluate(outputs, vector=offset, start=start, goal=goal, settings=settings)
+
+    logits = shapes_model.ensemble(start + offset.requires_grad_()).double()
+    members = (logits.softmax(-1) * goal).sum(-1)
+    score = members.mean(0).logit()
+    loss = -members.log().mean(0) + 0.3 * offset.abs().sum(1)
+    gradients = [torch.autograd.grad(x.sum(), offset, retain_graph=True)[0] for x in (score, loss)]
+    assert actual[0][:, 0] == pytest.approx(score.detach().numpy(), rel=1e-4, abs=1e-4)
+    # The members' shares are exponentials of logits, so rounding grows with the logits.
+    assert relative_error(actual[1], gradients[0]) < max(1e-4, 2e-6 * logits.abs().max())
+    assert relative_error(actual[2], gradients[1]) < 1e-4
+
+
+@pytest.mark.parametrize("row", range(3))
+def test_adam_follows_algorithm_1_step_for_step(shapes_bundle, shapes_model, row):
+    image, target = shapes(3, seed=5)[0][row], (row + 1) % 3
+    path = [
+        z.detach().clone() for z in algorithm_1(shapes_model, torch.tensor(image)[None], target)
+    ]
+    assert len(path) > 5
+
+    bundle = read_bundle(shapes_bundle)
+    search = bundle.manifest.methods["clarity"].rules["adam"]
+    session = open_session(bundle, search.loop, Provider())
+    names = [port.name.removeprefix("next_") for port in session.get_outputs()]
+    tensors = initial_state(search, 1) | {
+        "start": path[0].numpy(),
+        "goal": np.eye(3, dtype=np.float32)[[target]],
+        "budget": np.full((1, 1), 1000, np.float32),
+        "settings": settings_row(search.defaults),
+        "iterations": np.array(1),
+    }
+    for z in [*path[1:], path[-1]]:
+        outputs = session.run(None, {p.name: tensors[p.name] for p in session.get_inputs()})
+        tensors |= dict(zip(names, outputs, strict=True))
+        assert tensors["vector"] == pytest.approx((z - path[0]).numpy(), abs=1e-4)
+
+    for driver in DRIVERS:
+        result = open_with(driver, shapes_bundle).explain(image, target, step_rule="adam")
+        assert result.steps == len(path) - 1
+        assert result.distance == pytest.approx((path[-1] - path[0]).abs().sum().item(), rel=1e-3)

@@ -1,0 +1,83 @@
+import dataclasses
+import shutil
+from pathlib import Path
+
+import onnx
+import pytest
+import torch
+
+import cfx_export
+import cfx_runtime as cfx
+from cfx_export import exporting
+from cfx_export.assembly import assemble
+from cfx_export.methods.clarity import plan_clarity
+from cfx_export.parity import FLOAT32, check_parity
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.folders import replacing
+from cfx_training.clarity.stored import ClarityRun
+from cfx_training.runs import read_run
+from tests.explainers import share_found
+from tests.shapes import shapes
+
+
+def test_a_colour_bundle_of_an_odd_size_explains_new_images(shapes_bundle):
+    results = cfx.load(shapes_bundle).explain_batch(shapes(60, seed=9)[0])
+    assert share_found(results) >= 0.95
+    assert results[0].image.shape == (14, 18, 3)
+
+
+def test_graphs_are_valid_onnx_and_share_their_weights(shapes_bundle, shapes_model):
+    for graph in shapes_bundle.glob("*.onnx"):
+        onnx.checker.check_model(graph)
+    parameters = sum(parameter.nbytes for parameter in shapes_model.parameters())
+    assert (shapes_bundle / "weights.bin").stat().st_size <= parameters
+
+
+@torch.no_grad()
+def test_parity_catches_a_fault_in_any_one_graph(shapes_run):
+    run = read_run(shapes_run)
+    plan = plan_clarity(ClarityRun.read(run), half=False)
+    bundle = assemble(plan, run.index)
+    check_parity(bundle, plan, FLOAT32)
+    for name in bundle.manifest.graphs("loop") | bundle.manifest.graphs("unrolled"):
+        model = onnx.load_from_string(bundle.files[name])
+        # Reading every large weight from the wrong place is a fault that any graph can have.
+        for tensor in model.graph.initializer:
+            for entry in tensor.external_data:
+                if entry.key == "offset":
+                    entry.value = str(int(entry.value) - 4)
+        broken = dataclasses.replace(bundle, files=bundle.files | {name: model.SerializeToString()})
+        with pytest.raises(cfx.Error, match="disagrees with PyTorch"):
+            check_parity(broken, plan, FLOAT32)
+
+
+def test_a_disagreement_writes_nothing(shapes_run, mnist_bundle, tmp_path, monkeypatch):
+    old = shutil.copytree(mnist_bundle, tmp_path / "bundle")
+    monkeypatch.setattr(exporting, "FLOAT32", dataclasses.replace(FLOAT32, relative=-1))
+    with pytest.raises(cfx.Error, match="nothing was written"):
+        cfx_export.export(shapes_run, old)
+    assert read_bundle(old) == read_bundle(mnist_bundle)
+    assert list(tmp_path.iterdir()) == [old]
+
+
+def test_an_interruption_between_the_renames_restores_the_bundle(
+    mnist_bundle, tmp_path, monkeypatch
+):
+    old, rename = shutil.copytree(mnist_bundle, tmp_path / "bundle"), Path.rename
+
+    def interrupted(self, target):
+        if self.name == "new":
+            raise KeyboardInterrupt
+        return rename(self, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt), replacing(old, "manifest.json"):
+        pass
+    assert read_bundle(old) == read_bundle(mnist_bundle)
+
+
+def test_a_bundle_with_a_users_file_in_it_is_not_replaced(shapes_run, mnist_bundle, tmp_path):
+    (shutil.copytree(mnist_bundle, tmp_path / "bundle") / "notes.txt").touch()
+    for folder in (tmp_path / "bundle", shapes_run):
+        with pytest.raises(FileExistsError, match="already holds something else"):
+            cfx_export.export(shapes_run, folder)

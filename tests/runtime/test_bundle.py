@@ -1,0 +1,62 @@
+import json
+import shutil
+
+import pytest
+
+import cfx_runtime as cfx
+
+
+@pytest.fixture
+def copy(mnist_bundle, tmp_path):
+    return shutil.copytree(mnist_bundle, tmp_path / "bundle")
+
+
+def test_every_missing_or_altered_file_is_named(copy):
+    for file in sorted(set(copy.iterdir()) - {copy / "manifest.json"}):
+        content = file.read_bytes()
+        file.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+        with pytest.raises(cfx.Error, match=f"{file.name} .* was altered"):
+            cfx.load(copy)
+        file.unlink()
+        with pytest.raises(FileNotFoundError, match=f"{file.name} is missing"):
+            cfx.load(copy)
+        file.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda m: m.update(format_version=2, novelty=1), "format version 2.*upgrade"),
+        (lambda m: m.pop("format_version"), "damaged"),
+        (lambda m: m.pop("classes"), "lacks 'classes'"),
+        (lambda m: m.update(classes=7), "manifest.classes should be a list"),
+        (lambda m: m["files"].update({"../secret": ""}), "leads outside"),
+        (lambda m: m["files"].update({"/etc/hostname": ""}), "leads outside"),
+        (lambda m: m.update(predict=["../predict.onnx"]), "outside the bundle"),
+        (lambda m: m["files"].pop("weights.bin"), "weights.bin"),
+        (lambda m: m.update(default_method="other"), "other"),
+    ],
+)
+def test_a_bad_manifest_is_refused(copy, edit, message):
+    manifest = json.loads((copy / "manifest.json").read_text())
+    edit(manifest)
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(cfx.Error, match=message):
+        cfx.load(copy)
+
+
+def test_a_link_out_of_the_bundle_is_refused(copy):
+    (copy / "weights.bin").symlink_to((copy / "weights.bin").rename(copy.parent / "elsewhere"))
+    with pytest.raises(cfx.Error, match="leads outside"):
+        cfx.load(copy)
+
+
+def test_a_loaded_explainer_ignores_a_later_export(copy, shapes_bundle, digits):
+    explainer = cfx.load(copy)
+    shutil.rmtree(copy)
+    shutil.copytree(shapes_bundle, copy)
+    assert explainer.explain(digits[3], 8, step_rule="adam").status == "found"
+
+
+def test_the_shipped_bundle_is_small(mnist_bundle):
+    assert sum(file.stat().st_size for file in mnist_bundle.iterdir()) < 5_000_000

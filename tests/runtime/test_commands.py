@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+import cfx_runtime as cfx
+from cfx_runtime.commands.main import main
+
+
+def cfx_command(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def folder(tmp_path, digits):
+    for name, digit in (("a/x.png", 3), ("b/x.png", 4)):
+        (tmp_path / "in" / name).parent.mkdir(parents=True)
+        Image.fromarray(digits[digit]).save(tmp_path / "in" / name)
+    return tmp_path / "in"
+
+
+def test_a_bad_file_fails_the_command_but_not_the_other_files(mnist_bundle, folder):
+    (folder / "bad.png").write_text("junk")
+    run = cfx_command("explain", mnist_bundle, folder, "--target", 8, "--json")
+    bad, *good = map(json.loads, run.stdout.splitlines())
+    assert run.exit_code == 1
+    assert set(bad) == {"file", "error"}
+    assert [(line["source"], line["status"]) for line in good] == [("3", "found"), ("4", "found")]
+
+
+def test_out_holds_every_counterfactual_and_overwrites_nothing(mnist_bundle, folder, tmp_path):
+    out = tmp_path / "out"
+    for _ in range(2):
+        run = cfx_command("explain", mnist_bundle, folder, "--target", 8, "--out", out)
+        assert run.exit_code == 0
+    assert cfx.load(mnist_bundle).predict(list(out.glob("x-*"))).argmax(1).tolist() == [8] * 4
+    assert len(list(out.glob("figure*.png"))) == 2
+
+
+def test_a_failed_search_is_not_saved_or_printed_as_an_answer(mnist_bundle, folder, tmp_path):
+    arguments = ("--target", 8, "--max-steps", 0, "--out", tmp_path / "out")
+    run = cfx_command("explain", mnist_bundle, folder / "a", *arguments)
+    assert "no way found from 3 to 8 (step_limit)" in run.stdout
+    assert (tmp_path / "out" / "x-to-8-step_limit.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--target", "cat"], "unknown class 'cat'"),
+        (["--method", "countex"], "unknown method"),
+        (["--device", "cuda:999"], "cannot use"),
+        (["--learning-rate", "1"], "does not use"),
+        (["--out", "."], "already holds something else"),
+    ],
+)
+def test_bad_input_is_one_line(mnist_bundle, folder, arguments, message):
+    run = cfx_command("explain", mnist_bundle, folder, *arguments)
+    (line,) = run.stderr.splitlines()
+    assert message in line
+    assert (run.exit_code, run.stdout) == (1, "")
+
+
+def test_inspect_vouches_only_for_matching_answers(mnist_bundle, monkeypatch):
+    assert "reference answers match" in cfx_command("inspect", mnist_bundle, "--check").stdout
+    monkeypatch.setattr(cfx.Explainer, "predict", lambda _, images: np.zeros((len(images), 10)))
+    assert "probabilities are off" in cfx_command("inspect", mnist_bundle, "--check").stderr

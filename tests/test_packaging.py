@@ -1,0 +1,68 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import cfx_export
+import cfx_runtime
+import cfx_training
+
+ROOT = Path(__file__).parents[1]
+RUNTIME = {"cfx_runtime", "onnxruntime", "numpy", "PIL", "click", "tqdm"}
+TRAINING = RUNTIME | {"cfx_training", "torch", "torchvision", "open_clip", "timm", "transformers"}
+EXPORT = TRAINING | {"cfx_export", "onnx", "onnxscript"}
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"), [("runtime", RUNTIME), ("training", TRAINING), ("export", EXPORT)]
+)
+def test_each_package_imports_only_what_it_may(folder, allowed):
+    imported = set()
+    for file in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.partition(".")[0])
+    assert "numpy" in imported
+    assert imported - sys.stdlib_module_names <= allowed
+
+
+def test_the_public_names_are_these():
+    assert cfx_runtime.__all__ == ["Error", "Explainer", "Explanation", "Status", "load"]
+    assert cfx_training.__all__ == ["train_clarity"]
+    assert cfx_export.__all__ == ["export"]
+    assert {name for name in vars(cfx_runtime.Explainer) if not name.startswith("_")} == {
+        *("classes", "methods", "device", "predict", "reconstruct", "warm_up"),
+        *("explain", "explain_batch", "explain_features"),
+    }
+
+
+def run(*command, cwd):
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+def test_the_wheel_runs_the_demo_without_torch_and_names_missing_extras(tmp_path):
+    wheel_build = run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=tmp_path)
+    assert wheel_build.returncode == 0, wheel_build.stderr
+    (wheel,) = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    scripts = tmp_path / "env" / "bin"
+
+    assert run(scripts / "pip", "install", "--no-compile", wheel, cwd=tmp_path).returncode == 0
+    assert "'cpu' or 'gpu' extra" in run(scripts / "cfx", "demo", cwd=tmp_path).stderr
+
+    run(scripts / "pip", "install", "--no-compile", f"{wheel}[cpu]", cwd=tmp_path)
+    demo = run(scripts / "cfx", "demo", cwd=tmp_path)
+    assert demo.returncode == 0, demo.stderr
+    assert "8, not 3" in demo.stdout
+    assert (tmp_path / "cfx-demo" / "figure.png").exists()
+    for module in ("torch", "onnx"):
+        assert run(scripts / "python", "-c", f"import {module}", cwd=tmp_path).returncode == 1
+    for command in (["cfx-train", "clarity", "data", "--out", "run"], ["cfx-export", "a", "b"]):
+        (line,) = run(scripts / command[0], *command[1:], cwd=tmp_path).stderr.splitlines()
+        assert "'train' extra" in line
+    on_gpu = run(scripts / "cfx", "demo", "--device", "cuda", cwd=tmp_path)
+    assert "built for the CPU only" in on_gpu.stderr
