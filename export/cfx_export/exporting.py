@@ -13,7 +13,9 @@ import numpy as np
 import torch
 
 from cfx_export.assembly import assemble
+from cfx_export.expectations import read_expectations
 from cfx_export.methods.clarity import plan_clarity
+from cfx_export.methods.countex import plan_countex
 from cfx_export.parity import FLOAT16, FLOAT32, check_parity
 from cfx_export.search.plans import BundlePlan
 from cfx_runtime.bundle import Bundle
@@ -26,7 +28,8 @@ from cfx_runtime.manifest import MANIFEST_FILE
 from cfx_runtime.reference import reference_outputs
 from cfx_runtime.results import Status
 from cfx_training.clarity.stored import ClarityRun
-from cfx_training.runs import read_run
+from cfx_training.countex.stored import CountexRun
+from cfx_training.runs import Run, read_run
 
 _REFERENCE_BYTES = 1 << 18
 _MOST_REFERENCE_IMAGES = 10
@@ -38,22 +41,28 @@ def export(
     bundle: str | os.PathLike[str],
     *,
     methods: Sequence[str] | None = None,
+    expect: str | os.PathLike[str] | None = None,
     fp16: bool = False,
 ) -> dict[str, float]:
     """Write the bundle of a run, and return its held-out quality.
 
     `methods` chooses among those that the run supports, and the first is the default.
+    `expect` is a CSV of files with the probabilities that production gave them.
     `fp16` halves the networks that take or make pictures; the search stays in float32.
     Nothing is written unless every graph agrees with PyTorch.
     """
     check_replaceable(folder := Path(bundle), MANIFEST_FILE)
     trained = read_run(run)
+    expected = None if expect is None else read_expectations(Path(expect), trained.index.classes)
     note("building the graphs")
-    plan = _only(plan_clarity(ClarityRun.read(trained), fp16), methods)
+    plan = _only(_plan(trained, fp16), methods)
     built = assemble(plan, trained.index)
     note("checking them against PyTorch")
     check_parity(built, plan, FLOAT16 if fp16 else FLOAT32)
     explainer = Explainer(built, open_driver(built, "cpu", None))
+    if expected:
+        expected.check(explainer)
+        note(f"all {len(expected.files)} expected files match")
     quality = trained.index.quality | _share_found(explainer, plan)
     producer = {name: version(name) for name in ("cfx-runtime", "torch", "onnx")}
     manifest = replace(
@@ -65,14 +74,21 @@ def export(
     return quality
 
 
+def _plan(run: Run, half: bool) -> BundlePlan:
+    if run.index.kind == "clarity":
+        return plan_clarity(ClarityRun.read(run), half)
+    return plan_countex(CountexRun.read(run), run.index, half)
+
+
 def _only(plan: BundlePlan, methods: Sequence[str] | None) -> BundlePlan:
     if methods is None:
         return plan
     if not methods or isinstance(methods, str):
         raise InputError(f"methods must be a list of one name or more, not {methods!r}")
-    for name in set(methods) - plan.methods.keys():
-        raise unknown_name("method", name, plan.methods)
-    return replace(plan, methods={name: plan.methods[name] for name in methods})
+    for name in set(methods) - {*plan.methods, *plan.optional_methods}:
+        raise unknown_name("method", name, [*plan.methods, *plan.optional_methods])
+    chosen = {name: plan.methods.get(name) or plan.optional_methods[name]() for name in methods}
+    return replace(plan, methods=chosen)
 
 
 def _share_found(explainer: Explainer, plan: BundlePlan) -> dict[str, float]:

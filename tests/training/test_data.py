@@ -6,8 +6,8 @@ from torchvision.datasets import ImageFolder
 
 import cfx_runtime as cfx
 from cfx_runtime.images import Preprocessing
-from cfx_training.data.sizing import preprocessing_for
 from cfx_training.data.layouts import read_data
+from cfx_training.data.sizing import preprocessing_for
 from tests.shapes import CLASSES, shapes, write_class_folders
 
 IMAGES, NAMES = shapes(12, colour=False)

@@ -7,11 +7,16 @@ from cfx_runtime.errors import needs_extra
 
 if TYPE_CHECKING:
     from cfx_training.clarity.training import train_clarity
+    from cfx_training.countex.training import add_concepts, train_countex
 
 # Imported on first use, so that `cfx-train` can name a missing extra in one line.
-_HOMES = {"train_clarity": "clarity.training"}
+_HOMES = {
+    "add_concepts": "countex.training",
+    "train_clarity": "clarity.training",
+    "train_countex": "countex.training",
+}
 
-__all__ = ["train_clarity"]
+__all__ = ["add_concepts", "train_clarity", "train_countex"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """The `cfx-train` command."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,54 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
     DATA is class folders, a folder of IDX files, a file,label CSV, or an .npz of images and labels.
     """
     _report(cfx_training.train_clarity(data, out, **settings), out)
+
+
+@main.command()
+@_data
+@_out
+@click.option("--classifier", metavar="SPEC", required=True, help="The model to explain.")
+@click.option(
+    "--clip", metavar="SPEC", help="open_clip:MODEL/WEIGHTS or hf:NAME. Default: ViT-B/32."
+)
+@click.option("--concepts", type=Path, help="A text file or a name,category CSV.")
+@click.option("--domain", "domains", multiple=True, help="A domain of the library. Repeatable.")
+@click.option(
+    "--template",
+    "templates",
+    multiple=True,
+    metavar="[CATEGORY=]TEXT",
+    help="A prompt with {} for the concept. Repeatable.",
+)
+@click.option("--neutral", help="The prompt that concept directions start from.")
+@click.option("--fit-head", is_flag=True, help="Fit a new linear head to the labels in DATA.")
+@click.option(
+    "--projector", type=click.Choice(["ridge", "mlp"]), default="ridge", show_default=True
+)
+@click.option(
+    "--features", type=Path, multiple=True, help="Precomputed embeddings: .npz or folder."
+)
+@click.option("--reuse", type=Path, help="Take the CLIP embeddings and concepts of this run.")
+@_seed
+def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) -> None:
+    """Link a classifier to CLIP's text concepts. DATA may be unlabelled.
+
+    The classifier is timm:NAME, torchvision:NAME, hf:NAME, linear (a probe on CLIP),
+    package.module:factory, or a TOML file. Without --concepts or --domain, the library's concepts
+    that suit the images are used.
+    """
+    matches = (re.fullmatch(r"(?:([\w-]+)=)?(.*)", text, re.DOTALL) for text in templates)
+    by_category = {match[1] or "": match[2] for match in matches if match}
+    _report(cfx_training.train_countex(data, out, templates=by_category, **settings), out)
+
+
+@main.command("add-concepts")
+@click.argument("run", type=Path)
+@click.argument("concepts", metavar="FILE", type=Path)
+@click.option("--out", type=Path, help="Write a new run here, and leave RUN as it is.")
+def add_concepts(run: Path, concepts: Path, out: Path | None) -> None:
+    """Add concepts to a CounTEX run, with no images and no retraining."""
+    cfx_training.add_concepts(run, concepts, out=out)
+    _report({}, out or run)
 
 
 def _report(quality: Mapping[str, float], out: Path) -> None:

@@ -1,10 +1,6 @@
 """Bring a PyTorch module into an expression."""
 
 import copy
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import onnx
 import torch
@@ -14,6 +10,7 @@ from torch import Tensor, nn
 from cfx_export.graphs.serialise import OPSET
 from cfx_export.graphs.values import Constant, Value, op, op_with_outputs
 from cfx_runtime.errors import Error
+from cfx_training.classifiers.programs import quiet
 
 
 class ExportError(Error, RuntimeError):
@@ -71,14 +68,3 @@ def trace(module: nn.Module, *rows: tuple[int, ...], half: bool = False) -> Netw
         raise ExportError(f"PyTorch cannot export the model to ONNX: {cause}") from error
     assert program is not None
     return (_HalfNetwork if half else Network)(program.model_proto.graph)
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """The exporter warns at length about its own internals."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

@@ -78,3 +78,4 @@ class BundlePlan:
     held_out: Tensor
     embed: Stage | None = None
     reconstruct: Stage | None = None
+    optional_methods: Mapping[str, Callable[[], MethodPlan]] = field(default_factory=dict)

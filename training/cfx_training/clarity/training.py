@@ -10,10 +10,10 @@ from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
 from cfx_training.clarity.models import Architecture, ClarityModel, to_unit
-from cfx_training.data.sizing import preprocessing_for
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.clarity.vae import default_epochs, fit_vae
 from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.data.sizing import preprocessing_for
 from cfx_training.data.splits import fingerprint, set_aside
 from cfx_training.fitting import Checkpoint, in_batches, training_device
 from cfx_training.runs import CHECKPOINT_FILE, RunIndex, check_run_folder, write_run
@@ -43,7 +43,7 @@ def train_clarity(
     classes = dataset.classes()
     preprocessing = preprocessing_for(dataset.train, size)
     (train_pixels, train), (held_pixels, held_out) = (
-        split.read(preprocessing) for split in dataset.labelled_splits(seed)
+        split.read(preprocessing) for split in dataset.splits(seed)
     )
     for name in set(classes) - set(train.labels or ()):
         raise InputError(f"class {name!r} has no readable training image")

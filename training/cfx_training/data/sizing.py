@@ -13,7 +13,9 @@ SMALLEST_SIDE, LARGEST_SIDE = 8, 128
 _SAMPLE = 500
 
 
-def preprocessing_for(split: Split, size: int | None = None, limit: int = LARGEST_SIDE) -> Preprocessing:
+def preprocessing_for(
+    split: Split, size: int | None = None, limit: int = LARGEST_SIDE
+) -> Preprocessing:
     """The median size of the images, scaled to `size` on its longer side or down to the limit."""
     if size is not None and not SMALLEST_SIDE <= size <= LARGEST_SIDE:
         raise InputError(f"size must be from {SMALLEST_SIDE} to {LARGEST_SIDE}, not {size}")

@@ -65,9 +65,9 @@ class Data:
             return tuple(sorted(names, key=lambda name: (int(name), name)))
         return tuple(sorted(names))
 
-    def labelled_splits(self, seed: int) -> tuple[Split, Split]:
-        """Training and held-out images. Without labelled ones of its own, a tenth is held out."""
-        if self.held_out and self.held_out.labels is not None:
+    def splits(self, seed: int) -> tuple[Split, Split]:
+        """Training and held-out images. Without usable ones of its own, a tenth is held out."""
+        if self.held_out and (self.held_out.labels or not self.train.labels):
             return self.train, self.held_out
         kept, aside = set_aside(self.train, 0.1, seed)
         return self.train.subset(kept), self.train.subset(aside)

@@ -1,0 +1,115 @@
+"""The user's own model, as a TOML file describes it. docs/classifiers.md lists the keys."""
+
+import copy
+import pkgutil
+import sys
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from torch import nn
+
+from cfx_runtime import records
+from cfx_runtime.errors import InputError, MissingFileError
+from cfx_runtime.images import Interpolation, Preprocessing
+from cfx_training.classifiers.classifier import Classifier, Decision, Normalised, OutputKind
+from cfx_training.classifiers.hubs import loading
+from cfx_training.data.tables import read_text
+
+_KEYWORDS = ("interpolation", "channel_order", "layout", "output")
+
+
+@dataclass(frozen=True)
+class Description:
+    height: int
+    width: int
+    classes: tuple[str | int, ...]
+    factory: Any = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None
+    resize: int | tuple[int, int] | None = None
+    interpolation: Interpolation = "bilinear"
+    antialias: bool = True
+    scale: float = 1.0
+    mean: tuple[float, ...] | float = 0.0
+    std: tuple[float, ...] | float = 1.0
+    channel_order: Literal["rgb", "bgr", "grey", "gray"] = "rgb"
+    layout: Literal["nchw", "nhwc"] = "nchw"
+    split: str | None = None
+    output: OutputKind = "logits"
+    threshold: float = 0.5
+
+
+def toml_classifier(path: Path) -> Classifier:
+    try:
+        fields = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    return described_classifier(fields, path.parent, path.name)
+
+
+def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) -> Classifier:
+    """Paths and the factory's module are looked up from `folder`."""
+    plain = {key.lower(): list(v) if isinstance(v, tuple) else v for key, v in fields.items()}
+    plain |= {key: str(plain[key]).strip().lower() for key in _KEYWORDS if key in plain}
+    model = records.parse(Description, plain, where)
+    channels: Literal[1, 3] = 3 if model.channel_order in ("rgb", "bgr") else 1
+    mean, std = (x if isinstance(x, tuple) else (x,) for x in (model.mean, model.std))
+    for holds, problem in (
+        ({len(mean), len(std)} <= {1, channels}, f"mean and std need {channels} values, or one"),
+        (min(std, default=0) > 0, "std must be above 0"),
+        (model.scale >= 1, "scale is the value of white before the mean is taken off: 1 or 255"),
+        (0 < model.threshold < 1, "threshold is a probability above 0 and below 1"),
+    ):
+        if not holds:
+            raise InputError(f"{where}: {problem}")
+    preprocessing = Preprocessing(
+        model.height, model.width, channels, model.resize, model.interpolation, model.antialias
+    )
+    network = Normalised(
+        _module(model, folder, where),
+        mean,
+        std,
+        model.scale,
+        bgr=model.channel_order == "bgr",
+        channels_last=model.layout == "nhwc",
+    )
+    decision = Decision(model.output, model.threshold)
+    return Classifier(network, preprocessing, tuple(map(str, model.classes)), decision, model.split)
+
+
+def call_factory(factory: object, arguments: Mapping[str, Any], folder: Path) -> nn.Module:
+    """The module that `package.module:factory` makes, or a copy of one that is given."""
+    if isinstance(factory, nn.Module):
+        return copy.deepcopy(factory).cpu()
+    places = [str(folder.resolve()), str(Path.cwd())]
+    sys.path[:0] = places
+    try:
+        with loading(str(factory)):
+            module = pkgutil.resolve_name(str(factory))(**arguments)
+    finally:
+        for place in places:
+            sys.path.remove(place)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{factory} must return an nn.Module, not {type(module).__name__}")
+    return module.cpu()
+
+
+def _module(model: Description, folder: Path, where: str) -> nn.Module:
+    from timm.models import load_state_dict
+
+    if model.factory is None:
+        raise InputError(f"{where} lacks 'factory'")
+    module = call_factory(model.factory, model.arguments, folder)
+    if model.weights is not None:
+        if not (path := folder / model.weights).is_file():
+            raise MissingFileError(f"{where}: there is no weights file {path}")
+        with loading(str(path)):
+            state = load_state_dict(str(path), use_ema=False)
+        try:
+            module.load_state_dict(state)
+        except RuntimeError as error:
+            raise InputError(f"{path} does not fit the model: {error!s:.400}") from error
+    return module

@@ -1,0 +1,67 @@
+"""Freeze a module into a `torch.export` program, so that a run needs none of the model's code."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from torch.fx import GraphModule
+
+from cfx_runtime.errors import InputError
+from cfx_training.data.splits import fingerprint
+
+
+def freeze(module: nn.Module, row: tuple[int, ...], prune: bool = False) -> bytes:
+    """`row` is the input's shape after the batch axis. `prune` drops what the output ignores."""
+    try:
+        with quiet():
+            program = _export(module, row)
+            if prune:
+                # In-place operators count as effects, so only the functional form can be pruned.
+                pruned = program.run_decompositions({}).module(check_guards=False)
+                pruned.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
+                pruned.delete_all_unused_submodules()
+                pruned.recompile()
+                program = _export(pruned, row)
+    except Exception as error:  # Tracing runs the user's code, which may raise anything.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"torch.export cannot trace the classifier: {cause:.300}") from error
+    program.example_inputs = None
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # It holds the paths of the machine that trained.
+    with quiet():
+        torch.export.save(program, file := io.BytesIO())
+    return file.getvalue()
+
+
+def thaw(content: bytes) -> GraphModule:
+    with quiet():
+        module = torch.export.load(io.BytesIO(content)).module(check_guards=False)
+    return module.requires_grad_(False)
+
+
+def module_digest(module: nn.Module) -> str:
+    """Covers the weights, and the operators of a frozen module or the layers of any other."""
+    structure = module.code if isinstance(module, GraphModule) else repr(module)
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    return fingerprint(structure, *(tensor.detach().cpu().numpy() for _, tensor in tensors))
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """PyTorch's exporters warn at length about their own internals."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _export(module: nn.Module, row: tuple[int, ...]) -> torch.export.ExportedProgram:
+    batch = {0: torch.export.Dim.DYNAMIC}
+    return torch.export.export(module, (torch.rand(3, *row),), dynamic_shapes=(batch,))

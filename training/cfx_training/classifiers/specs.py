@@ -1,0 +1,56 @@
+"""From a `SPEC` to a classifier."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from cfx_runtime.commands.reporting import note
+from cfx_runtime.errors import InputError
+from cfx_training.classifiers import hubs
+from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.classifiers.descriptions import (
+    call_factory,
+    described_classifier,
+    toml_classifier,
+)
+from cfx_training.data.sizing import preprocessing_for
+from cfx_training.data.splits import Split
+
+ClassifierSpec = str | os.PathLike[str] | nn.Module | Mapping[str, Any]
+
+_HUBS = {
+    "timm": hubs.timm_classifier,
+    "torchvision": hubs.torchvision_classifier,
+    "hf": hubs.hugging_face_classifier,
+}
+_LARGEST_ASSUMED_SIDE = 1024
+
+
+def load_classifier(spec: ClassifierSpec, images: Split) -> Classifier:
+    """`images` give the input size of a bare module or factory."""
+    if isinstance(spec, Mapping):
+        return described_classifier(spec, Path(), "classifier")
+    if not isinstance(spec, nn.Module):
+        spec = os.fspath(spec)
+        if spec.lower().endswith(".toml"):
+            return toml_classifier(Path(spec))
+        source, _, name = spec.partition(":")
+        if source in _HUBS:
+            with hubs.loading(spec):
+                return _HUBS[source](name)
+        if not name or source == "open_clip":
+            raise InputError(
+                f"unknown classifier {spec!r}; give timm:NAME, torchvision:NAME, hf:NAME, linear, "
+                "package.module:factory, or a .toml file that describes your model"
+            )
+    network = Normalised(call_factory(spec, {}, Path()))
+    preprocessing = preprocessing_for(images, limit=_LARGEST_ASSUMED_SIDE)
+    classifier = Classifier(network, preprocessing, None)
+    note(
+        f"assuming that the classifier takes NCHW floats in 0..1 of shape {classifier.input_shape} "
+        "and returns logits; a TOML file can say otherwise"
+    )
+    return classifier

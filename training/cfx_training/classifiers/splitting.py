@@ -1,0 +1,118 @@
+"""Cut a classifier into f_bottom and f_top, without knowing its architecture."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cfx_runtime.errors import InputError
+from cfx_training.classifiers.classifier import Classifier, Normalised
+
+_LAYERS_TRIED = 12
+_LAYERS_LISTED = 40
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The features are the output of `layer`, or with `before` its input."""
+
+    layer: str
+    before: bool = False
+
+    @contextmanager
+    def tapped(self, network: Normalised, tap: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        """While it is open, the features pass through `tap`."""
+        layer = network.model.get_submodule(self.layer)
+        if self.before:
+            handle = layer.register_forward_pre_hook(lambda _, given: (tap(given[0]), *given[1:]))
+        else:
+            handle = layer.register_forward_hook(lambda _, __, output: tap(output))
+        with handle:
+            yield
+
+
+class Bottom(nn.Module):
+    def __init__(self, network: Normalised, cut: Cut) -> None:
+        super().__init__()
+        self.network, self.cut = network, cut
+
+    def forward(self, images: Tensor) -> Tensor:
+        seen = []
+
+        def keep(features: Tensor) -> Tensor:
+            seen.append(features)
+            return features.clone()  # The next layer may work in place.
+
+        with self.cut.tapped(self.network, keep):
+            self.network(images)
+        return seen[0]
+
+
+class Top(nn.Module):
+    """Runs the whole model on a blank image with the features swapped in. Freezing prunes it."""
+
+    def __init__(self, network: Normalised, cut: Cut, input_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.network, self.cut, self.input_shape = network, cut, input_shape
+
+    def forward(self, features: Tensor) -> Tensor:
+        with self.cut.tapped(self.network, lambda _: features.clone()):
+            output: Tensor = self.network(features.new_zeros(features.shape[0], *self.input_shape))
+        return output
+
+
+@torch.no_grad()
+def split(classifier: Classifier) -> tuple[nn.Module, nn.Module, tuple[int, ...]]:
+    """f_bottom, f_top and the features' shape. By default, f_top is the last layer with weights."""
+    network = classifier.network
+    probe = torch.rand(2, *classifier.input_shape, generator=torch.Generator().manual_seed(0))
+    layers, expected = _layers_in_order(network, probe), network(probe)
+    if classifier.split is None:
+        weighted = [n for n in layers if [*network.model.get_submodule(n).parameters(False)]]
+        cuts = [Cut(name, before=True) for name in weighted[::-1][:_LAYERS_TRIED]]
+    elif classifier.split in layers:
+        cuts = [Cut(classifier.split)]
+    else:
+        raise InputError(f"unknown layer {classifier.split!r}; {_candidates(layers)}")
+    for cut in cuts:
+        bottom, top = Bottom(network, cut), Top(network, cut, classifier.input_shape)
+        features = bottom(probe)
+        if len(features) != len(probe) or features.ndim < 2:
+            continue
+        layer = network.model.get_submodule(cut.layer)
+        if isinstance(layer, nn.Linear) and cut.before and torch.equal(layer(features), expected):
+            return bottom.eval(), layer, tuple(features.shape[1:])
+        if torch.allclose(top(features), expected, rtol=1e-5, atol=1e-7):
+            return bottom.eval(), top.eval(), tuple(features.shape[1:])
+    where = "its last layers" if classifier.split is None else f"layer {classifier.split!r}"
+    raise InputError(f"some of the model's signal goes around {where}; {_candidates(layers)}")
+
+
+def _layers_in_order(network: Normalised, probe: Tensor) -> list[str]:
+    """The layers that run once and return a tensor, in the order in which they finish."""
+    calls: Counter[str] = Counter()
+
+    def counter(name: str) -> Callable[..., None]:
+        def count(module: nn.Module, given: Any, output: object) -> None:
+            calls[name] += 1 if isinstance(output, Tensor) else 2
+
+        return count
+
+    with ExitStack() as hooks:
+        for name, layer in network.model.named_modules():
+            hooks.enter_context(layer.register_forward_hook(counter(name)))
+        network(probe)
+    return [name for name, count in calls.items() if name and count == 1]
+
+
+def _candidates(layers: list[str]) -> str:
+    """Outer layers first, as deep as a short list allows."""
+    shown = layers
+    for depth in range(8, -1, -1):
+        if len(shown) > _LAYERS_LISTED:
+            shown = [name for name in layers if name.count(".") <= depth] or shown
+    return f"split at one of {', '.join(shown[-_LAYERS_LISTED:])}"

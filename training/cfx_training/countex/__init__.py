@@ -1,0 +1,1 @@
+"""CounTEX: concept directions from CLIP, and maps between CLIP and a classifier."""

@@ -1,0 +1,118 @@
+"""Concepts, their prompts, and the bank of directions V_CLIP."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch import Tensor
+from torch.nn import functional
+
+from cfx_runtime.errors import InputError, unknown_name
+from cfx_training.countex.clip_space import ClipSpace
+from cfx_training.data.tables import find_table, read_table, read_text
+
+ConceptSource = str | os.PathLike[str] | Sequence[str]
+
+NO_CATEGORY = ""
+# Table 1 of the paper, with its word "object" left open.
+_PAPER_TEMPLATES = {
+    NO_CATEGORY: "A photo of {} SUBJECT",
+    "color": "A photo of {} SUBJECT",
+    "texture": "A photo of {} SUBJECT",
+    "scene": "A photo of SUBJECT on {}",
+    "material": "A photo of SUBJECT made of {}",
+    "part": "A photo of SUBJECT containing {}",
+    "object": "A photo of SUBJECT along with {}",
+}
+_MOST_CONCEPTS = 20_000
+
+
+@dataclass(frozen=True)
+class Concept:
+    name: str
+    category: str = NO_CATEGORY
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """The user's `templates` are by category. Theirs for `NO_CATEGORY` covers all the others."""
+
+    neutral: str | None = None
+    templates: dict[str, str] = field(default_factory=dict)
+    subject: str = "object"
+
+    def __post_init__(self) -> None:
+        for template in self.templates.values():
+            if "{}" not in template:
+                raise InputError(f"the template {template!r} has no {{}} for the concept")
+
+    @property
+    def neutral_prompt(self) -> str:
+        return self.neutral or f"A photo of {self.subject}"
+
+    def of(self, concept: Concept) -> str:
+        template = self.templates.get(concept.category) or self.templates.get(NO_CATEGORY)
+        if template is None:
+            if concept.category not in _PAPER_TEMPLATES:
+                known = sorted({*_PAPER_TEMPLATES, *self.templates} - {NO_CATEGORY})
+                problem = unknown_name("category", concept.category, known)
+                raise InputError(f"concept {concept.name!r}: {problem} (or give it a template)")
+            template = _PAPER_TEMPLATES[concept.category].replace("SUBJECT", self.subject)
+        return template.replace("{}", concept.name.replace("_", " "))
+
+
+def concept_bank(space: ClipSpace, concepts: Sequence[Concept], prompts: Prompts) -> Tensor:
+    """v_c = CLIP(prompt of c) − CLIP(neutral prompt), as unit rows: [concepts, embedding]."""
+    embeddings = space.of_prompts([prompts.neutral_prompt, *map(prompts.of, concepts)])
+    directions = embeddings[1:] - embeddings[0]
+    for row in (directions.norm(dim=1) < 1e-4).nonzero()[:, 0].tolist():
+        raise InputError(f"CLIP cannot tell concept {concepts[row].name!r} from the neutral prompt")
+    return functional.normalize(directions, dim=1)
+
+
+def read_concepts(source: ConceptSource) -> list[Concept]:
+    """From a text file, a `name,category` CSV, or a list of names."""
+    if isinstance(source, str | os.PathLike):
+        concepts = merged(_file_concepts(Path(source)))
+    else:
+        concepts = merged(map(Concept, source))
+    if not concepts:
+        raise InputError(f"{source} holds no concepts; write one on each line")
+    if len(concepts) > _MOST_CONCEPTS:
+        raise InputError(
+            f"{source} has {len(concepts):,} concepts; the limit is {_MOST_CONCEPTS:,}"
+        )
+    return concepts
+
+
+def merged(concepts: Iterable[Concept]) -> list[Concept]:
+    """The first of each name, whatever its case or spacing."""
+    first: dict[str, Concept] = {}
+    for concept in concepts:
+        if key := " ".join(concept.name.replace("_", " ").casefold().split()):
+            category = _category(concept.category)
+            first.setdefault(key, Concept(" ".join(concept.name.split()), category))
+    return list(first.values())
+
+
+def templates_by_category(templates: str | Mapping[str, str] | None) -> dict[str, str]:
+    if isinstance(templates, str):
+        return {NO_CATEGORY: templates}
+    return {_category(category): text for category, text in (templates or {}).items()}
+
+
+def _category(written: str) -> str:
+    return written.strip().casefold().replace("colour", "color")
+
+
+def _file_concepts(path: Path) -> list[Concept]:
+    rows = find_table(path, ("name", "category"))
+    if rows is None and path.suffix.lower() in (".csv", ".tsv") and read_text(path).strip():
+        rows = read_table(path, ("name",))
+    if rows is not None:
+        return [Concept(row.cells["name"], row.cells.get("category", NO_CATEGORY)) for row in rows]
+    lines = (line.strip() for line in read_text(path).splitlines())
+    # Attribute lists, such as AwA2's, number their lines.
+    return [Concept(re.sub(r"^\d+\t", "", line)) for line in lines if not line.startswith("#")]

@@ -1,0 +1,108 @@
+"""Embed images, taking from precomputed files and from the cache whatever they hold."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from tqdm import tqdm
+
+from cfx_runtime.commands.reporting import note
+from cfx_runtime.errors import Error, InputError, MissingFileError
+from cfx_runtime.images import ImageSource, Preprocessing, open_image
+from cfx_training.clarity.models import to_unit
+from cfx_training.countex.cache import cached_embeddings
+from cfx_training.data.arrays import read_npz
+from cfx_training.data.splits import Split, fingerprint
+from cfx_training.fitting import training_device
+
+Images = Mapping[str, ImageSource]
+
+_SPOT_CHECKS = 3
+_SPOT_CHECK_TOLERANCE = 0.02
+
+
+def readable(split: Split) -> tuple[Split, list[str]]:
+    """The split without the images that cannot be read, and a digest of each picture left."""
+    kept, digests = [], []
+    for row, image in enumerate(tqdm(split.images, "reading", leave=False, disable=None)):
+        try:
+            digests.append(fingerprint(np.asarray(open_image(image))))
+            kept.append(row)
+        except Error as error:
+            note(f"skipped: {error}")
+    return split.subset(kept), digests
+
+
+@dataclass(frozen=True)
+class ImageEmbedder:
+    """`network` maps floats in 0..1 to one vector for each image."""
+
+    title: str
+    network: nn.Module
+    preprocessing: Preprocessing
+    digest: str
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[ImageSource]) -> Tensor:
+        pixels = torch.from_numpy(np.array([self.preprocessing.apply(image) for image in images]))
+        device = training_device()
+        vectors: Tensor = self.network.to(device)(to_unit(pixels.to(device)))
+        return vectors.cpu()
+
+    def all(self, images: Images, archives: Sequence[Path], unit: bool) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+        for archive in archives:
+            found |= self._precomputed(archive, images, unit)
+        rest = {digest: image for digest, image in images.items() if digest not in found}
+        found |= cached_embeddings(self.title, self.digest, rest, self)
+        self.network.cpu()
+        return found
+
+    def _precomputed(self, archive: Path, images: Images, unit: bool) -> dict[str, Tensor]:
+        """The archive's array that this model reproduces on a few images, whatever its name."""
+        arrays = read_npz(archive, ("files",))
+        files = arrays.pop("files").astype(str)
+        rows = _rows_of(images, files)
+        if not rows:
+            return {}
+        checked = list(rows)[:: max(1, (len(rows) - 1) // (_SPOT_CHECKS - 1))]
+        expected = self([images[digest] for digest in checked])
+        for name, array in arrays.items():
+            if array.shape == (len(files), expected.shape[1]) and array.dtype.kind == "f":
+                vectors = torch.from_numpy(array).float()
+                vectors = functional.normalize(vectors, dim=1) if unit else vectors
+                errors = (vectors[[rows[digest] for digest in checked]] - expected).norm(dim=1)
+                if (errors <= _SPOT_CHECK_TOLERANCE * expected.norm(dim=1)).all():
+                    if not vectors.isfinite().all():
+                        raise InputError(f"{archive}: {name!r} holds NaN or infinity")
+                    note(f"{self.title}: {len(rows)} from {name!r} in {archive}")
+                    return {digest: vectors[row] for digest, row in rows.items()}
+        note(f"{self.title}: no array in {archive} matches this model, so none is used")
+        return {}
+
+
+def archives_in(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    archives = []
+    for path in map(Path, paths):
+        found = sorted(path.glob("*.npz")) if path.is_dir() else [path]
+        if not found or not found[0].exists():
+            raise MissingFileError(f"there are no precomputed embeddings at {path}")
+        archives += found
+    return archives
+
+
+def _rows_of(images: Images, files: Iterable[str]) -> dict[str, int]:
+    """Match each image to the row whose file is the longest ending of its path."""
+    row_of = {PurePosixPath(file.replace("\\", "/")).parts: row for row, file in enumerate(files)}
+    rows = {}
+    for digest, image in images.items():
+        parts = image.absolute().parts if isinstance(image, Path) else ()
+        for start in reversed(range(len(parts))):
+            if parts[start:] in row_of:
+                rows[digest] = row_of[parts[start:]]
+    return rows

@@ -1,0 +1,49 @@
+"""Features as one vector for each image, and a linear head fitted to them."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_WEIGHT_PENALTY = 10.0
+
+
+def position_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes of a batch of features that are places and not channels.
+
+    Rows are [C], [tokens, C], [C, H, W], or [H, W, C] where the first two sizes alone are equal.
+    """
+    channels_first = len(shape) > 2 and not shape[0] == shape[1] != shape[2]
+    return tuple(axis + channels_first for axis in range(1, len(shape)))
+
+
+class Pool(nn.Module):
+    """Average over places. Concepts move every place alike, so only this is projected."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        axes = position_axes(tuple(features.shape[1:]))
+        return features.mean(axes) if axes else features
+
+
+@torch.enable_grad()
+def fit_linear_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
+    """Logistic regression with an L2 penalty, on centred features of unit spread."""
+    mean = features.mean(0)
+    spread = (features - mean).square().mean().sqrt().clamp(min=1e-12)
+    standard = (features - mean) / spread
+    head = nn.Linear(features.shape[1], classes)
+    for parameter in head.parameters():
+        nn.init.zeros_(parameter)
+    optimiser = torch.optim.LBFGS(head.parameters(), max_iter=200, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimiser.zero_grad()
+        penalty = _WEIGHT_PENALTY * head.weight.square().sum() / len(labels)
+        loss = functional.cross_entropy(head(standard), labels) + penalty
+        loss.backward()
+        return loss
+
+    optimiser.step(closure)
+    head.requires_grad_(False).eval()
+    head.weight /= spread
+    head.bias -= head.weight @ mean
+    return head

@@ -1,0 +1,72 @@
+"""What a CounTEX run holds, and how it is read back."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+from cfx_runtime import records
+from cfx_runtime.errors import InputError
+from cfx_training.classifiers.classifier import Decision
+from cfx_training.classifiers.programs import thaw
+from cfx_training.countex.clip_space import ClipSpace
+from cfx_training.countex.concepts import Concept, Prompts
+from cfx_training.countex.projectors import Projector
+from cfx_training.runs import Run, tensor_file
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The half of a run that needs no images."""
+
+    clip: str
+    clip_digest: str | None
+    prompts: Prompts
+    concepts: tuple[Concept, ...]
+
+    @classmethod
+    def read(cls, run: Run) -> tuple["Vocabulary", ClipSpace]:
+        if run.index.kind != "countex":
+            raise InputError(f"this needs a countex run, and was given a {run.index.kind} run")
+        vocabulary = records.parse(cls, run.index.model["vocabulary"], "vocabulary")
+        stored = run.tensors("clip.pt")
+        keys = (bytes(row).hex() for row in stored["digests"].numpy())
+        known = dict(zip(keys, stored["embeddings"], strict=True))
+        return vocabulary, ClipSpace(vocabulary.clip, vocabulary.clip_digest, known)
+
+    def stored(self, space: ClipSpace, bank: Tensor) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """Its entry in the run's description, and its files."""
+        digests = torch.tensor([list(bytes.fromhex(key)) for key in space.known], dtype=torch.uint8)
+        clip = {"digests": digests, "embeddings": torch.stack([*space.known.values()])}
+        files = {"clip.pt": tensor_file(clip), "bank.pt": tensor_file({"bank": bank})}
+        return {"vocabulary": asdict(self)}, files
+
+
+@dataclass(frozen=True)
+class CountexRun:
+    """`projectors` is `None` where the features are CLIP's own. `held_out` holds features."""
+
+    bottom: GraphModule
+    top: GraphModule
+    decision: Decision
+    projectors: tuple[Projector, Projector] | None
+    concepts: tuple[str, ...]
+    bank: Tensor
+    held_out: Tensor
+
+    @classmethod
+    def read(cls, run: Run) -> "CountexRun":
+        projectors = None
+        if state := run.tensors("projectors.pt"):
+            projectors = Projector.from_state(state, "0."), Projector.from_state(state, "1.")
+        return cls(
+            thaw(run.files["bottom.pt2"]),
+            thaw(run.files["top.pt2"]),
+            records.parse(Decision, run.index.model["decision"], "decision"),
+            projectors,
+            tuple(concept.name for concept in Vocabulary.read(run)[0].concepts),
+            run.tensors("bank.pt")["bank"],
+            run.tensors("samples.pt")["held_out"],
+        )
