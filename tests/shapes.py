@@ -1,7 +1,11 @@
 """A made-up data set that tiny models learn in a second."""
 
+from collections import OrderedDict
+
 import numpy as np
+import torch
 from PIL import Image, ImageDraw
+from torch import nn
 
 CLASSES = ("bar", "box", "post")
 
@@ -27,3 +31,27 @@ def write_class_folders(folder, images, labels):
         file.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(file)
     return files
+
+
+def shapes_cnn(classes=3):
+    return nn.Sequential(
+        OrderedDict(
+            stem=nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+            body=nn.Sequential(nn.Conv2d(8, 12, 3, padding=1), nn.GELU()),
+            pool=nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+            head=nn.Sequential(nn.Linear(12, 16), nn.ReLU(), nn.Linear(16, classes)),
+        )
+    )
+
+
+def trained_shapes_cnn(seed=0):
+    torch.manual_seed(seed)
+    model, (images, _) = shapes_cnn(), shapes(300)
+    inputs, labels = torch.tensor(images).permute(0, 3, 1, 2) / 255, torch.arange(300) % 3
+    optimiser = torch.optim.Adam(model.parameters(), 0.02)
+    with torch.enable_grad():
+        for rows in torch.randint(300, (120, 32)):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
+            optimiser.step()
+    return model.eval().requires_grad_(False)

@@ -51,6 +51,7 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
     help="A prompt with {} for the concept. Repeatable.",
 )
 @click.option("--neutral", help="The prompt that concept directions start from.")
+@click.option("--subject", help="The templates' word for what is shown. By default, CLIP picks it.")
 @click.option("--fit-head", is_flag=True, help="Fit a new linear head to the labels in DATA.")
 @click.option(
     "--projector", type=click.Choice(["ridge", "mlp"]), default="ridge", show_default=True

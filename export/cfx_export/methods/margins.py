@@ -1,10 +1,9 @@
 """One classifier's score and loss for the target, from its logits [N, classes]."""
 
-import torch
 from torch import Tensor
 
 from cfx_export.graphs.mlp import Pullback
-from cfx_export.graphs.values import Value, argmax, one_hot, op, where
+from cfx_export.graphs.values import Value, op
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict, goal_port
 from cfx_runtime.manifest import LOWEST
 
@@ -20,19 +19,18 @@ def verdict_tensor(logits: Tensor, handicaps: Tensor) -> Verdict[Tensor]:
 def margin_slopes(logits: Value, pullback: Pullback, handicaps: Tensor) -> Slopes[Value]:
     """The score is the target's lead over the best other class, or, if that is less, how far its
     log-odds are above the threshold. The loss is the cross-entropy.
+
+    The score climbs along the gradient of the log-odds. The lead's own gradient sees one rival at
+    a time, and a search that follows it zigzags between two.
     """
     goal = goal_port(len(handicaps))
     votes, not_goal = _votes(logits, handicaps), goal * LOWEST
-    rivals, others = votes + not_goal, logits + not_goal
-    lead = (votes * goal).sum(1) - rivals.reduce("Max", 1)
-    log_others = others.reduce("LogSumExp", 1)
-    surplus = (logits * goal).sum(1) - log_others - SETTING.threshold
-    against = where(
-        lead <= surplus, one_hot(argmax(rivals), len(handicaps)), op("Softmax", others, axis=-1)
-    )
+    others = logits + not_goal
+    lead = (votes * goal).sum(1) - (votes + not_goal).reduce("Max", 1)
+    log_odds = (logits * goal).sum(1) - others.reduce("LogSumExp", 1)
     return Slopes(
-        score=op("Min", lead, surplus),
-        score_gradient=pullback(goal - against),
+        score=op("Min", lead, log_odds - SETTING.threshold),
+        score_gradient=pullback(goal - op("Softmax", others, axis=-1)),
         loss_gradient=pullback(op("Softmax", logits, axis=-1) - goal),
     )
 
@@ -44,8 +42,9 @@ def loss_and_margin(
     votes = logits - handicaps
     lead = votes.gather(1, target) - votes.scatter(1, target, LOWEST).amax(1, keepdim=True)
     others = logits.scatter(1, target, LOWEST).logsumexp(1, keepdim=True)
-    surplus = logits.gather(1, target) - others - settings.threshold
-    return -logits.log_softmax(1).gather(1, target), torch.where(lead <= surplus, lead, surplus)
+    log_odds = logits.gather(1, target) - others
+    score = lead.minimum(log_odds - settings.threshold).detach() + (log_odds - log_odds.detach())
+    return -logits.log_softmax(1).gather(1, target), score
 
 
 def _votes(logits: Value, handicaps: Tensor) -> Value:

@@ -16,6 +16,7 @@ from cfx_training.data.tables import find_table, read_table, read_text
 ConceptSource = str | os.PathLike[str] | Sequence[str]
 
 NO_CATEGORY = ""
+PAPER_SUBJECT = "object"
 # Table 1 of the paper, with its word "object" left open.
 _PAPER_TEMPLATES = {
     NO_CATEGORY: "A photo of {} SUBJECT",
@@ -37,11 +38,14 @@ class Concept:
 
 @dataclass(frozen=True)
 class Prompts:
-    """The user's `templates` are by category. Theirs for `NO_CATEGORY` covers all the others."""
+    """The user's `templates` are by category. Theirs for `NO_CATEGORY` covers all the others.
+
+    `subject` is `None` until the user or the images have named one.
+    """
 
     neutral: str | None = None
     templates: dict[str, str] = field(default_factory=dict)
-    subject: str = "object"
+    subject: str | None = None
 
     def __post_init__(self) -> None:
         for template in self.templates.values():
@@ -50,7 +54,7 @@ class Prompts:
 
     @property
     def neutral_prompt(self) -> str:
-        return self.neutral or f"A photo of {self.subject}"
+        return self.neutral or f"A photo of {self.subject or PAPER_SUBJECT}"
 
     def of(self, concept: Concept) -> str:
         template = self.templates.get(concept.category) or self.templates.get(NO_CATEGORY)
@@ -59,7 +63,8 @@ class Prompts:
                 known = sorted({*_PAPER_TEMPLATES, *self.templates} - {NO_CATEGORY})
                 problem = unknown_name("category", concept.category, known)
                 raise InputError(f"concept {concept.name!r}: {problem} (or give it a template)")
-            template = _PAPER_TEMPLATES[concept.category].replace("SUBJECT", self.subject)
+            subject = self.subject or PAPER_SUBJECT
+            template = _PAPER_TEMPLATES[concept.category].replace("SUBJECT", subject)
         return template.replace("{}", concept.name.replace("_", " "))
 
 

@@ -3,7 +3,7 @@
 import tomllib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.resources import files
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import unknown_name
 from cfx_training.countex.clip_space import ClipSpace
-from cfx_training.countex.concepts import Concept, Prompts, concept_bank, merged
+from cfx_training.countex.concepts import PAPER_SUBJECT, Concept, Prompts, concept_bank, merged
 
 _GENERAL = "general"
 _SHARE_TO_COUNT = 0.08
@@ -40,29 +40,34 @@ def read_library() -> dict[str, Domain]:
     }
 
 
-def domain_concepts(names: Sequence[str], prompts: Prompts) -> tuple[list[Concept], Prompts]:
-    """The general concepts and those of the domains. A single domain names the subject."""
+def domain_concepts(names: Sequence[str]) -> list[Concept]:
+    """The general concepts and those of the domains."""
     library = read_library()
     for name in set(names) - library.keys():
         raise unknown_name("domain", name, library)
-    concepts = merged(c for name in (_GENERAL, *names) for c in library[name].concepts)
-    if len(specific := set(names) - {_GENERAL}) == 1:
-        prompts = replace(prompts, subject=library[specific.pop()].subject)
-    return concepts, prompts
+    return merged(concept for name in (_GENERAL, *names) for concept in library[name].concepts)
+
+
+def subject_of(domains: Sequence[str]) -> str:
+    specific = set(domains) - {_GENERAL}
+    return read_library()[specific.pop()].subject if len(specific) == 1 else PAPER_SUBJECT
+
+
+def domains_seen(space: ClipSpace, images: Tensor) -> list[str]:
+    """The domains that CLIP finds in many of the images, or the one that it finds in nearly all."""
+    cues = [(name, cue) for name, domain in read_library().items() for cue in domain.cues]
+    nearest = (images @ space.of_prompts([f"a photo of {cue}" for _, cue in cues]).T).argmax(1)
+    (main, most), *_ = ranked = Counter(cues[index][0] for index in nearest.tolist()).most_common()
+    if most >= _SHARE_TO_NAME_THE_SUBJECT * len(images):
+        return [main]
+    return [name for name, count in ranked if count >= _SHARE_TO_COUNT * len(images)]
 
 
 def relevant_concepts(
-    space: ClipSpace, images: Tensor, prompts: Prompts
-) -> tuple[list[Concept], Prompts]:
-    """Of the domains that CLIP sees in the images, the concepts that stand out in some of them."""
-    cues = [(name, cue) for name, domain in read_library().items() for cue in domain.cues]
-    nearest = (images @ space.of_prompts([f"a photo of {cue}" for _, cue in cues]).T).argmax(1)
-    shares = Counter(cues[index][0] for index in nearest.tolist())
-    (main, most), *_ = ranked = shares.most_common()
-    domains = [name for name, count in ranked if count >= _SHARE_TO_COUNT * len(images)]
-    if most >= _SHARE_TO_NAME_THE_SUBJECT * len(images):
-        domains = [main]
-    concepts, prompts = domain_concepts(domains, prompts)
+    space: ClipSpace, images: Tensor, domains: Sequence[str], prompts: Prompts
+) -> list[Concept]:
+    """Of the domains' concepts, those that stand out in some of the images."""
+    concepts = domain_concepts(domains)
     presence = images @ concept_bank(space, concepts, prompts).T
     mentions = torch.bincount(
         presence.topk(_TOP_CONCEPTS_OF_AN_IMAGE).indices.flatten(), minlength=len(concepts)
@@ -74,4 +79,4 @@ def relevant_concepts(
         if count > _SHARE_OF_IMAGES_WITH_A_CONCEPT * len(images) or concept.category == "color"
     ]
     note(f"chose {len(kept)} concepts from the library's domains: {', '.join(domains)}")
-    return kept, prompts
+    return kept

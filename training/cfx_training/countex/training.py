@@ -9,6 +9,7 @@ from typing import get_args
 import torch
 from torch import Tensor, nn
 
+from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_training.classifiers.accuracy import labelled_accuracy
 from cfx_training.classifiers.programs import thaw
@@ -17,10 +18,15 @@ from cfx_training.countex import concepts as wording
 from cfx_training.countex.clip import DEFAULT_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in, readable
-from cfx_training.countex.library import domain_concepts, relevant_concepts
+from cfx_training.countex.halves import Halves
+from cfx_training.countex.library import (
+    domain_concepts,
+    domains_seen,
+    relevant_concepts,
+    subject_of,
+)
 from cfx_training.countex.projectors import ProjectorKind, fit_projectors, nmse
 from cfx_training.countex.stored import Vocabulary
-from cfx_training.countex.subject import Subject
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.data.splits import Data
 from cfx_training.runs import RunIndex, check_run_folder, read_run, tensor_file, write_run
@@ -40,6 +46,7 @@ def train_countex(
     domains: Sequence[str] = (),
     templates: str | Mapping[str, str] | None = None,
     neutral: str | None = None,
+    subject: str | None = None,
     fit_head: bool = False,
     projector: ProjectorKind = "ridge",
     features: Location | Iterable[Location] = (),
@@ -55,19 +62,23 @@ def train_countex(
     if projector not in get_args(ProjectorKind):
         raise unknown_name("projector", projector, get_args(ProjectorKind))
     archives = archives_in([features] if isinstance(features, str | os.PathLike) else features)
-    prompts = wording.Prompts(neutral, wording.templates_by_category(templates))
+    prompts = wording.Prompts(neutral, wording.templates_by_category(templates), subject)
     chosen = [] if concepts is None else wording.read_concepts(concepts)
     if domains:
-        from_library, prompts = domain_concepts(domains, prompts)
-        chosen = wording.merged([*chosen, *from_library])
+        chosen = wording.merged([*chosen, *domain_concepts(domains)])
+        prompts = replace(prompts, subject=subject or subject_of(domains))
     space = ClipSpace(clip or DEFAULT_CLIP)
     if reuse is not None:
         earlier, space = Vocabulary.read(read_run(reuse))
         if clip is not None:
             space.spec = clip
             _ = space.clip  # Loading it refuses other weights than the run's.
-        if not chosen and prompts == wording.Prompts():
-            chosen, prompts = list(earlier.concepts), earlier.prompts
+        chosen = chosen or list(earlier.concepts)
+        prompts = wording.Prompts(
+            prompts.neutral or earlier.prompts.neutral,
+            prompts.templates or earlier.prompts.templates,
+            prompts.subject or earlier.prompts.subject,
+        )
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
 
     dataset, on_clip = read_data(data), classifier == "linear"
@@ -75,29 +86,30 @@ def train_countex(
     labels = _labels(dataset, needed=fit_head or on_clip)
     space.check_lengths(texts)
     if on_clip:
-        subject = Subject.of_clip(space.clip.image_encoder, labels)
+        model = Halves.of_clip(space.clip.image_encoder, labels)
     else:
-        subject = Subject.of_classifier(
-            load_classifier(classifier, dataset.train), labels, fit_head
-        )
+        model = Halves.of_classifier(load_classifier(classifier, dataset.train), labels, fit_head)
     (train, train_keys), (held_out, held_keys) = map(readable, dataset.splits(seed))
     _check_count(len(train) + len(held_out), min(len(train), len(held_out)))
 
     images = dict(zip(train_keys + held_keys, [*train.images, *held_out.images], strict=True))
     embedded = space.of_images(images, archives)
-    pooled = embedded if on_clip else subject.pooled_embedder().all(images, archives, unit=False)
+    pooled = embedded if on_clip else model.pooled_embedder().all(images, archives, unit=False)
     p, held_p = _stacked(embedded, train_keys), _stacked(embedded, held_keys)
     f, held_f = _stacked(pooled, train_keys), _stacked(pooled, held_keys)
-    if not chosen:
-        chosen, prompts = relevant_concepts(space, p, prompts)
+    if not (chosen and prompts.subject):
+        seen = domains_seen(space, p)
+        prompts = replace(prompts, subject=prompts.subject or subject_of(seen))
+        chosen = chosen or relevant_concepts(space, p, seen, prompts)
+    note(f"prompts such as {prompts.of(chosen[0])!r}, against {prompts.neutral_prompt!r}")
     bank = wording.concept_bank(space, chosen, prompts)
-    if subject.top is None:
-        subject = subject.with_fitted_head(f, torch.from_numpy(train.indices(subject.classes)))
+    if model.top is None:
+        model = model.with_fitted_head(f, torch.from_numpy(train.indices(model.classes)))
 
-    top, decision = subject.frozen_top(), subject.classifier.decision
-    samples, rows = subject.samples(held_out.images, held_f)
-    votes = decision.logits(thaw(top)(samples)) - decision.handicaps(len(subject.classes))
-    quality = labelled_accuracy(votes.argmax(1), held_out.subset(rows.tolist()), subject.classes)
+    top, decision = model.frozen_top(), model.classifier.decision
+    samples, rows = model.samples(held_out.images, held_f)
+    votes = decision.logits(thaw(top)(samples)) - decision.handicaps(len(model.classes))
+    quality = labelled_accuracy(votes.argmax(1), held_out.subset(rows.tolist()), model.classes)
     projectors = nn.ModuleList([] if on_clip else fit_projectors(projector, f, p, seed))
     if projectors:
         quality["projector_nmse"] = nmse(projectors[0](held_f), held_p)
@@ -107,14 +119,14 @@ def train_countex(
     description, files = vocabulary.stored(space, bank)
     description |= {"decision": asdict(decision), "seed": seed}
     files |= {
-        "bottom.pt2": subject.frozen_bottom,
+        "bottom.pt2": model.frozen_bottom,
         "top.pt2": top,
         "projectors.pt": tensor_file(projectors.state_dict()),
         "samples.pt": tensor_file({"held_out": samples}),
     }
-    preprocessing = subject.classifier.preprocessing
+    preprocessing = model.classifier.preprocessing
     write_run(
-        Path(out), RunIndex("countex", subject.classes, preprocessing, description, quality), files
+        Path(out), RunIndex("countex", model.classes, preprocessing, description, quality), files
     )
     return quality
 

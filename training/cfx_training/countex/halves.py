@@ -20,7 +20,7 @@ _MOST_SAMPLES = 500
 
 
 @dataclass(frozen=True)
-class Subject:
+class Halves:
     """`top` is `None` until a head is fitted."""
 
     classifier: Classifier
@@ -31,7 +31,7 @@ class Subject:
     feature_shape: tuple[int, ...]
 
     @classmethod
-    def of_classifier(cls, classifier: Classifier, labels: Sequence[str], refit: bool) -> "Subject":
+    def of_classifier(cls, classifier: Classifier, labels: Sequence[str], refit: bool) -> "Halves":
         classes = classifier.class_names(labels)
         bottom, top, shape = split(classifier)
         if refit:
@@ -44,12 +44,12 @@ class Subject:
 
     @classmethod
     @torch.no_grad()
-    def of_clip(cls, encoder: Classifier, labels: Sequence[str]) -> "Subject":
+    def of_clip(cls, encoder: Classifier, labels: Sequence[str]) -> "Halves":
         shape = tuple(encoder.network(torch.rand(1, *encoder.input_shape)).shape[1:])
         frozen = freeze(encoder.network, encoder.input_shape)
         return cls(encoder, tuple(labels), encoder.network, frozen, None, shape)
 
-    def with_fitted_head(self, features: Tensor, labels: Tensor) -> "Subject":
+    def with_fitted_head(self, features: Tensor, labels: Tensor) -> "Halves":
         return replace(self, top=fit_linear_head(features, labels, len(self.classes)))
 
     def pooled_embedder(self) -> ImageEmbedder:
