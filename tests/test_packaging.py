@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ import cfx_training
 
 ROOT = Path(__file__).parents[1]
 RUNTIME = {"cfx_runtime", "onnxruntime", "numpy", "PIL", "click", "tqdm"}
+# Folders of the runtime that may import an extra. Nothing imports them before they are needed.
+EXTRAS = {"server": {"prometheus_client", "starlette", "uvicorn"}, "ray": {"pyarrow", "ray"}}
 TRAINING = RUNTIME | {"cfx_training", "torch", "torchvision", "open_clip", "timm", "transformers"}
 EXPORT = TRAINING | {"cfx_export", "onnx", "onnxscript"}
 
@@ -21,11 +24,13 @@ EXPORT = TRAINING | {"cfx_export", "onnx", "onnxscript"}
 def test_each_package_imports_only_what_it_may(folder, allowed):
     imported = set()
     for file in (ROOT / folder).rglob("*.py"):
+        names = set()
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
-                imported |= {alias.name.partition(".")[0] for alias in node.names}
+                names |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
-                imported.add(node.module.partition(".")[0])
+                names.add(node.module.partition(".")[0])
+        imported |= names - EXTRAS.get(file.parent.name, set())
     assert "numpy" in imported
     assert imported - sys.stdlib_module_names <= allowed
 
@@ -42,6 +47,13 @@ def test_the_public_names_are_these():
 
 def run(*command, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+def test_the_library_and_the_command_import_no_extra(tmp_path):
+    script = "import sys, cfx_runtime.commands.main; print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", script, cwd=tmp_path).stdout.split())
+    assert "cfx_runtime.commands.serve" in loaded
+    assert not loaded & set.union(*EXTRAS.values())
 
 
 def test_the_wheel_runs_the_demo_without_torch_and_names_missing_extras(tmp_path):
@@ -64,5 +76,9 @@ def test_the_wheel_runs_the_demo_without_torch_and_names_missing_extras(tmp_path
     for command in (["cfx-train", "clarity", "data", "--out", "run"], ["cfx-export", "a", "b"]):
         (line,) = run(scripts / command[0], *command[1:], cwd=tmp_path).stderr.splitlines()
         assert "'train' extra" in line
+    for command in (["serve", "a"], ["ray", "a", "b", "--out", "c"]):
+        (line,) = run(scripts / "cfx", *command, cwd=tmp_path).stderr.splitlines()
+        assert f"'{command[0]}' extra" in line
+    assert "cfx_runtime/server/page/index.html" in zipfile.ZipFile(wheel).namelist()
     on_gpu = run(scripts / "cfx", "demo", "--device", "cuda", cwd=tmp_path)
     assert "built for the CPU only" in on_gpu.stderr

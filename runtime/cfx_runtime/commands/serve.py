@@ -1,0 +1,57 @@
+"""`cfx serve`."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from cfx_runtime.commands.reporting import Command, device_option, note
+from cfx_runtime.errors import InputError, needs_extra
+
+
+@click.command(cls=Command)
+@click.argument("paths", metavar="BUNDLE...", type=Path, nargs=-1, required=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one."
+)
+@device_option
+@click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
+@click.option(
+    "--timeout", default=30.0, show_default=True, help="The most seconds that a request may take."
+)
+@click.option(
+    "--queue",
+    type=click.IntRange(1),
+    default=256,
+    show_default=True,
+    help="The most requests to hold at once. More are refused with 503.",
+)
+def serve(
+    paths: Sequence[Path],
+    host: str,
+    port: int,
+    device: str,
+    threads: int | None,
+    timeout: float,
+    queue: int,
+) -> None:
+    """Serve bundles over the Open Inference Protocol, each under its folder's name.
+
+    Set CFX_TOKEN to require that bearer token.
+    """
+    with needs_extra("serve"):
+        from cfx_runtime.server import running
+        from cfx_runtime.server.models import open_models
+        from cfx_runtime.server.service import Service
+    token = os.environ.get("CFX_TOKEN")
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        raise InputError("CFX_TOKEN must be ASCII, without spaces or line ends, and not empty")
+    if not 0 < timeout < math.inf:
+        raise InputError(f"--timeout must be a finite number of seconds above 0, not {timeout}")
+    service = Service(open_models(paths, device, threads), timeout, queue)
+    with running.listen(host, port) as listener:
+        running.run(service, token, listener, note)

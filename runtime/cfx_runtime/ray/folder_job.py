@@ -1,0 +1,159 @@
+"""Explain every image in a folder, into one Parquet file."""
+
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import ray
+import ray.data
+from ray.exceptions import RayError
+from tqdm import tqdm
+
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.errors import (
+    BundleError,
+    DeviceError,
+    InputError,
+    MissingFileError,
+    OccupiedFolderError,
+)
+from cfx_runtime.images import find_images
+from cfx_runtime.options import Options, resolve_options
+from cfx_runtime.ray.clusters import Pool, connected, plan_pool
+from cfx_runtime.ray.stage import SCHEMA, Explain, storable, with_results
+from cfx_runtime.results import Explanation, Status
+from cfx_runtime.targets import ClassIndex, Target
+
+OUTPUT_FILE = "explanations.parquet"
+
+_FILES_PER_TASK = 512
+_TASKS_PER_ACTOR = 4
+_ROW_GROUP_BYTES = 32 << 20
+
+
+def explain_folder(
+    path: Path,
+    folder: Path,
+    out: Path,
+    target: Target,
+    options: Options,
+    device: str,
+    address: str | None,
+    actors: int | None,
+) -> tuple[Pool, Counter[str]]:
+    """Returns the actors used, and the number of rows with each status."""
+    bundle = read_bundle(path)
+    resolve_options(bundle.manifest, options)
+    ClassIndex(bundle.manifest.classes).resolve(target)
+    if not folder.is_dir():
+        raise MissingFileError(f"there is no folder {folder}")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise OccupiedFolderError(f"{out} already holds something; choose a new or empty folder")
+    names = [os.fsencode(file.relative_to(folder)) for file in find_images(folder)]
+    if not names:
+        raise InputError(f"there are no images in {folder}")
+    out.mkdir(parents=True, exist_ok=True)
+    with connected(address):
+        pool = plan_pool(device, actors, local=address is None)
+        size = min(_FILES_PER_TASK, math.ceil(len(names) / pool.actors / _TASKS_PER_ACTOR))
+        tasks = [pa.table({"name": names[i : i + size]}) for i in range(0, len(names), size)]
+        pool = Pool(pool.device, min(pool.actors, len(tasks)))
+        _quieten_ray_data()
+        arguments = (path.resolve(), bundle.id, folder.resolve(), target, pool.device, options)
+        rows = ray.data.from_arrow(tasks).map_batches(
+            _ExplainFiles,
+            fn_constructor_args=arguments,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(size=pool.actors),
+            num_cpus=1,
+            num_gpus=int(pool.device == "cuda"),
+        )
+        try:
+            tables = rows.iter_batches(batch_size=None, batch_format="pyarrow")
+            return pool, _write(iter(tables), len(names), out / OUTPUT_FILE)
+        except RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise DeviceError(f"the Ray job failed, and wrote nothing: {cause}") from error
+
+
+class _ExplainFiles(Explain):
+    def __init__(
+        self,
+        path: Path,
+        bundle_id: str,
+        folder: Path,
+        target: Target,
+        device: str,
+        options: Options,
+    ) -> None:
+        if not folder.is_dir():
+            raise MissingFileError(f"{folder} is not on every node; put it on a shared file system")
+        super().__init__(path, target=target, device=device, **options)
+        self._folder, self._bundle_id = folder, bundle_id
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        names = [os.fsdecode(name) for name in batch["name"].to_pylist()]
+        refusals = {name: self._refusal(name) for name in names}
+        files = [self._folder / name for name in names if not refusals[name]]
+        found = iter(self._explain(files, [self._target] * len(files)))
+        results = [
+            Explanation(Status.INVALID_INPUT, error=refusal, bundle_id=self._bundle_id)
+            if refusal
+            else next(found)
+            for refusal in refusals.values()
+        ]
+        if any(result.bundle_id != self._bundle_id for result in results):
+            raise BundleError(
+                "an actor loaded another bundle than the job began with; run it again"
+            )
+        return with_results(pa.table({"file": [storable(name) for name in names]}), results)
+
+    def _refusal(self, name: str) -> str | None:
+        path = self._folder / name
+        if not Path(os.path.realpath(path)).is_relative_to(self._folder):
+            return f"{name} is a link that leads outside the folder"
+        # Opening a named pipe would block the actor. Unlike Path.is_file, this never raises.
+        return None if os.path.isfile(path) else f"{name} is not a readable file"  # noqa: PTH113
+
+
+def _quieten_ray_data() -> None:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+
+
+def _write(tables: Iterator[pa.Table], expected: int, path: Path) -> Counter[str]:
+    """Only this process writes, so an actor that dies leaves neither a gap nor a duplicate."""
+    statuses: Counter[str] = Counter()
+    partial = path.with_name(f".{path.name}.partial")
+    schema = SCHEMA.insert(0, pa.field("file", pa.string()))
+    file = partial.open("xb")
+    try:
+        with (
+            file,
+            pq.ParquetWriter(file, schema) as writer,
+            tqdm(total=expected, unit="image", leave=False, disable=None) as progress,
+        ):
+            pending = []
+            for table in tables:
+                pending.append(table)
+                statuses.update(table["status"].to_pylist())
+                progress.update(len(table))
+                if sum(table.nbytes for table in pending) >= _ROW_GROUP_BYTES:
+                    writer.write_table(pa.concat_tables(pending))
+                    pending.clear()
+            if pending:
+                writer.write_table(pa.concat_tables(pending))
+        if statuses.total() != expected:
+            raise DeviceError(f"Ray returned {statuses.total():,} rows for {expected:,} files")
+        if path.exists():
+            raise OccupiedFolderError(f"{path} appeared while the job ran; choose another folder")
+        partial.rename(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return statuses

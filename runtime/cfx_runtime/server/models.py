@@ -1,0 +1,140 @@
+"""A served bundle: checks one request's images, targets and options, apart from any batch."""
+
+import contextlib
+import dataclasses
+import io
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cfx_runtime import batches
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.devices import open_driver
+from cfx_runtime.errors import Error, InputError
+from cfx_runtime.explainer import Explainer
+from cfx_runtime.images import IMAGE_SUFFIXES, Pixels
+from cfx_runtime.manifest import RUNNER_UP
+from cfx_runtime.options import Request, resolve_options
+from cfx_runtime.server.admission import (
+    MAX_BODY_BYTES,
+    MAX_IMAGES,
+    MAX_NAME_LENGTH,
+    MAX_REQUEST_PIXELS,
+    check_limit,
+)
+from cfx_runtime.targets import ClassIndex, Target
+
+_FORMATS = sorted(
+    {kind for suffix, kind in Image.registered_extensions().items() if suffix in IMAGE_SUFFIXES}
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    """Images are pixels or encoded files, and never text, which the library takes for a path."""
+
+    images: Sequence[bytes] | NDArray[Any]
+    targets: Sequence[Target]
+    options: dict[str, Any]
+    request: Request
+
+
+@dataclass(frozen=True)
+class Row:
+    pixels: Pixels
+    target: int | None
+
+
+class Model:
+    def __init__(self, name: str, path: Path, device: str, threads: int | None) -> None:
+        bundle = read_bundle(path)
+        self.name, self.bundle_id, self.manifest = name, bundle.id, bundle.manifest
+        self._preprocessing = bundle.manifest.preprocessing
+        self._class_index = ClassIndex(bundle.manifest.classes)
+        shape = self._preprocessing.shape
+        self.picture_shape = shape[:2] if shape[2] == 1 else shape
+        self._most_images = max(1, min(MAX_IMAGES, MAX_BODY_BYTES // math.prod(shape)))
+        driver = open_driver(bundle, device, threads)
+        self.batch_size = min(driver.max_rows, self._most_images)
+        # Images are resized before they queue, so the explainer must not resize them again.
+        as_given = dataclasses.replace(self._preprocessing, resize=None)
+        manifest = dataclasses.replace(bundle.manifest, preprocessing=as_given)
+        self.explainer = Explainer(dataclasses.replace(bundle, manifest=manifest), driver)
+
+    def warm_up(self) -> None:
+        for method in self.explainer.methods:
+            self.explainer.warm_up(self.batch_size, method=method)
+        if self.manifest.reconstruct:
+            self.explainer.reconstruct([np.zeros(self.picture_shape, np.uint8)])
+
+    def check_count(self, images: int) -> None:
+        check_limit("images in a request", images, self._most_images)
+
+    def question(
+        self,
+        images: Sequence[bytes] | NDArray[Any],
+        targets: Sequence[Target],
+        options: dict[str, Any],
+    ) -> Question:
+        for name, value in options.items():
+            for item in (name, *(value if isinstance(value, list) else [value])):
+                _check_scalar(item)
+        for target in targets:
+            _check_scalar(target)
+        if isinstance(images, np.ndarray) and not self.needs_no_decoding(images):
+            batches.image_batch(images, self._preprocessing)
+        return Question(images, targets, options, resolve_options(self.manifest, options))
+
+    def needs_no_decoding(self, images: Sequence[bytes] | NDArray[Any]) -> bool:
+        return isinstance(images, np.ndarray) and self._preprocessing.is_ready(
+            images.shape[1:], images.dtype
+        )
+
+    def rows(self, question: Question) -> tuple[dict[int, Row], dict[int, Error]]:
+        """The usable rows and the errors of the rest, by position. Raises if none is usable."""
+        if len(question.images) > 1 and not isinstance(question.images, np.ndarray):
+            declared = sum(map(_declared_pixels, question.images))
+            check_limit("pixels in a request", declared, MAX_REQUEST_PIXELS)
+        errors: dict[int, Error] = {}
+        targets = batches.read_each(question.targets, self._class_index.resolve, errors)
+        pixels = batches.read_each(question.images, self._preprocessing.apply, errors)
+        if not pixels:
+            raise errors[0]
+        named = {index: target for index, target in targets.items() if target != RUNNER_UP}
+        return {index: Row(image, named.get(index)) for index, image in pixels.items()}, errors
+
+
+def open_models(paths: Sequence[Path], device: str, threads: int | None) -> list[Model]:
+    named: dict[str, Path] = {}
+    for path in paths:
+        # Links are not followed: `current -> v7` serves as "current".
+        name = Path(os.path.abspath(path)).name  # noqa: PTH100
+        if not (name and name.isprintable()):
+            raise InputError(f"{name!r} cannot be a model's name; rename the folder")
+        if name in named:
+            raise InputError(
+                f"{named[name]} and {path} would both be served as {name!r}; rename one"
+            )
+        named[name] = path
+    return [Model(name, path, device, threads) for name, path in named.items()]
+
+
+def _check_scalar(value: object) -> None:
+    if isinstance(value, list | dict):
+        raise InputError("an option is a number, a name or a list of names")
+    if isinstance(value, str) and len(value) > MAX_NAME_LENGTH:
+        raise InputError(f"a name has at most {MAX_NAME_LENGTH:,} characters, not {len(value):,}")
+
+
+def _declared_pixels(file: bytes) -> int:
+    """From the header alone. A file without one fails later, with the library's message."""
+    with contextlib.suppress(Exception), Image.open(io.BytesIO(file), formats=_FORMATS) as image:
+        return image.width * image.height
+    return 0

@@ -1,0 +1,248 @@
+"""Requests, responses and metadata of the Open Inference Protocol, version 2."""
+
+import base64
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from starlette.responses import Response
+
+from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.results import Explanation
+from cfx_runtime.server import tensors
+from cfx_runtime.server.admission import MAX_JSON_BYTES, MAX_JSON_VALUES, check_limit
+from cfx_runtime.server.models import Model, Question
+from cfx_runtime.targets import Target
+
+JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+VERSION = "1"
+
+_INPUTS = {"image": ("UINT8", "BYTES"), "target": ("BYTES", "INT64", "INT32")}
+# Fields of `Explanation`: the datatype, and what stands for `None`.
+_FIELDS = {
+    "status": ("BYTES", ""),
+    "source": ("BYTES", ""),
+    "target": ("BYTES", ""),
+    "source_index": ("INT64", -1),
+    "target_index": ("INT64", -1),
+    "probability": ("FP32", 0),
+    "steps": ("INT64", 0),
+    "distance": ("FP32", 0),
+    "warnings": ("BYTES", ""),
+    "error": ("BYTES", ""),
+}
+_ANSWERS = {"image": {"image": "UINT8"}, "concepts": {"concepts": "BYTES", "weights": "FP32"}}
+_DATATYPES = {name: kind for name, (kind, _) in _FIELDS.items()}
+_DATATYPES |= _ANSWERS["image"] | _ANSWERS["concepts"]
+
+
+@dataclass(frozen=True)
+class InferRequest:
+    """`outputs` maps the name of each output wanted to whether it goes as binary."""
+
+    id: str | None
+    question: Question
+    outputs: dict[str, bool]
+
+
+def metadata(model: Model) -> dict[str, Any]:
+    shapes = {"image": model.picture_shape, "concepts": (-1,), "weights": (-1,)}
+    answers = (name for m in model.manifest.methods.values() for name in _ANSWERS[m.answer])
+    return {
+        "name": model.name,
+        "versions": [VERSION],
+        "platform": "cfx",
+        "inputs": [
+            {"name": "image", "datatype": "UINT8", "shape": [-1, *model.picture_shape]},
+            {"name": "target", "datatype": "BYTES", "shape": [-1]},
+        ],
+        "outputs": [
+            {"name": name, "datatype": _DATATYPES[name], "shape": [-1, *shapes.get(name, ())]}
+            for name in dict.fromkeys([*_FIELDS, *answers])
+        ],
+        "parameters": {"bundle_id": model.bundle_id, "device": model.explainer.device},
+        "classes": model.manifest.classes,
+    }
+
+
+def read_request(model: Model, body: bytes, json_length: str | None) -> InferRequest:
+    fields, binary = _split(body, json_length)
+    if not isinstance(fields.get("id"), str | None):
+        raise InputError("'id' must be a string")
+    parameters = dict(_parameters(fields))
+    all_binary = _flag(parameters.pop("binary_data_output", False), "binary_data_output")
+    inputs = _inputs(model, _named(fields, "inputs"), binary)
+    images = _images(inputs["image"])
+    question = model.question(images, _targets(inputs, len(images)), _options(parameters))
+    offered = [*_FIELDS, *_ANSWERS[question.request.method.answer]]
+    outputs = {}
+    for name, output in _named(fields, "outputs").items():
+        if name not in offered:
+            raise unknown_name("output", name[:100], offered)
+        outputs[name] = _flag(_parameters(output).get("binary_data", all_binary), "binary_data")
+    outputs = outputs or dict.fromkeys(offered, all_binary)
+    if outputs.get("image") is False:
+        values = len(images) * math.prod(model.picture_shape)
+        check_limit("pixel values in a JSON answer", values, MAX_JSON_VALUES, "ask for binary")
+    return InferRequest(fields.get("id"), question, outputs)
+
+
+def write_response(model: Model, request: InferRequest, results: list[Explanation]) -> Response:
+    outputs, blobs = [], []
+    for name, binary in request.outputs.items():
+        tensor = tensors.as_tensor(_DATATYPES[name], _column(model, name, results))
+        output: dict[str, Any] = {"name": name, "datatype": _DATATYPES[name], "shape": tensor.shape}
+        if binary:
+            blobs.append(tensors.to_binary(tensor))
+            output["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            output["data"] = tensors.to_json(tensor)
+        outputs.append(output)
+    fields = {
+        "model_name": model.name,
+        "model_version": VERSION,
+        "id": request.id or "",
+        "parameters": {"bundle_id": model.bundle_id},
+        "outputs": outputs,
+    }
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    if not blobs:
+        return Response(text, media_type="application/json")
+    headers = {JSON_LENGTH_HEADER: str(len(text))}
+    return Response(b"".join([text, *blobs]), 200, headers, "application/octet-stream")
+
+
+def _split(body: bytes, json_length: str | None) -> tuple[dict[str, Any], memoryview]:
+    length = len(body)
+    if json_length is not None:
+        if not (json_length.isdecimal() and len(json_length) < 20 and int(json_length) <= length):
+            raise InputError(f"{JSON_LENGTH_HEADER} must be 0 to {length}, not {json_length!r}")
+        length = int(json_length)
+    check_limit("bytes of JSON", length, MAX_JSON_BYTES, "send tensors as binary")
+    try:
+        fields = json.loads(body[:length])
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the request is not JSON: {error}") from error
+    if not isinstance(fields, dict):
+        raise InputError("the request must be a JSON object with 'inputs'")
+    return fields, memoryview(body)[length:]
+
+
+def _named(fields: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
+    items = [] if fields.get(key) is None else fields[key]
+    if not isinstance(items, list) or not all(
+        isinstance(item, dict) and isinstance(item.get("name"), str) for item in items
+    ):
+        raise InputError(f"{key!r} must be a list of objects, each with a 'name'")
+    named = {item["name"]: item for item in items}
+    if len(named) < len(items):
+        raise InputError(f"{key!r} holds the same name twice")
+    return named
+
+
+def _parameters(fields: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(parameters := fields.get("parameters"), dict | None):
+        raise InputError("'parameters' must be an object")
+    return parameters or {}
+
+
+def _flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false")
+    return value
+
+
+def _inputs(
+    model: Model, given: dict[str, dict[str, Any]], binary: memoryview
+) -> dict[str, NDArray[Any]]:
+    inputs = {}
+    for name, fields in given.items():
+        if name not in _INPUTS:
+            raise unknown_name("input", name[:100], _INPUTS)
+        datatype = fields.get("datatype")
+        if datatype not in _INPUTS[name]:
+            advice = "; scale pixels to 0..255" * (name == "image")
+            raise InputError(f"the datatype of {name} must be {' or '.join(_INPUTS[name])}{advice}")
+        shape = _shape(name, datatype, fields.get("shape"))
+        model.check_count(shape[0])
+        size = _parameters(fields).get("binary_data_size")
+        if size is None:
+            inputs[name] = tensors.from_json(name, datatype, shape, fields.get("data"))
+        elif type(size) is int and 0 <= size <= len(binary):
+            inputs[name] = tensors.from_binary(name, datatype, shape, binary[:size])
+            binary = binary[size:]
+        else:
+            raise InputError(f"binary_data_size of {name} must be 0 to {len(binary)}, what is left")
+    if "image" not in inputs:
+        raise InputError("the input 'image' is missing")
+    if binary:
+        raise InputError(f"{len(binary)} bytes after the JSON belong to no input")
+    return inputs
+
+
+def _shape(name: str, datatype: str, shape: object) -> list[int]:
+    if not isinstance(shape, list) or not all(type(n) is int and 0 < n < 1 << 31 for n in shape):
+        raise InputError(f"the shape of {name} must be a list of whole numbers above 0")
+    if datatype == "UINT8" and len(shape) not in (3, 4):
+        raise InputError(f"UINT8 images have shape [N, H, W] or [N, H, W, C], not {shape[:9]}")
+    if datatype != "UINT8" and not (shape and shape[1:] in ([], [1])):
+        raise InputError(f"{name} as {datatype} has shape [N] or [N, 1], not {shape[:9]}")
+    return shape
+
+
+def _images(tensor: NDArray[Any]) -> Sequence[bytes] | NDArray[Any]:
+    if tensor.dtype != object:
+        return tensor
+    try:
+        return [
+            base64.b64decode(file.replace("\n", ""), validate=True)
+            if isinstance(file, str)
+            else file
+            for file in tensor.flat
+        ]
+    except ValueError as error:
+        raise InputError("in JSON, a BYTES image is the file's content in base64") from error
+
+
+def _targets(inputs: dict[str, NDArray[Any]], count: int) -> list[Target]:
+    given = inputs["target"].ravel().tolist() if "target" in inputs else [None]
+    if len(given) not in (1, count):
+        raise InputError(f"got {len(given)} targets for {count} images; pass one, or one each")
+    targets = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in given]
+    return targets * (count // len(given))
+
+
+def _options(parameters: dict[str, Any]) -> dict[str, Any]:
+    # Triton's clients have arguments for these two. All requests here have one priority.
+    parameters.pop("priority", None)
+    if microseconds := parameters.pop("timeout", None):
+        if type(microseconds) is not int or not 0 < microseconds < 1 << 64:
+            raise InputError("timeout must be a whole number of microseconds")
+        if parameters.setdefault("time_limit", microseconds / 1e6) != microseconds / 1e6:
+            raise InputError("timeout and time_limit set the same limit; pass one of them")
+    for name in ("concepts", "exclude"):
+        # The protocol's parameters are scalars, so typed clients cannot send a list as such.
+        if isinstance(text := parameters.get(name), str) and text.startswith("["):
+            try:
+                parameters[name] = json.loads(text)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{name} is not a JSON list of names: {error}") from error
+    return parameters
+
+
+def _column(model: Model, name: str, results: list[Explanation]) -> list[Any]:
+    if name == "image":
+        blank = np.zeros(model.picture_shape, np.uint8)
+        return [blank if result.image is None else result.image for result in results]
+    if name in ("concepts", "weights"):
+        part, width = int(name == "weights"), max(len(result.concepts) for result in results)
+        padded = (r.concepts + (("", 0.0),) * (width - len(r.concepts)) for r in results)
+        return [[pair[part] for pair in row] for row in padded]
+    if name == "warnings":
+        return ["\n".join(result.warnings) for result in results]
+    values = (getattr(result, name) for result in results)
+    return [_FIELDS[name][1] if value is None else value for value in values]

@@ -1,0 +1,107 @@
+"""The URLs, who may call them, and the form of an error."""
+
+import functools
+import hmac
+import json
+from collections.abc import Awaitable, Callable
+from importlib import metadata, resources
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from cfx_runtime.server import protocol
+from cfx_runtime.server.service import Service
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+_LONGEST_ERROR = 1000
+
+
+def create_app(service: Service, token: str | None) -> Starlette:
+    release = metadata.version("cfx-runtime")
+
+    async def live(request: Request) -> Response:
+        return _json({"live": True})
+
+    async def ready(request: Request) -> Response:
+        named = {"name": service.model(request).name} if request.path_params else {}
+        return _json(named | {"ready": service.ready}, 200 if service.ready else 503)
+
+    async def server(request: Request) -> Response:
+        return _json({"name": "cfx", "version": release, "extensions": ["binary_tensor_data"]})
+
+    async def models(request: Request) -> Response:
+        return _json({"models": list(service.models)})
+
+    async def model(request: Request) -> Response:
+        return _json(protocol.metadata(service.model(request)))
+
+    async def metrics(request: Request) -> Response:
+        return service.metrics.response()
+
+    def guarded(path: str, endpoint: Endpoint, method: str = "GET") -> Route:
+        return Route(path, _requiring(token, endpoint) if token else endpoint, methods=[method])
+
+    routes = []
+    for prefix in ("/v2/models/{model}", "/v2/models/{model}/versions/{version}"):
+        routes += [
+            guarded(f"{prefix}/infer", service.infer, "POST"),
+            guarded(f"{prefix}/ready", ready),
+            guarded(prefix, model),
+        ]
+    routes += [
+        guarded("/explain/{model}", service.upload, "POST"),
+        guarded("/v2", server),
+        guarded("/v2/models", models),
+        guarded("/metrics", metrics),
+        # Probes carry no token, and the page holds nothing but the form that asks for one.
+        Route("/v2/health/live", live),
+        Route("/v2/health/ready", ready),
+        *(Route(path, _page_file(*file)) for path, file in _PAGE.items()),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+
+
+def _requiring(token: str, endpoint: Endpoint) -> Endpoint:
+    @functools.wraps(endpoint)
+    async def checked(request: Request) -> Response:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), token.encode()):
+            message = "send the server's token in the header 'Authorization: Bearer TOKEN'"
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        return await endpoint(request)
+
+    return checked
+
+
+def _page_file(name: str, media_type: str) -> Endpoint:
+    content = (resources.files(__package__) / "page" / name).read_bytes()
+
+    async def send(request: Request) -> Response:
+        return Response(content, 200, _PAGE_HEADERS, media_type)
+
+    return send
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    response = _json({"error": error.detail[:_LONGEST_ERROR]}, error.status_code)
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _json(fields: object, code: int = 200) -> Response:
+    # Escaped to ASCII, because a caller's text need not be valid Unicode.
+    return Response(json.dumps(fields), code, media_type="application/json")

@@ -1,0 +1,70 @@
+"""Listen, warm up, serve, and stop once the accepted requests are answered."""
+
+import asyncio
+import math
+import signal
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from cfx_runtime.errors import InputError
+from cfx_runtime.server.routes import create_app
+from cfx_runtime.server.service import Service
+
+# Longer than proxies keep an idle connection, so that they never reuse one as it closes.
+_KEEP_ALIVE_SECONDS = 620
+_SECONDS_TO_SEND_ANSWERS = 5
+
+
+def listen(host: str, port: int) -> socket.socket:
+    if not host:
+        raise InputError("the host is empty; pass 0.0.0.0 to listen on every interface")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family)
+    # Connections inherit this. Without it, each answer waits 40 ms for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run(
+    service: Service, token: str | None, listener: socket.socket, note: Callable[[str], None]
+) -> None:
+    config = uvicorn.Config(
+        create_app(service, token),
+        http="h11",  # uvicorn's other parser puts no bound on the size of headers.
+        ws="none",
+        lifespan="off",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=math.ceil(service.timeout) + _SECONDS_TO_SEND_ANSWERS,
+    )
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again once it has stopped, which would make a clean stop a failure.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    host, port = listener.getsockname()[:2]
+    note(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+    asyncio.run(_serve(server, service, listener, note))
+
+
+async def _serve(
+    server: uvicorn.Server, service: Service, listener: socket.socket, note: Callable[[str], None]
+) -> None:
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        for model in service.models.values():
+            if not server.should_exit:
+                await asyncio.to_thread(model.warm_up)
+        if not server.should_exit:
+            service.ready = True
+            served = (f"{name} on {m.explainer.device}" for name, m in service.models.items())
+            note(f"ready: {', '.join(served)}")
+    except BaseException:
+        server.should_exit = True
+        raise
+    finally:
+        await serving

@@ -1,0 +1,69 @@
+"""Tensors of the Open Inference Protocol, as JSON and in its binary extension."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.errors import InputError
+
+_NUMBERS = {"UINT8": "u1", "INT32": "<i4", "INT64": "<i8", "FP32": "<f4"}
+_LENGTH_BYTES = 4
+
+
+def from_binary(name: str, datatype: str, shape: list[int], raw: memoryview) -> NDArray[Any]:
+    """BYTES elements are `bytes`."""
+    count = math.prod(shape)
+    if datatype != "BYTES":
+        if len(raw) != (size := count * np.dtype(_NUMBERS[datatype]).itemsize):
+            raise InputError(f"{name} of shape {shape} takes {size} bytes, not {len(raw)}")
+        return np.frombuffer(raw, _NUMBERS[datatype]).reshape(shape)
+    elements, end = np.empty(count, object), 0
+    for index in range(count):
+        start = end + _LENGTH_BYTES
+        end = start + int.from_bytes(raw[end:start], "little")
+        elements[index] = bytes(raw[start:end])
+    if end != len(raw):
+        raise InputError(f"{name} must be {count} elements, each after its length in 4 bytes")
+    return elements.reshape(shape)
+
+
+def from_json(name: str, datatype: str, shape: list[int], data: object) -> NDArray[Any]:
+    """`data` is flat, or nested as `shape` says. BYTES elements are `str`."""
+    if not isinstance(data, list):
+        raise InputError(f"{name} needs a list in 'data', or the parameter binary_data_size")
+    if data and isinstance(data[0], list):
+        for length in shape[1:]:
+            if not all(isinstance(row, list) and len(row) == length for row in data):
+                raise InputError(f"the data of {name} is neither flat nor nested as {shape}")
+            data = list(itertools.chain.from_iterable(data))
+    if len(data) != math.prod(shape):
+        raise InputError(f"{name} of shape {shape} has {math.prod(shape)} values, not {len(data)}")
+    # NumPy would round floats and parse text, without a word.
+    kind, wanted = (str, "strings") if datatype == "BYTES" else (int, "whole numbers")
+    if set(map(type, data)) - {kind}:
+        raise InputError(f"the data of {name} must be {wanted}, as its datatype is {datatype}")
+    try:
+        return np.array(data, _NUMBERS.get(datatype, object)).reshape(shape)
+    except OverflowError as error:
+        raise InputError(f"{name} holds a value outside the range of {datatype}") from error
+
+
+def as_tensor(datatype: str, values: Any) -> NDArray[Any]:
+    return np.array(values, _NUMBERS.get(datatype, object))
+
+
+def to_binary(tensor: NDArray[Any]) -> bytes:
+    if tensor.dtype != object:
+        return tensor.tobytes()
+    encoded = (text.encode(errors="backslashreplace") for text in tensor.flat)
+    return b"".join(len(item).to_bytes(_LENGTH_BYTES, "little") + item for item in encoded)
+
+
+def to_json(tensor: NDArray[Any]) -> list[Any]:
+    values: list[Any] = tensor.ravel().tolist()
+    if tensor.dtype.kind == "f":
+        return [value if math.isfinite(value) else None for value in values]
+    return values

@@ -1,0 +1,50 @@
+"""The plain route: one file as the body, options in the query, and `to_dict()` as the answer."""
+
+import contextlib
+from typing import Any
+
+from starlette.requests import Request
+
+from cfx_runtime.errors import InputError
+from cfx_runtime.images import Pixels, without_grey_axis
+from cfx_runtime.server.models import Model, Question
+
+_LISTS = ("concepts", "exclude")
+_TEXT = ("target", "method", "step_rule", "originals")
+
+
+def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, bool]:
+    """Also says whether the caller wants `originals`."""
+    if not body or request.headers.get("content-type", "").startswith("multipart/"):
+        raise InputError("send the image file itself as the body: curl --data-binary @FILE")
+    options: dict[str, Any] = {}
+    for name, text in request.query_params.multi_items():
+        if name in _LISTS:
+            options.setdefault(name, []).append(text)
+        elif name in options:
+            raise InputError(f"{name!r} is given twice")
+        else:
+            options[name] = text if name in _TEXT else _number(text)
+    target, wanted = options.pop("target", None), options.pop("originals", "false")
+    # Unlike digits in `target`, this is never taken for a class that is named by a number.
+    if (index := options.pop("target_index", None)) is not None:
+        if target is not None or type(index) is not int:
+            raise InputError("target_index is a whole number, and takes the place of target")
+        target = index
+    if wanted not in ("true", "false"):
+        raise InputError(f"originals must be true or false, not {wanted!r}")
+    return model.question([body], [target], options), wanted == "true"
+
+
+def originals(model: Model, pixels: Pixels) -> dict[str, Any]:
+    """The pictures to compare an answer with: what the model was given, and what its VAE kept."""
+    rebuilt = model.manifest.reconstruct and model.explainer.reconstruct([pixels])[0].tolist()
+    return {"original": without_grey_axis(pixels).tolist(), "reconstruction": rebuilt}
+
+
+def _number(text: str) -> int | float | str:
+    """Other text passes through, for the option's own check to refuse."""
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return text

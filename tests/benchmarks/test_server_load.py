@@ -1,0 +1,47 @@
+"""64 clients for a minute, with malformed requests mixed in, against one client."""
+
+import time
+from collections import Counter
+
+import psutil
+
+import cfx_runtime as cfx
+from tests.server.load import Load
+from tests.server.servers import serving
+
+# The two loads take turns, so that a busy moment slows both.
+ROUNDS, SECONDS_ALONE, SECONDS_CROWDED = 3, 3, 20
+
+
+def test_64_clients_for_a_minute(benchmark, report, capsys, mnist_bundle, test_digits):
+    outcomes, seconds, resident = {1: Counter(), 64: Counter()}, Counter(), []
+    with serving(mnist_bundle) as server:
+        load = Load(server, cfx.load(mnist_bundle, device="cpu"), test_digits[0])
+        process = psutil.Process(server.process.pid)
+        at_ready = process.memory_info().rss
+
+        def run(clients, duration):
+            started = time.perf_counter()
+
+            def go_on(so_far):
+                if so_far.total() % 500 == 0:
+                    resident.append(process.memory_info().rss)
+                return time.perf_counter() - started < duration
+
+            outcomes[clients] += load.run(clients, go_on, malformed=clients > 1)
+            seconds[clients] += time.perf_counter() - started
+
+        benchmark.pedantic(lambda: (run(1, SECONDS_ALONE), run(64, SECONDS_CROWDED)), rounds=ROUNDS)
+        assert server.metric("cfx_requests_total", code="500") == 0
+
+    assert set(outcomes[1]) == {"right"}
+    assert set(outcomes[64]) == {"right", "refused"}
+    each = {clients: seconds[clients] / outcomes[clients]["right"] for clients in outcomes}
+    times = {"an answer, 1 client": each[1], "an answer, 64 clients": each[64]}
+    report(times, *times, "(target: at least 2)")
+    benchmark.extra_info["peak memory / memory when ready"] = growth = max(resident) / at_ready
+    with capsys.disabled():
+        print(f"\nanswers a second: {1 / each[1]:.0f} with 1 client, {1 / each[64]:.0f} with 64")
+        print(f"64 clients: {dict(outcomes[64])}")
+        sizes = f"{max(resident) / 1e6:.1f} MB / {at_ready / 1e6:.1f} MB"
+        print(f"peak memory / memory when ready = {sizes} = {growth:.3f}  (target: at most 1.1)")

@@ -1,0 +1,94 @@
+"""The stage in a user's pipeline, and the command on a Ray that is already running."""
+
+import os
+import subprocess
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import ray
+from PIL import Image
+
+import cfx_runtime as cfx
+from cfx_runtime.ray import Explain
+from cfx_runtime.ray.clusters import Pool, connected, plan_pool
+from tests.explainers import same_answer
+from tests.ray_jobs.rows import as_explanation
+from tests.server.servers import CFX, COUNTEX_BUNDLE, encoded
+from tests.shapes import shapes
+
+
+@pytest.fixture(scope="module")
+def address():
+    with connected(None):
+        yield ray.get_runtime_context().gcs_address
+
+
+def test_the_stage_explains_arrays_and_keeps_other_columns(address, mnist_bundle, digits):
+    items = [{"id": n, "image": digits[n], "wanted": (n + 1) % 11} for n in range(10)]
+    explained = ray.data.from_items(items, override_num_blocks=2).map_batches(
+        Explain,
+        fn_constructor_args=[mnist_bundle],
+        fn_constructor_kwargs={"target_column": "wanted", "confidence": 0.9},
+        compute=ray.data.ActorPoolStrategy(size=1),
+    )
+    *rows, bad = sorted(explained.take_all(), key=lambda row: row["id"])
+    expected = cfx.load(mnist_bundle).explain_batch(digits[:9], range(1, 10), confidence=0.9)
+    assert [*map(same_answer, map(as_explanation, rows), expected)] == [True] * 9
+    assert "unknown class 10" in bad["error"]
+
+
+def test_a_batch_of_bad_images_has_the_same_schema_as_any_other(mnist_bundle, digits):
+    stage = Explain(mnist_bundle, column="bytes", target=8, time_limit=60)
+    good = stage(pa.table({"bytes": [encoded(digits[3]), encoded(digits[4])]}))
+    bad = stage({"bytes": np.array([b"junk", None], object)})
+    assert good.schema == bad.schema
+    assert good["status"].to_pylist() == ["found"] * 2
+    assert bad["status"].to_pylist() == ["invalid_input"] * 2
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [(["images"], "did you mean 'images'"), (["image", "source"], "overwrite the column 'source'")],
+)
+def test_a_wrong_column_is_named(mnist_bundle, columns, message):
+    with pytest.raises(cfx.Error, match=message):
+        Explain(mnist_bundle)(pa.table({name: [b""] for name in columns}))
+
+
+def test_the_pool_fits_the_cluster(monkeypatch):
+    monkeypatch.setattr(ray, "cluster_resources", lambda: {"CPU": 8.0, "GPU": 2.0})
+    assert plan_pool("auto", None, local=False) == Pool("cuda", 2)
+    assert plan_pool("cpu", None, local=True) == Pool("cpu", 8)
+    assert plan_pool("cpu", 20, local=False) == Pool("cpu", 20)
+    with pytest.raises(cfx.Error, match="needs a GPU, and Ray has 2 for 3"):
+        plan_pool("cuda", 3, local=True)
+
+
+def test_on_a_running_cluster_odd_files_get_a_row_and_links_stay_inside(address, tmp_path):
+    folder, (image,) = tmp_path / "in", shapes(1)[0]
+    folder.mkdir()
+    for file in ("in/a.PNG", "in/.hidden.png", os.fsdecode(b"in/\xff.png"), "outside.png"):
+        Image.fromarray(image).save(tmp_path / file)
+    (folder / "notes.txt").touch()
+    (folder / "inside.png").symlink_to("a.PNG")
+    (folder / "outside.png").symlink_to(tmp_path / "outside.png")
+    (folder / "loop.png").symlink_to("loop.png")
+    os.mkfifo(folder / "pipe.png")
+
+    command = [CFX, "ray", COUNTEX_BUNDLE, folder, "--out", tmp_path / "out", "--address", address]
+    command += ["--actors", "1", "--target", "post", "--exclude", "tall"]
+    # Otherwise Ray swaps a loopback address for the machine's outer one.
+    environment = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    run = subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment)
+    assert "3 found" in run.stdout, run.stderr
+    rows = {row["file"]: row for row in pq.read_table(tmp_path / "out").to_pylist()}
+    expected = cfx.load(COUNTEX_BUNDLE).explain(image, "post", exclude=["tall"])
+    for name in ("a.PNG", "inside.png", "\\udcff.png"):
+        assert same_answer(as_explanation(rows.pop(name)), expected)
+    assert {name: row["error"].removeprefix(name) for name, row in rows.items()} == {
+        "outside.png": " is a link that leads outside the folder",
+        "loop.png": " is not a readable file",
+        "pipe.png": " is not a readable file",
+    }
