@@ -4,12 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import cfx_export
-import cfx_training
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.data.layouts import read_data
 from cfx_training.runs import read_run
-from tests.shapes import shapes
+from tests.tiny_runs import TinyRuns
 
 ROOT = Path(__file__).parents[1]
 
@@ -59,10 +57,13 @@ def digits(mnist_bundle):
 
 
 @pytest.fixture(scope="session")
-def shapes_run(tmp_path_factory):
-    run = tmp_path_factory.mktemp("shapes") / "run"
-    cfx_training.train_clarity(shapes(600), run, epochs=12)
-    return run
+def tiny(tmp_path_factory):
+    return TinyRuns(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def shapes_run(tiny):
+    return tiny.clarity_run
 
 
 @pytest.fixture(scope="session")
@@ -71,6 +72,5 @@ def shapes_model(shapes_run):
 
 
 @pytest.fixture(scope="session")
-def shapes_bundle(shapes_run):
-    cfx_export.export(shapes_run, shapes_run.with_name("bundle"))
-    return shapes_run.with_name("bundle")
+def shapes_bundle(tiny):
+    return tiny.clarity

@@ -7,11 +7,12 @@ from cfx_runtime.errors import needs_extra
 
 if TYPE_CHECKING:
     from cfx_export.exporting import export
+    from cfx_export.methods.custom import Case
 
 # Imported on first use, so that `cfx-export` can name a missing extra in one line.
-_HOMES = {"export": "exporting"}
+_HOMES = {"Case": "methods.custom", "export": "exporting"}
 
-__all__ = ["export"]
+__all__ = ["Case", "export"]
 
 
 def __getattr__(name: str) -> Any:

@@ -24,33 +24,36 @@ class _Graphs:
         return self.add(name, {stage.output: stage.value}) if stage else None
 
     def method(self, name: str, plan: MethodPlan, classes: int, embed: str | None) -> Method:
-        def searches(plans: Mapping[str, SearchPlan]) -> dict[str, Search]:
-            return {key: self.search(f"{name}-{key}", plans[key], plan.width) for key in plans}
+        prepare, finish = stages.prepare(plan, classes), stages.finish(plan, classes)
+
+        def search(key: str, each: SearchPlan, fuse: bool) -> Search:
+            parts, prefix = (each.objective, each.rule, plan.width), f"{name}-{key}"
+            loop, state = lowerings.looped(*parts), lowerings.declare_state(each.rule, plan.width)
+            unrolled = lowerings.unrolled(*parts, each.steps_per_call)
+            whole = stages.fused(prepare, loop, finish, state) if fuse else None
+            return Search(
+                loop=self.add(f"{prefix}-loop", loop),
+                unrolled=self.add(f"{prefix}-unrolled", unrolled),
+                steps_per_call=each.steps_per_call,
+                state=state,
+                defaults=each.defaults,
+                fallback=each.fallback,
+                fused=self.add(f"{prefix}-fused", whole) if whole else None,
+            )
 
         return Method(
             answer=plan.kind,
             embed=embed,
-            prepare=self.add(f"{name}-prepare", stages.prepare(plan, classes)),
-            finish=self.add(f"{name}-finish", stages.finish(plan, classes)),
-            rules=searches(plan.rules),
+            prepare=self.add(f"{name}-prepare", prepare),
+            finish=self.add(f"{name}-finish", finish),
+            rules={key: search(key, each, True) for key, each in plan.rules.items()},
             default_rule=next(iter(plan.rules)),
-            fallbacks=searches(plan.fallbacks),
+            fallbacks={key: search(key, each, False) for key, each in plan.fallbacks.items()},
             concepts=plan.concepts,
         )
 
-    def search(self, name: str, plan: SearchPlan, width: int) -> Search:
-        parts = plan.objective, plan.rule, width
-        return Search(
-            loop=self.add(f"{name}-loop", lowerings.looped(*parts)),
-            unrolled=self.add(f"{name}-unrolled", lowerings.unrolled(*parts, plan.steps_per_call)),
-            steps_per_call=plan.steps_per_call,
-            state=lowerings.declare_state(plan.rule, width),
-            defaults=plan.defaults,
-            fallback=plan.fallback,
-        )
 
-
-def assemble(plan: BundlePlan, run: RunIndex) -> Bundle:
+def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex) -> Bundle:
     """A bundle in memory, not yet checked and so without an id."""
     graphs = _Graphs()
     embed = graphs.stage("embed", plan.embed)
@@ -60,10 +63,15 @@ def assemble(plan: BundlePlan, run: RunIndex) -> Bundle:
         preprocessing=run.preprocessing,
         predict=tuple(filter(None, (embed, graphs.stage("predict", plan.predict)))),
         reconstruct=graphs.stage("reconstruct", plan.reconstruct),
-        default_method=next(iter(plan.methods)),
+        default_method=next(iter(methods)),
         methods={
             name: graphs.method(name, method, len(run.classes), embed)
-            for name, method in plan.methods.items()
+            for name, method in methods.items()
+        },
+        one_row_at_a_time=plan.one_row_at_a_time,
+        probes={
+            probe.output.name: graphs.add(probe.output.name, {probe.output: probe.value})
+            for probe in plan.probes
         },
     )
     files = {name: content for content, name in graphs.names.items()}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cfx_export.graphs.tracing import ExportError
+from cfx_export.errors import ExportError
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.explainer import Explainer
 from cfx_training.data.layouts import listed_file

@@ -4,35 +4,39 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
+import onnx
 import torch
 
 from cfx_export.assembly import assemble
 from cfx_export.expectations import read_expectations
+from cfx_export.measuring import reconstruction_limit, share_found
 from cfx_export.methods.clarity import plan_clarity
 from cfx_export.methods.countex import plan_countex
+from cfx_export.methods.custom import ObjectiveFunction
 from cfx_export.parity import FLOAT16, FLOAT32, check_parity
-from cfx_export.search.plans import BundlePlan
+from cfx_export.search.plans import BundlePlan, Choices, Gradient, MethodPlan
 from cfx_runtime.bundle import Bundle
 from cfx_runtime.commands.reporting import note
-from cfx_runtime.devices import open_driver
 from cfx_runtime.errors import InputError, unknown_name
-from cfx_runtime.explainer import Explainer
+from cfx_runtime.explainer import Explainer, open_explainer
 from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.manifest import MANIFEST_FILE
 from cfx_runtime.reference import reference_outputs
-from cfx_runtime.results import Status
+from cfx_runtime.release import VERSION
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.countex.stored import CountexRun
 from cfx_training.runs import Run, read_run
 
 _REFERENCE_BYTES = 1 << 18
 _MOST_REFERENCE_IMAGES = 10
+_METHOD_NAME = re.compile(r"(?!pixels$|probabilities$)[a-z][a-z0-9_-]{0,40}")
 
 
 @torch.no_grad()
@@ -41,67 +45,67 @@ def export(
     bundle: str | os.PathLike[str],
     *,
     methods: Sequence[str] | None = None,
+    objectives: Mapping[str, ObjectiveFunction] | None = None,
+    gradient: Gradient = "auto",
     expect: str | os.PathLike[str] | None = None,
     fp16: bool = False,
 ) -> dict[str, float]:
     """Write the bundle of a run, and return its held-out quality.
 
     `methods` chooses among those that the run supports, and the first is the default.
+    `objectives` adds methods of one's own, by name. `gradient` is analytic, autodiff or auto.
     `expect` is a CSV of files with the probabilities that production gave them.
     `fp16` halves the networks that take or make pictures; the search stays in float32.
     Nothing is written unless every graph agrees with PyTorch.
     """
+    if gradient not in get_args(Gradient):
+        raise unknown_name("gradient", gradient, get_args(Gradient))
     check_replaceable(folder := Path(bundle), MANIFEST_FILE)
     trained = read_run(run)
     expected = None if expect is None else read_expectations(Path(expect), trained.index.classes)
     note("building the graphs")
-    plan = _only(_plan(trained, fp16), methods)
-    built = assemble(plan, trained.index)
+    plan = plan_run(trained, Choices(gradient, fp16))
+    chosen = _chosen_methods(plan, methods, objectives or {})
+    built = assemble(plan, chosen, trained.index)
     note("checking them against PyTorch")
-    check_parity(built, plan, FLOAT16 if fp16 else FLOAT32)
-    explainer = Explainer(built, open_driver(built, "cpu", None))
+    check_parity(built, plan, chosen, FLOAT16 if fp16 else FLOAT32)
+    explainer = open_explainer(built, "cpu")
     if expected:
         expected.check(explainer)
         note(f"all {len(expected.files)} expected files match")
-    quality = trained.index.quality | _share_found(explainer, plan)
-    producer = {name: version(name) for name in ("cfx-runtime", "torch", "onnx")}
+    quality = trained.index.quality | share_found(explainer, plan, built.manifest.preprocessing)
+    producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}
     manifest = replace(
         built.manifest,
         quality=quality,
+        reconstruction_limit=reconstruction_limit(plan),
         producer=producer | {"precision": "float16" if fp16 else "float32"},
     )
     _write(_with_reference(replace(built, manifest=manifest), explainer, plan), folder)
     return quality
 
 
-def _plan(run: Run, half: bool) -> BundlePlan:
+def plan_run(run: Run, choices: Choices) -> BundlePlan:
     if run.index.kind == "clarity":
-        return plan_clarity(ClarityRun.read(run), half)
-    return plan_countex(CountexRun.read(run), run.index, half)
+        return plan_clarity(ClarityRun.read(run), choices)
+    return plan_countex(CountexRun.read(run), run.index, choices)
 
 
-def _only(plan: BundlePlan, methods: Sequence[str] | None) -> BundlePlan:
+def _chosen_methods(
+    plan: BundlePlan, methods: Sequence[str] | None, objectives: Mapping[str, ObjectiveFunction]
+) -> dict[str, MethodPlan]:
+    for name in objectives:
+        if name in plan.methods or not _METHOD_NAME.fullmatch(name):
+            raise InputError(f"an objective needs a new, short, lower-case name, not {name!r}")
     if methods is None:
-        return plan
+        methods = [next(iter(plan.methods))]
     if not methods or isinstance(methods, str):
         raise InputError(f"methods must be a list of one name or more, not {methods!r}")
-    for name in set(methods) - {*plan.methods, *plan.optional_methods}:
-        raise unknown_name("method", name, [*plan.methods, *plan.optional_methods])
-    chosen = {name: plan.methods.get(name) or plan.optional_methods[name]() for name in methods}
-    return replace(plan, methods=chosen)
-
-
-def _share_found(explainer: Explainer, plan: BundlePlan) -> dict[str, float]:
-    """Search from each held-out input to a random other class, with the default method."""
-    method, classes = next(iter(plan.methods.values())), len(explainer.classes)
-    sources = torch.cat([method.verdict_in_torch(x).votes for x in plan.held_out.split(64)])
-    shifts = np.random.default_rng(0).integers(1, classes, len(sources))
-    targets = (sources.argmax(1).numpy() + shifts) % classes
-    explain = explainer.explain_features if plan.embed else explainer.explain_batch
-    results = explain(plan.held_out.numpy(), targets)
+    for name in set(methods) - {*plan.methods, *objectives}:
+        raise unknown_name("method", name, [*plan.methods, *objectives])
     return {
-        "found": float(np.mean([result.status is Status.FOUND for result in results])),
-        "median_steps": float(np.median([result.steps for result in results])),
+        name: plan.custom(objectives[name]) if name in objectives else plan.methods[name]()
+        for name in dict.fromkeys([*methods, *objectives])
     }
 
 

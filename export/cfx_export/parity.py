@@ -1,7 +1,8 @@
 """Check every graph of a bundle against PyTorch, through both of the runtime's drivers."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cfx_export.graphs.tracing import ExportError
+from cfx_export.errors import ExportError
 from cfx_export.search.parts import Settings, Slopes
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
 from cfx_runtime.bundle import Bundle
@@ -20,7 +21,6 @@ from cfx_runtime.drivers.protocol import Driver, Tensors
 from cfx_runtime.drivers.sessions import Provider
 from cfx_runtime.manifest import LOWEST, REPORT, SETTINGS, Method, Search
 from cfx_runtime.options import settings_row
-from cfx_runtime.search import initial_state
 
 # Neither the batch size nor the inputs of the trace.
 _ROWS = 4
@@ -40,42 +40,50 @@ FLOAT32 = Tolerance(relative=2e-3, levels=1)
 FLOAT16 = Tolerance(relative=5e-2, levels=6)
 
 
-def check_parity(bundle: Bundle, plan: BundlePlan, tolerance: Tolerance) -> None:
+def check_parity(
+    bundle: Bundle, plan: BundlePlan, methods: Mapping[str, MethodPlan], tolerance: Tolerance
+) -> None:
     cores, manifest = usable_cores(), bundle.manifest
-    drivers: dict[str, Driver] = {
-        "loop": LoopDriver(bundle, cores),
-        "unrolled": BoundDriver(bundle, Provider(threads=cores)),
-    }
+    loop, bound = LoopDriver(bundle, cores), BoundDriver(bundle, Provider(threads=cores))
+    drivers: tuple[Driver, ...] = (loop, bound)
     pixels = torch.from_numpy(plan.samples(_ROWS, _SEED))
     inputs = pixels if plan.embed is None else plan.embed.in_torch(pixels)
     fed = {"features" if plan.embed else "pixels": inputs.numpy()}
-    for lowering, driver in drivers.items():
-        for graph, stage, given in (
-            (manifest.predict[0], plan.embed, {"pixels": pixels.numpy()}),
-            (manifest.predict[-1], plan.predict, fed),
-            (manifest.reconstruct, plan.reconstruct, fed),
-        ):
-            if graph and stage:
-                actual = driver.forward([graph], given, stage.output.name)
-                expected = inputs if stage is plan.embed else stage.in_torch(inputs)
-                _compare(graph, actual, expected, tolerance)
-        for name, method in manifest.methods.items():
-            twin = plan.methods[name]
-            twins = [*twin.rules.values(), *twin.fallbacks.values()]
-            for search, search_twin in zip(method.searches, twins, strict=True):
-                settings = _settings(method, search, twin.verdict_in_torch(inputs).votes)
-                tensors = fed | initial_state(search, _ROWS) | {"settings": settings.numpy()}
-                tensors["allowed"] = np.ones((_ROWS, len(method.concepts)), np.float32)
-                outputs = driver.search(method, search, tensors, math.inf)
-                expected = torch_search(search_twin, inputs, settings, twin.width)
-                _compare_points(getattr(search, lowering), outputs["point"], expected, tolerance)
-                _compare_ends(method, twin, inputs, outputs, tolerance)
+    for graph, stage, given in (
+        (manifest.predict[0], plan.embed, {"pixels": pixels.numpy()}),
+        (manifest.predict[-1], plan.predict, fed),
+        (manifest.reconstruct, plan.reconstruct, fed),
+        *((manifest.probes[probe.output.name], probe, fed) for probe in plan.probes),
+    ):
+        if graph and stage:
+            expected = inputs if stage is plan.embed else stage.in_torch(inputs)
+            for driver in drivers:
+                pieces = _pieces(given, driver.max_rows)
+                parts = [driver.forward([graph], piece, stage.output.name) for piece in pieces]
+                _compare(graph, np.concatenate(parts), expected, tolerance)
+    for name, method in manifest.methods.items():
+        twin = methods[name]
+        twins = [*twin.rules.values(), *twin.fallbacks.values()]
+        for search, search_twin in zip(method.searches, twins, strict=True):
+            settings = _settings(method, search, twin.verdict_in_torch(inputs).votes)
+            allowed = np.ones((_ROWS, len(method.concepts)), np.float32)
+            tensors = fed | {"settings": settings.numpy(), "allowed": allowed}
+            expected = torch_search(search_twin, inputs, settings, twin.width)
+            for graph, driver, rows, chosen in (
+                (search.loop, loop, loop.max_rows, replace(search, fused=None)),
+                (search.unrolled, bound, bound.max_rows, search),
+                (search.fused, loop, 1, search),
+            ):
+                if graph:
+                    outputs = _search(driver, method, chosen, _pieces(tensors, rows))
+                    _compare_points(graph, outputs["point"], expected, tolerance)
+                    _compare_ends(method, twin, inputs, outputs, tolerance)
 
 
 def torch_search(plan: SearchPlan, inputs: Tensor, table: Tensor, width: int) -> Tensor:
     """The best vector of a few steps, with gradients from autograd."""
     settings = Settings(**dict(zip(SETTINGS, table.split(1, dim=1), strict=True)))
-    objective, move_of = plan.in_torch(inputs, settings), plan.rule.in_torch(settings)
+    objective, move_of = plan.in_torch(inputs, settings), plan.rule.in_torch(inputs, settings)
     vector = best = torch.zeros(len(inputs), width)
     best_score = torch.full((len(inputs), 1), LOWEST)
     for _ in range(int(settings.max_steps.max()) + 1):
@@ -91,6 +99,16 @@ def torch_search(plan: SearchPlan, inputs: Tensor, table: Tensor, width: int) ->
         move = move_of(Slopes(score, *gradients), vector)
         vector = (vector + move).where((score <= 0) & move.isfinite(), vector)
     return best
+
+
+def _pieces(tensors: Tensors, rows: int) -> list[Tensors]:
+    pieces = (slice(start, start + rows) for start in range(0, _ROWS, rows))
+    return [{name: tensor[piece] for name, tensor in tensors.items()} for piece in pieces]
+
+
+def _search(driver: Driver, method: Method, search: Search, pieces: list[Tensors]) -> Tensors:
+    parts = [driver.search(method, search, piece, math.inf) for piece in pieces]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _settings(method: Method, search: Search, votes: Tensor) -> Tensor:

@@ -31,7 +31,10 @@ def load(
 
     `threads` caps the CPU threads that one call uses. The default is the cores available.
     """
-    bundle = read_bundle(path)
+    return open_explainer(read_bundle(path), device, threads)
+
+
+def open_explainer(bundle: Bundle, device: str, threads: int | None = None) -> "Explainer":
     return Explainer(bundle, open_driver(bundle, device, threads))
 
 
@@ -45,6 +48,10 @@ class Explainer:
         self._preprocessing = bundle.manifest.preprocessing
         self._class_index = ClassIndex(bundle.manifest.classes)
         self._default_request = resolve_options(bundle.manifest, {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the whole bundle, and opens it again on the same kind of device."""
+        return open_explainer, (self._bundle, self._driver.device, self._driver.threads)
 
     @property
     def classes(self) -> list[str]:
@@ -68,7 +75,8 @@ class Explainer:
         if self._manifest.reconstruct is None:
             raise InputError("this bundle has no VAE, so there is nothing to reconstruct")
         graphs, shape = [self._manifest.reconstruct], self._preprocessing.shape
-        return without_grey_axis(self._forward(graphs, images, "answer", shape, np.uint8))
+        pictures = self._forward(graphs, images, "answer", shape, np.uint8)
+        return without_grey_axis(self._preprocessing.framed(pictures))
 
     def explain(
         self, image: ImageSource, target: Target = None, **options: Unpack[Options]
@@ -125,6 +133,8 @@ class Explainer:
             pixels = {"pixels": np.zeros((rows, *self._preprocessing.shape), np.uint8)}
             self._driver.forward(self._manifest.predict, pixels, "probabilities")
             warm_search(self._driver, request, pixels)
+            if self._manifest.reconstruct:
+                self._driver.forward([self._manifest.reconstruct], pixels, "answer")
             if method.embed:
                 shape = self._driver.row_shape(method.prepare, "features")
                 warm_search(self._driver, request, {"features": np.ones((rows, *shape), "f4")})

@@ -19,15 +19,13 @@ _MOST_BARS = 16
 def picture_strip(
     title: str,
     result: Explanation,
-    original: Pixels,
-    reconstruction: Pixels,
+    pictures: Sequence[Pixels],
     probabilities: NDArray[np.float32],
 ) -> Image.Image:
-    """`probabilities` has three rows: the original's, the reconstruction's and the answer's."""
-    assert result.image is not None
+    """`pictures` and `probabilities` are the original's, the reconstruction's and the answer's."""
     strip, draw = _blank(title, result, _PANEL + 3 * _LINE)
     answer = "counterfactual" if result.status is Status.FOUND else str(result.status)
-    panels = {"original": original, "reconstruction": reconstruction, answer: result.image}
+    panels = dict(zip(("original", "reconstruction", answer), pictures, strict=True))
     captions = [
         [
             f"{row[result.source_index]:.3f} for {result.source}",
@@ -35,7 +33,7 @@ def picture_strip(
         ]
         for row in probabilities
     ]
-    panels["difference"] = _difference(result.image, reconstruction)
+    panels["difference"] = _difference(pictures[2], pictures[1])
     captions.append(["from the reconstruction", "red brighter, blue darker"])
     for column, (name, pixels) in enumerate(panels.items()):
         left, top = _GAP + column * (_PANEL + _GAP), _GAP + _LINE + 4

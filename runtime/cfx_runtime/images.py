@@ -64,6 +64,15 @@ class Preprocessing:
         cropped = image.crop((left, top, left + self.width, top + self.height))
         return np.asarray(cropped).reshape(self.shape)
 
+    def framed(self, pictures: Pixels) -> Pixels:
+        """Add back the border that the crop takes, so that `apply` gives these pictures exactly."""
+        if self.resize is None:
+            return pictures
+        size = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
+        spare = size[0] - self.height, size[1] - self.width
+        borders = [(round(length / 2), length - round(length / 2)) for length in spare]
+        return np.pad(pictures, [(0, 0), *borders, (0, 0)], mode="edge")
+
     def is_ready(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
         """Whether an array of this kind can go to the model as it is."""
         fits = shape == self.shape or (*shape, 1) == self.shape

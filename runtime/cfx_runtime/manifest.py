@@ -11,7 +11,10 @@ WEIGHTS_FILE = "weights.bin"
 
 # Columns of the `settings` tensor that every search reads, and of the `report` that it returns.
 SETTINGS = ("target", "max_steps", "threshold", "radius", "learning_rate", "distance_weight")
-REPORT = ("source", "target", "before", "steps", "score", "probability", "confirmed", "distance")
+REPORT = (
+    *("source", "target", "before", "misfit"),
+    *("steps", "score", "probability", "confirmed", "distance"),
+)
 RUNNER_UP = -1
 # Stands in for minus infinity, which would turn products with zero into NaN.
 LOWEST = -1e30
@@ -25,7 +28,10 @@ class StateTensor:
 
 @dataclass(frozen=True)
 class Search:
-    """One objective under one step rule, in both lowerings."""
+    """One objective under one step rule, in both lowerings.
+
+    `fused` is `prepare`, `loop` and `finish` in one graph, which a single row runs faster.
+    """
 
     loop: str
     unrolled: str
@@ -33,6 +39,7 @@ class Search:
     state: dict[str, StateTensor]
     defaults: dict[str, int | float | None]
     fallback: str | None = None
+    fused: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,9 @@ class Manifest:
     reconstruct: str | None
     default_method: str
     methods: dict[str, Method]
+    one_row_at_a_time: bool = False
+    reconstruction_limit: float | None = None
+    probes: dict[str, str] = field(default_factory=dict)
     reference: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     producer: dict[str, Any] = field(default_factory=dict)
@@ -67,8 +77,9 @@ class Manifest:
 
     def graphs(self, lowering: Literal["loop", "unrolled"]) -> set[str]:
         """Every graph that the driver of one lowering may load."""
-        names = {*self.predict, self.reconstruct}
+        names = {*self.predict, self.reconstruct, *self.probes.values()}
         for method in self.methods.values():
             names |= {method.embed, method.prepare, method.finish}
             names |= {getattr(search, lowering) for search in method.searches}
+            names |= {search.fused for search in method.searches if lowering == "loop"}
         return {name for name in names if name}

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.bundle import Bundle
-from cfx_runtime.drivers.protocol import Driver, Tensors
+from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap
 from cfx_runtime.images import without_grey_axis
-from cfx_runtime.manifest import REPORT, SETTINGS, Search
-from cfx_runtime.options import Request
+from cfx_runtime.manifest import REPORT, SETTINGS
+from cfx_runtime.options import Request, settings_row
 from cfx_runtime.results import Explanation, Status
 
 _TARGET, _MAX_STEPS, _THRESHOLD = map(SETTINGS.index, ("target", "max_steps", "threshold"))
@@ -20,6 +20,10 @@ _SOURCE, _GOAL, _STEPS, _SCORE, _CONFIRMED = map(
 )
 _FALLBACK_ROUNDS = 6
 _LOG_ODDS_PER_ROUND = 1.0
+_UNLIKE = (
+    "the VAE cannot reconstruct this image (squared error {:.2g}, limit {:.2g}), so the answer may "
+    "not resemble it; check that its colours, background and framing are like the training images'"
+)
 
 
 def run_search(
@@ -29,17 +33,16 @@ def run_search(
     inputs: Tensors,
     targets: list[int],
     deadline: float,
+    lap: Lap = no_lap,
 ) -> list[Explanation]:
     """`inputs` holds `pixels` or `features`, for at most the driver's `max_rows`."""
     inputs = inputs | _row_options(request, len(targets))
     inputs["settings"][:, _TARGET] = targets
-    state = initial_state(request.search, len(targets))
-    outputs = driver.search(request.method, request.search, inputs | state, deadline)
-    explanations = _explanations(bundle, request, inputs, outputs)
-    if request.search.fallback and any(e.status is Status.NOT_CONFIRMED for e in explanations):
+    outputs = driver.search(request.method, request.search, inputs, deadline, lap)
+    if request.search.fallback and not outputs["report"][:, _CONFIRMED].all():
         _search_further(driver, request, inputs, outputs, deadline)
-        return _explanations(bundle, request, inputs, outputs)
-    return explanations
+        lap("search")
+    return _explanations(bundle, request, inputs, outputs)
 
 
 def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
@@ -49,16 +52,9 @@ def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
     inputs["settings"][:, _MAX_STEPS] = 0
     fallback = request.method.fallbacks.get(request.search.fallback or "")
     for search in filter(None, (request.search, fallback)):
-        driver.search(request.method, search, inputs | initial_state(search, rows), math.inf)
-
-
-def initial_state(search: Search, rows: int) -> Tensors:
-    state = {}
-    for name, tensor in search.state.items():
-        state[name] = np.zeros((rows, tensor.width), np.float32)
-        if tensor.initial:
-            state[name].fill(tensor.initial)
-    return state
+        # A call with a time limit may take other graphs than one without.
+        for deadline in (math.inf, time.monotonic() + 3600):
+            driver.search(request.method, search, inputs, deadline)
 
 
 def _row_options(request: Request, rows: int) -> Tensors:
@@ -73,6 +69,7 @@ def _search_further(
 ) -> None:
     """Go on from answers that the classifier did not confirm, asking for more each round."""
     fallback = request.method.fallbacks[request.search.fallback or ""]
+    columns = [_THRESHOLD if n == "confidence" else SETTINGS.index(n) for n in fallback.defaults]
     report = outputs["report"]
     met_the_rule = (report[:, _SCORE] > 0) & (report[:, _SOURCE] != report[:, _GOAL])
     for round_number in range(1, _FALLBACK_ROUNDS + 1):
@@ -81,13 +78,10 @@ def _search_further(
         if not len(rows) or time.monotonic() >= deadline:
             return
         resumed = {name: tensor[rows] for name, tensor in inputs.items()}
-        resumed |= initial_state(fallback, len(rows))
         resumed["vector"] = resumed["best"] = outputs["point"][rows]
         resumed["steps"] = report[rows, _STEPS : _STEPS + 1]
+        resumed["settings"][:, columns] = settings_row(fallback.defaults)[:, columns]
         resumed["settings"][:, _THRESHOLD] += round_number * _LOG_ODDS_PER_ROUND
-        for name, value in fallback.defaults.items():
-            column = resumed["settings"][:, SETTINGS.index(name)]
-            column[column == 0] = value
         further = driver.search(request.method, fallback, resumed, deadline)
         further["report"][:, _SCORE] = report[rows, _SCORE]  # The rule asked for stays met.
         for name, tensor in further.items():
@@ -98,15 +92,15 @@ def _explanations(
     bundle: Bundle, request: Request, inputs: Tensors, outputs: Tensors
 ) -> list[Explanation]:
     classes, names = bundle.manifest.classes, request.method.concepts
-    max_steps = request.settings.item(_MAX_STEPS)
-    answers = outputs["answer"] if names else without_grey_axis(outputs["answer"])
-    explanations = []
+    max_steps, framed = request.settings.item(_MAX_STEPS), bundle.manifest.preprocessing.framed
+    answers = outputs["answer"] if names else without_grey_axis(framed(outputs["answer"]))
+    explanations, limit = [], bundle.manifest.reconstruction_limit or math.inf
     for row, report in enumerate(outputs["report"].tolist()):
-        source, target, before, steps, score, probability, confirmed, distance = report
+        source, target, before, misfit, steps, score, probability, confirmed, distance = report
         answer = answers[row]
         if source == target:
             status, probability, distance = Status.ALREADY_TARGET, before, 0.0
-            answer = answer if names else without_grey_axis(inputs["pixels"][row])
+            answer = answer if names else without_grey_axis(framed(inputs["pixels"][[row]])[0])
         elif score > 0:
             status = Status.FOUND if confirmed else Status.NOT_CONFIRMED
         elif outputs["running"][row, 0]:
@@ -125,6 +119,7 @@ def _explanations(
                 image=None if names else answer.copy(),
                 concepts=_listed(names, answer) if names else (),
                 distance=distance,
+                warnings=(_UNLIKE.format(misfit, limit),) if misfit > limit else (),
                 bundle_id=bundle.id,
             )
         )

@@ -1,28 +1,27 @@
-import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from cfx_export.graphs.values import Port
-from cfx_export.methods.clarity import ClarityGraphs
-from cfx_runtime.bundle import read_bundle
-from cfx_runtime.drivers.sessions import Provider, open_session
+from cfx_export.methods.clarity import Clarity
+from cfx_export.search.plans import Choices
 from cfx_runtime.options import settings_row
-from cfx_runtime.search import initial_state
+from cfx_training.clarity.stored import ClarityRun
+from cfx_training.runs import read_run
 from tests.benchmarks.eager_clarity import algorithm_1
 from tests.explainers import DRIVERS, open_with
-from tests.export.graph_runner import evaluate, relative_error
+from tests.export.graph_runner import assert_same_path, evaluate, relative_error, search_path
 from tests.shapes import shapes
 
 
-@pytest.fixture(scope="module")
-def graphs(shapes_model):
-    return ClarityGraphs(shapes_model, half=False)
+@pytest.fixture(scope="module", params=["analytic", "autodiff"])
+def graphs(request, shapes_run):
+    return Clarity(ClarityRun.read(read_run(shapes_run)), Choices(request.param))
 
 
 # At a spread of 30, the target's probability is far below what float32 can hold.
 @pytest.mark.parametrize("spread", [0.3, 1, 30])
-def test_the_analytic_gradient_equals_autograd(graphs, shapes_model, spread):
+def test_the_gradient_equals_autograd(graphs, shapes_model, spread):
     torch.manual_seed(0)
     latent = shapes_model.size.latent
     start, offset = spread * torch.randn(2, 40, latent)
@@ -54,24 +53,8 @@ def test_adam_follows_algorithm_1_step_for_step(shapes_bundle, shapes_model, row
     path = [
         z.detach().clone() for z in algorithm_1(shapes_model, torch.tensor(image)[None], target)
     ]
-    assert len(path) > 5
-
-    bundle = read_bundle(shapes_bundle)
-    search = bundle.manifest.methods["clarity"].rules["adam"]
-    session = open_session(bundle, search.loop, Provider())
-    names = [port.name.removeprefix("next_") for port in session.get_outputs()]
-    tensors = initial_state(search, 1) | {
-        "start": path[0].numpy(),
-        "goal": np.eye(3, dtype=np.float32)[[target]],
-        "budget": np.full((1, 1), 1000, np.float32),
-        "settings": settings_row(search.defaults),
-        "iterations": np.array(1),
-    }
-    for z in [*path[1:], path[-1]]:
-        outputs = session.run(None, {p.name: tensors[p.name] for p in session.get_inputs()})
-        tensors |= dict(zip(names, outputs, strict=True))
-        assert tensors["vector"] == pytest.approx((z - path[0]).numpy(), abs=1e-4)
-
+    ours = search_path(shapes_bundle, "clarity", {"pixels": image[None]}, target, step_rule="adam")
+    assert_same_path(ours, path)
     for driver in DRIVERS:
         result = open_with(driver, shapes_bundle).explain(image, target, step_rule="adam")
         assert result.steps == len(path) - 1

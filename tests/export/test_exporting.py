@@ -12,6 +12,7 @@ from cfx_export import exporting
 from cfx_export.assembly import assemble
 from cfx_export.methods.clarity import plan_clarity
 from cfx_export.parity import FLOAT32, check_parity
+from cfx_export.search.plans import Choices
 from cfx_runtime.bundle import read_bundle
 from cfx_runtime.folders import replacing
 from cfx_training.clarity.stored import ClarityRun
@@ -36,9 +37,10 @@ def test_graphs_are_valid_onnx_and_share_their_weights(shapes_bundle, shapes_mod
 @torch.no_grad()
 def test_parity_catches_a_fault_in_any_one_graph(shapes_run):
     run = read_run(shapes_run)
-    plan = plan_clarity(ClarityRun.read(run), half=False)
-    bundle = assemble(plan, run.index)
-    check_parity(bundle, plan, FLOAT32)
+    plan = plan_clarity(ClarityRun.read(run), Choices())
+    methods = {"clarity": plan.methods["clarity"]()}
+    bundle = assemble(plan, methods, run.index)
+    check_parity(bundle, plan, methods, FLOAT32)
     for name in bundle.manifest.graphs("loop") | bundle.manifest.graphs("unrolled"):
         model = onnx.load_from_string(bundle.files[name])
         # Reading every large weight from the wrong place is a fault that any graph can have.
@@ -48,7 +50,7 @@ def test_parity_catches_a_fault_in_any_one_graph(shapes_run):
                     entry.value = str(int(entry.value) - 4)
         broken = dataclasses.replace(bundle, files=bundle.files | {name: model.SerializeToString()})
         with pytest.raises(cfx.Error, match="disagrees with PyTorch"):
-            check_parity(broken, plan, FLOAT32)
+            check_parity(broken, plan, methods, FLOAT32)
 
 
 def test_a_disagreement_writes_nothing(shapes_run, mnist_bundle, tmp_path, monkeypatch):

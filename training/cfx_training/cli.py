@@ -25,6 +25,10 @@ def main() -> None:
 @_out
 @click.option("--epochs", type=int, help="Passes of the VAE. By default, it follows the data.")
 @click.option("--size", type=int, help="Scale the longer side to this, up to 128 pixels.")
+@click.option("--classifier", metavar="SPEC", help="Explain this model, and put it in the bundle.")
+@click.option("--reuse", type=Path, help="Keep the VAE of this run, which had the same images.")
+@click.option("--baselines", is_flag=True, help="Also train the baselines' image classifiers.")
+@click.option("--adversarial", is_flag=True, help="Train the classifiers against FGSM.")
 @_seed
 def clarity(data: Path, out: Path, **settings: Any) -> None:
     """Fit a VAE and a latent ensemble. Repeat the command to resume it.
@@ -59,6 +63,7 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
 @click.option(
     "--features", type=Path, multiple=True, help="Precomputed embeddings: .npz or folder."
 )
+@click.option("--concept-images", type=Path, help="A folder of images for each concept, for cce.")
 @click.option("--reuse", type=Path, help="Take the CLIP embeddings and concepts of this run.")
 @_seed
 def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) -> None:

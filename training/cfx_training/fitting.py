@@ -22,6 +22,11 @@ class Schedule:
     learning_rate: float
     weight_decay: float = 0.01
 
+    @classmethod
+    def of_steps(cls, steps: int, count: int, batch_size: int, learning_rate: float) -> "Schedule":
+        """As many passes over `count` rows as take at least `steps`."""
+        return cls(math.ceil(steps / math.ceil(count / batch_size)), batch_size, learning_rate)
+
 
 @dataclass(frozen=True)
 class Checkpoint:

@@ -1,24 +1,22 @@
 """A ReLU network with its gradient written out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from torch import Tensor
 
-from cfx_export.graphs.values import Constant, Value, op
-
-Pullback = Callable[[Value], Value]
+from cfx_export.graphs.values import Constant, Pullback, Value, is_positive, op
 
 
 class Mlp:
     """Affine layers with ReLU between them. Weights are [in, out], or stacked as [M, in, out]."""
 
-    def __init__(self, layers: Iterable[tuple[Tensor, Tensor]]) -> None:
+    def __init__(self, layers: Iterable[tuple[Tensor, Tensor | Value]]) -> None:
         self._layers = []
         for weight, bias in layers:
             forward = Constant(weight)
             # ONNX Runtime folds the transpose at load, so the bundle holds each weight once.
             backward = forward.transpose(*((0, 2, 1) if weight.ndim == 3 else (1, 0)))
-            self._layers.append((forward, backward, Constant(bias)))
+            self._layers.append((forward, backward, bias))
 
     def __call__(self, values: Value) -> Value:
         return self.with_pullback(values)[0]
@@ -29,7 +27,7 @@ class Mlp:
         for weight, _, bias in self._layers:
             if gates:
                 values = op("Relu", values)
-            gates.append(_is_positive(values) if gates else None)
+            gates.append(is_positive(values) if gates else None)
             values = values @ weight + bias
 
         def pullback(gradient: Value) -> Value:
@@ -40,8 +38,3 @@ class Mlp:
             return gradient
 
         return values, pullback
-
-
-def _is_positive(values: Value) -> Value:
-    """1 or 0. A steep ramp is one vectorised node, and several times faster than `Sign`."""
-    return op("HardSigmoid", values, alpha=1e30, beta=0.0)

@@ -1,70 +1,73 @@
-"""Bring a PyTorch module into an expression."""
+"""Bring PyTorch code into an expression."""
 
 import copy
+import re
+from collections.abc import Callable
+from typing import Any
 
 import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from cfx_export.errors import ExportError, holder
+from cfx_export.graphs.networks import Network, in_half_precision
 from cfx_export.graphs.serialise import OPSET
-from cfx_export.graphs.values import Constant, Value, op, op_with_outputs
-from cfx_runtime.errors import Error
+from cfx_export.graphs.values import Value
 from cfx_training.classifiers.programs import quiet
 
 
-class ExportError(Error, RuntimeError):
-    """A model cannot be exported, or its graph disagrees with PyTorch."""
+class Function(nn.Module):
+    """A function as a module. The modules that it uses are listed, so that errors can name them."""
+
+    def __init__(self, function: Callable[..., Any], **modules: object) -> None:
+        super().__init__()
+        self._functions = (function,)
+        for name, module in modules.items():
+            if isinstance(module, nn.Module):
+                self.add_module(name, module)
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self._functions[0](*inputs)
 
 
-class Network:
-    """An ONNX graph that can be applied to values, any number of times."""
-
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
-        self._constants: dict[str, Value] = {
-            tensor.name: Constant(numpy_helper.to_array(tensor)) for tensor in graph.initializer
-        }
-
-    def __call__(self, *inputs: Value) -> Value:
-        return self.outputs(*inputs)[0]
-
-    def outputs(self, *inputs: Value) -> list[Value]:
-        ports = [port.name for port in self._graph.input if port.name not in self._constants]
-        values = self._constants | dict(zip(ports, inputs, strict=True))
-        for node in self._graph.node:
-            if any(attribute.HasField("g") for attribute in node.attribute) or node.domain:
-                raise ExportError(f"the model uses {node.op_type}, which CUDA graphs cannot replay")
-            attributes = {item.name: helper.get_attribute_value(item) for item in node.attribute}
-            operands = [values[name] if name else None for name in node.input]
-            outputs = op_with_outputs(node.op_type, len(node.output), *operands, **attributes)
-            values |= dict(zip(node.output, outputs, strict=True))
-        return [values[port.name] for port in self._graph.output]
-
-
-class _HalfNetwork(Network):
-    def outputs(self, *inputs: Value) -> list[Value]:
-        halves = [op("Cast", value, to=TensorProto.FLOAT16) for value in inputs]
-        return [value.to_float() for value in super().outputs(*halves)]
-
-
-def trace(module: nn.Module, *rows: tuple[int, ...], half: bool = False) -> Network:
+def trace(module: nn.Module, *rows: tuple[int, ...]) -> Network:
     """Export a module whose float inputs have these shapes after the batch axis."""
-    examples: tuple[Tensor, ...] = tuple(torch.rand(3, *row) for row in rows)
-    if half:
-        module, examples = copy.deepcopy(module).half(), tuple(x.half() for x in examples)
-    batch = torch.export.Dim.DYNAMIC
+    return Network(_exported(module, tuple(torch.rand(3, *row) for row in rows)))
+
+
+def trace_forward(module: nn.Module, row: tuple[int, ...], half: bool) -> Callable[[Value], Value]:
+    """For a network that needs no gradient, and so may run in half precision."""
+    if not half:
+        return trace(module, row)
+    examples = (torch.rand(3, *row).half(),)
+    return in_half_precision(Network(_exported(copy.deepcopy(module).half(), examples)))
+
+
+def _exported(module: nn.Module, examples: tuple[Tensor, ...]) -> onnx.ModelProto:
+    shapes = torch.export.ShapesCollection()
+    for example in examples:
+        shapes[example] = {0: torch.export.Dim.DYNAMIC}
+    program = None
     try:
         with quiet():
-            program = torch.onnx.export(
-                module,
-                examples,
-                dynamic_shapes=tuple({0: batch} for _ in examples),
-                opset_version=OPSET,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            program = torch.export.export(module, examples, dynamic_shapes=shapes)
+            exported = torch.onnx.export(program, opset_version=OPSET, verbose=False)
+    except Exception as error:  # Tracing runs the user's code, which may raise anything.
+        cause = _cause(error, program)
         raise ExportError(f"PyTorch cannot export the model to ONNX: {cause}") from error
-    assert program is not None
-    return (_HalfNetwork if half else Network)(program.model_proto.graph)
+    assert exported is not None
+    return exported.model_proto
+
+
+def _cause(error: BaseException, program: torch.export.ExportedProgram | None) -> str:
+    """The deepest message, and the module of the operator that it is about."""
+    place = ""
+    while error.__cause__:
+        call = re.search(r"translating node %(\w+)", str(error))
+        for node in program.graph.nodes if program and call else ():
+            if call and node.name == call[1]:
+                paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+                place = f" in {holder([*paths, node.name])}"
+        error = error.__cause__
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{first_line:.300}{place}"

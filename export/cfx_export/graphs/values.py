@@ -1,5 +1,6 @@
 """Symbolic tensors. Arithmetic on them records ONNX nodes, and `serialise` keeps those in use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -103,6 +104,9 @@ class Body:
 
 
 Operand = Value | NDArray[Any] | torch.Tensor | float
+# Carries a gradient from a function's output back to its input.
+Pullback = Callable[[Value], Value]
+Differentiable = Callable[[Value], tuple[Value, Pullback]]
 
 
 def op(operator: str, *inputs: Operand | None, **attributes: Any) -> Value:
@@ -132,3 +136,8 @@ def argmax(rows: Value) -> Value:
 
 def one_hot(index: Value, width: int) -> Value:
     return op("Equal", index, np.arange(width, dtype=np.float32)).to_float()
+
+
+def is_positive(values: Value) -> Value:
+    """1 or 0. A steep ramp is one vectorised node, and several times faster than `Sign`."""
+    return op("HardSigmoid", values, alpha=1e30, beta=0.0)

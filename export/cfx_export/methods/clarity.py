@@ -7,14 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfx_export.graphs.mlp import Mlp
 from cfx_export.graphs.tracing import trace
-from cfx_export.graphs.values import Port, Value, op
+from cfx_export.graphs.values import Differentiable, Port, Pullback, Value, op
+from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
-from cfx_export.methods.pictures import pixel_port, pixel_value, unit_value
-from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict, goal_port
+from cfx_export.methods.image_baselines import image_baselines
+from cfx_export.methods.latents import LatentGraphs, LatentsInTorch
+from cfx_export.methods.margins import loss_and_margin, margin_slopes
+from cfx_export.methods.pictures import pixel_port
+from cfx_export.search.parts import SETTING, Settings, Slopes, goal_port
 from cfx_export.search.plans import (
     BundlePlan,
+    Choices,
+    Defaults,
     MethodPlan,
     Outcome,
     SearchPlan,
@@ -23,119 +28,125 @@ from cfx_export.search.plans import (
 )
 from cfx_export.search.rules import Adam, Adaptive, Sgd
 from cfx_runtime.images import Pixels
-from cfx_training.clarity.models import ClarityModel, to_pixels, to_unit
 from cfx_training.clarity.stored import ClarityRun
 
 _CONFIDENCE = 0.99
+_ADAPTIVE = Adaptive(aim=0.3)
+_RADIUS = 2.0
+_FURTHER = "further"
 _SAMPLE_SPREAD = 0.3
 
 
-class ClarityGraphs:
+class Clarity:
     """The vector is z − z₀, where z₀ is the posterior mean of the input."""
 
-    def __init__(self, model: ClarityModel, half: bool) -> None:
-        self.size = size = model.size
-        height, width, channels = size.image_shape
-        self.encoder = trace(model.encoder, (channels, height, width), half=half)
-        self.decoder = trace(model.decoder, (size.latent,), half=half)
-        self.ensemble = Mlp(zip(model.ensemble.weights, model.ensemble.biases, strict=True))
-        self.start = Port("start", (size.latent,))
-
-    def encode(self, pixels: Value) -> Value:
-        return self.encoder(unit_value(pixels))
-
-    def decode(self, latents: Value) -> Value:
-        return pixel_value(self.decoder(latents))
-
-    def verdict(self, latents: Value) -> Verdict[Value]:
-        members = op("Softmax", self.ensemble(latents), axis=-1)
-        probabilities = members.sum(0, keep=False) / self.size.members
-        return Verdict(probabilities, probabilities)
+    def __init__(self, run: ClarityRun, choices: Choices) -> None:
+        self._run, self._size = run, run.model.size
+        self.graphs, self.twin = LatentGraphs(run, choices.half), LatentsInTorch(run)
+        self._ensemble: Differentiable = self._analytic_ensemble
+        if choices.gradient == "autodiff":
+            self._ensemble = trace(run.model.ensemble, (self._size.latent,)).with_pullback
 
     def objective(self, offset: Value) -> Slopes[Value]:
         """Equation 1: the members' mean cross-entropy + λ‖z − z₀‖₁."""
-        logits, pullback = self.ensemble.with_pullback(self.start + offset)
-        slopes = ensemble_slopes(
-            logits,
-            lambda gradient: pullback(gradient).sum(0, keep=False),
-            goal_port(self.size.classes),
-            self.size.members,
-        )
+        logits, pullback = self._ensemble(self.graphs.start + offset)
+        goal = goal_port(self._size.classes)
+        slopes = ensemble_slopes(logits, pullback, goal, self._size.members)
         distance_gradient = op("Sign", offset) * SETTING.distance_weight
         return replace(slopes, loss_gradient=slopes.loss_gradient + distance_gradient)
 
-    def outcome(self, offset: Value) -> Outcome[Value]:
-        picture = self.decode(self.start + offset)
-        return Outcome(picture, self.verdict(self.encode(picture)), offset.reduce("L1", 1))
-
-
-class ClarityInTorch:
-    def __init__(self, model: ClarityModel) -> None:
-        self._model = model
-
-    def encode(self, pixels: Tensor) -> Tensor:
-        latents: Tensor = self._model.encoder(to_unit(pixels))
-        return latents
-
-    def decode(self, latents: Tensor) -> Tensor:
-        return to_pixels(self._model.decoder(latents))
-
-    def verdict(self, pixels: Tensor) -> Verdict[Tensor]:
-        probabilities = self._model.ensemble.probabilities(self.encode(pixels))
-        return Verdict(probabilities, probabilities)
-
-    def objective(self, pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
-        start = self.encode(pixels)
+    def objective_in_torch(self, pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
+        start, ensemble = self.twin.encode(pixels), self._run.model.ensemble
 
         def loss_and_score(offset: Tensor) -> tuple[Tensor, Tensor]:
-            loss, score = ensemble_loss_and_score(self._model.ensemble(start + offset), settings)
+            loss, score = ensemble_loss_and_score(ensemble(start + offset), settings)
             return loss + settings.distance_weight * offset.abs().sum(1, keepdim=True), score
 
         return loss_and_score
 
-    def outcome(self, pixels: Tensor, offset: Tensor, answer: Tensor) -> Outcome[Tensor]:
-        picture = self.decode(self.encode(pixels) + offset)
-        return Outcome(picture, self.verdict(answer), offset.abs().sum(1, keepdim=True))
+    def method(self) -> MethodPlan:
+        search = partial(SearchPlan, self.objective, self.objective_in_torch)
+        # Alone, the paper's rules stay the paper's algorithm, which has no second try.
+        further = _FURTHER if self._run.classifier else None
+        paper = partial(search, steps_per_call=16, fallback=further)
+        limits: Defaults = {"confidence": _CONFIDENCE, "max_steps": 1000, "distance_weight": 0.01}
+        adaptive: Defaults = {"confidence": _CONFIDENCE, "max_steps": 200, "radius": _RADIUS}
+        return MethodPlan(
+            kind="image",
+            width=self._size.latent,
+            verdict=self.graphs.verdict(self.graphs.pixels),
+            constants={self.graphs.start: self.graphs.encoded},
+            rules={
+                "adaptive": search(_ADAPTIVE, adaptive, fallback=_FURTHER),
+                "adam": paper(Adam(), limits | {"learning_rate": 0.05}),
+                "sgd": paper(Sgd(), limits | {"learning_rate": 0.1}),
+            },
+            fallbacks={_FURTHER: self._further()},
+            answer=pixel_port("answer", self._size.image_shape),
+            outcome=self._outcome,
+            verdict_in_torch=self.twin.verdict,
+            outcome_in_torch=self._outcome_in_torch,
+            misfit=self.graphs.misfit,
+        )
 
+    def case(self, offset: Tensor, start: Tensor, goal: Tensor) -> Case:
+        model = self._run.model
+        log_total = model.ensemble(start + offset).log_softmax(-1).logsumexp(0)
+        pictures = model.decoder(start + offset), model.decoder(start)
+        return Case(offset, goal, log_total.log_softmax(-1), *pictures)
 
-def plan_clarity(run: ClarityRun, half: bool) -> BundlePlan:
-    size = run.model.size
-    graphs, twin = ClarityGraphs(run.model, half), ClarityInTorch(run.model)
-    start = graphs.encode(pixel_port("pixels", size.image_shape))
-    answer = pixel_port("answer", size.image_shape)
-    search = partial(SearchPlan, graphs.objective, twin.objective)
-    adaptive = search(
-        Adaptive(aim=0.3),
-        {"confidence": _CONFIDENCE, "max_steps": 200, "radius": 2.0},
-        fallback="higher_confidence",
-    )
-    paper: dict[str, float | None] = {
-        "confidence": _CONFIDENCE,
-        "max_steps": 1000,
-        "distance_weight": 0.01,
-    }
-    method = MethodPlan(
-        kind="image",
-        width=size.latent,
-        verdict=graphs.verdict(start),
-        constants={graphs.start: start},
-        rules={
-            "adaptive": adaptive,
-            "adam": search(Adam(), paper | {"learning_rate": 0.05}, steps_per_call=16),
-            "sgd": search(Sgd(), paper | {"learning_rate": 0.1}, steps_per_call=16),
-        },
-        fallbacks={"higher_confidence": replace(adaptive, defaults={}, fallback=None)},
-        answer=answer,
-        outcome=graphs.outcome,
-        verdict_in_torch=twin.verdict,
-        outcome_in_torch=twin.outcome,
-    )
-
-    def samples(count: int, seed: int) -> Pixels:
+    def samples(self, count: int, seed: int) -> Pixels:
         """Each class in turn, drawn by the decoder."""
-        centres = run.class_latents[torch.arange(count) % size.classes]
+        centres = self._run.class_latents[torch.arange(count) % self._size.classes]
         noise = torch.randn(centres.shape, generator=torch.Generator().manual_seed(seed))
-        return np.ascontiguousarray(twin.decode(centres + _SAMPLE_SPREAD * noise).numpy())
+        return np.ascontiguousarray(self.twin.decode(centres + _SAMPLE_SPREAD * noise).numpy())
+
+    def _analytic_ensemble(self, latents: Value) -> tuple[Value, Pullback]:
+        logits, pullback = self.graphs.ensemble.with_pullback(latents)
+        return logits, lambda gradient: pullback(gradient).sum(0, keep=False)
+
+    def _further(self) -> SearchPlan:
+        """After an unconfirmed answer: follow the user's model, or ask more of the ensemble."""
+        classifier, graphs = self._run.classifier, self.graphs
+        if classifier is None or classifier.onnx:
+            radius: Defaults = {"radius": _RADIUS} if classifier else {}
+            return SearchPlan(self.objective, self.objective_in_torch, _ADAPTIVE, radius)
+        handicaps = classifier.decision.handicaps(self._size.classes)
+
+        def objective(offset: Value) -> Slopes[Value]:
+            picture, to_latents = graphs.decoder.with_pullback(graphs.start + offset)
+            logits, to_picture = graphs.user_model.with_pullback(picture)
+            return margin_slopes(logits, lambda g: to_latents(to_picture(g)), handicaps)
+
+        def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
+            start, decoder = self.twin.encode(pixels), self._run.model.decoder
+            return lambda offset: loss_and_margin(
+                classifier.logits(decoder(start + offset)), handicaps, settings
+            )
+
+        defaults: Defaults = {"confidence": 0.5, "radius": 0.5}
+        return SearchPlan(objective, in_torch, _ADAPTIVE, defaults, steps_per_call=2)
+
+    def _outcome(self, offset: Value) -> Outcome[Value]:
+        picture = self.graphs.decode(self.graphs.start + offset)
+        return Outcome(picture, self.graphs.verdict(picture), offset.reduce("L1", 1))
+
+    def _outcome_in_torch(self, pixels: Tensor, offset: Tensor, answer: Tensor) -> Outcome[Tensor]:
+        picture = self.twin.decode(self.twin.encode(pixels) + offset)
+        return Outcome(picture, self.twin.verdict(answer), offset.abs().sum(1, keepdim=True))
+
+
+def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
+    clarity, size = Clarity(run, choices), run.model.size
+    graphs, twin, method = clarity.graphs, clarity.twin, clarity.method()
+
+    def custom(function: ObjectiveFunction) -> MethodPlan:
+        return custom_method(
+            function, method, clarity.case, graphs.start, twin.encode, size.classes
+        )
+
+    def reconstruct(pixels: Tensor) -> Tensor:
+        return twin.decode(twin.encode(pixels))
 
     return BundlePlan(
         predict=Stage(
@@ -143,10 +154,20 @@ def plan_clarity(run: ClarityRun, half: bool) -> BundlePlan:
             method.verdict.probabilities,
             lambda pixels: twin.verdict(pixels).probabilities,
         ),
-        reconstruct=Stage(
-            answer, graphs.decode(start), lambda pixels: twin.decode(twin.encode(pixels))
-        ),
-        methods={"clarity": method},
-        samples=samples,
+        reconstruct=Stage(method.answer, graphs.decode(graphs.encoded), reconstruct),
+        methods={"clarity": lambda: method} | image_baselines(run, graphs, method, choices),
+        custom=custom,
+        samples=clarity.samples,
         held_out=run.held_out,
+        probes=(
+            Stage(Port("latents", (size.latent,)), graphs.encoded, twin.encode),
+            Stage(
+                Port("members", (size.members, size.classes)),
+                op("Softmax", graphs.ensemble(graphs.encoded), axis=-1).transpose(1, 0, 2),
+                lambda pixels: run.model.ensemble(twin.encode(pixels)).softmax(-1).transpose(0, 1),
+            ),
+        ),
+        one_row_at_a_time=bool(
+            run.classifier and run.classifier.onnx and run.classifier.onnx.fixed_batch
+        ),
     )

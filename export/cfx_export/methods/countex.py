@@ -1,17 +1,20 @@
 """CounTEX: weights w over concept directions V, added in CLIP's space and mapped back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cfx_export.graphs.mlp import Mlp, Pullback
-from cfx_export.graphs.tracing import ExportError, trace
+from cfx_export.errors import ExportError
+from cfx_export.graphs.mlp import Mlp
+from cfx_export.graphs.tracing import Function, trace, trace_forward
 from cfx_export.graphs.values import Constant, Port, Value, op
+from cfx_export.methods.concept_logits import ConceptLogits, analytic_logits, differentiated_logits
+from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.heads import mlp_layers
 from cfx_export.methods.margins import (
     loss_and_margin,
@@ -23,190 +26,136 @@ from cfx_export.methods.pictures import pixel_port, unit_value
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
 from cfx_export.search.plans import (
     BundlePlan,
+    Choices,
+    Defaults,
     MethodPlan,
     Outcome,
     SearchPlan,
     Stage,
     TorchObjective,
 )
-from cfx_export.search.rules import Adaptive, Sgd, Sparse
+from cfx_export.search.rules import Adaptive, Rule, Sgd, Sparse
+from cfx_runtime.errors import InputError
 from cfx_runtime.images import Pixels
 from cfx_training.clarity.models import to_pixels, to_unit
-from cfx_training.countex.heads import Pool, position_axes
 from cfx_training.countex.stored import CountexRun
 from cfx_training.runs import RunIndex
 
-_IDENTITY_WEIGHT = 0.1
 _AIM = 0.1
+_IDENTITY_WEIGHT = 0.1
+_LIMITS: Defaults = {"confidence": None, "max_steps": 100}
+_Rules = dict[str, tuple[Rule, Defaults]]
+_COUNTEX_RULES: _Rules = {
+    "sparse": (Sparse(_AIM), _LIMITS | {"radius": 0.4}),
+    "adaptive": (Adaptive(_AIM, concentrated=False), _LIMITS | {"radius": 0.15}),
+    "sgd": (Sgd(), _LIMITS | {"learning_rate": 1e-3, "distance_weight": 0.1}),
+}
+_CCE_RULES: _Rules = {
+    "sgd": (Sgd(momentum=0.9), _LIMITS | {"learning_rate": 0.01, "distance_weight": 0.01})
+}
 
-Differentiable = Callable[[Value], tuple[Value, Pullback]]
 
+class ConceptSearch:
+    """The loss is cross-entropy + α(‖w‖₁ + ‖w‖₂) + β·MSE(p, p + wV), with β `identity_weight`."""
 
-class CountexInTorch:
-    """Anchored: f_top(f + g_inv(p + wV) − g_inv(p)). The paper's form: f_top(g_inv(p + wV))."""
+    def __init__(
+        self, model: ConceptLogits, classes: int, choices: Choices, identity_weight: float
+    ) -> None:
+        self._model, self._identity_weight = model, identity_weight
+        self._handicaps, self._bank = (
+            model.run.decision.handicaps(classes),
+            Constant(model.run.bank),
+        )
+        layers = mlp_layers(model.run.top, model.run.decision, model.run.held_out)
+        if layers is None and choices.gradient == "analytic":
+            raise ExportError("only a linear or ReLU f_top has an analytic gradient; choose auto")
+        if layers is None or choices.gradient == "autodiff":
+            self._logits, self.constants = differentiated_logits(model), {}
+        else:
+            self._logits, self.constants = analytic_logits(model, layers)
 
-    def __init__(self, run: CountexRun, classes: int, anchored: bool) -> None:
-        self._run, self._anchored = run, anchored
-        self._handicaps = run.decision.handicaps(classes)
+    def objective(self, w: Value) -> Slopes[Value]:
+        slopes = margin_slopes(*self._logits(w), self._handicaps)
+        # Adding a tiny length makes the gradient of ‖w‖₂ at 0 come out as 0.
+        sparseness = op("Sign", w) + w / (w.reduce("L2", 1) + 1e-30)
+        loss_gradient = slopes.loss_gradient + sparseness * SETTING.distance_weight
+        if self._identity_weight:
+            per_value = 2 * self._identity_weight / self._bank.array.shape[1]
+            loss_gradient += w @ self._bank @ self._bank.transpose(1, 0) * per_value
+        allowed = Port("allowed", (len(self._bank.array),))
+        return Slopes(slopes.score, slopes.score_gradient * allowed, loss_gradient * allowed)
 
-    def logits(self, features: Tensor, weights: Tensor) -> Tensor:
-        g_proj, g_inv = self._run.projectors or (torch.nn.Identity(), torch.nn.Identity())
-        pooled = Pool()(features)
-        p = g_proj(pooled)
-        shift = g_inv(p + weights @ self._run.bank) - (g_inv(p) if self._anchored else pooled)
-        moved = features + shift.view(-1, *_broadcast_shape(tuple(features.shape[1:])))
-        return self._run.decision.logits(self._run.top(moved))
-
-    def verdict(self, features: Tensor) -> Verdict[Tensor]:
-        return verdict_tensor(self._run.decision.logits(self._run.top(features)), self._handicaps)
-
-    def objective(self, features: Tensor, settings: Settings[Tensor]) -> TorchObjective:
+    def objective_in_torch(self, features: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         def loss_and_score(w: Tensor) -> tuple[Tensor, Tensor]:
-            loss, score = loss_and_margin(self.logits(features, w), self._handicaps, settings)
+            loss, score = loss_and_margin(self._model(w, features), self._handicaps, settings)
             sparseness = w.abs().sum(1, keepdim=True) + w.norm(dim=1, keepdim=True)
-            identity = (w @ self._run.bank).square().mean(1, keepdim=True)
-            return loss + settings.distance_weight * sparseness + _IDENTITY_WEIGHT * identity, score
+            identity = (w @ self._model.run.bank).square().mean(1, keepdim=True)
+            penalty = settings.distance_weight * sparseness + self._identity_weight * identity
+            return loss + penalty, score
 
         return loss_and_score
 
-    def outcome(self, features: Tensor, w: Tensor, answer: Tensor) -> Outcome[Tensor]:
-        verdict = verdict_tensor(self.logits(features, answer), self._handicaps)
-        return Outcome(w, verdict, (w @ self._run.bank).norm(dim=1, keepdim=True))
-
-
-@dataclass(frozen=True)
-class Head:
-    """f_top as a graph. `matrix` is its weight if it is one linear layer."""
-
-    logits: Callable[[Value], Value]
-    with_pullback: Differentiable
-    matrix: Tensor | None
-
-
-class CountexGraphs:
-    """`constants` are what `prepare` computes, so that a step does only what depends on w."""
-
-    def __init__(self, run: CountexRun, head: Head, classes: int, anchored: bool) -> None:
-        self._head, self._handicaps = head, run.decision.handicaps(classes)
-        self._shape = shape = tuple(run.held_out.shape[1:])
-        self._axes, self._bank = position_axes(shape), Constant(run.bank)
-        self._allowed = Port("allowed", (len(run.bank),))
-        self.constants: dict[Port, Value] = {}
-        base = features = Port("features", shape)
-        if run.projectors is None:
-            self.logits = self._affine(base, run.bank, classes)
-            return
-        g_proj, g_inv = (Mlp(projector.layers) for projector in run.projectors)
-        pooled = features.reduce("Mean", *self._axes, keep=False) if self._axes else features
-        p = g_proj(pooled)
-        if len(layers := run.projectors[1].layers) == 1:
-            start = base if anchored else base + self._spread(g_inv(p) - pooled)
-            self.logits = self._affine(start, run.bank @ layers[0][0], classes)
-        else:
-            start = base - self._spread(g_inv(p) if anchored else pooled)
-            self.logits = self._through(start, self._constant("p", p, run.bank.shape[1]), g_inv)
-
-    def objective(self, w: Value) -> Slopes[Value]:
-        """The loss is cross-entropy + α(‖w‖₁ + ‖w‖₂) + β·MSE(p, p + wV)."""
-        slopes = margin_slopes(*self.logits(w), self._handicaps)
-        # Adding a tiny length makes the gradient of ‖w‖₂ at 0 come out as 0.
-        sparseness = op("Sign", w) + w / (w.reduce("L2", 1) + 1e-30)
-        per_value = 2 * _IDENTITY_WEIGHT / self._bank.array.shape[1]
-        identity = w @ self._bank @ self._bank.transpose(1, 0) * per_value
-        loss_gradient = slopes.loss_gradient + sparseness * SETTING.distance_weight + identity
-        return replace(
-            slopes,
-            score_gradient=slopes.score_gradient * self._allowed,
-            loss_gradient=loss_gradient * self._allowed,
-        )
-
     def outcome(self, w: Value) -> Outcome[Value]:
-        verdict = verdict_value(self.logits(w)[0], self._handicaps)
+        verdict = verdict_value(self._logits(w)[0], self._handicaps)
         return Outcome(w, verdict, (w @ self._bank).reduce("L2", 1))
 
-    def _affine(self, start: Value, directions: Tensor, classes: int) -> Differentiable:
-        """With an affine g_inv, each concept is a fixed direction among the features."""
-        if self._head.matrix is not None:
-            at_zero = self._constant("logits", self._head.logits(start), classes)
-            effects = Constant(directions @ self._head.matrix)
-            return lambda w: (at_zero + w @ effects, lambda g: g @ effects.transpose(1, 0))
-        matrix = Constant(directions)
-        return self._shifted(start, lambda w: (w @ matrix, lambda g: g @ matrix.transpose(1, 0)))
-
-    def _through(self, start: Value, p: Value, g_inv: Mlp) -> Differentiable:
-        def shift(w: Value) -> tuple[Value, Pullback]:
-            moved, pullback = g_inv.with_pullback(p + w @ self._bank)
-            return moved, lambda g: pullback(g) @ self._bank.transpose(1, 0)
-
-        return self._shifted(start, shift)
-
-    def _shifted(self, start: Value, shift_of: Differentiable) -> Differentiable:
-        base = self._constant("base", start, *self._shape)
-
-        def logits_of(w: Value) -> tuple[Value, Pullback]:
-            shift, to_weights = shift_of(w)
-            logits, to_features = self._head.with_pullback(base + self._spread(shift))
-
-            def pullback(gradient: Value) -> Value:
-                places = to_features(gradient)
-                return to_weights(places.sum(*self._axes, keep=False) if self._axes else places)
-
-            return logits, pullback
-
-        return logits_of
-
-    def _spread(self, shift: Value) -> Value:
-        return shift.reshape_rows(*_broadcast_shape(self._shape)) if self._axes else shift
-
-    def _constant(self, name: str, value: Value, *row: int) -> Port:
-        self.constants[port := Port(name, row)] = value
-        return port
+    def outcome_in_torch(self, features: Tensor, w: Tensor, answer: Tensor) -> Outcome[Tensor]:
+        verdict = verdict_tensor(self._model(answer, features), self._handicaps)
+        return Outcome(w, verdict, (w @ self._model.run.bank).norm(dim=1, keepdim=True))
 
 
-def _broadcast_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    places = position_axes(shape)
-    return tuple(1 if axis in places else size for axis, size in enumerate(shape, 1))
-
-
-def plan_countex(run: CountexRun, index: RunIndex, half: bool) -> BundlePlan:
+def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
     classes, (height, width, channels) = len(index.classes), index.preprocessing.shape
+    handicaps, anchored = run.decision.handicaps(classes), ConceptLogits(run, anchored=True)
+    features = anchored.features_port
     layers = mlp_layers(run.top, run.decision, run.held_out)
-    if layers is None:
-        raise ExportError("f_top is not a linear layer or a ReLU network; split it later")
-    mlp = Mlp(layers)
-    head = Head(mlp, mlp.with_pullback, layers[0][0] if len(layers) == 1 else None)
-    features = Port("features", tuple(run.held_out.shape[1:]))
-    verdict = verdict_value(head.logits(features), run.decision.handicaps(classes))
+    top = Mlp(layers) if layers else trace(Function(anchored.top, network=run.top), anchored.row)
+    verdict = verdict_value(top(features), handicaps)
 
-    def method(anchored: bool) -> MethodPlan:
-        graphs = CountexGraphs(run, head, classes, anchored)
-        twin = CountexInTorch(run, classes, anchored)
-        search = partial(SearchPlan, graphs.objective, twin.objective)
-        limits: dict[str, float | None] = {"confidence": None, "max_steps": 100}
+    def verdict_in_torch(given: Tensor) -> Verdict[Tensor]:
+        return verdict_tensor(anchored.top(given), handicaps)
+
+    def method(model: ConceptLogits, rules: _Rules, identity_weight: float) -> MethodPlan:
+        search = ConceptSearch(model, classes, choices, identity_weight)
+        plan = partial(SearchPlan, search.objective, search.objective_in_torch)
         return MethodPlan(
             kind="concepts",
-            width=len(run.concepts),
+            width=len(model.run.concepts),
             verdict=verdict,
-            constants=graphs.constants,
-            rules={
-                "sparse": search(Sparse(_AIM), limits | {"radius": 0.4}),
-                "adaptive": search(Adaptive(_AIM, concentrated=False), limits | {"radius": 0.15}),
-                "sgd": search(Sgd(), limits | {"learning_rate": 1e-3, "distance_weight": 0.1}),
-            },
-            answer=Port("answer", (len(run.concepts),)),
-            outcome=graphs.outcome,
-            verdict_in_torch=twin.verdict,
-            outcome_in_torch=twin.outcome,
-            concepts=run.concepts,
+            constants=search.constants,
+            rules={name: plan(*rule, 8 if layers else 2) for name, rule in rules.items()},
+            answer=Port("answer", (len(model.run.concepts),)),
+            outcome=search.outcome,
+            verdict_in_torch=verdict_in_torch,
+            outcome_in_torch=search.outcome_in_torch,
+            concepts=model.run.concepts,
         )
+
+    def cce() -> MethodPlan:
+        if run.cce is None:
+            raise InputError("cce needs a run from cfx-train countex --concept-images DIR")
+        among_features = replace(run, projectors=None, concepts=run.cce[0], bank=run.cce[1])
+        return method(ConceptLogits(among_features, anchored=True), _CCE_RULES, 0)
+
+    def custom(function: ObjectiveFunction) -> MethodPlan:
+        def case(w: Tensor, given: Tensor, goal: Tensor) -> Case:
+            return Case(w, goal, anchored(w, given).log_softmax(-1))
+
+        return custom_method(function, countex(), case, features, lambda given: given, classes)
 
     def samples(count: int, seed: int) -> Pixels:
         coarse = torch.rand(count, channels, 7, 7, generator=torch.Generator().manual_seed(seed))
         smooth = functional.interpolate(coarse, (height, width), mode="bilinear")
         return np.ascontiguousarray(to_pixels(smooth).numpy())
 
-    bottom = trace(run.bottom, (channels, height, width), half=half)
-    countex = method(anchored=True)
+    countex = cache(partial(method, anchored, _COUNTEX_RULES, _IDENTITY_WEIGHT))
+    unanchored = ConceptLogits(run, anchored=False)
+    methods: dict[str, Callable[[], MethodPlan]] = {
+        "countex": countex,
+        "countex-unanchored": partial(method, unanchored, _COUNTEX_RULES, _IDENTITY_WEIGHT),
+        "cce": cce,
+    }
+    bottom = trace_forward(run.bottom, (channels, height, width), choices.half)
     return BundlePlan(
         embed=Stage(
             features,
@@ -216,10 +165,10 @@ def plan_countex(run: CountexRun, index: RunIndex, half: bool) -> BundlePlan:
         predict=Stage(
             Port("probabilities", (classes,)),
             verdict.probabilities,
-            lambda given: countex.verdict_in_torch(given).probabilities,
+            lambda given: verdict_in_torch(given).probabilities,
         ),
-        methods={"countex": countex},
-        optional_methods={"countex-unanchored": lambda: method(anchored=False)},
+        methods=methods,
+        custom=custom,
         samples=samples,
         held_out=run.held_out,
     )

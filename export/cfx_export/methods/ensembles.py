@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from cfx_export.graphs.mlp import Pullback
-from cfx_export.graphs.values import Constant, Value, op
+from cfx_export.graphs.values import Constant, Pullback, Value, op
 from cfx_export.search.parts import SETTING, Settings, Slopes
 from cfx_runtime.manifest import LOWEST
 

@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from cfx_export.graphs.mlp import Pullback
-from cfx_export.graphs.values import Value, op
+from cfx_export.graphs.values import Pullback, Value, op
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict, goal_port
 from cfx_runtime.manifest import LOWEST
 

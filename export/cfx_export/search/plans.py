@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, Literal
+from typing import Any, Generic, Literal
 
 from torch import Tensor
 
@@ -13,6 +13,14 @@ from cfx_runtime.images import Pixels
 
 # From a vector [N, width] to its loss and its score, each [N, 1].
 TorchObjective = Callable[[Tensor], tuple[Tensor, Tensor]]
+Defaults = dict[str, int | float | None]
+Gradient = Literal["auto", "analytic", "autodiff"]
+
+
+@dataclass(frozen=True)
+class Choices:
+    gradient: Gradient = "auto"
+    half: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,14 +39,15 @@ class SearchPlan:
     objective: Objective
     in_torch: Callable[[Tensor, Settings[Tensor]], TorchObjective]
     rule: Rule
-    defaults: dict[str, int | float | None]
+    defaults: Defaults
     steps_per_call: int = 8
     fallback: str | None = None
 
 
 @dataclass(frozen=True)
 class MethodPlan:
-    """The first of `rules` is the default. `prepare` computes `verdict` and `constants`.
+    """The first of `rules` is the default. `prepare` computes `verdict`, `constants` and `misfit`,
+    the VAE's mean squared error on the input.
 
     `outcome_in_torch` takes the method's input, the vector, and the graph's answer to classify.
     """
@@ -54,6 +63,7 @@ class MethodPlan:
     outcome_in_torch: Callable[[Tensor, Tensor, Tensor], Outcome[Tensor]]
     fallbacks: Mapping[str, SearchPlan] = field(default_factory=dict)
     concepts: tuple[str, ...] = ()
+    misfit: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -69,13 +79,17 @@ class Stage:
 class BundlePlan:
     """With `embed`, `predict` and the methods start from its features instead of from pixels.
 
+    `methods` are built only when chosen, and the first is the default. `custom` builds a user's.
     `samples` draws new pictures, none of them the user's. `held_out` are inputs to the methods.
+    `probes` show `cfx-eval` what lies inside.
     """
 
     predict: Stage
-    methods: Mapping[str, MethodPlan]
+    methods: Mapping[str, Callable[[], MethodPlan]]
+    custom: Callable[[Any], MethodPlan]
     samples: Callable[[int, int], Pixels]
     held_out: Tensor
     embed: Stage | None = None
     reconstruct: Stage | None = None
-    optional_methods: Mapping[str, Callable[[], MethodPlan]] = field(default_factory=dict)
+    probes: tuple[Stage, ...] = ()
+    one_row_at_a_time: bool = False

@@ -23,8 +23,8 @@ class Rule(Protocol):
     def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
         """The change to the vector, and the new memory."""
 
-    def in_torch(self, settings: Settings[Tensor]) -> TorchMove:
-        """A function from the slopes and the vector to the move, for one search."""
+    def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
+        """A function from the slopes and the vector to the move, for one batch of inputs."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Adaptive:
         linear = (self.aim - slopes.score) / (g * d).sum(1)
         return d * op("Min", linear, SETTING.radius / d.reduce("L2", 1)), {}
 
-    def in_torch(self, settings: Settings[Tensor]) -> TorchMove:
+    def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
             g = slopes.score_gradient
             d = g * g.abs() if self.concentrated else g
@@ -72,7 +72,7 @@ class Sparse:
         amount = op("Min", (self.aim - slopes.score) / gain.reduce("Max", 1), room)
         return one_hot(argmax(gain), width) * movable * amount, {}
 
-    def in_torch(self, settings: Settings[Tensor]) -> TorchMove:
+    def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
             g, cap = slopes.score_gradient, settings.radius
             g = g * (cap - g.sign() * vector > self._LEAST_ROOM)
@@ -102,7 +102,7 @@ class Adam:
         )
         return move, {"first_moment": first, "second_moment": second}
 
-    def in_torch(self, settings: Settings[Tensor]) -> TorchMove:
+    def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         return _optimiser_move(lambda vector: torch.optim.Adam([vector], lr=1), settings)
 
 
@@ -120,7 +120,7 @@ class Sgd:
         velocity = state["velocity"] * self.momentum + slopes.loss_gradient
         return velocity * -SETTING.learning_rate, {"velocity": velocity}
 
-    def in_torch(self, settings: Settings[Tensor]) -> TorchMove:
+    def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         return _optimiser_move(
             lambda vector: torch.optim.SGD([vector], lr=1, momentum=self.momentum), settings
         )

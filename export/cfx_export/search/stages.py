@@ -1,13 +1,18 @@
 """The stages around every search: `prepare` chooses the target, and `finish` confirms it."""
 
-from cfx_export.graphs.values import Port, Value, argmax, one_hot, op, where
+import numpy as np
+
+from cfx_export.graphs.substitution import substituted
+from cfx_export.graphs.values import Constant, Port, Value, argmax, one_hot, op, where
 from cfx_export.search.lowerings import BUDGET
 from cfx_export.search.parts import SETTING, goal_port
 from cfx_export.search.plans import MethodPlan
-from cfx_runtime.manifest import LOWEST, REPORT
+from cfx_runtime.drivers.protocol import NEXT
+from cfx_runtime.limits import MAX_STEPS
+from cfx_runtime.manifest import LOWEST, REPORT, StateTensor
 
-# The first columns of the report: the source, the target, and the target's probability before.
-_CASE = Port("case", (3,))
+# The first columns of the report: those that are known before the search.
+_CASE = Port("case", (4,))
 
 
 def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
@@ -21,7 +26,7 @@ def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
         **method.constants,
         goal_port(classes): goal,
         BUDGET: op("Sign", abs(source - target)) * SETTING.max_steps,
-        _CASE: op("Concat", source, target, before, axis=1),
+        _CASE: op("Concat", source, target, before, method.misfit or before * 0, axis=1),
     }
 
 
@@ -39,3 +44,20 @@ def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
         method.answer: outcome.answer,
         best.renamed("point"): best,
     }
+
+
+def fused(
+    before: dict[Port, Value],
+    loop: dict[Port, Value],
+    after: dict[Port, Value],
+    state: dict[str, StateTensor],
+) -> dict[Port, Value]:
+    """A whole search of one row, from the outputs of `prepare`, the `Loop` and `finish`."""
+    known = {port.name: value for port, value in before.items()}
+    start = {
+        name: Constant(np.full((1, tensor.width), tensor.initial, np.float32))
+        for name, tensor in state.items()
+    }
+    ended = substituted(loop, known | start | {"iterations": Constant(np.array(MAX_STEPS + 1))})
+    final = {port.name.removeprefix(NEXT): value for port, value in ended.items()}
+    return substituted(after, known | final)

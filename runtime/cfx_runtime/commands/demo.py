@@ -9,8 +9,7 @@ import click
 from cfx_runtime.bundle import read_bundle
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import Command, device_option
-from cfx_runtime.devices import open_driver
-from cfx_runtime.explainer import Explainer
+from cfx_runtime.explainer import open_explainer
 
 # The pairs of the Clarity paper's first figure.
 _PAIRS = ((3, 8), (0, 9), (4, 7), (8, 0), (2, 1), (9, 5))
@@ -30,7 +29,7 @@ def mnist_bundle() -> Path:
 def demo(out: Path, device: str) -> None:
     """Explain six digits with the MNIST bundle that ships with cfx, and draw them."""
     bundle = read_bundle(mnist_bundle())
-    explainer = Explainer(bundle, open_driver(bundle, device, None))
+    explainer = open_explainer(bundle, device)
     folder = OutputFolder(out, explainer, bundle.manifest.preprocessing)
     digits = bundle.array(bundle.manifest.reference["pixels"])
     for digit, target in _PAIRS:

@@ -12,9 +12,8 @@ from tqdm import tqdm
 from cfx_runtime.bundle import read_bundle
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import Command, device_option, note
-from cfx_runtime.devices import open_driver
 from cfx_runtime.errors import InputError
-from cfx_runtime.explainer import Explainer
+from cfx_runtime.explainer import open_explainer
 from cfx_runtime.images import find_images
 from cfx_runtime.results import Explanation
 
@@ -52,7 +51,7 @@ def explain(
     """Say what would have to change for each image to be classified as the target."""
     options = {name: value for name, value in given.items() if value != ()}
     bundle = read_bundle(path)
-    explainer = Explainer(bundle, open_driver(bundle, device, threads))
+    explainer = open_explainer(bundle, device, threads)
     explainer.explain_batch([], target, **options)  # Refuses a bad option before any output.
     folder = out and OutputFolder(out, explainer, bundle.manifest.preprocessing)
     files = [file for item in inputs for file in (find_images(item) if item.is_dir() else [item])]

@@ -7,8 +7,7 @@ import click
 
 from cfx_runtime.bundle import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, device_option
-from cfx_runtime.devices import open_driver
-from cfx_runtime.explainer import Explainer
+from cfx_runtime.explainer import open_explainer
 from cfx_runtime.reference import check_reference
 
 _NAMES_SHOWN = 12
@@ -25,7 +24,7 @@ def inspect(path: Path, check: bool, everything: bool, device: str) -> None:
     for name, value in _facts(bundle, everything):
         click.echo(f"{name:<12} {value}")
     if check:
-        explainer = Explainer(bundle, open_driver(bundle, device, None))
+        explainer = open_explainer(bundle, device)
         check_reference(bundle, explainer)
         click.echo(f"{'check':<12} the reference answers match on {explainer.device}")
 

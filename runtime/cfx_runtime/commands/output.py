@@ -9,7 +9,7 @@ from PIL import Image
 from cfx_runtime import figures
 from cfx_runtime.errors import OccupiedFolderError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.images import ImageSource, Preprocessing, without_grey_axis
+from cfx_runtime.images import ImageSource, Pixels, Preprocessing, without_grey_axis
 from cfx_runtime.results import Explanation, Status
 
 _MARKER = ".cfx-output"
@@ -32,7 +32,7 @@ class OutputFolder:
         self._figures: list[Path] = []
 
     def add(self, name: str, image: ImageSource, result: Explanation) -> None:
-        original = without_grey_axis(self._preprocessing.apply(image))
+        original = self._as_seen(image)
         if result.image is None:
             self._strips.append(figures.concept_strip(name, result, original))
         else:
@@ -40,11 +40,10 @@ class OutputFolder:
             outcome = "" if result.status is Status.FOUND else f"-{result.status}"
             stem = f"{_safe(Path(name).stem)}-to-{_safe(str(result.target))}{outcome}"
             self._save(Image.fromarray(result.image), stem)
-            reconstruction = self._explainer.reconstruct([original])[0]
-            probabilities = self._explainer.predict([original, reconstruction, result.image])
-            self._strips.append(
-                figures.picture_strip(name, result, original, reconstruction, probabilities)
-            )
+            pictures = [image, self._explainer.reconstruct([image])[0], result.image]
+            probabilities = self._explainer.predict(pictures)
+            panels = [original, *map(self._as_seen, pictures[1:])]
+            self._strips.append(figures.picture_strip(name, result, panels, probabilities))
         if len(self._strips) == _STRIPS_IN_A_FIGURE:
             self.finish()
 
@@ -54,6 +53,9 @@ class OutputFolder:
             self._figures.append(self._save(figures.stacked(self._strips), "figure"))
             self._strips.clear()
         return self._figures
+
+    def _as_seen(self, image: ImageSource) -> Pixels:
+        return without_grey_axis(self._preprocessing.apply(image))
 
     def _save(self, image: Image.Image, stem: str) -> Path:
         self._path.mkdir(parents=True, exist_ok=True)

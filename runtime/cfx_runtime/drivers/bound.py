@@ -14,9 +14,16 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle import Bundle
 from cfx_runtime.drivers.pipelines import ForwardPipeline, SearchPipeline
-from cfx_runtime.drivers.protocol import Tensors, rows_that_fit, stages_before_search
+from cfx_runtime.drivers.protocol import (
+    Lap,
+    Tensors,
+    initial_state,
+    no_lap,
+    rows_that_fit,
+    stages_before_search,
+)
 from cfx_runtime.drivers.sessions import Provider, device_error, open_session
-from cfx_runtime.errors import OutOfMemoryError
+from cfx_runtime.errors import DeviceError, OutOfMemoryError
 from cfx_runtime.manifest import Method, Search
 
 BUCKETS = (1, 4, 16, 64, 256, 1024, 4096)
@@ -36,7 +43,7 @@ def _device_thread(process: int) -> ThreadPoolExecutor:
 
 class BoundDriver:
     def __init__(self, bundle: Bundle, provider: Provider) -> None:
-        self.device = provider.device
+        self.device, self.threads = provider.device, provider.threads
         self.buckets = [rows for rows in BUCKETS if rows <= rows_that_fit(bundle.manifest)]
         self.max_rows = self.buckets[-1]
         self._bundle = bundle
@@ -45,14 +52,19 @@ class BoundDriver:
         self._sessions: dict[tuple[str, int], ort.InferenceSession] = {}
         self._forwards: dict[tuple[tuple[str, ...], int], ForwardPipeline] = {}
         self._searches: dict[tuple[tuple[str, ...], int], SearchPipeline] = {}
-        _device_thread(os.getpid())
+        self._process = os.getpid()
+        _device_thread(self._process)
 
     def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
         return self._on_device(lambda: self._forward(tuple(graphs), inputs, output))
 
-    def search(self, method: Method, search: Search, inputs: Tensors, deadline: float) -> Tensors:
+    def search(
+        self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
+    ) -> Tensors:
         graphs = (*stages_before_search(method, inputs), search.unrolled, method.finish)
-        return self._on_device(lambda: self._search(graphs, search, inputs, deadline))
+        rows = len(inputs["settings"])
+        tensors = initial_state(search, rows) | inputs
+        return self._on_device(lambda: self._pipeline(graphs, search, rows)(tensors, deadline, lap))
 
     def row_shape(self, graph: str, name: str) -> tuple[int, ...]:
         ports = self._on_device(lambda: self._session(graph, 1).get_inputs())
@@ -70,15 +82,12 @@ class BoundDriver:
             self._forwards[key] = ForwardPipeline(sessions, output, bucket, self._provider)
         return self._forwards[key](inputs, rows)[output]
 
-    def _search(
-        self, graphs: tuple[str, ...], search: Search, inputs: Tensors, deadline: float
-    ) -> Tensors:
-        rows = len(inputs["settings"])
+    def _pipeline(self, graphs: tuple[str, ...], search: Search, rows: int) -> SearchPipeline:
         key = (graphs, bucket := self._bucket(rows))
         if key not in self._searches:
             sessions = [self._session(graph, bucket) for graph in graphs]
             self._searches[key] = SearchPipeline(sessions, search.state, bucket, self._provider)
-        return self._searches[key](inputs, rows, deadline)
+        return self._searches[key]
 
     def _bucket(self, rows: int) -> int:
         return next(bucket for bucket in self.buckets if bucket >= rows)
@@ -91,7 +100,11 @@ class BoundDriver:
         return self._sessions[graph, bucket]
 
     def _on_device(self, work: Callable[[], Result]) -> Result:
-        return _device_thread(os.getpid()).submit(self._guarded, work).result()
+        if os.getpid() != self._process:
+            raise DeviceError(
+                "CUDA does not survive a fork; start workers with 'spawn', or load in each of them"
+            )
+        return _device_thread(self._process).submit(self._guarded, work).result()
 
     def _guarded(self, work: Callable[[], Result]) -> Result:
         try:

@@ -1,8 +1,11 @@
 """The CPU driver: graphs of any batch size, and a `Loop` that exits as soon as it can."""
 
+import ctypes
 import math
+import os
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.bundle import Bundle
-from cfx_runtime.drivers.protocol import NEXT, Tensors, rows_that_fit, stages_before_search
+from cfx_runtime.drivers.protocol import (
+    NEXT,
+    Lap,
+    Tensors,
+    initial_state,
+    no_lap,
+    rows_that_fit,
+)
 from cfx_runtime.drivers.sessions import Provider, device_error, open_session
 from cfx_runtime.manifest import Method, Search
 
@@ -38,6 +48,13 @@ class _Stages(dict[str, _Stage]):
         self._bundle = bundle
         self._provider = Provider(threads=threads)
         self._opening = threading.Lock()
+        _all_stages[id(self)] = self
+
+    def forget(self) -> None:
+        """After a fork, the sessions' threads are gone, and freeing them would wait for those."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(self.values())))
+        self.clear()
+        self._opening = threading.Lock()
 
     def __missing__(self, graph: str) -> _Stage:
         with self._opening:
@@ -46,11 +63,24 @@ class _Stages(dict[str, _Stage]):
         return self[graph]
 
 
+_all_stages: weakref.WeakValueDictionary[int, _Stages] = weakref.WeakValueDictionary()
+
+
+def _forget_sessions() -> None:
+    for stages in list(_all_stages.values()):
+        stages.forget()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_sessions)
+
+
 class LoopDriver:
     device = "cpu"
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.max_rows = min(256, max(1, rows_that_fit(bundle.manifest) // 16))
+        self.threads = threads
         self._serial = _Stages(bundle, 1)
         self._parallel = _Stages(bundle, threads) if threads > 1 else self._serial
 
@@ -63,14 +93,23 @@ class LoopDriver:
             raise device_error(error, self.device) from error
         return tensors[output]
 
-    def search(self, method: Method, search: Search, inputs: Tensors, deadline: float) -> Tensors:
-        tensors = dict(inputs)
+    def search(
+        self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
+    ) -> Tensors:
+        rows = len(inputs["settings"])
         try:
-            for graph in stages_before_search(method, inputs):
-                stages = self._stages_for(tensors)
-                tensors |= stages[graph](tensors)
+            if method.embed and "features" not in inputs:
+                inputs = inputs | self._stages_for(inputs)[method.embed](inputs)
+            stages = self._stages_for(inputs)
+            if rows == 1 and search.fused and deadline == math.inf and lap is no_lap:
+                return stages[search.fused](inputs) | {"running": np.zeros((1, 1), np.float32)}
+            tensors = initial_state(search, rows) | inputs | stages[method.prepare](inputs)
+            lap("encode")
             running = _advance(stages[search.loop], search, tensors, deadline)
-            return stages[method.finish](tensors) | {"running": running}
+            lap("search")
+            outputs = stages[method.finish](tensors) | {"running": running}
+            lap("decode")
+            return outputs
         except Exception as error:
             raise device_error(error, self.device) from error
 
@@ -81,7 +120,7 @@ class LoopDriver:
             raise device_error(error, self.device) from error
 
     def warm_sizes(self, rows: int) -> list[int]:
-        return sorted({1, min(rows, self.max_rows)})
+        return sorted({1, min(rows, 2, self.max_rows), min(rows, self.max_rows)})
 
     def _stages_for(self, tensors: Tensors) -> _Stages:
         given = tensors["features"] if "features" in tensors else tensors["pixels"]

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime as ort
 
 from cfx_runtime.drivers.buffers import Block, TensorType
-from cfx_runtime.drivers.protocol import NEXT, RESULTS, Tensors
+from cfx_runtime.drivers.protocol import NEXT, RESULTS, Lap, Tensors
 from cfx_runtime.drivers.sessions import Provider
 
 # A replay uses the addresses of its capture, so every binding needs a graph id of its own.
@@ -102,16 +102,20 @@ class SearchPipeline:
         for run in (*self._before, *self._advance, *self._finish):
             run()
 
-    def __call__(self, inputs: Tensors, rows: int, deadline: float) -> Tensors:
-        flags, results = self._memory.reads
+    def __call__(self, inputs: Tensors, deadline: float, lap: Lap) -> Tensors:
+        (flags, results), rows = self._memory.reads, len(inputs["settings"])
         self._memory.sent.upload(inputs)
         for run in self._before:
             run()
+        lap("encode")
         side = 0
         running = np.ones((rows, 1), np.float32)
         while running.any() and time.monotonic() < deadline:
             self._advance[side]()
             side = 1 - side
             running = flags.download(rows)["running"]
+        lap("search")
         self._finish[side]()
-        return results.download(rows) | {"running": running}
+        outputs = results.download(rows) | {"running": running}
+        lap("decode")
+        return outputs

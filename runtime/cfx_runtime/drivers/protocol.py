@@ -1,14 +1,17 @@
 """What a driver offers, and the conventions that both drivers follow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.manifest import Manifest, Method, Search
 
 Tensors = dict[str, NDArray[Any]]
+# Told as each part of a search ends: "encode", "search" and "decode".
+Lap = Callable[[str], None]
 
 # `advance` reads each state tensor under its name, and writes it under this prefix.
 NEXT = "next_"
@@ -17,21 +20,38 @@ RESULTS = ("report", "answer", "point")
 _PIXEL_BYTES_PER_CALL = 1 << 24
 
 
+def no_lap(part: str) -> None:
+    """For a search that nobody times."""
+
+
 class Driver(Protocol):
     device: str
+    threads: int
     max_rows: int
 
     def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
         """Run graphs one after another, each on the tensors so far."""
 
-    def search(self, method: Method, search: Search, inputs: Tensors, deadline: float) -> Tensors:
-        """Run every stage. Returns `RESULTS`, and `running`: 1 for rows that time cut short."""
+    def search(
+        self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
+    ) -> Tensors:
+        """Run every stage. Returns `RESULTS`, and `running`: 1 for rows that time cut short.
+
+        `inputs` may hold some of the state, to resume from.
+        """
 
     def row_shape(self, graph: str, name: str) -> tuple[int, ...]:
         """The shape of one row of a graph's input."""
 
     def warm_sizes(self, rows: int) -> list[int]:
         """The batch sizes to run once, so that no batch up to `rows` pays for set-up."""
+
+
+def initial_state(search: Search, rows: int) -> Tensors:
+    return {
+        name: np.full((rows, tensor.width), tensor.initial, np.float32)
+        for name, tensor in search.state.items()
+    }
 
 
 def stages_before_search(method: Method, inputs: Tensors) -> tuple[str, ...]:
@@ -42,4 +62,6 @@ def stages_before_search(method: Method, inputs: Tensors) -> tuple[str, ...]:
 
 def rows_that_fit(manifest: Manifest) -> int:
     """Activations grow with the picture, so larger pictures go through in smaller pieces."""
+    if manifest.one_row_at_a_time:
+        return 1
     return max(1, _PIXEL_BYTES_PER_CALL // math.prod(manifest.preprocessing.shape))

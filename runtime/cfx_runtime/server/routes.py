@@ -4,7 +4,7 @@ import functools
 import hmac
 import json
 from collections.abc import Awaitable, Callable
-from importlib import metadata, resources
+from importlib import resources
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from cfx_runtime.release import VERSION
 from cfx_runtime.server import protocol
 from cfx_runtime.server.service import Service
 
@@ -30,8 +31,6 @@ _LONGEST_ERROR = 1000
 
 
 def create_app(service: Service, token: str | None) -> Starlette:
-    release = metadata.version("cfx-runtime")
-
     async def live(request: Request) -> Response:
         return _json({"live": True})
 
@@ -40,7 +39,7 @@ def create_app(service: Service, token: str | None) -> Starlette:
         return _json(named | {"ready": service.ready}, 200 if service.ready else 503)
 
     async def server(request: Request) -> Response:
-        return _json({"name": "cfx", "version": release, "extensions": ["binary_tensor_data"]})
+        return _json({"name": "cfx", "version": VERSION, "extensions": ["binary_tensor_data"]})
 
     async def models(request: Request) -> Response:
         return _json({"models": list(service.models)})

@@ -1,16 +1,18 @@
 """Fit the latent ensemble, and choose how much noise it trains under."""
 
-import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from cfx_runtime.commands.reporting import note
+from cfx_training.adversarial import adversarial_loss
 from cfx_training.clarity.models import Architecture, Ensemble
 from cfx_training.fitting import Schedule, fit
 
-NOISE_LEVELS = (0.4, 0.5, 0.65, 0.8)
+_NOISE_LEVELS = (0.4, 0.5, 0.65, 0.8)
+_EPSILONS = (0.05, 0.1, 0.2)
 _ACCURACY_TO_SPARE = 0.002
 _BATCH_SIZE = 256
 _STEPS_PER_EPOCH_OF_VAE = 90
@@ -19,24 +21,28 @@ Labelled = tuple[Tensor, Tensor]
 
 
 def choose_ensemble(
-    size: Architecture, train: Labelled, tuning: Labelled, vae_epochs: int, seed: int
-) -> tuple[Ensemble, float]:
-    """The ensemble under the most noise that costs next to no accuracy, and that noise.
+    size: Architecture,
+    train: Labelled,
+    tuning: Labelled,
+    vae_epochs: int,
+    adversarial: bool,
+    seed: int,
+) -> tuple[Ensemble, dict[str, float]]:
+    """The ensemble under the most noise that costs next to no accuracy, and its settings.
 
     Noise makes the ensemble unsure between classes, so that a search does not stop there.
     """
     steps = min(2000, vae_epochs * _STEPS_PER_EPOCH_OF_VAE)
-    epochs = math.ceil(steps / math.ceil(len(train[0]) / _BATCH_SIZE))
-    ensembles, accuracies = {}, {}
-    for noise in NOISE_LEVELS:
-        ensembles[noise] = _fit_ensemble(size, train, noise, epochs, seed)
-        accuracies[noise] = accuracy(ensembles[noise], tuning)
-        note(f"ensemble under noise {noise}: accuracy {accuracies[noise]:.2%}")
-        if accuracies[noise] < max(accuracies.values()) - _ACCURACY_TO_SPARE:
-            break
-    floor = max(accuracies.values()) - _ACCURACY_TO_SPARE
-    noise = max(noise for noise in accuracies if accuracies[noise] >= floor)
-    return ensembles[noise], noise
+    schedule = Schedule.of_steps(steps, len(train[0]), _BATCH_SIZE, 1 / size.hidden[0])
+
+    def fitted(noise: float, epsilon: float = 0) -> Ensemble:
+        return _fit_ensemble(size, train, noise, epsilon, schedule, seed)
+
+    ensemble, noise = _strongest("noise", _NOISE_LEVELS, fitted, tuning)
+    epsilon = 0.0
+    if adversarial:
+        ensemble, epsilon = _strongest("FGSM", _EPSILONS, lambda e: fitted(noise, e), tuning)
+    return ensemble, {"noise": noise, "epsilon": epsilon}
 
 
 @torch.no_grad()
@@ -45,18 +51,38 @@ def accuracy(ensemble: Ensemble, labelled: Labelled) -> float:
     return (ensemble.probabilities(latents).argmax(1) == labels).float().mean().item()
 
 
+def _strongest(
+    name: str, levels: Sequence[float], fitted: Callable[[float], Ensemble], tuning: Labelled
+) -> tuple[Ensemble, float]:
+    ensembles, accuracies = {}, {}
+    for level in levels:
+        ensembles[level] = fitted(level)
+        accuracies[level] = accuracy(ensembles[level], tuning)
+        note(f"ensemble under {name} {level}: accuracy {accuracies[level]:.2%}")
+        if accuracies[level] < max(accuracies.values()) - _ACCURACY_TO_SPARE:
+            break
+    floor = max(accuracies.values()) - _ACCURACY_TO_SPARE
+    level = max(level for level in accuracies if accuracies[level] >= floor)
+    return ensembles[level], level
+
+
 def _fit_ensemble(
-    size: Architecture, train: Labelled, noise: float, epochs: int, seed: int
+    size: Architecture, train: Labelled, noise: float, epsilon: float, schedule: Schedule, seed: int
 ) -> Ensemble:
     latents, labels = train
     torch.manual_seed(seed)
     ensemble = Ensemble(size).to(latents.device)
 
     def loss_of(rows: Tensor) -> Tensor:
-        batch = latents[rows].expand(size.members, -1, -1)
-        logits = ensemble(batch + noise * torch.randn_like(batch))
-        return functional.cross_entropy(logits.flatten(0, 1), labels[rows].repeat(size.members))
+        batch, wanted = (
+            latents[rows].expand(size.members, -1, -1),
+            labels[rows].repeat(size.members),
+        )
+        return adversarial_loss(
+            lambda z: functional.cross_entropy(ensemble(z).flatten(0, 1), wanted),
+            batch + noise * torch.randn_like(batch),
+            epsilon,
+        )
 
-    rate = 1 / size.hidden[0]
-    fit("ensemble", ensemble, loss_of, len(latents), Schedule(epochs, _BATCH_SIZE, rate), seed)
+    fit("ensemble", ensemble, loss_of, len(latents), schedule, seed)
     return ensemble

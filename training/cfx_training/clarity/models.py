@@ -7,40 +7,67 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from cfx_training.data.sizing import LARGEST_SIDE
+
 
 @dataclass(frozen=True)
 class Architecture:
-    """`channels` has one entry for each halving of the picture."""
+    """`channels` has one entry for each halving of the picture.
+
+    A classifier may take larger pictures than a small VAE can learn. The VAE then works at
+    1/`shrink` of their size. `dense` is the layer between the convolutions and z. Photographs have
+    none, and a wider z, since a narrow layer would lose their detail.
+    """
 
     image_shape: tuple[int, int, int]
     classes: int
     latent: int
     channels: tuple[int, ...]
-    dense: int
+    dense: int | None
     members: int
     hidden: tuple[int, ...]
+    shrink: int = 1
 
     @classmethod
-    def for_images(cls, shape: tuple[int, int, int], classes: int) -> "Architecture":
-        halvings = max(2, math.ceil(math.log2(max(shape[:2]) / 8)))
-        latent = max(16, 8 * round(math.sqrt(math.prod(shape)) / 14))
+    def for_images(
+        cls, shape: tuple[int, int, int], classes: int, photographs: bool = False
+    ) -> "Architecture":
+        shrink = math.ceil(max(shape[:2]) / LARGEST_SIDE)
+        halvings = max(2, math.ceil(math.log2(max(shape[:2]) / shrink / 8)))
+        latent = max(16, 8 * round(math.sqrt(math.prod(shape)) / shrink / 14))
         width = max(48, latent, min(2 * classes, 256))
         channels = tuple(min(16 << level, 64) for level in range(halvings))
-        return cls(shape, classes, latent, channels, min(8 * latent, 512), 10, (width, width))
+        dense = None if photographs else min(8 * latent, 512)
+        if photographs:
+            latent = min(512, max(latent, 16 * round(shape[0] * shape[1] / shrink**2 / 256)))
+            channels = (24, *channels[1:])
+        return cls(shape, classes, latent, channels, dense, 10, (width, width), shrink)
+
+    @property
+    def learning_rate(self) -> float:
+        """Wide layers diverge at the rate that suits small pictures."""
+        return 3e-3 * math.sqrt(128 / (self.dense or 512))
 
     @property
     def grid(self) -> tuple[int, int]:
         """Height and width after the last halving."""
         height, width, _ = self.image_shape
-        return math.ceil(height / 2 ** len(self.channels)), math.ceil(
-            width / 2 ** len(self.channels)
-        )
+        return math.ceil(height / self._scale), math.ceil(width / self._scale)
 
     @property
     def padding(self) -> tuple[int, int]:
         """Rows and columns that make the picture divisible by every halving."""
-        scale = 2 ** len(self.channels)
-        return -self.image_shape[0] % scale, -self.image_shape[1] % scale
+        return -self.image_shape[0] % self._scale, -self.image_shape[1] % self._scale
+
+    @property
+    def _scale(self) -> int:
+        return self.shrink << len(self.channels)
+
+
+def are_photographs(pixels: Tensor) -> bool:
+    """In drawings and writing, most pixels equal their neighbours."""
+    sample = pixels[:: max(1, len(pixels) // 200)].int()
+    return bool((sample.diff(dim=2).abs() > 1).float().mean() > 0.5)
 
 
 def to_unit(pixels: Tensor) -> Tensor:
@@ -61,12 +88,14 @@ class Encoder(nn.Module):
         layers: list[nn.Module] = [
             nn.ZeroPad2d((0, columns, 0, rows)) if rows or columns else nn.Identity()
         ]
+        if size.shrink > 1:
+            layers.append(nn.AvgPool2d(size.shrink))
         for before, after in itertools.pairwise((size.image_shape[2], *size.channels)):
             layers += [nn.Conv2d(before, after, 4, stride=2, padding=1), nn.ReLU()]
         flat = size.channels[-1] * math.prod(size.grid)
-        self.trunk = nn.Sequential(*layers, nn.Flatten(), nn.Linear(flat, size.dense), nn.ReLU())
-        self.mean = nn.Linear(size.dense, size.latent)
-        self.log_variance = nn.Linear(size.dense, size.latent)
+        self.trunk = nn.Sequential(*layers, nn.Flatten(), *_dense(flat, size))
+        self.mean = nn.Linear(size.dense or flat, size.latent)
+        self.log_variance = nn.Linear(size.dense or flat, size.latent)
 
     def forward(self, images: Tensor) -> Tensor:
         mean: Tensor = self.mean(self.trunk(images))
@@ -83,15 +112,17 @@ class Decoder(nn.Module):
     def __init__(self, size: Architecture) -> None:
         super().__init__()
         self.height, self.width, colours = size.image_shape
-        widths = [max(16, size.channels[-1] // 2), *reversed(size.channels[:-1]), colours]
-        layers: list[nn.Module] = [
-            nn.Linear(size.latent, size.dense),
-            nn.ReLU(),
-            nn.Linear(size.dense, widths[0] * math.prod(size.grid)),
+        first = size.channels[-1] // 2 if size.dense else size.channels[-1]
+        widths = [first, *reversed(size.channels[:-1]), colours]
+        layers = [
+            *_dense(size.latent, size),
+            nn.Linear(size.dense or size.latent, widths[0] * math.prod(size.grid)),
             nn.Unflatten(1, (widths[0], *size.grid)),
         ]
         for before, after in itertools.pairwise(widths):
             layers += [nn.ReLU(), nn.ConvTranspose2d(before, after, 4, stride=2, padding=1)]
+        if size.shrink > 1:
+            layers.append(nn.Upsample(scale_factor=size.shrink, mode="bilinear"))
         self.layers = nn.Sequential(*layers)
 
     def forward(self, latents: Tensor) -> Tensor:
@@ -131,3 +162,7 @@ class ClarityModel(nn.Module):
         self.encoder = Encoder(size)
         self.decoder = Decoder(size)
         self.ensemble = Ensemble(size)
+
+
+def _dense(inputs: int, size: Architecture) -> list[nn.Module]:
+    return [nn.Linear(inputs, size.dense), nn.ReLU()] if size.dense else []

@@ -1,14 +1,19 @@
 """What a Clarity run holds, and how it is read back."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from cfx_runtime import records
+from cfx_runtime.errors import InputError
+from cfx_training.clarity.baselines import Baselines
 from cfx_training.clarity.models import Architecture, ClarityModel
+from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.runs import Run, tensor_file
+
+Networks = TypeVar("Networks", ClarityModel, Baselines)
 
 
 @dataclass(frozen=True)
@@ -18,21 +23,41 @@ class ClarityRun:
     model: ClarityModel
     class_latents: Tensor
     held_out: Tensor
+    classifier: StoredClassifier | None = None
+    baselines: Baselines | None = None
 
     def description(self) -> dict[str, Any]:
-        return {"architecture": asdict(self.model.size)}
+        size = {"architecture": asdict(self.model.size)}
+        return size | (self.classifier.description() if self.classifier else {})
 
     def files(self) -> dict[str, bytes]:
         samples = {"class_latents": self.class_latents, "held_out": self.held_out}
-        return {
+        files = {
             "model.pt": tensor_file(self.model.state_dict()),
             "samples.pt": tensor_file(samples),
         }
+        if self.baselines:
+            files["baselines.pt"] = tensor_file(self.baselines.state_dict())
+        return files | (self.classifier.files() if self.classifier else {})
 
     @classmethod
     def read(cls, run: Run) -> "ClarityRun":
-        size = records.parse(Architecture, run.index.model["architecture"], "architecture")
-        with torch.random.fork_rng([]):
-            model = ClarityModel(size)
-        model.load_state_dict(run.tensors("model.pt"))
-        return cls(model.eval().requires_grad_(False), **run.tensors("samples.pt"))
+        if run.index.kind != "clarity":
+            raise InputError(f"this needs a clarity run, and was given a {run.index.kind} run")
+        samples = run.tensors("samples.pt")
+        return cls(
+            _loaded(ClarityModel, run, "model.pt"),
+            samples["class_latents"],
+            samples["held_out"],
+            StoredClassifier.read(run),
+            _loaded(Baselines, run, "baselines.pt") if "baselines.pt" in run.files else None,
+        )
+
+
+def _loaded(kind: type[Networks], run: Run, file: str) -> Networks:
+    with torch.random.fork_rng([]):
+        networks = kind(
+            records.parse(Architecture, run.index.model["architecture"], "architecture")
+        )
+    networks.load_state_dict(run.tensors(file))
+    return networks.eval().requires_grad_(False)

@@ -1,4 +1,4 @@
-"""`cfx-train clarity`: from labelled images to a run."""
+"""`cfx-train clarity`: from images to a run."""
 
 import os
 from pathlib import Path
@@ -8,19 +8,21 @@ from torch import Tensor
 
 from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
+from cfx_training.clarity.baselines import fit_baselines
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
-from cfx_training.clarity.models import Architecture, ClarityModel, to_unit
+from cfx_training.clarity.lessons import Lessons
+from cfx_training.clarity.models import Architecture, ClarityModel, are_photographs, to_unit
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.clarity.vae import default_epochs, fit_vae
+from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.data.sizing import preprocessing_for
-from cfx_training.data.splits import fingerprint, set_aside
+from cfx_training.data.splits import fingerprint
 from cfx_training.fitting import Checkpoint, in_batches, training_device
-from cfx_training.runs import CHECKPOINT_FILE, RunIndex, check_run_folder, write_run
+from cfx_training.runs import CHECKPOINT_FILE, Run, RunIndex, check_run_folder, read_run, write_run
 
-_FEWEST_IMAGES = 20
-_TUNING_IMAGES = 3000
-_KEPT_FOR_EXPORT = 1000
+_KEPT_IMAGES = 1000
+_KEPT_BYTES = 1 << 24
 
 
 def train_clarity(
@@ -29,68 +31,94 @@ def train_clarity(
     *,
     epochs: int | None = None,
     size: int | None = None,
+    classifier: ClassifierSpec | None = None,
+    reuse: str | os.PathLike[str] | None = None,
+    baselines: bool = False,
+    adversarial: bool = False,
     seed: int = 0,
 ) -> dict[str, float]:
     """Fit the VAE and the ensemble, write the run to `out`, and return its held-out quality.
 
     `data` is a path, a pair of arrays (images, labels), or a data set of (image, label) items.
-    `size` is the longer side of the pictures. Repeating an interrupted call resumes it.
+    `classifier` is a SPEC, a module, or a mapping with the keys of a TOML file. Repeating an
+    interrupted call resumes it. docs/clarity.md describes the rest.
     """
     if epochs is not None and epochs < 1:
         raise InputError(f"epochs must be 1 or more, not {epochs}")
+    if size is not None and classifier is not None:
+        raise InputError("the classifier settles the size; give height and width in its TOML file")
     check_run_folder(folder := Path(out))
-    dataset = read_data(data)
-    classes = dataset.classes()
-    preprocessing = preprocessing_for(dataset.train, size)
-    (train_pixels, train), (held_pixels, held_out) = (
-        split.read(preprocessing) for split in dataset.splits(seed)
-    )
-    for name in set(classes) - set(train.labels or ()):
-        raise InputError(f"class {name!r} has no readable training image")
-    fitted, tuning = set_aside(train, min(0.05, _TUNING_IMAGES / len(train)), seed)
-    if len(train) < _FEWEST_IMAGES or not tuning or not held_out:
-        raise InputError(
-            f"too few readable images: {len(train)} to train on and {len(held_out)} held out; "
-            f"Clarity needs {_FEWEST_IMAGES} to run, and thousands to do well"
-        )
+    earlier, dataset = None if reuse is None else read_run(reuse), read_data(data)
+    if classifier is None:
+        lessons = Lessons.from_labels(dataset, preprocessing_for(dataset.train, size), seed)
+    else:
+        lessons = Lessons.from_classifier(dataset, load_classifier(classifier, dataset.train), seed)
 
-    device = training_device()
-    architecture = Architecture.for_images(preprocessing.shape, len(classes))
-    epochs = epochs or default_epochs(len(train))
+    device, pixels, classes = training_device(), lessons.pixels, len(lessons.classes)
+    labels, images_digest = lessons.labels.to(device), fingerprint(pixels.numpy())
+    fitted, tuning = lessons.fitting_and_tuning_rows(seed)
+    architecture = Architecture.for_images(
+        lessons.preprocessing.shape, classes, are_photographs(pixels)
+    )
+    epochs = epochs or default_epochs(len(pixels))
     note(
-        f"{len(train)} images of {len(classes)} classes, shape {preprocessing.shape}, "
+        f"{len(pixels)} images of {classes} classes, shape {architecture.image_shape}, "
         f"latent {architecture.latent}, on {device}"
     )
-    pixels = torch.from_numpy(train_pixels)
-    labels = torch.from_numpy(train.indices(classes)).to(device)
-    key = fingerprint(train_pixels, train.indices(classes), architecture, epochs, seed)
     torch.manual_seed(seed)
     model = ClarityModel(architecture).to(device)
-    checkpoint = Checkpoint(folder / CHECKPOINT_FILE, key)
-    fit_vae(model, pixels[fitted], labels[fitted], epochs, seed, checkpoint)
+    if earlier:
+        _take_vae(model, earlier, images_digest)
+    else:
+        key = fingerprint(images_digest, lessons.labels.numpy(), architecture, epochs, seed)
+        checkpoint = Checkpoint(folder / CHECKPOINT_FILE, key)
+        fit_vae(model, pixels[fitted], labels[fitted], epochs, seed, checkpoint)
 
     latents = in_batches(lambda batch: model.encoder(to_unit(batch.to(device))), pixels)
     train_pair, tuning_pair = ((latents[rows], labels[rows]) for rows in (fitted, tuning))
-    model.ensemble, noise = choose_ensemble(architecture, train_pair, tuning_pair, epochs, seed)
-
-    held = torch.from_numpy(held_pixels)
-    quality = _quality(model, held, torch.from_numpy(held_out.indices(classes)).to(device))
-    class_latents = torch.stack([latents[labels == c].mean(0) for c in range(len(classes))])
-    stored = ClarityRun(model, class_latents, held[torch.randperm(len(held))[:_KEPT_FOR_EXPORT]])
-    description = stored.description() | {"noise": noise, "epochs": epochs, "seed": seed}
-    index = RunIndex("clarity", classes, preprocessing, description, quality)
+    model.ensemble, chosen = choose_ensemble(
+        architecture, train_pair, tuning_pair, epochs, adversarial, seed
+    )
+    quality = _quality(model, lessons, device)
+    kept = min(_KEPT_IMAGES, max(8, _KEPT_BYTES // pixels[0].numel()))
+    stored = ClarityRun(
+        model,
+        torch.stack([latents[labels == c].mean(0).nan_to_num() for c in range(classes)]),
+        lessons.held_pixels[torch.randperm(len(lessons.held_pixels))[:kept]],
+        lessons.classifier,
+        fit_baselines(architecture, pixels, labels, epochs, adversarial, seed)
+        if baselines
+        else None,
+    )
+    settings = {"epochs": epochs, "seed": seed, "images_digest": images_digest}
+    description = stored.description() | chosen | settings
+    index = RunIndex("clarity", lessons.classes, lessons.preprocessing, description, quality)
     write_run(folder, index, stored.files())
     return quality
 
 
-def _quality(model: ClarityModel, pixels: Tensor, labels: Tensor) -> dict[str, float]:
+def _take_vae(model: ClarityModel, earlier: Run, images_digest: str) -> None:
+    source = ClarityRun.read(earlier).model
+    if earlier.index.model["images_digest"] != images_digest:
+        raise InputError(
+            "the run to reuse was trained on other images, or with another size, crop or seed; "
+            "train without reuse"
+        )
+    model.encoder.load_state_dict(source.encoder.state_dict())
+    model.decoder.load_state_dict(source.decoder.state_dict())
+    note("the VAE is the earlier run's")
+
+
+def _quality(model: ClarityModel, lessons: Lessons, device: torch.device) -> dict[str, float]:
     def squared_error(batch: Tensor) -> Tensor:
-        images = to_unit(batch.to(labels.device))
+        images = to_unit(batch.to(device))
         errors: Tensor = (model.decoder(model.encoder(images)) - images).square().mean((1, 2, 3))
         return errors
 
-    latents = in_batches(lambda batch: model.encoder(to_unit(batch.to(labels.device))), pixels)
-    return {
-        "accuracy": accuracy(model.ensemble, (latents, labels)),
+    pixels = lessons.held_pixels
+    latents = in_batches(lambda batch: model.encoder(to_unit(batch.to(device))), pixels)
+    share = accuracy(model.ensemble, (latents, lessons.held_labels.to(device)))
+    return lessons.quality | {
+        "ensemble_agreement" if lessons.classifier else "accuracy": share,
         "reconstruction_mse": in_batches(squared_error, pixels).mean().item(),
     }

@@ -11,6 +11,8 @@ from cfx_training.fitting import Checkpoint, Schedule, fit
 
 # The weight of the label loss for each value in a picture: 15 for MNIST.
 _LABEL_WEIGHT_PER_VALUE = 0.019
+# Cross-entropy barely notices an error in a mid-tone, and so blurs a photograph.
+_PHOTOGRAPH_WEIGHT = 6
 
 
 def default_epochs(count: int) -> int:
@@ -35,7 +37,8 @@ def fit_vae(
     guide = nn.Sequential(nn.Linear(size.latent, 64), nn.ReLU(), nn.Linear(64, size.classes))
     networks = nn.ModuleList([model.encoder, model.decoder, guide])
     networks.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    label_weight = _LABEL_WEIGHT_PER_VALUE * math.prod(size.image_shape)
+    label_weight = _LABEL_WEIGHT_PER_VALUE * math.prod(size.image_shape) / size.shrink**2
+    pixel_weight = (1 if size.dense else _PHOTOGRAPH_WEIGHT) / size.shrink**2
 
     def loss_of(rows: Tensor) -> Tensor:
         images = to_unit(pixels[rows].to(device))
@@ -46,9 +49,8 @@ def fit_vae(
         )
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
         guidance = functional.cross_entropy(guide(latents), labels[rows])
-        return (reconstruction + divergence) / len(rows) + label_weight * guidance
+        return (pixel_weight * reconstruction + divergence) / len(rows) + label_weight * guidance
 
     batch_size = max(16, min(128, len(pixels) // 100))
-    # Wide first layers diverge at the rate that suits small pictures.
-    rate = 3e-3 * math.sqrt(128 / size.dense)
-    fit("VAE", networks, loss_of, len(pixels), Schedule(epochs, batch_size, rate), seed, checkpoint)
+    schedule = Schedule(epochs, batch_size, size.learning_rate)
+    fit("VAE", networks, loss_of, len(pixels), schedule, seed, checkpoint)

@@ -74,18 +74,9 @@ class Normalised(nn.Module):
         return raw
 
 
-class Logits(nn.Module):
-    def __init__(self, model: nn.Module, decision: Decision) -> None:
-        super().__init__()
-        self.model, self.decision = model, decision
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.decision.logits(self.model(inputs))
-
-
 @dataclass(frozen=True)
 class Classifier:
-    """`classes` is `None` where the model does not name them. `split` names f_bottom's last layer."""
+    """`classes` is `None` where the model does not name them. f_bottom ends at `split`."""
 
     network: Normalised
     preprocessing: Preprocessing

@@ -16,6 +16,7 @@ from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.images import Interpolation, Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Decision, Normalised, OutputKind
 from cfx_training.classifiers.hubs import loading
+from cfx_training.classifiers.onnx_models import OnnxModel
 from cfx_training.data.tables import read_text
 
 _KEYWORDS = ("interpolation", "channel_order", "layout", "output")
@@ -29,6 +30,7 @@ class Description:
     factory: Any = None
     arguments: dict[str, Any] = field(default_factory=dict)
     weights: str | None = None
+    onnx: str | None = None
     resize: int | tuple[int, int] | None = None
     interpolation: Interpolation = "bilinear"
     antialias: bool = True
@@ -100,12 +102,13 @@ def call_factory(factory: object, arguments: Mapping[str, Any], folder: Path) ->
 def _module(model: Description, folder: Path, where: str) -> nn.Module:
     from timm.models import load_state_dict
 
-    if model.factory is None:
-        raise InputError(f"{where} lacks 'factory'")
+    if (model.factory is None) == (model.onnx is None) or (model.onnx and model.weights):
+        raise InputError(f"{where} needs either 'factory', with any 'weights', or 'onnx'")
+    if model.onnx is not None:
+        return OnnxModel.read(_existing(folder / model.onnx, where))
     module = call_factory(model.factory, model.arguments, folder)
     if model.weights is not None:
-        if not (path := folder / model.weights).is_file():
-            raise MissingFileError(f"{where}: there is no weights file {path}")
+        path = _existing(folder / model.weights, where)
         with loading(str(path)):
             state = load_state_dict(str(path), use_ema=False)
         try:
@@ -113,3 +116,9 @@ def _module(model: Description, folder: Path, where: str) -> nn.Module:
         except RuntimeError as error:
             raise InputError(f"{path} does not fit the model: {error!s:.400}") from error
     return module
+
+
+def _existing(path: Path, where: str) -> Path:
+    if not path.is_file():
+        raise MissingFileError(f"{where}: there is no file {path}")
+    return path

@@ -37,14 +37,17 @@ def load_classifier(spec: ClassifierSpec, images: Split) -> Classifier:
         spec = os.fspath(spec)
         if spec.lower().endswith(".toml"):
             return toml_classifier(Path(spec))
+        if spec.lower().endswith(".onnx"):
+            raise InputError(f"describe {spec} in a TOML file, under the key onnx, and give that")
         source, _, name = spec.partition(":")
         if source in _HUBS:
             with hubs.loading(spec):
                 return _HUBS[source](name)
         if not name or source == "open_clip":
             raise InputError(
-                f"unknown classifier {spec!r}; give timm:NAME, torchvision:NAME, hf:NAME, linear, "
-                "package.module:factory, or a .toml file that describes your model"
+                f"unknown classifier {spec!r}; give timm:NAME, torchvision:NAME, hf:NAME, "
+                "package.module:factory, a .toml file that describes your model, or, for "
+                "CounTEX, linear"
             )
     network = Normalised(call_factory(spec, {}, Path()))
     preprocessing = preprocessing_for(images, limit=_LARGEST_ASSUMED_SIDE)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from cfx_runtime.errors import InputError
 from cfx_runtime.images import ImageSource
 from cfx_training.classifiers.classifier import Classifier, Decision
+from cfx_training.classifiers.onnx_models import OnnxModel
 from cfx_training.classifiers.programs import freeze, module_digest, thaw
 from cfx_training.classifiers.splitting import Top, split
 from cfx_training.countex.embeddings import ImageEmbedder
@@ -32,6 +34,8 @@ class Halves:
 
     @classmethod
     def of_classifier(cls, classifier: Classifier, labels: Sequence[str], refit: bool) -> "Halves":
+        if isinstance(classifier.network.model, OnnxModel):
+            raise InputError("CounTEX splits a PyTorch model; give its factory and weights")
         classes = classifier.class_names(labels)
         bottom, top, shape = split(classifier)
         if refit:

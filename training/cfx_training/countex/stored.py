@@ -46,7 +46,10 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class CountexRun:
-    """`projectors` is `None` where the features are CLIP's own. `held_out` holds features."""
+    """`projectors` is `None` where the features are CLIP's own. `held_out` holds features.
+
+    `cce` holds the names and directions of the concepts that were given as example images.
+    """
 
     bottom: GraphModule
     top: GraphModule
@@ -55,12 +58,15 @@ class CountexRun:
     concepts: tuple[str, ...]
     bank: Tensor
     held_out: Tensor
+    cce: tuple[tuple[str, ...], Tensor] | None = None
 
     @classmethod
     def read(cls, run: Run) -> "CountexRun":
-        projectors = None
+        projectors = cce = None
         if state := run.tensors("projectors.pt"):
             projectors = Projector.from_state(state, "0."), Projector.from_state(state, "1.")
+        if "cce.pt" in run.files:
+            cce = tuple(run.index.model["cce_concepts"]), run.tensors("cce.pt")["bank"]
         return cls(
             thaw(run.files["bottom.pt2"]),
             thaw(run.files["top.pt2"]),
@@ -69,4 +75,5 @@ class CountexRun:
             tuple(concept.name for concept in Vocabulary.read(run)[0].concepts),
             run.tensors("bank.pt")["bank"],
             run.tensors("samples.pt")["held_out"],
+            cce,
         )

@@ -15,6 +15,7 @@ from cfx_training.classifiers.accuracy import labelled_accuracy
 from cfx_training.classifiers.programs import thaw
 from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
 from cfx_training.countex import concepts as wording
+from cfx_training.countex.activation_vectors import ConceptImages
 from cfx_training.countex.clip import DEFAULT_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in, readable
@@ -28,7 +29,6 @@ from cfx_training.countex.library import (
 from cfx_training.countex.projectors import ProjectorKind, fit_projectors, nmse
 from cfx_training.countex.stored import Vocabulary
 from cfx_training.data.layouts import DataSource, read_data
-from cfx_training.data.splits import Data
 from cfx_training.runs import RunIndex, check_run_folder, read_run, tensor_file, write_run
 
 Location = str | os.PathLike[str]
@@ -50,6 +50,7 @@ def train_countex(
     fit_head: bool = False,
     projector: ProjectorKind = "ridge",
     features: Location | Iterable[Location] = (),
+    concept_images: Location | None = None,
     reuse: Location | None = None,
     seed: int = 0,
 ) -> dict[str, float]:
@@ -81,9 +82,10 @@ def train_countex(
         )
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
 
+    examples = None if concept_images is None else ConceptImages.read(Path(concept_images))
     dataset, on_clip = read_data(data), classifier == "linear"
     _check_count(len(dataset.train), 1)
-    labels = _labels(dataset, needed=fit_head or on_clip)
+    labels = dataset.classes() if fit_head or on_clip else dataset.label_names()
     space.check_lengths(texts)
     if on_clip:
         model = Halves.of_clip(space.clip.image_encoder, labels)
@@ -124,6 +126,11 @@ def train_countex(
         "projectors.pt": tensor_file(projectors.state_dict()),
         "samples.pt": tensor_file({"held_out": samples}),
     }
+    if examples:
+        unseen = {key: image for key, image in examples.images.items() if key not in pooled}
+        vectors = pooled | model.pooled_embedder().all(unseen, (), unit=False)
+        description["cce_concepts"] = list(examples.examples)
+        files["cce.pt"] = tensor_file({"bank": examples.directions(vectors)})
     preprocessing = model.classifier.preprocessing
     write_run(
         Path(out), RunIndex("countex", model.classes, preprocessing, description, quality), files
@@ -143,11 +150,6 @@ def add_concepts(
     description, files = replace(vocabulary, concepts=tuple(chosen)).stored(space, bank)
     index = replace(trained.index, model=trained.index.model | description)
     write_run(folder, index, trained.files | files)
-
-
-def _labels(dataset: Data, needed: bool) -> tuple[str, ...]:
-    usable = len(set(dataset.train.labels or ())) > 1
-    return dataset.classes() if needed else Data(dataset.train).classes() if usable else ()
 
 
 def _check_count(images: int, smaller_split: int) -> None:

@@ -65,6 +65,10 @@ class Data:
             return tuple(sorted(names, key=lambda name: (int(name), name)))
         return tuple(sorted(names))
 
+    def label_names(self) -> tuple[str, ...]:
+        """Like `classes`, for work that can do without labels."""
+        return Data(self.train).classes() if len(set(self.train.labels or ())) > 1 else ()
+
     def splits(self, seed: int) -> tuple[Split, Split]:
         """Training and held-out images. Without usable ones of its own, a tenth is held out."""
         if self.held_out and (self.held_out.labels or not self.train.labels):

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation of ONNX graphs: one rule for each operator."""

@@ -1,0 +1,136 @@
+"""Gradients of activations, arithmetic and reductions."""
+
+import math
+
+import numpy as np
+
+from cfx_export.gradients.probing import VARIES
+from cfx_export.gradients.sites import NoRuleError, Rule, Site
+from cfx_export.graphs.values import Value, integers, is_positive, op, where
+
+_SELU = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
+
+
+def _two_slopes(x: Value, below_zero: Value | float) -> Value:
+    above = is_positive(x)
+    return above + (1 - above) * below_zero
+
+
+def _hard_swish(s: Site) -> Value:
+    inside = is_positive(3 - abs(s.x))
+    return s.g * (op("HardSigmoid", s.x, alpha=1 / 6, beta=0.5) + inside * s.x * (1 / 6))
+
+
+def _mish(s: Site) -> Value:
+    tanh = op("Tanh", op("Softplus", s.x))
+    return s.g * (tanh + s.x * (1 - tanh * tanh) * op("Sigmoid", s.x))
+
+
+def _selu(s: Site) -> Value:
+    alpha, gamma = (s.attribute(name, default) for name, default in _SELU.items())
+    return s.g * _two_slopes(s.x, s.y / gamma + alpha) * gamma
+
+
+def _prelu(s: Site) -> Value:
+    s.only_first_input()
+    return s.g * _two_slopes(s.x, s.input(1))
+
+
+def _power(s: Site) -> Value:
+    if s.index:
+        return s.unbroadcast(s.g * s.y * op("Log", s.input(0)))
+    exponent = s.input(1).to_float()
+    return s.unbroadcast(s.g * exponent * op("Pow", s.x, exponent - 1))
+
+
+def _clip(s: Site) -> Value:
+    s.only_first_input()
+    return s.g * op("Equal", s.x, s.y).to_float()
+
+
+def _extreme_of_two(s: Site) -> Value:
+    if len(s.node.input) != 2:
+        raise NoRuleError("it compares more than two tensors")
+    first_wins = op("Equal", s.input(0), s.y).to_float()
+    return s.unbroadcast(s.g * (1 - first_wins if s.index else first_wins))
+
+
+def _where(s: Site) -> Value:
+    return s.unbroadcast(where(s.input(0), *((s.g, 0.0) if s.index == 1 else (0.0, s.g))))
+
+
+def _softmax(s: Site) -> Value:
+    return s.y * (s.g - (s.g * s.y).sum(s.attribute("axis", -1)))
+
+
+def _log_softmax(s: Site) -> Value:
+    return s.g - op("Exp", s.y) * s.g.sum(s.attribute("axis", -1))
+
+
+def _axes(s: Site) -> list[int]:
+    rank = len(s.x_shape)
+    axes = [axis % rank for axis in s.array(1).reshape(-1).tolist()] if s.has(1) else []
+    if not axes or any(s.x_shape[axis] == VARIES for axis in axes):
+        raise NoRuleError("it mixes the rows of a batch")
+    return axes
+
+
+def _with_axes(s: Site, reduced: Value) -> Value:
+    """A reduction's output or its gradient, ready to broadcast against x."""
+    axes = _axes(s)
+    return reduced if s.attribute("keepdims", 1) else op("Unsqueeze", reduced, integers(*axes))
+
+
+def _spread(s: Site, gradient: Value) -> Value:
+    return op("Expand", _with_axes(s, gradient), integers(*np.maximum(s.x_shape, 1)))
+
+
+def _reduce_extreme(s: Site) -> Value:
+    winners = op("Equal", s.x, _with_axes(s, s.y)).to_float()
+    return winners * (_with_axes(s, s.g) / winners.sum(*_axes(s)))
+
+
+RULES: dict[str, Rule] = {
+    "Identity": lambda s: s.g,
+    "Cast": lambda s: s.g,
+    "Neg": lambda s: -s.g,
+    "Abs": lambda s: s.g * op("Sign", s.x),
+    "Exp": lambda s: s.g * s.y,
+    "Log": lambda s: s.g / s.x,
+    "Sqrt": lambda s: s.g / (s.y * 2),
+    "Reciprocal": lambda s: -s.g * s.y * s.y,
+    "Sin": lambda s: s.g * op("Cos", s.x),
+    "Cos": lambda s: -s.g * op("Sin", s.x),
+    "Erf": lambda s: s.g * op("Exp", -s.x * s.x) * (2 / math.sqrt(math.pi)),
+    "Tanh": lambda s: s.g * (1 - s.y * s.y),
+    "Sigmoid": lambda s: s.g * s.y * op("Sigmoid", -s.x),
+    "Softplus": lambda s: s.g * op("Sigmoid", s.x),
+    "Relu": lambda s: s.g * is_positive(s.y),
+    "LeakyRelu": lambda s: s.g * _two_slopes(s.x, s.attribute("alpha", 0.01)),
+    "PRelu": _prelu,
+    "Elu": lambda s: s.g * _two_slopes(s.x, s.y + s.attribute("alpha", 1.0)),
+    "Celu": lambda s: s.g * _two_slopes(s.x, s.y / s.attribute("alpha", 1.0) + 1),
+    "Selu": _selu,
+    "HardSigmoid": lambda s: s.g * is_positive(s.y * (1 - s.y)) * s.attribute("alpha", 0.2),
+    "HardSwish": _hard_swish,
+    "Mish": _mish,
+    "Clip": _clip,
+    "Add": lambda s: s.unbroadcast(s.g),
+    "Sub": lambda s: s.unbroadcast(-s.g if s.index else s.g),
+    "Mul": lambda s: s.unbroadcast(s.g * s.input(1 - s.index)),
+    "Div": lambda s: s.unbroadcast((-s.g * s.y if s.index else s.g) / s.input(1)),
+    "Pow": _power,
+    "Max": _extreme_of_two,
+    "Min": _extreme_of_two,
+    "Where": _where,
+    "Softmax": _softmax,
+    "LogSoftmax": _log_softmax,
+    "ReduceSum": lambda s: _spread(s, s.g),
+    "ReduceMean": lambda s: _spread(s, s.g / math.prod(s.x_shape[axis] for axis in _axes(s))),
+    "ReduceMax": _reduce_extreme,
+    "ReduceMin": _reduce_extreme,
+    "ReduceL1": lambda s: _with_axes(s, s.g) * op("Sign", s.x),
+    # The tiny length makes the gradient at 0 come out as 0, as PyTorch's does.
+    "ReduceL2": lambda s: _with_axes(s, s.g) * (s.x / _with_axes(s, s.y + 1e-30)),
+    "ReduceLogSumExp": lambda s: _with_axes(s, s.g) * op("Exp", s.x - _with_axes(s, s.y)),
+}

@@ -1,0 +1,135 @@
+"""Gradients of matrix products, convolutions, norms, pooling and resizing."""
+
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from cfx_export.gradients.sites import NoRuleError, Rule, Site
+from cfx_export.graphs.values import Constant, Value, integers, op, op_with_outputs
+
+
+def _swapped(matrix: Value, rank: int) -> Value:
+    return matrix.transpose(*range(rank - 2), rank - 1, rank - 2)
+
+
+def _matmul(s: Site) -> Value:
+    other, rank = s.input(1 - s.index), len(s.shape(1 - s.index))
+    if s.index == 0 and rank == 1:
+        return op("Unsqueeze", s.g, integers(-1)) * other
+    if min(rank, len(s.x_shape)) < 2:
+        raise NoRuleError("an operand is a vector")
+    return s.unbroadcast(_swapped(other, rank) @ s.g if s.index else s.g @ _swapped(other, rank))
+
+
+def _gemm(s: Site) -> Value:
+    if s.index == 2:
+        return s.unbroadcast(s.g * s.attribute("beta", 1.0))
+    if s.index or s.attribute("transA", 0):
+        raise NoRuleError("it mixes the rows of a batch")
+    scale, flipped = s.attribute("alpha", 1.0), s.attribute("transB", 0)
+    return op("Gemm", s.g, s.input(1), alpha=scale, transB=1 - flipped)
+
+
+def _geometry(s: Site) -> tuple[dict[str, Any], list[int]]:
+    """The settings that a convolution shares with its transpose, and its kernel's reach."""
+    s.only_first_input()
+    if s.attribute("auto_pad", b"NOTSET") != b"NOTSET":
+        raise NoRuleError("its padding is automatic")
+    kernel = s.shape(1)[2:]
+    settings = {
+        "group": s.attribute("group", 1),
+        "strides": s.attribute("strides", [1] * len(kernel)),
+        "dilations": s.attribute("dilations", [1] * len(kernel)),
+        "pads": s.attribute("pads", [0] * 2 * len(kernel)),
+    }
+    return settings, [d * (k - 1) for d, k in zip(settings["dilations"], kernel, strict=True)]
+
+
+def _conv(s: Site) -> Value:
+    settings, reach = _geometry(s)
+    pads, rank = np.reshape(settings["pads"], (2, -1)), len(reach)
+    if set(settings["strides"]) == {1} and (pads <= reach).all():
+        # A convolution with the mirrored kernel: ONNX Runtime's is far faster than its transpose.
+        groups, (outputs, inputs, *kernel) = settings["group"], s.shape(1)
+        weight = op("Reshape", s.input(1), integers(groups, outputs // groups, inputs, -1))
+        weight = op("Slice", weight, *map(integers, (-1, -(2**62), 3, -1))).transpose(0, 2, 1, 3)
+        weight = op("Reshape", weight, integers(groups * inputs, outputs // groups, *kernel))
+        return op("Conv", s.g, weight, **settings | {"pads": (reach - pads).ravel().tolist()})
+    covered = (np.array(s.y_shape[-rank:]) - 1) * settings["strides"] + reach + 1 - pads.sum(0)
+    left_over = (np.array(s.x_shape[-rank:]) - covered).tolist()
+    return op("ConvTranspose", s.g, s.input(1), output_padding=left_over, **settings)
+
+
+def _conv_transpose(s: Site) -> Value:
+    settings, _ = _geometry(s)
+    if (np.array(s.attribute("output_padding", [0])) >= settings["strides"]).any():
+        raise NoRuleError("its output padding is not below its stride")
+    return op("Conv", s.g, s.input(1), **settings)
+
+
+def _per_channel(s: Site, values: Value) -> Value:
+    return op("Reshape", values, integers(-1, *[1] * (len(s.x_shape) - 2)))
+
+
+def _batch_norm(s: Site) -> Value:
+    s.only_first_input()
+    if s.attribute("training_mode", 0):
+        raise NoRuleError("it is in training mode")
+    spread = op("Sqrt", s.input(4) + s.attribute("epsilon", 1e-5))
+    return s.g * _per_channel(s, s.input(1) / spread)
+
+
+def _norm(s: Site, scale: Value, axes: range) -> Value:
+    """With u = (x − mean)/σ and h = g·scale, the gradient is (h − mean(h) − u·mean(h·u))/σ."""
+    s.only_first_input()
+    centred = s.x - s.x.reduce("Mean", *axes)
+    spread = op("Sqrt", (centred * centred).reduce("Mean", *axes) + s.attribute("epsilon", 1e-5))
+    u, h = centred / spread, s.g * scale
+    return (h - h.reduce("Mean", *axes) - u * (h * u).reduce("Mean", *axes)) / spread
+
+
+def _layer_norm(s: Site) -> Value:
+    rank = len(s.x_shape)
+    return _norm(s, s.input(1), range(s.attribute("axis", -1) % rank, rank))
+
+
+def _max_pool(s: Site) -> Value:
+    settings = {item.name: helper.get_attribute_value(item) for item in s.node.attribute}
+    _, winners = op_with_outputs("MaxPool", 2, s.x, **settings)
+    zeros, places, amounts = (op("Reshape", x, integers(-1)) for x in (s.x * 0, winners, s.g))
+    return s.shaped_like_x(op("ScatterElements", zeros, places, amounts, reduction="add"))
+
+
+def _separable(s: Site) -> Value:
+    """Any y = A·x·Bᵀ over height and width. Lighting one line at a time reveals A and B."""
+    s.only_first_input()
+    if len(s.x_shape) != 4 or s.x_shape[:2] != s.y_shape[:2]:
+        raise NoRuleError("it works on other axes than height and width")
+    function, shape = s.as_function(), s.array(0).shape
+
+    def response(picture: np.ndarray) -> np.ndarray:
+        return function(np.broadcast_to(picture, shape))[0, 0].astype(np.float64)
+
+    rows = np.array([response(line[:, None]).sum(1) for line in np.eye(shape[2])])
+    columns = np.array([response(line).sum(0) for line in np.eye(shape[3])]).T / rows.sum()
+    sample = np.random.default_rng(0).random(shape[2:])
+    if not np.allclose(rows.T @ sample @ columns.T, response(sample), atol=1e-5):
+        raise NoRuleError("it does not treat height and width separately")
+    return Constant(rows.astype(np.float32)) @ (s.g @ columns.astype(np.float32))
+
+
+RULES: dict[str, Rule] = {
+    "MatMul": _matmul,
+    "Gemm": _gemm,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "BatchNormalization": _batch_norm,
+    "LayerNormalization": _layer_norm,
+    "InstanceNormalization": lambda s: _norm(
+        s, _per_channel(s, s.input(1)), range(2, len(s.x_shape))
+    ),
+    "MaxPool": _max_pool,
+    "AveragePool": _separable,
+    "Resize": _separable,
+}

@@ -1,0 +1,38 @@
+"""Figures that a bundle records about itself, from its run's held-out inputs."""
+
+import numpy as np
+import torch
+
+from cfx_export.search.plans import BundlePlan
+from cfx_runtime.explainer import Explainer
+from cfx_runtime.images import Preprocessing
+from cfx_runtime.results import Status
+
+_TIMES_THE_USUAL_ERROR = 3
+# Keeps a VAE that is nearly exact from warning about compression noise.
+_LEAST_LIMIT = 0.01
+
+
+def share_found(
+    explainer: Explainer, plan: BundlePlan, preprocessing: Preprocessing
+) -> dict[str, float]:
+    """Search from each held-out input to a random other class, with the default method."""
+    inputs, classes = plan.held_out.numpy(), len(explainer.classes)
+    inputs = inputs if plan.embed else preprocessing.framed(inputs)
+    explain = explainer.explain_features if plan.embed else explainer.explain_batch
+    sources = np.array([result.source_index for result in explain(inputs, max_steps=0)])
+    shifts = np.random.default_rng(0).integers(1, classes, len(sources))
+    results = explain(inputs, (sources + shifts) % classes)
+    return {
+        "found": float(np.mean([result.status is Status.FOUND for result in results])),
+        "median_steps": float(np.median([result.steps for result in results])),
+    }
+
+
+def reconstruction_limit(plan: BundlePlan) -> float | None:
+    """The error past which an image counts as unlike the training images."""
+    if plan.reconstruct is None:
+        return None
+    drawn = torch.cat([plan.reconstruct.in_torch(piece) for piece in plan.held_out.split(64)])
+    usual = ((drawn.float() - plan.held_out) / 255).square().mean((1, 2, 3)).quantile(0.99)
+    return max(_LEAST_LIMIT, _TIMES_THE_USUAL_ERROR * float(usual))

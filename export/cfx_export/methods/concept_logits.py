@@ -1,0 +1,78 @@
+"""The classifier's logits as a function of the concept weights w."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from cfx_export.graphs.mlp import Mlp
+from cfx_export.graphs.tracing import Function, trace
+from cfx_export.graphs.values import Constant, Differentiable, Port, Pullback, Value
+from cfx_training.countex.heads import Pool, position_axes
+from cfx_training.countex.projectors import Layers
+from cfx_training.countex.stored import CountexRun
+
+
+@dataclass(frozen=True)
+class ConceptLogits:
+    """Anchored: f_top(f + g_inv(p + wV) − g_inv(p)). The paper's form: f_top(g_inv(p + wV)).
+
+    f are the features and p = g_proj(f). Where f is a map, every place moves alike.
+    """
+
+    run: CountexRun
+    anchored: bool
+
+    @property
+    def row(self) -> tuple[int, ...]:
+        return tuple(self.run.held_out.shape[1:])
+
+    @property
+    def features_port(self) -> Port:
+        return Port("features", self.row)
+
+    def top(self, features: Tensor) -> Tensor:
+        return self.run.decision.logits(self.run.top(features))
+
+    def __call__(self, w: Tensor, features: Tensor) -> Tensor:
+        g_proj, g_inv = self.run.projectors or (nn.Identity(), nn.Identity())
+        p = g_proj(pooled := Pool()(features))
+        shift = g_inv(p + w @ self.run.bank) - (g_inv(p) if self.anchored else pooled)
+        places = position_axes(self.row)
+        spread = [1 if axis in places else size for axis, size in enumerate(self.row, 1)]
+        return self.top(features + shift.view(-1, *spread))
+
+
+def differentiated_logits(model: ConceptLogits) -> Differentiable:
+    network = trace(Function(model, network=model.run.top), (len(model.run.bank),), model.row)
+    return lambda w: network.with_pullback(w, model.features_port)
+
+
+def analytic_logits(model: ConceptLogits, head: Layers) -> tuple[Differentiable, dict[Port, Value]]:
+    """Also returns what `prepare` must compute, so that a step does only what depends on w."""
+    run, f = model.run, model.features_port
+    if run.projectors is None:
+        return _along_directions(f, run.bank, head)
+    g_proj, g_inv = (Mlp(projector.layers) for projector in run.projectors)
+    p = g_proj(f)
+    (weight, _), *deeper = run.projectors[1].layers
+    if not deeper:
+        return _along_directions(f if model.anchored else g_inv(p), run.bank @ weight, head)
+    top, bank = Mlp(head), Constant(run.bank)
+    projected, residual = Port("projected", (run.bank.shape[1],)), Port("residual", model.row)
+
+    def logits(w: Value) -> tuple[Value, Pullback]:
+        moved, to_clip = g_inv.with_pullback(projected + w @ bank)
+        output, to_features = top.with_pullback(residual + moved if model.anchored else moved)
+        return output, lambda g: to_clip(to_features(g)) @ bank.transpose(1, 0)
+
+    return logits, {projected: p} | ({residual: f - g_inv(p)} if model.anchored else {})
+
+
+def _along_directions(
+    start: Value, directions: Tensor, head: Layers
+) -> tuple[Differentiable, dict[Port, Value]]:
+    """With an affine g_inv, a concept is a fixed direction that folds into f_top's first layer."""
+    (weight, bias), *deeper = head
+    at_zero = Port("at_zero", (len(bias),))
+    folded = Mlp([(directions @ weight, at_zero), *deeper])
+    return folded.with_pullback, {at_zero: start @ weight + bias}

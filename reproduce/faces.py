@@ -1,0 +1,54 @@
+"""CelebA's aligned faces at 64 pixels, labelled by hair colour."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from cfx_runtime.errors import InputError
+from cfx_runtime.images import Pixels, Preprocessing, find_images
+from cfx_training.data.tables import read_text
+
+_COLOURS = {
+    "Black_Hair": "black",
+    "Blond_Hair": "blond",
+    "Brown_Hair": "brown",
+    "Gray_Hair": "grey",
+}
+# The central 156 of the 178 by 218 pixels hold the face and most of the hair.
+_FACE = Preprocessing(64, 64, 3, resize=73)
+# CelebA's own partition, which keeps each person on one side.
+_LAST_TRAINING_FILE = 182_637
+
+Faces = tuple[Pixels, NDArray[np.str_]]
+
+
+def read_faces(folder: Path, attributes: Path) -> tuple[Faces, Faces]:
+    """Training and test faces that have exactly one hair colour."""
+    colours = _hair_colours(attributes)
+    numbered = ((re.search(r"\d{6}$", file.stem), file) for file in find_images(folder))
+    files = {int(number[0]): file for number, file in numbered if number}
+    numbers = np.array(sorted(files.keys() & colours.keys()))
+    training = numbers <= _LAST_TRAINING_FILE
+    if training.all() or not training.any():
+        raise InputError(f"{folder} needs CelebA's training and test faces, such as 000001.jpg")
+    pixels = np.array([_FACE.apply(files[n]) for n in tqdm(numbers, "faces", disable=None)])
+    labels = np.array([colours[number] for number in numbers])
+    return (pixels[training], labels[training]), (pixels[~training], labels[~training])
+
+
+def _hair_colours(path: Path) -> dict[int, str]:
+    """From `list_attr_celeba.txt` or its CSV. Only the CSV's header names the files' column."""
+    rows = (line.replace(",", " ").split() for line in read_text(path).splitlines())
+    header = next((row for row in rows if _COLOURS.keys() <= set(row)), None)
+    if header is None:
+        raise InputError(f"{path} is not CelebA's attribute table: it has no hair colours")
+    from_the_end = {colour: header.index(name) - len(header) for name, colour in _COLOURS.items()}
+    colours = {}
+    for row in filter(None, rows):
+        marked = [colour for colour, column in from_the_end.items() if row[column] == "1"]
+        if len(marked) == 1:
+            colours[int(Path(row[0]).stem)] = marked[0]
+    return colours

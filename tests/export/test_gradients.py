@@ -1,0 +1,82 @@
+"""Differentiated graphs against autograd, on inputs and batch sizes that no trace has seen."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from torch import nn
+
+import cfx_runtime as cfx
+from cfx_export.graphs.tracing import trace
+from cfx_export.graphs.values import Port
+from cfx_training.clarity.models import Architecture, Decoder
+from cfx_training.classifiers.classifier import Normalised
+from cfx_training.classifiers.programs import freeze, thaw
+from tests.cnn import small_cnn
+from tests.export import layer_zoo
+from tests.export.graph_runner import evaluate, relative_error
+
+STACKS = list(layer_zoo.random_stacks(9, np.random.default_rng(0)))
+
+
+def gradient_error(module, row, batch_sizes=(1, 5), inputs=torch.randn):
+    module = module.eval().requires_grad_(False)
+    output, pullback = trace(module, row).with_pullback(Port("x", row))
+    seed = Port("seed", tuple(module(inputs(2, *row)).shape[1:]))
+    outputs = {seed.renamed("y"): output, Port("gradient", row): pullback(seed)}
+    errors = []
+    for rows in batch_sizes:
+        y = module(x := inputs(rows, *row).requires_grad_())
+        (expected,) = torch.autograd.grad(y, x, weights := torch.randn_like(y))
+        actual = evaluate(outputs, x=x.detach(), seed=weights.contiguous())
+        errors += map(relative_error, actual, (y.detach(), expected))
+    return np.max(errors)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("layers", STACKS, ids=lambda layers: f"{len(layers)}-layers")
+def test_random_stacks_of_the_supported_layers(layers):
+    stack = nn.Sequential(*(make() for make in layers))
+    assert gradient_error(stack, (layer_zoo.WIDTH, 10, 13)) < 1e-4, stack
+
+
+def test_the_ensemble(shapes_model):
+    by_row = layer_zoo.Apply(lambda z, inner: inner(z).transpose(0, 1), shapes_model.ensemble)
+    assert gradient_error(by_row, (shapes_model.size.latent,)) < 1e-4
+
+
+def test_a_decoder_with_a_cnn():
+    size = Architecture.for_images((28, 28, 1), 10)
+    assert gradient_error(nn.Sequential(Decoder(size), small_cnn()), (size.latent,)) < 1e-4
+
+
+def test_ties_in_max_pooling_go_where_pytorch_sends_them():
+    def flat(*shape):
+        return torch.randint(2, shape).float()
+
+    assert gradient_error(nn.MaxPool2d(3, 2), (2, 9, 9), inputs=flat) < 1e-4
+
+
+def test_pretrained_resnet18():
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    assert gradient_error(model, (3, 64, 64)) < 1e-4
+
+
+def test_a_small_vit():
+    model = timm.create_model("vit_tiny_patch16_224", img_size=48, depth=2, num_classes=7)
+    assert gradient_error(model, (3, 48, 48)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("function", "operator"),
+    [(lambda x: x.cumsum(1), "CumSum"), (lambda x: x.digamma(), "digamma")],
+)
+def test_an_operator_without_a_gradient_is_named_with_its_module(function, operator):
+    model = nn.Sequential(nn.Flatten(), nn.Sequential(nn.Linear(4, 4), layer_zoo.Apply(function)))
+    stored = thaw(freeze(Normalised(model), (1, 2, 2)))
+    with pytest.raises(cfx.Error, match=rf"{operator}.* module '1\.1'"):
+        trace(stored, (1, 2, 2)).with_pullback(Port("x", (1, 2, 2)))[1](Port("seed", (4,)))

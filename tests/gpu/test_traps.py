@@ -1,0 +1,178 @@
+"""The ways in which sessions and CUDA graphs go wrong, as far as the CPU provider can show."""
+
+import multiprocessing
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+import cfx_runtime as cfx
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.drivers import bound
+from cfx_runtime.drivers.buffers import Block
+from cfx_runtime.drivers.sessions import Provider, open_session
+from tests.explainers import open_with, same_answer
+from tests.tiny_runs import shape_cases
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Count the calls of functions, by name and by thread."""
+    calls = Counter()
+
+    def watch(owner, name):
+        real = getattr(owner, name)
+
+        def counted(*arguments, **keywords):
+            calls[name] += 1
+            watch.threads.add(threading.get_ident())
+            return real(*arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, counted)
+        return calls
+
+    watch.threads = set()
+    return watch
+
+
+def test_a_provider_that_fails_to_load_never_becomes_the_cpu(mnist_bundle):
+    bundle = read_bundle(mnist_bundle)
+    with pytest.raises(cfx.Error, match=r"CUDA|cuda"):
+        bound.BoundDriver(bundle, Provider(gpu=999)).row_shape("predict.onnx", "pixels")
+    assert not open_session(bundle, "predict.onnx", Provider())._enable_fallback
+
+
+def test_weights_are_never_read_from_the_working_directory(
+    mnist_bundle, digits, tmp_path, monkeypatch
+):
+    (tmp_path / "weights.bin").write_bytes(bytes((mnist_bundle / "weights.bin").stat().st_size))
+    monkeypatch.chdir(tmp_path)
+    assert cfx.load(mnist_bundle).predict(digits).argmax(1).tolist() == list(range(10))
+
+
+def test_importing_cfx_turns_telemetry_off_before_onnxruntime_starts():
+    script = (
+        "import os, sys, cfx_runtime; print(os.environ[sys.argv[1]], sys.argv[2] in sys.modules)"
+    )
+    command = [sys.executable, "-c", script, "ORT_DISABLE_TELEMETRY", "onnxruntime"]
+    environment = {name: value for name, value in os.environ.items() if name != command[3]}
+    assert subprocess.check_output(command, env=environment).split() == [b"1", b"False"]
+
+
+def test_a_pickle_needs_no_bundle_folder(mnist_bundle, digits, tmp_path):
+    (link := tmp_path / "bundle").symlink_to(mnist_bundle)
+    explainer = cfx.load(link, device="cpu", threads=2)
+    expected = explainer.explain(digits[3], 8)
+    link.unlink()
+    assert same_answer(pickle.loads(pickle.dumps(explainer)).explain(digits[3], 8), expected)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_used_explainer_works_in_a_worker(mnist_bundle, digits, start):
+    explainer, images = cfx.load(mnist_bundle, device="cpu", threads=2), digits.repeat(9, 0)
+    expected = explainer.explain_batch(images, 8)  # Large enough to start the thread pools.
+    context = multiprocessing.get_context(start)
+    if start == "spawn":
+        with context.Pool(1) as pool:
+            results = pool.apply_async(explainer.explain_batch, (images, 8)).get(60)
+    else:
+        queue = context.Queue()  # The child inherits the explainer, with no pickle.
+        context.Process(target=lambda: queue.put(explainer.explain_batch(images, 8))).start()
+        results = queue.get(timeout=60)
+    assert [*map(same_answer, results, expected)] == [True] * 90
+
+
+def test_the_cuda_driver_refuses_a_fork(mnist_bundle, digits, monkeypatch):
+    explainer = open_with("bound", mnist_bundle)
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(cfx.Error, match="does not survive a fork"):
+        explainer.predict(digits)
+
+
+def test_after_warm_up_no_batch_opens_a_session_or_binds_a_buffer(mnist_bundle, digits, spy):
+    explainer = open_with("bound", mnist_bundle)
+    calls = spy(bound, "open_session")
+    spy(ort.IOBinding, "bind_input")
+    spy(ort.IOBinding, "bind_output")
+    explainer.warm_up(64)
+    assert calls["open_session"] == 5 * len([1, 4, 16, 64])
+    calls.clear()
+    for rows in (*range(1, 19), 63, 64):
+        explainer.explain_batch(digits.repeat(7, 0)[:rows], 8, confidence=0.05)
+        explainer.predict(255 - digits.repeat(7, 0)[:rows])
+    assert not calls
+
+
+def test_a_batch_past_the_largest_bucket_goes_in_pieces(mnist_bundle, digits, monkeypatch, spy):
+    monkeypatch.setattr(bound, "BUCKETS", (1, 4))
+    calls, explainer = spy(bound, "open_session"), open_with("bound", mnist_bundle)
+    assert explainer.predict(digits[:9]).argmax(1).tolist() == list(range(9))
+    assert calls["open_session"] == 2
+
+
+def test_running_each_graph_three_times_as_a_capture_does_changes_nothing(
+    mnist_bundle, digits, monkeypatch
+):
+    expected = cfx.load(mnist_bundle, "cpu").explain_batch(digits, 8, step_rule="adam")
+    once = ort.InferenceSession.run_with_iobinding
+    monkeypatch.setattr(
+        ort.InferenceSession, "run_with_iobinding", lambda *given: [once(*given) for _ in range(3)]
+    )
+    results = open_with("bound", mnist_bundle).explain_batch(digits, 8, step_rule="adam")
+    assert all(map(same_answer, results, expected))
+
+
+def test_a_request_is_one_upload_a_read_for_each_k_steps_and_one_download(
+    mnist_bundle, digits, spy
+):
+    explainer = open_with("bound", mnist_bundle)
+    explainer.warm_up(step_rule="adam")
+    calls = spy(Block, "upload")
+    spy(Block, "download")
+    steps = explainer.explain(digits[3], 8, step_rule="adam").steps
+    assert steps > 16
+    assert calls == {"upload": 1, "download": (steps // 16 + 1) + 1}
+
+
+def test_features_of_another_float_type_are_converted_and_not_copied_as_bytes(tiny):
+    explainer, features = open_with("bound", tiny.concepts), np.linspace(0, 2, 24).reshape(2, 12)
+    features = features.astype(np.float16)
+    expected = explainer.explain_features(features.astype(np.float32))
+    for other in (features, features.astype(">f8"), np.asfortranarray(features)):
+        assert all(map(same_answer, explainer.explain_features(other), expected))
+
+
+def test_one_thread_owns_every_session(mnist_bundle, digits, spy):
+    explainers = [open_with("bound", mnist_bundle) for _ in range(2)]
+    spy(bound, "open_session")
+    spy(ort.InferenceSession, "run_with_iobinding")
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda n: explainers[n % 2].explain(digits[n % 10]), range(30)))
+    assert len(spy.threads) == 1
+
+
+def test_methods_share_the_session_of_f_bottom(tiny, monkeypatch):
+    opened, real = Counter(), bound.open_session
+    monkeypatch.setattr(bound, "open_session", lambda *a: opened.update([a[1]]) or real(*a))
+    explainer = open_with("bound", tiny.concepts)
+    for method in explainer.methods:
+        explainer.warm_up(method=method)
+    assert opened["embed.onnx"] == 1
+
+
+@pytest.mark.parametrize(
+    ("half", "whole"), [("half_clarity", "clarity"), ("half_concepts", "concepts")]
+)
+def test_half_precision_is_stored_and_gives_close_probabilities(tiny, half, whole):
+    images, _ = shape_cases(12)
+    bundles = getattr(tiny, half), getattr(tiny, whole)
+    ours, theirs = (cfx.load(bundle).predict(images) for bundle in bundles)
+    assert 0 < np.abs(ours - theirs).max() < 0.02
+    assert read_bundle(bundles[0]).manifest.producer["precision"] == "float16"

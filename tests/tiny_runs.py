@@ -1,0 +1,132 @@
+"""Runs and bundles of every kind, on made-up shapes. The tests and the GPU check share them."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+import cfx_export
+import cfx_training
+from cfx_export.exporting import plan_run
+from cfx_export.search.plans import Choices
+from cfx_training.runs import read_run
+from examples.keep_the_top import keep_the_top
+from tests.shapes import CLASSES, shapes, trained_shapes_cnn, write_class_folders
+from tests.tiny_clip import CONCEPTS, tiny_clip
+
+
+def fewest_changes(case):
+    log_probability = (case.log_probabilities * case.goal).sum(1)
+    return 0.01 * case.vector.abs().sum(1) - log_probability, log_probability + 0.5
+
+
+class TinyRuns:
+    """Each is made on first use."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    @cached_property
+    def cnn(self):
+        return trained_shapes_cnn()
+
+    @cached_property
+    def clip(self):
+        return tiny_clip(self.folder / "clip")
+
+    @cached_property
+    def clarity_run(self):
+        cfx_training.train_clarity(shapes(600), run := self.folder / "clarity", epochs=12)
+        return run
+
+    @cached_property
+    def baselines_run(self):
+        return self.clarity_again("baselines", baselines=True, adversarial=True)
+
+    @cached_property
+    def countex_run(self):
+        images, labels = shapes(30, seed=3)
+        write_class_folders(examples := self.folder / "examples", images, labels)
+        write_class_folders(examples, images[::2], ["even"] * 15)
+        return self.countex("countex", concept_images=examples)
+
+    @cached_property
+    def clarity(self):
+        return self.export(self.clarity_run)
+
+    @cached_property
+    def baselines(self):
+        objectives = {"keep-the-top": keep_the_top}
+        return self.export_every_method(self.baselines_run, objectives=objectives)
+
+    @cached_property
+    def users_model(self):
+        run = self.clarity_again("users-model", classifier=self.described())
+        return self.export(run, methods=["clarity", "revise"])
+
+    @cached_property
+    def onnx_model(self):
+        file, example = self.folder / "model.onnx", (torch.rand(1, 3, 14, 18),)
+        torch.onnx.export(self.cnn, example, file, verbose=False)
+        model = self.described(factory=None, onnx=str(file))
+        return self.export(self.clarity_again("onnx-model", classifier=model))
+
+    @cached_property
+    def concepts(self):
+        return self.export_every_method(self.countex_run, objectives={"own": fewest_changes})
+
+    @cached_property
+    def mlp_projector(self):
+        return self.export(self.countex("mlp", projector="mlp"))
+
+    @cached_property
+    def early_split(self):
+        return self.export(self.countex("early", self.described(split="stem")))
+
+    @cached_property
+    def linear(self):
+        return self.export(self.countex("linear", "linear"))
+
+    @cached_property
+    def half_clarity(self):
+        return self.export(self.clarity_run, "-half", fp16=True)
+
+    @cached_property
+    def half_concepts(self):
+        return self.export(self.countex_run, "-half", fp16=True)
+
+    def described(self, **keys):
+        model = {"factory": self.cnn, "height": 14, "width": 18, "classes": CLASSES}
+        return model | {"split": "pool"} | keys
+
+    def clarity_again(self, name, **settings):
+        run = self.folder / name
+        cfx_training.train_clarity(shapes(600), run, epochs=2, reuse=self.clarity_run, **settings)
+        return run
+
+    def countex(self, name, classifier=None, **settings):
+        settings = {"clip": self.clip, "concepts": CONCEPTS, "subject": "shape"} | settings
+        run = self.folder / name
+        cfx_training.train_countex(shapes(150), run, classifier or self.described(), **settings)
+        return run
+
+    def export(self, run, suffix="", **settings):
+        cfx_export.export(run, bundle := run.with_name(f"{run.name}{suffix}.bundle"), **settings)
+        return bundle
+
+    @torch.no_grad()
+    def export_every_method(self, run, **settings):
+        """The names come from the export, so a new method is covered without a change here."""
+        return self.export(run, methods=[*plan_run(read_run(run), Choices()).methods], **settings)
+
+
+BUNDLES = (
+    *("baselines", "users_model", "onnx_model", "half_clarity"),
+    *("concepts", "mlp_projector", "early_split", "linear", "half_concepts"),
+)
+
+
+def shape_cases(count, seed=9):
+    """New images, each with another class as its target."""
+    shifts = np.random.default_rng(seed).integers(1, 3, count)
+    return shapes(count, seed=seed)[0], ((np.arange(count) + shifts) % 3).tolist()

@@ -1,0 +1,85 @@
+"""What Clarity learns from: pixels, with the data's labels or the user's classifier's answers."""
+
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from cfx_runtime.commands.reporting import note
+from cfx_runtime.errors import InputError
+from cfx_runtime.images import Preprocessing
+from cfx_training.clarity.models import to_unit
+from cfx_training.classifiers.accuracy import labelled_accuracy
+from cfx_training.classifiers.classifier import Classifier
+from cfx_training.classifiers.stored import StoredClassifier
+from cfx_training.data.splits import Data, Split, set_aside
+from cfx_training.fitting import in_batches, training_device
+
+_FEWEST_IMAGES = 20
+_TUNING_IMAGES = 3000
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """`quality` holds the classifier's accuracy on the data's labels, where both exist."""
+
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    pixels: Tensor
+    labels: Tensor
+    held_pixels: Tensor
+    held_labels: Tensor
+    classifier: StoredClassifier | None = None
+    quality: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def from_labels(cls, dataset: Data, preprocessing: Preprocessing, seed: int) -> "Lessons":
+        classes = dataset.classes()
+        (pixels, train), (held_pixels, held_out) = _read(dataset, preprocessing, seed)
+        for name in set(classes) - set(train.labels or ()):
+            raise InputError(f"class {name!r} has no readable training image")
+        labels, held_labels = (torch.from_numpy(s.indices(classes)) for s in (train, held_out))
+        return cls(classes, preprocessing, pixels, labels, held_pixels, held_labels)
+
+    @classmethod
+    def from_classifier(cls, dataset: Data, classifier: Classifier, seed: int) -> "Lessons":
+        classes = classifier.class_names(dataset.label_names())
+        stored, device = StoredClassifier.of(classifier), training_device()
+        (pixels, _), (held_pixels, held_out) = _read(dataset, classifier.preprocessing, seed)
+        network, decision = classifier.network.to(device), classifier.decision
+
+        def said(batch: Tensor) -> Tensor:
+            logits = decision.logits(network(to_unit(batch.to(device)))).cpu()
+            return (logits - decision.handicaps(len(classes))).argmax(1)
+
+        note("asking the classifier about every image")
+        labels, held_labels = (in_batches(said, each, 64) for each in (pixels, held_pixels))
+        quality = labelled_accuracy(held_labels, held_out, classes)
+        if quality:
+            note(f"it gets {quality['accuracy']:.2%} of the held-out labels right")
+        if (seen := len(labels.unique())) < 2:
+            raise InputError(
+                f"the classifier says {classes[labels[0]]!r} for every image; "
+                "check its weights, scale, mean and std"
+            )
+        if seen < len(classes):
+            note(f"it gives {seen} of its {len(classes)} classes; the others cannot be targets")
+        lessons = cls(classes, classifier.preprocessing, pixels, labels, held_pixels, held_labels)
+        return replace(lessons, classifier=stored, quality=quality)
+
+    def fitting_and_tuning_rows(self, seed: int) -> tuple[list[int], list[int]]:
+        names = [self.classes[label] for label in self.labels.tolist()]
+        rows = set_aside(Split(names, names), min(0.05, _TUNING_IMAGES / len(names)), seed)
+        if not rows[1]:
+            raise InputError("too few images: no class has two")
+        return rows
+
+
+def _read(dataset: Data, preprocessing: Preprocessing, seed: int) -> list[tuple[Tensor, Split]]:
+    (pixels, train), (held_pixels, held_out) = (s.read(preprocessing) for s in dataset.splits(seed))
+    if len(train) < _FEWEST_IMAGES or not held_out:
+        raise InputError(
+            f"too few readable images: {len(train)} to train on and {len(held_out)} held out; "
+            f"Clarity needs {_FEWEST_IMAGES} to run, and thousands to do well"
+        )
+    return [(torch.from_numpy(pixels), train), (torch.from_numpy(held_pixels), held_out)]
