@@ -11,7 +11,7 @@ from cfx_runtime.results import Explanation, Status
 
 _PANEL, _GAP, _LINE = 168, 14, 19
 _WIDTH = 4 * _PANEL + 5 * _GAP
-_INK, _FAINT = (30, 30, 30), (105, 105, 105)
+INK, FAINT = (30, 30, 30), (105, 105, 105)
 _MORE, _LESS = (202, 58, 44), (38, 104, 188)
 _MOST_BARS = 16
 
@@ -40,7 +40,7 @@ def picture_strip(
         strip.paste(_panel(pixels), (left, top))
         for line, text in enumerate([name, *captions[column]]):
             place = (left, top + _PANEL + 3 + line * _LINE)
-            _write(draw, place, text, _PANEL, _FAINT if line else _INK)
+            write(draw, place, text, _PANEL, FAINT if line else INK)
     return strip
 
 
@@ -52,15 +52,15 @@ def concept_strip(title: str, result: Explanation, original: Pixels) -> Image.Im
     strip.paste(_panel(original), (_GAP, top))
     half = (_WIDTH - _PANEL - 3 * _GAP) // 2
     axis = _WIDTH - _GAP - half
-    _write(draw, (axis - 6, top), "less", half, _LESS, "ra")
-    _write(draw, (axis + 6, top), "more", half, _MORE)
+    write(draw, (axis - 6, top), "less", half, _LESS, "ra")
+    write(draw, (axis + 6, top), "more", half, _MORE)
     for row, (name, weight) in enumerate(bars, 1):
         y = top + row * (_LINE + 3)
         end = axis + weight / abs(result.concepts[0][1]) * half
         colour, side, anchor = (_MORE, -6, "ra") if weight > 0 else (_LESS, 6, "la")
         draw.rectangle((min(axis, end), y, max(axis, end), y + _LINE - 2), colour)
-        _write(draw, (axis + side, y), f"{weight:+.2f}  {name}", half - 6, _INK, anchor)
-    draw.line((axis, top, axis, top + (len(bars) + 1) * (_LINE + 3)), _FAINT)
+        write(draw, (axis + side, y), f"{weight:+.2f}  {name}", half - 6, INK, anchor)
+    draw.line((axis, top, axis, top + (len(bars) + 1) * (_LINE + 3)), FAINT)
     return strip
 
 
@@ -72,11 +72,11 @@ def _blank(title: str, result: Explanation, height: int) -> tuple[Image.Image, I
     strip = Image.new("RGB", (_WIDTH, height + _LINE + 2 * _GAP), "white")
     draw = ImageDraw.Draw(strip)
     heading = f"{result.source} to {result.target}: {result.status}, {result.steps} steps ({title})"
-    _write(draw, (_GAP, _GAP), heading, _WIDTH - 2 * _GAP, _INK)
+    write(draw, (_GAP, _GAP), heading, _WIDTH - 2 * _GAP, INK)
     return strip, draw
 
 
-def _write(
+def write(
     draw: ImageDraw.ImageDraw,
     place: tuple[int, int],
     text: str,

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -132,6 +132,14 @@ def find_images(folder: Path) -> list[Path]:
         paths = (Path(parent, name) for name in _visible(files))
         found += [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
     return found
+
+
+def image_files(inputs: Sequence[Path]) -> list[Path]:
+    """The files that are named, and the images in the folders that are."""
+    files = [file for item in inputs for file in (find_images(item) if item.is_dir() else [item])]
+    if not files:
+        raise InputError(f"there are no images in {', '.join(map(str, inputs))}")
+    return files
 
 
 def without_grey_axis(pixels: Pixels) -> Pixels:

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 import torch
-from cfx_runtime.bench.machine import describe_machine
 
 import cfx_runtime as cfx
+from cfx_runtime.bench.machine import describe_machine
 from cfx_runtime.commands.demo import mnist_bundle
 from cfx_runtime.drivers.bound import BUCKETS
 from cfx_runtime.drivers.sessions import Provider

@@ -47,7 +47,7 @@ def test_a_node_without_a_cuda_kernel_is_caught(on_cuda, mnist_bundle):
     graph = serialise({x.renamed("y"): op("Hardmax", x * 2) * 3}, Weights())
     bundle = read_bundle(mnist_bundle)
     bundle = dataclasses.replace(bundle, files=bundle.files | {"bad.onnx": graph})
-    with pytest.raises((AssertionError, RuntimeError), match="Hardmax|cannot be placed"):
+    with pytest.raises((AssertionError, RuntimeError), match=r"Hardmax|cannot be placed"):
         assert_all_on_the_gpu({"bad": on_cuda(on_stand_ins.misplaced_nodes, bundle, "bad.onnx", 4)})
 
 

@@ -30,7 +30,7 @@ def drawn_digits(count):
 
 
 def clarity_timings(tiny, provider, plan, capture):
-    """PyTorch needs weights, which a bundle does not hold, so a model of MNIST's size is trained."""
+    """PyTorch needs a run and not a bundle, so a model of MNIST's size is trained."""
     images, labels = drawn_digits(plan.digits)
     cfx_training.train_clarity((images, labels), run := tiny.folder / "digits", epochs=plan.epochs)
     bundle, model = tiny.export(run), ClarityRun.read(read_run(run)).model.to(training_device())

@@ -27,7 +27,7 @@ def _mish(s: Site) -> Value:
 
 
 def _selu(s: Site) -> Value:
-    alpha, gamma = (s.attribute(name, default) for name, default in _SELU.items())
+    alpha, gamma = (float(s.attribute(name, default)) for name, default in _SELU.items())
     return s.g * _two_slopes(s.x, s.y / gamma + alpha) * gamma
 
 

@@ -109,14 +109,14 @@ def _separable(s: Site) -> Value:
     function, shape = s.as_function(), s.array(0).shape
 
     def response(picture: np.ndarray) -> np.ndarray:
-        return function(np.broadcast_to(picture, shape))[0, 0].astype(np.float64)
+        return np.array(function(np.broadcast_to(picture, shape))[0, 0], np.float64)
 
     rows = np.array([response(line[:, None]).sum(1) for line in np.eye(shape[2])])
     columns = np.array([response(line).sum(0) for line in np.eye(shape[3])]).T / rows.sum()
     sample = np.random.default_rng(0).random(shape[2:])
     if not np.allclose(rows.T @ sample @ columns.T, response(sample), atol=1e-5):
         raise NoRuleError("it does not treat height and width separately")
-    return Constant(rows.astype(np.float32)) @ (s.g @ columns.astype(np.float32))
+    return Constant(rows.astype(np.float32)) @ (s.g @ Constant(columns.astype(np.float32)))
 
 
 RULES: dict[str, Rule] = {

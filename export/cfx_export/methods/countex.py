@@ -62,15 +62,14 @@ class ConceptSearch:
         self, model: ConceptLogits, classes: int, choices: Choices, identity_weight: float
     ) -> None:
         self._model, self._identity_weight = model, identity_weight
-        self._handicaps, self._bank = (
-            model.run.decision.handicaps(classes),
-            Constant(model.run.bank),
-        )
+        self._handicaps = model.run.decision.handicaps(classes)
+        self._bank = Constant(model.run.bank)
+        self.constants: dict[Port, Value] = {}
         layers = mlp_layers(model.run.top, model.run.decision, model.run.held_out)
         if layers is None and choices.gradient == "analytic":
             raise ExportError("only a linear or ReLU f_top has an analytic gradient; choose auto")
         if layers is None or choices.gradient == "autodiff":
-            self._logits, self.constants = differentiated_logits(model), {}
+            self._logits = differentiated_logits(model)
         else:
             self._logits, self.constants = analytic_logits(model, layers)
 
@@ -105,6 +104,18 @@ class ConceptSearch:
 
 
 def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
+    height, width, channels = shape = index.preprocessing.shape
+    bottom = trace_forward(run.bottom, (channels, height, width), choices.half)
+    embed = Stage(
+        ConceptLogits(run, anchored=True).features_port,
+        bottom(unit_value(pixel_port("pixels", shape))),
+        lambda pixels: run.bottom(to_unit(pixels)),
+    )
+    return replace(plan_from_features(run, index, choices), embed=embed)
+
+
+def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
+    """Everything but f_bottom."""
     classes, (height, width, channels) = len(index.classes), index.preprocessing.shape
     handicaps, anchored = run.decision.handicaps(classes), ConceptLogits(run, anchored=True)
     features = anchored.features_port
@@ -155,13 +166,7 @@ def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePl
         "countex-unanchored": partial(method, unanchored, _COUNTEX_RULES, _IDENTITY_WEIGHT),
         "cce": cce,
     }
-    bottom = trace_forward(run.bottom, (channels, height, width), choices.half)
     return BundlePlan(
-        embed=Stage(
-            features,
-            bottom(unit_value(pixel_port("pixels", index.preprocessing.shape))),
-            lambda pixels: run.bottom(to_unit(pixels)),
-        ),
         predict=Stage(
             Port("probabilities", (classes,)),
             verdict.probabilities,

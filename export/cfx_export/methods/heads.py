@@ -25,8 +25,8 @@ def mlp_layers(top: GraphModule, decision: Decision, example: Tensor) -> Layers 
         if name == "linear":
             if any(operand and operand.op != "get_attr" for operand in node.args[1:]):
                 return None
-            weight, *bias = (attrgetter(x.target)(top) for x in node.args[1:] if x is not None)
-            layers.append((weight.T, bias[0] if bias else torch.zeros(len(weight))))
+            weight, *given = (attrgetter(x.target)(top) for x in node.args[1:] if x is not None)
+            layers.append((weight.T, given[0] if given else torch.zeros(len(weight))))
         if name not in _NO_EFFECT:
             pattern.append(name)
     if pattern and pattern[-1] in _ENDINGS[decision.output]:

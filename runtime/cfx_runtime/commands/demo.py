@@ -12,7 +12,7 @@ from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.explainer import open_explainer
 
 # The pairs of the Clarity paper's first figure.
-_PAIRS = ((3, 8), (0, 9), (4, 7), (8, 0), (2, 1), (9, 5))
+PAIRS = ((3, 8), (0, 9), (4, 7), (8, 0), (2, 1), (9, 5))
 _TIMED_ROUNDS = 50
 
 
@@ -32,12 +32,12 @@ def demo(out: Path, device: str) -> None:
     explainer = open_explainer(bundle, device)
     folder = OutputFolder(out, explainer, bundle.manifest.preprocessing)
     digits = bundle.array(bundle.manifest.reference["pixels"])
-    for digit, target in _PAIRS:
+    for digit, target in PAIRS:
         result = explainer.explain(digits[digit], target)
         click.echo(f"digit-{digit}: {result}")
         folder.add(f"digit-{digit}", digits[digit], result)
     seconds = []
-    for digit, target in _PAIRS * _TIMED_ROUNDS:
+    for digit, target in PAIRS * _TIMED_ROUNDS:
         started = time.perf_counter()
         explainer.explain(digits[digit], target)
         seconds.append(time.perf_counter() - started)

@@ -12,9 +12,8 @@ from tqdm import tqdm
 from cfx_runtime.bundle import read_bundle
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import Command, device_option, note
-from cfx_runtime.errors import InputError
 from cfx_runtime.explainer import open_explainer
-from cfx_runtime.images import find_images
+from cfx_runtime.images import image_files
 from cfx_runtime.results import Explanation
 
 _FILES_PER_CALL = 64
@@ -54,9 +53,7 @@ def explain(
     explainer = open_explainer(bundle, device, threads)
     explainer.explain_batch([], target, **options)  # Refuses a bad option before any output.
     folder = out and OutputFolder(out, explainer, bundle.manifest.preprocessing)
-    files = [file for item in inputs for file in (find_images(item) if item.is_dir() else [item])]
-    if not files:
-        raise InputError(f"there are no images in {', '.join(map(str, inputs))}")
+    files = image_files(inputs)
     # A time limit counts from the start of a call, so each image then needs a call of its own.
     size = _FILES_PER_CALL if options["time_limit"] is None else 1
     if options["time_limit"] is not None:

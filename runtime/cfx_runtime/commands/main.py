@@ -2,6 +2,7 @@
 
 import click
 
+from cfx_runtime.commands.bench import bench
 from cfx_runtime.commands.demo import demo
 from cfx_runtime.commands.explain import explain
 from cfx_runtime.commands.inspect import inspect
@@ -10,7 +11,7 @@ from cfx_runtime.commands.serve import serve
 from cfx_runtime.release import VERSION
 
 
-@click.group(commands=[demo, explain, inspect, ray, serve])
+@click.group(commands=[bench, demo, explain, inspect, ray, serve])
 @click.version_option(VERSION, prog_name="cfx-runtime")
 def main() -> None:
     """Counterfactual explanations for image classifiers."""

@@ -34,4 +34,5 @@ def note(message: str) -> None:
 
 def report_quality(quality: Mapping[str, float]) -> None:
     for name, value in quality.items():
-        click.echo(f"held-out {name.replace('_', ' ')}: {value:.4g}")
+        if not name.endswith("_margin"):
+            click.echo(f"held-out {name.replace('_', ' ')}: {value:.4g}")

@@ -7,10 +7,17 @@ from torch import Tensor
 from cfx_training.data.splits import Split
 
 
-def labelled_accuracy(said: Tensor, split: Split, classes: Sequence[str]) -> dict[str, float]:
-    """Labels may be the classifier's names or its indices. For any others, the result is empty."""
+def label_spelling(split: Split, classes: Sequence[str]) -> Sequence[str] | None:
+    """How the labels write each class: as its name or as its index. `None` if as neither."""
     for names in (classes, [str(index) for index in range(len(classes))]):
         if split.labels and set(split.labels) <= set(names):
-            pairs = zip(said.tolist(), split.labels, strict=True)
-            return {"accuracy": sum(names[index] == label for index, label in pairs) / len(split)}
-    return {}
+            return names
+    return None
+
+
+def labelled_accuracy(said: Tensor, split: Split, classes: Sequence[str]) -> dict[str, float]:
+    """Empty where the labels are not the classifier's."""
+    if not (names := label_spelling(split, classes)):
+        return {}
+    pairs = zip(said.tolist(), split.labels or (), strict=True)
+    return {"accuracy": sum(names[index] == label for index, label in pairs) / len(split)}

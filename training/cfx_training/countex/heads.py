@@ -44,6 +44,5 @@ def fit_linear_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear
 
     optimiser.step(closure)
     head.requires_grad_(False).eval()
-    head.weight /= spread
-    head.bias -= head.weight @ mean
+    head.bias.sub_(head.weight.div_(spread) @ mean)
     return head

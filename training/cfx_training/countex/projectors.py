@@ -56,9 +56,23 @@ def fit_projectors(
     return _rescaled(forward, f, p), _rescaled(inverse, p, f)
 
 
-def nmse(predicted: Tensor, actual: Tensor) -> float:
-    """‖z − ẑ‖² / ‖z‖², averaged over rows."""
-    return ((predicted - actual).square().sum(1) / (actual.square().sum(1) + 1e-12)).mean().item()
+def nmse(predicted: Tensor, actual: Tensor) -> Tensor:
+    """‖z − ẑ‖² / ‖z‖², for each row."""
+    return (predicted - actual).square().sum(1) / (actual.square().sum(1) + 1e-12)
+
+
+def projector_quality(
+    g_proj: nn.Module, g_inv: nn.Module, features: Tensor, embeddings: Tensor
+) -> dict[str, float]:
+    """Each map's mean NMSE, and the half-width of its 95% interval."""
+    quality = {}
+    for name, errors in (
+        ("projector_nmse", nmse(g_proj(features), embeddings)),
+        ("inverse_projector_nmse", nmse(g_inv(embeddings), features)),
+    ):
+        quality[name] = errors.mean().item()
+        quality[f"{name}_margin"] = 1.96 * errors.std(correction=0).item() / len(errors) ** 0.5
+    return quality
 
 
 class _Standard:

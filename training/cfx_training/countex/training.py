@@ -26,7 +26,7 @@ from cfx_training.countex.library import (
     relevant_concepts,
     subject_of,
 )
-from cfx_training.countex.projectors import ProjectorKind, fit_projectors, nmse
+from cfx_training.countex.projectors import ProjectorKind, fit_projectors, projector_quality
 from cfx_training.countex.stored import Vocabulary
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.runs import RunIndex, check_run_folder, read_run, tensor_file, write_run
@@ -114,8 +114,7 @@ def train_countex(
     quality = labelled_accuracy(votes.argmax(1), held_out.subset(rows.tolist()), model.classes)
     projectors = nn.ModuleList([] if on_clip else fit_projectors(projector, f, p, seed))
     if projectors:
-        quality["projector_nmse"] = nmse(projectors[0](held_f), held_p)
-        quality["inverse_projector_nmse"] = nmse(projectors[1](held_p), held_f)
+        quality |= projector_quality(projectors[0], projectors[1], held_f, held_p)
 
     vocabulary = Vocabulary(space.spec, space.digest, prompts, tuple(chosen))
     description, files = vocabulary.stored(space, bank)

@@ -14,7 +14,7 @@ from cfx_runtime.errors import InputError, InputTypeError, MissingFileError
 from cfx_runtime.images import find_images
 from cfx_training.data.arrays import array_split, idx_image_files, read_idx_folder, read_npz
 from cfx_training.data.splits import Data, Split
-from cfx_training.data.tables import Row, read_table
+from cfx_training.data.tables import Row, read_table, read_text
 
 DataSource = str | os.PathLike[str] | tuple[NDArray[Any], NDArray[Any] | None] | Iterable[Any]
 
@@ -54,9 +54,29 @@ def _folder_data(folder: Path) -> Data:
             return _csv_split(entries[f"{name}.csv"])
         return _folder_split(entries[name]) if name in entries else None
 
+    if {"images", "images.txt", "train_test_split.txt"} <= entries.keys():
+        return _cub_data(folder)
+    if "jpegimages" in entries:  # AwA2, as its makers pack it.
+        return Data(_folder_split(entries["jpegimages"]))
     if train := named("train"):
         return Data(train, next(filter(None, map(named, _HELD_OUT_NAMES)), None))
     return Data(_folder_split(folder))
+
+
+def _cub_data(folder: Path) -> Data:
+    """CUB-200-2011 as its makers pack it: two lists, each with an image's number on a line."""
+    names, sides = (
+        dict(re.findall(r"^(\d+) +(\S+)", read_text(folder / file), re.MULTILINE))
+        for file in ("images.txt", "train_test_split.txt")
+    )
+    if names.keys() != sides.keys() or set(sides.values()) != {"0", "1"}:
+        raise InputError(f"{folder}: train_test_split.txt needs a 0 or a 1 for each of images.txt")
+
+    def split(side: str) -> Split:
+        files = [folder / "images" / name for key, name in names.items() if sides[key] == side]
+        return Split(files, [file.parent.name for file in files])
+
+    return Data(split("1"), split("0"))
 
 
 def _folder_split(folder: Path) -> Split:

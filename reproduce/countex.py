@@ -1,0 +1,127 @@
+"""`python -m reproduce.countex`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+import cfx_training
+from cfx_runtime.charts import Axis, Series, line_chart
+from cfx_runtime.commands.reporting import Command
+from cfx_training.countex.clip_space import ClipSpace
+from cfx_training.countex.embeddings import archives_in
+from cfx_training.data.layouts import read_data
+from cfx_training.evaluation.attributes import read_attributes
+from cfx_training.evaluation.intervals import as_cells
+from reproduce import concept_studies as studies
+from reproduce.concept_models import ConceptModel, embedded
+from reproduce.concept_studies import Row
+from reproduce.page import Page, page_option, runs_option
+
+_CLASSIFIERS = {
+    "CLIP + linear": "linear",
+    "ResNet18": "timm:resnet18.a1_in1k",
+    "ResNet50": "timm:resnet50.a1_in1k",
+}
+# A template and its neutral prompt. The runs use the first; the others mean the same.
+_WORDINGS = {
+    "animals": (
+        ("A photo of {} animal", "A photo of animal"),
+        ("An image of {} animal", "An image of animal"),
+        ("A picture of an animal that is {}", "A picture of an animal"),
+    ),
+    "birds": (
+        ("A photo of bird containing {}", "A photo of bird"),
+        ("An image of bird having {}", "An image of bird"),
+        ("A picture of a bird with {}", "A picture of a bird"),
+    ),
+}
+# The paper's Table 2: CCE, then CounTEX.
+_PAPERS_AUROC = {
+    "animals": {
+        "CLIP + linear": "0.644 / 0.813",
+        "ResNet18": "0.611 / 0.731",
+        "ResNet50": "0.581 / 0.732",
+    },
+    "birds": {
+        "CLIP + linear": "0.707 / 0.789",
+        "ResNet18": "0.698 / 0.775",
+        "ResNet50": "0.681 / 0.734",
+    },
+}
+_SHARES_OF_THE_IMAGES = (16, 4, 1)
+
+
+@click.command(cls=Command, context_settings={"show_default": True})
+@click.argument("animals", type=Path)
+@click.argument("birds", type=Path)
+@click.argument("imagenet", type=Path)
+@click.option("--clip", default="hf:google/siglip-base-patch16-224")
+@click.option("--features", type=Path, multiple=True, help="Precomputed embeddings.")
+@runs_option
+@page_option
+def main(
+    animals: Path,
+    birds: Path,
+    imagenet: Path,
+    clip: str,
+    features: Sequence[Path],
+    runs: Path,
+    page: Path,
+) -> None:
+    """Regenerate the CounTEX paper's results. ANIMALS and BIRDS may be the official AwA2 and CUB."""
+    archives, tables = archives_in(features), defaultdict[str, list[Row]](list)
+    for data_name, folder in {"animals": animals, "birds": birds}.items():
+        table, (train, _) = read_attributes(folder), read_data(folder).splits(seed=0)
+        (template, neutral), *others = _WORDINGS[data_name]
+        for name, classifier in _CLASSIFIERS.items():
+            run = runs / f"{data_name}-{classifier.rpartition(':')[2]}"
+            cfx_training.train_countex(
+                folder,
+                run,
+                classifier,
+                clip=clip,
+                concepts=table.attributes,
+                templates=template,
+                neutral=neutral,
+                fit_head=True,
+                features=archives,
+            )
+            model = ConceptModel(run, classifier, train, table, archives)
+            about: Row = {"data": data_name, "classifier": name}
+            control = as_cells({"shuffled names": studies.shuffled_names(model)})
+            paper: Row = {"paper: CCE / CounTEX": _PAPERS_AUROC[data_name][name]}
+            tables["concepts auroc"].append(about | studies.against_cce(model) | control | paper)
+            tables["concepts sparse"].append(about | studies.sparse_answers(model))
+            if model.run.projectors:
+                tables["concepts anchoring"].append(about | studies.anchoring(model))
+            if name == "ResNet18":
+                about = {"data": data_name}
+                tables["concepts templates"] += (
+                    about | r for r in studies.rewording(model, others)
+                )
+                tables["concepts refits"] += (about | row for row in studies.refits(model))
+    for name, rows in tables.items():
+        Page(page).table(name, rows)
+    _projectors(imagenet, ClipSpace(clip), archives, Page(page))
+
+
+def _projectors(imagenet: Path, space: ClipSpace, archives: Sequence[Path], page: Page) -> None:
+    splits, rows, curves = read_data(imagenet).splits(seed=0), [], defaultdict[str, Series](list)
+    for name in ("ResNet18", "ResNet50"):
+        train, held_out = (embedded(split, _CLASSIFIERS[name], space, archives) for split in splits)
+        for count in (len(train[0]) // divisor for divisor in _SHARES_OF_THE_IMAGES):
+            errors = studies.projector_errors(train, held_out, count)
+            about: Row = {"classifier": name, "images": count}
+            rows.append(about | as_cells(errors))
+            for title, error in errors.items():
+                if error and title.startswith("projector"):
+                    curves[f"{name} {title}"].append((count, error.value))
+    page.table("concepts nmse", rows)
+    x = Axis("training images", logarithmic=True)
+    page.figure("projector-nmse", line_chart(curves, x, Axis("held-out NMSE")))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""The Clarity paper's results on MNIST."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import cfx_export
+import cfx_training
+from cfx_runtime.charts import Axis, Series, line_chart
+from cfx_runtime.commands.demo import PAIRS
+from cfx_runtime.images import Pixels
+from cfx_runtime.results import Status
+from cfx_training.clarity.models import Ensemble
+from cfx_training.clarity.stored import ClarityRun
+from cfx_training.data.layouts import read_data
+from cfx_training.evaluation import image_metrics
+from cfx_training.evaluation.evaluating import referees_for
+from cfx_training.evaluation.image_metrics import Answers
+from cfx_training.evaluation.intervals import Estimate, as_cells, bootstrap, share
+from cfx_training.evaluation.referees import Referees
+from cfx_training.evaluation.settings import Settings
+from cfx_training.evaluation.subjects import Subject, Variant, other_targets
+from cfx_training.runs import read_run, write_run
+from reproduce.grids import method_grid
+from reproduce.page import Page, Rows
+
+_METHODS = ("wachter", "schut", "revise", "revise-ensemble", "clarity")
+_PAPERS, _DEFAULT = Variant("clarity", "adam"), Variant("clarity", "adaptive")
+_STEPS_DRAWN = range(0, 62, 2)
+
+
+def train_digits(mnist: Path, runs: Path, epochs: int | None) -> None:
+    run = runs / "digits"
+    cfx_training.train_clarity(mnist, run, epochs=epochs, baselines=True, adversarial=True)
+    cfx_export.export(run, runs / "digits-bundle", methods=_METHODS[::-1])
+    _keep_one_member(run, runs / "digits-single")
+    cfx_export.export(runs / "digits-single", runs / "digits-single-bundle")
+
+
+def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> None:
+    subject, single = (
+        Subject(runs / f"{name}-bundle", "cpu") for name in ("digits", "digits-single")
+    )
+    train, test = read_data(mnist).splits(settings.seed)
+    pixels, readable = test.read(subject.manifest.preprocessing)
+    labels, said = readable.indices(subject.manifest.classes), subject.explainer.predict(pixels)
+    referees, said = referees_for(subject, train, settings), said.argmax(1)
+    seen = referees.sees(torch.tensor(pixels)).numpy()
+    accuracies = {"ensemble": share(said == labels), "judge": share(seen == labels)}
+    page.table("digits accuracy", [{"": "accuracy on the test digits"} | as_cells(accuracies)])
+
+    firsts = {f"{a} to {b}": (pixels[(labels == a) & (said == a)][0], str(b)) for a, b in PAIRS}
+    page.figure("digit-pairs", method_grid(subject.explainer, _METHODS, firsts))
+
+    pixels = pixels[: settings.count]
+    targets = other_targets(said[: settings.count].tolist(), labels.tolist(), settings.seed)
+    variants = [*subject.variants(_METHODS[:-1]), _PAPERS, _DEFAULT]
+    answers = image_metrics.ask_in_turns(subject, variants, pixels, targets)
+    outcomes, pictures = [], []
+    for variant, given in answers.items():
+        name = {"method": str(variant)}
+        outcomes.append(name | as_cells(image_metrics.outcome_metrics(subject, given, referees)))
+        metrics = image_metrics.picture_metrics(subject, pixels, given, referees)
+        pictures.append(name | as_cells(metrics))
+    page.table("digits outcomes", outcomes)
+    page.table("digits pictures", pictures)
+    page.table("digits speed", _speed_against_revise(answers))
+    _ensemble_effect({"ensemble": subject, "one member": single}, pixels, targets, referees, page)
+
+
+def _speed_against_revise(answers: dict[Variant, Answers]) -> Rows:
+    def ratio(slower: Variant, faster: Variant, each_step: bool) -> Estimate | None:
+        times = [
+            np.array(answers[variant].milliseconds)
+            / [max(1, result.steps * each_step) for result in answers[variant].results]
+            for variant in (slower, faster)
+        ]
+        return bootstrap(lambda rows: np.divide(*np.median(rows, 0)), np.stack(times, 1))
+
+    return [
+        {"times as long as Clarity": method}
+        | as_cells(
+            {
+                "a step, against Adam": ratio(Variant(method, "adam"), _PAPERS, True),
+                "an answer, against Adam": ratio(Variant(method, "adam"), _PAPERS, False),
+                "an answer, against the default": ratio(Variant(method, "adam"), _DEFAULT, False),
+            }
+        )
+        for method in ("revise", "revise-ensemble")
+    ]
+
+
+def _ensemble_effect(
+    subjects: dict[str, Subject], pixels: Pixels, targets: list[int], referees: Referees, page: Page
+) -> None:
+    """The paper's algorithm, stopped after each number of steps, and left to finish."""
+    curves: dict[str, Series] = {}
+    rows = []
+    for name, subject in subjects.items():
+        own, judged = curves[f"{name}: its probability"], curves[f"{name}: judge agrees"] = [], []
+        for steps in [*_STEPS_DRAWN, None]:
+            results = subject.explainer.explain_batch(
+                pixels, targets, step_rule="adam", max_steps=steps
+            )
+            pictures = torch.tensor(np.array([result.image for result in results]))[..., None]
+            agrees = referees.sees(pictures).numpy() == targets
+            if steps is not None:
+                own.append((steps, float(np.array([r.probability for r in results]).mean())))
+                judged.append((steps, agrees.mean()))
+        found = np.array([result.status is Status.FOUND for result in results])
+        metrics = {"found": share(found), "judge agrees": share(agrees[found])}
+        metrics["steps"] = bootstrap(np.median, [result.steps for result in results])
+        rows.append({"Adam against": name} | as_cells(metrics))
+    page.table("digits ensemble", rows)
+    y = Axis("mean probability of the target, and share that the judge accepts")
+    page.figure("digit-probability", line_chart(curves, Axis("steps of Adam"), y))
+
+
+def _keep_one_member(source: Path, out: Path) -> None:
+    run = read_run(source)
+    stored = ClarityRun.read(run)
+    model, members = stored.model, stored.model.ensemble.state_dict()
+    model.size = replace(model.size, members=1)
+    model.ensemble = Ensemble(model.size)
+    model.ensemble.load_state_dict({name: tensor[:1] for name, tensor in members.items()})
+    single = replace(stored, baselines=None)
+    index = replace(run.index, model=run.index.model | single.description(), quality={})
+    write_run(out, index, single.files())

@@ -1,0 +1,1 @@
+"""`cfx bench`: time a bundle on this machine, alone or against an older one."""

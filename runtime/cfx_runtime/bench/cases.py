@@ -1,0 +1,80 @@
+"""What a benchmark asks: images, each with a target that it does not have."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cfx_runtime.bundle import Bundle
+from cfx_runtime.commands.reporting import note
+from cfx_runtime.errors import Error, InputError
+from cfx_runtime.explainer import Explainer
+from cfx_runtime.images import ImageSource, image_files, open_image, without_grey_axis
+from cfx_runtime.results import Explanation
+
+_FEWEST_CASES = 256
+_MOST_FILES = 1000
+
+
+@dataclass(frozen=True)
+class Setup:
+    method: str
+    step_rule: str | None
+    batch: int
+    device: str
+    threads: int | None
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Targets are names, so that bundles whose classes are in another order get the same ones."""
+
+    images: list[ImageSource]
+    targets: list[str]
+
+    def batches(self, size: int) -> list["Cases"]:
+        """Batches of exactly `size` that cover every case, going round again to fill the last."""
+        starts = range(0, len(self.images), size)
+        return [
+            Cases([self.images[row] for row in rows], [self.targets[row] for row in rows])
+            for rows in ((start + np.arange(size)) % len(self.images) for start in starts)
+        ]
+
+    def explained(self, explainer: Explainer, setup: Setup) -> list[Explanation]:
+        method, rule = setup.method, setup.step_rule
+        if len(self.images) > 1:
+            return explainer.explain_batch(self.images, self.targets, method=method, step_rule=rule)
+        return [explainer.explain(self.images[0], self.targets[0], method=method, step_rule=rule)]
+
+
+def read_images(inputs: Sequence[Path], bundle: Bundle) -> list[ImageSource]:
+    """The files' bytes, so that decoding is timed and the disk is not, or the bundle's pictures."""
+    if not inputs:
+        pixels = bundle.array(bundle.manifest.reference["pixels"])
+        return list(without_grey_axis(bundle.manifest.preprocessing.framed(pixels)))
+    files = image_files(inputs)
+    images: list[ImageSource] = []
+    for index in np.random.default_rng(0).permutation(len(files))[:_MOST_FILES]:
+        try:
+            open_image(files[index])
+            images.append(files[index].read_bytes())
+        except Error as error:
+            note(f"skipped: {error}")
+    if not images:
+        raise InputError("none of the images can be read")
+    return images
+
+
+def with_targets(images: list[ImageSource], explainers: Sequence[Explainer]) -> Cases:
+    """Each image, more than once if there are few, with a seeded class that no explainer gives."""
+    counts = [Counter(explainer.classes) for explainer in explainers]
+    shared = {name for name in counts[0] if all(count[name] == 1 for count in counts)}
+    said = [np.array(each.classes)[each.predict(images).argmax(1)] for each in explainers]
+    choices = [sorted(shared - set(sources)) for sources in zip(*said, strict=True)]
+    usable = [row for row, names in enumerate(choices) if names]
+    if not usable:
+        raise InputError("no class can be a target: the bundles share too few class names")
+    rows, random = np.resize(usable, max(_FEWEST_CASES, len(usable))), np.random.default_rng(0)
+    return Cases([images[row] for row in rows], [str(random.choice(choices[row])) for row in rows])

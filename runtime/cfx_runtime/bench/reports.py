@@ -1,0 +1,62 @@
+"""A benchmark's figures as tables and as a plot."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from PIL import Image
+
+from cfx_runtime.bench.cases import Setup
+from cfx_runtime.bench.gate import Comparison
+from cfx_runtime.bench.measuring import Measurement
+from cfx_runtime.charts import Axis, Series, line_chart
+from cfx_runtime.figures import stacked
+from cfx_runtime.tables import Cell, markdown_table
+
+
+def measurement_tables(rows: Sequence[Measurement]) -> str:
+    speed = [
+        _setup(row.setup)
+        | {"p50 ms": row.p50_ms, "p95 ms": row.p95_ms, "p99 ms": row.p99_ms}
+        | {"images/s": row.images_per_second, "found": row.found, "steps": row.median_steps}
+        for row in rows
+    ]
+    costs = [
+        _setup(row.setup)
+        | {f"{part} ms": value for part, value in row.parts_ms.items()}
+        | {"load ms": row.load_ms, "first ms": row.first_call_ms, "peak MB": row.peak_memory_mb}
+        for row in rows
+    ]
+    return f"{markdown_table(speed)}\n\n{markdown_table(costs)}"
+
+
+def comparison_table(rows: Sequence[Comparison]) -> str:
+    return markdown_table(
+        [
+            _setup(row.setup)
+            | {"old ms": row.old_ms, "new ms": row.new_ms, "slowdown": row.slowdown}
+            | {"old found": row.old_found, "new found": row.new_found}
+            for row in rows
+        ]
+    )
+
+
+def plot(rows: Sequence[Measurement]) -> Image.Image:
+    latency: dict[str, Series] = defaultdict(list)
+    throughput: dict[str, Series] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.setup.batch):
+        setup = row.setup
+        name = f"{setup.method}, {setup.step_rule}, {setup.device} x{setup.threads}"
+        latency[name].append((setup.batch, row.p50_ms))
+        throughput[name].append((setup.batch, row.images_per_second))
+    batch = Axis("batch size", logarithmic=True)
+    return stacked(
+        [
+            line_chart(latency, batch, Axis("median milliseconds for a call", logarithmic=True)),
+            line_chart(throughput, batch, Axis("images a second", logarithmic=True)),
+        ]
+    )
+
+
+def _setup(setup: Setup) -> dict[str, Cell]:
+    named: dict[str, Cell] = {"method": setup.method, "batch": setup.batch}
+    return named | {"device": setup.device, "threads": setup.threads}

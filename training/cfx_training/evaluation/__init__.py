@@ -1,0 +1,1 @@
+"""`cfx-eval`: how good a bundle's answers are, on labelled data."""

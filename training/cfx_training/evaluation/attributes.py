@@ -1,0 +1,100 @@
+"""The table of which class has which attribute: the answer key for concept methods."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.errors import InputError, MissingFileError
+from cfx_training.data.tables import read_table, read_text
+
+# For AwA2 and CUB: the attributes' names, the matrix, and the value from which a class has one.
+_OFFICIAL = (
+    ("predicates.txt", "predicate-matrix-binary.txt", 1),
+    ("attributes.txt", "class_attribute_labels_continuous.txt", 50),
+)
+_TRUTH = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
+
+
+@dataclass(frozen=True)
+class AttributeTable:
+    """`present` is [classes, attributes]."""
+
+    classes: list[str]
+    attributes: list[str]
+    present: NDArray[np.bool_]
+
+    def aligned(self, classes: Sequence[str], concepts: Sequence[str]) -> NDArray[np.float32]:
+        """[classes, concepts] of 1 and 0, with NaN where the table says nothing."""
+        rows, columns = _find(classes, self.classes), _find(concepts, self.attributes)
+        if (rows >= 0).sum() < 2:
+            raise InputError(
+                f"the attribute table lacks the bundle's classes, such as {classes[0]!r}"
+            )
+        if (columns < 0).all():
+            raise InputError(
+                f"none of the bundle's concepts is an attribute, such as {self.attributes[0]!r}"
+            )
+        padded = np.pad(self.present.astype(np.float32), (0, 1), constant_values=np.nan)
+        aligned: NDArray[np.float32] = padded[rows][:, columns]
+        return aligned
+
+
+def read_attributes(path: Path) -> AttributeTable:
+    """From the folder of AwA2 or CUB, or a CSV with a `class` column and one for each attribute."""
+    if not path.is_dir():
+        return _csv_table(path)
+    for names, matrix, least in _OFFICIAL:
+        # CUB's archive keeps the matrix in a folder below, and the names in the folder above.
+        places = (path, path / "attributes", path.resolve().parent)
+        found = [[f / name for f in places if (f / name).is_file()] for name in (names, matrix)]
+        if all(found):
+            return _official_table(path / "classes.txt", found[0][0], found[1][0], least)
+    wanted = " nor ".join(f"{names} with {matrix}" for names, matrix, _ in _OFFICIAL)
+    raise MissingFileError(f"{path} holds neither {wanted}")
+
+
+def _official_table(classes: Path, names: Path, matrix: Path, least: int) -> AttributeTable:
+    rows, columns = (
+        [line.split()[-1] for line in read_text(file).splitlines() if line.strip()]
+        for file in (classes, names)
+    )
+    try:
+        values = np.array(read_text(matrix).split(), float).reshape(len(rows), len(columns))
+    except ValueError as error:
+        raise InputError(f"{matrix} needs {len(rows)} rows of {len(columns)} numbers") from error
+    return AttributeTable(rows, [*map(_in_words, columns)], values >= least)
+
+
+def _csv_table(path: Path) -> AttributeTable:
+    rows = read_table(path, ("class",))
+    columns = [name for name in (rows[0].cells if rows else ()) if name not in ("class", "")]
+    if not columns:
+        raise InputError(f"{path} needs a row for each class, and a column for each attribute")
+    present: dict[str, list[bool]] = {}
+    for row in rows:
+        cells = [re.sub(r"[.,]0+$", "", row.cells[name].casefold()) for name in columns]
+        for cell in set(cells) - _TRUTH.keys():
+            raise InputError(f"{row.where}: an attribute is 1 or 0, not {cell!r}")
+        values = [_TRUTH[cell] for cell in cells]
+        if present.setdefault(_key(row.cells["class"]), values) != values:
+            raise InputError(f"{row.where}: {row.cells['class']!r} has another row that differs")
+    return AttributeTable(list(present), columns, np.array([*present.values()]))
+
+
+def _in_words(name: str) -> str:
+    """CUB's `has_wing_color::blue` becomes `blue wing color`."""
+    part, _, value = name.removeprefix("has_").rpartition("::")
+    return f"{value} {part}".replace("_", " ").strip() if part else name
+
+
+def _key(name: str) -> str:
+    return " ".join(re.sub(r"[_+]", " ", _in_words(name).casefold()).split())
+
+
+def _find(names: Sequence[str], among: Sequence[str]) -> NDArray[np.int64]:
+    position = {_key(name): index for index, name in enumerate(among)}
+    return np.array([position.get(_key(name), -1) for name in names], np.int64)

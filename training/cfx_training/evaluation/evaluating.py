@@ -1,0 +1,122 @@
+"""From a bundle and a data set to the metrics of each method."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cfx_runtime.errors import InputError
+from cfx_runtime.images import Pixels
+from cfx_training.classifiers.accuracy import label_spelling
+from cfx_training.data.splits import Data, Split
+from cfx_training.evaluation.attributes import AttributeTable
+from cfx_training.evaluation.concept_metrics import concept_metrics
+from cfx_training.evaluation.image_metrics import ask_in_turns, outcome_metrics, picture_metrics
+from cfx_training.evaluation.intervals import Estimate, Metrics, share
+from cfx_training.evaluation.referees import Referees
+from cfx_training.evaluation.settings import Settings
+from cfx_training.evaluation.subjects import Subject, Variant, other_targets
+
+_TRAINING_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    images: int
+    overall: Metrics
+    methods: dict[Variant, Metrics]
+
+
+def evaluate(
+    subject: Subject,
+    data: Data,
+    variants: Sequence[Variant],
+    table: AttributeTable | None,
+    settings: Settings,
+) -> Evaluation:
+    """Each held-out image is asked for a random other class of those that the data has."""
+    in_words = subject.manifest.methods[variants[0].method].answer == "concepts"
+    if table and not in_words:
+        raise InputError("an attribute table judges concepts, and this bundle answers in pictures")
+    train, held_out = data.splits(settings.seed)
+    pixels, labels = _sample(subject, held_out, settings.count, settings.seed)
+    images = subject.manifest.preprocessing.framed(pixels)
+    sources = subject.explainer.predict(images).argmax(1).tolist()
+    overall = {"accuracy": share(sources == labels)}
+    if in_words:
+        among = _labels(subject, held_out).tolist()
+        targets = other_targets(sources, among, settings.seed)
+        methods = _concept_methods(subject, pixels, targets, variants, table)
+        return Evaluation(len(pixels), overall | _projector_errors(subject), methods)
+    referees = referees_for(subject, train, settings)
+    among = _labels(subject, train).tolist()
+    for source in set(sources) - set(among):
+        raise InputError(f"IM1 needs training images of class {subject.manifest.classes[source]!r}")
+    answers = ask_in_turns(subject, variants, pixels, other_targets(sources, among, settings.seed))
+    overall["judge's accuracy"] = share(referees.sees(torch.tensor(pixels)).numpy() == labels)
+    methods = {
+        variant: outcome_metrics(subject, given, referees)
+        | picture_metrics(subject, pixels, given, referees)
+        for variant, given in answers.items()
+    }
+    return Evaluation(len(pixels), overall, methods)
+
+
+def referees_for(subject: Subject, train: Split, settings: Settings) -> Referees:
+    most = _TRAINING_BYTES // math.prod(subject.manifest.preprocessing.shape)
+    pixels, labels = map(torch.from_numpy, _sample(subject, train, most, settings.seed))
+    classes = len(subject.manifest.classes)
+    return Referees(pixels, labels, classes, settings.referee_steps, settings.seed)
+
+
+def _concept_methods(
+    subject: Subject,
+    pixels: Pixels,
+    targets: list[int],
+    variants: Sequence[Variant],
+    table: AttributeTable | None,
+) -> dict[Variant, Metrics]:
+    features, methods = subject.inside("features", pixels), {}
+    for variant in variants:
+        concepts = subject.manifest.methods[variant.method].concepts
+        truth = table.aligned(subject.manifest.classes, concepts) if table else None
+        results = subject.explainer.explain_features(features, targets, **vars(variant))
+        methods[variant] = concept_metrics(results, concepts, truth)
+    return methods
+
+
+def _projector_errors(subject: Subject) -> Metrics:
+    """Training measured these, since a bundle holds no CLIP to compare with."""
+    quality, errors = subject.manifest.quality, Metrics()
+    for name in ("projector", "inverse_projector"):
+        if f"{name}_nmse" in quality:
+            value, margin = quality[f"{name}_nmse"], quality[f"{name}_nmse_margin"]
+            title = f"{name.replace('_', ' ')} NMSE"
+            errors[title] = Estimate(value, value - margin, value + margin)
+    return errors
+
+
+def _sample(
+    subject: Subject, split: Split, count: int, seed: int
+) -> tuple[Pixels, NDArray[np.int64]]:
+    _labels(subject, split)  # Refuses the labels before the images are read.
+    rows = np.random.default_rng(seed).permutation(len(split))[:count]
+    pixels, readable = split.subset(rows.tolist()).read(subject.manifest.preprocessing)
+    if not readable:
+        raise InputError("none of the images can be read")
+    return pixels, _labels(subject, readable)
+
+
+def _labels(subject: Subject, split: Split) -> NDArray[np.int64]:
+    classes = subject.manifest.classes
+    if not split.labels:
+        raise InputError("evaluation needs labelled images, for training and held out")
+    if not (spelling := label_spelling(split, classes)):
+        label = min(set(split.labels) - set(classes))
+        raise InputError(
+            f"the label {label!r} is not a class of the bundle, such as {classes[0]!r}"
+        )
+    return split.indices(spelling)

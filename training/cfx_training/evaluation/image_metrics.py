@@ -1,0 +1,85 @@
+"""The metrics of answers that are pictures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from cfx_runtime.bench.measuring import timed
+from cfx_runtime.images import Pixels
+from cfx_runtime.results import Explanation, Status
+from cfx_training.evaluation.intervals import Metrics, mean, median, share
+from cfx_training.evaluation.referees import Referees
+from cfx_training.evaluation.subjects import Subject, Variant
+
+_CASES_IN_A_TURN = 10
+
+
+@dataclass
+class Answers:
+    results: list[Explanation] = field(default_factory=list)
+    milliseconds: list[float] = field(default_factory=list)
+
+
+def ask_in_turns(
+    subject: Subject, variants: Sequence[Variant], pixels: Pixels, targets: Sequence[int]
+) -> dict[Variant, Answers]:
+    """One image a call. The variants take turns, so that a busy moment slows them all."""
+    images = subject.manifest.preprocessing.framed(pixels)
+    answers = {variant: Answers() for variant in variants}
+
+    def ask(variant: Variant, row: int) -> Explanation:
+        return subject.explainer.explain(images[row], targets[row], **vars(variant))
+
+    for variant in variants:
+        subject.explainer.warm_up(**vars(variant))
+    for start in tqdm(range(0, len(images), _CASES_IN_A_TURN), "searching", disable=None):
+        for variant, given in answers.items():
+            for row in range(start, min(start + _CASES_IN_A_TURN, len(images))):
+                result, milliseconds = timed(ask, variant, row)
+                given.results.append(result)
+                given.milliseconds.append(milliseconds)
+    return answers
+
+
+def outcome_metrics(subject: Subject, answers: Answers, referees: Referees) -> Metrics:
+    """A search that met its rule may yet be unconfirmed. The judge sees the answers found."""
+    statuses = np.array([result.status for result in answers.results])
+    found, pictures = _found(subject, answers)
+    targets = [result.target_index for result in found]
+    return {
+        "rule met": share(np.isin(statuses, [Status.FOUND, Status.NOT_CONFIRMED])),
+        "found": share(statuses == Status.FOUND),
+        "judge agrees": share(referees.sees(torch.tensor(pictures)).numpy() == targets),
+        "steps": median([result.steps for result in answers.results]),
+        "ms": median(answers.milliseconds),
+    }
+
+
+def picture_metrics(
+    subject: Subject, pixels: Pixels, answers: Answers, referees: Referees
+) -> Metrics:
+    """Means over the answers found. z is that of each picture encoded again, whatever drew it."""
+    found, pictures = _found(subject, answers)
+    if not found:
+        return dict.fromkeys(("L1 pixels", "L1 z", "IM1", "IM2", "spread"))
+    originals = pixels[[result.status is Status.FOUND for result in answers.results]]
+    sources, targets = torch.tensor([(r.source_index, r.target_index) for r in found]).T
+    move = subject.inside("latents", pictures) - subject.inside("latents", originals)
+    members = subject.inside("members", pictures)[np.arange(len(found)), :, targets.numpy()]
+    return {
+        "L1 pixels": mean(np.abs(pictures / 255 - originals / 255).sum((1, 2, 3))),
+        "L1 z": mean(np.abs(move).sum(1)),
+        "IM1": mean(referees.im1(torch.tensor(pictures), sources, targets).numpy()),
+        "IM2": mean(referees.im2(torch.tensor(pictures), targets).numpy()),
+        "spread": mean(members.std(1)),
+    }
+
+
+def _found(subject: Subject, answers: Answers) -> tuple[list[Explanation], Pixels]:
+    preprocessing = subject.manifest.preprocessing
+    found = [result for result in answers.results if result.status is Status.FOUND]
+    pictures = [preprocessing.apply(result.image) for result in found if result.image is not None]
+    return found, np.array(pictures, np.uint8).reshape(-1, *preprocessing.shape)

@@ -1,0 +1,61 @@
+"""A bundle under evaluation, and the questions that it is asked."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.bundle import read_bundle
+from cfx_runtime.devices import open_driver
+from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.explainer import Explainer
+from cfx_runtime.images import Pixels
+
+
+@dataclass(frozen=True)
+class Variant:
+    method: str
+    step_rule: str
+
+    def __str__(self) -> str:
+        return f"{self.method}, {self.step_rule}"
+
+
+class Subject:
+    def __init__(self, path: str | os.PathLike[str], device: str) -> None:
+        self.bundle = read_bundle(path)
+        self.manifest = self.bundle.manifest
+        self._driver = open_driver(self.bundle, device, None)
+        self.explainer = Explainer(self.bundle, self._driver)
+
+    def variants(self, methods: Sequence[str] = (), rules: Sequence[str] = ()) -> list[Variant]:
+        """Every method under every rule, or as many as are named."""
+        offered = self.manifest.methods
+        for name in set(methods) - offered.keys():
+            raise unknown_name("method", name, offered)
+        every = [Variant(name, rule) for name in methods or offered for rule in offered[name].rules]
+        known = dict.fromkeys(variant.step_rule for variant in every)
+        for name in set(rules) - known.keys():
+            raise unknown_name("step rule", name, known)
+        return [variant for variant in every if not rules or variant.step_rule in rules]
+
+    def inside(self, name: str, pixels: Pixels) -> NDArray[Any]:
+        """`features`, `latents` or the ensemble's `members`, for pixels of the input size."""
+        graph = self.manifest.predict[0] if name == "features" else self.manifest.probes[name]
+        parts = (self._driver.forward([graph], {"pixels": p}, name) for p in self._pieces(pixels))
+        return np.concatenate([*parts])
+
+    def _pieces(self, pixels: Pixels) -> Iterator[Pixels]:
+        for start in range(0, len(pixels), self._driver.max_rows):
+            yield np.ascontiguousarray(pixels[start : start + self._driver.max_rows])
+
+
+def other_targets(sources: Sequence[int], among: Sequence[int], seed: int) -> list[int]:
+    """For each source, a random one of the other classes."""
+    if len(classes := np.unique(among)) < 2:
+        raise InputError("the data needs images of two of the bundle's classes, or more")
+    random = np.random.default_rng(seed)
+    return [int(random.choice(classes[classes != source])) for source in sources]
