@@ -70,7 +70,7 @@ def main(
     runs: Path,
     page: Path,
 ) -> None:
-    """Regenerate the CounTEX paper's results. ANIMALS and BIRDS may be the official AwA2 and CUB."""
+    """Regenerate the CounTEX paper's results. ANIMALS and BIRDS may be AwA2 and CUB."""
     archives, tables = archives_in(features), defaultdict[str, list[Row]](list)
     for data_name, folder in {"animals": animals, "birds": birds}.items():
         table, (train, _) = read_attributes(folder), read_data(folder).splits(seed=0)

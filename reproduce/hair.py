@@ -52,7 +52,7 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
     }
     page.table("faces accuracy", [as_cells(overall | {"reconstruction MSE": mean(errors)})])
 
-    rows, drawn = [], {}
+    rows, drawn = [], dict[str, tuple[Pixels, str]]()
     for source, target in _PAIRS:
         faces = pixels[(labels == source) & (said == source)][: settings.count // len(_PAIRS)]
         drawn |= {f"{source}-{target} {n}": (f, target) for n, f in enumerate(faces[:_FACES_DRAWN])}

@@ -2,15 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
 import cfx_runtime as cfx
-from cfx_runtime.commands.main import main
-
-
-def cfx_command(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+from tests.commands import cfx_command
 
 
 @pytest.fixture

@@ -32,6 +32,13 @@ def test_a_found_picture_is_classified_as_the_target(explainer, digits):
     assert probabilities[8] == pytest.approx(result.probability, abs=1e-5)
 
 
+def test_an_image_unlike_the_training_images_carries_a_warning(explainer, test_digits):
+    images = test_digits[0][:200]
+    assert not any(result.warnings for result in explainer.explain_batch(images))
+    for result in explainer.explain_batch(255 - images):
+        assert "cannot reconstruct" in result.warnings[0]
+
+
 def test_no_target_means_the_runner_up(explainer, digits):
     runners_up = explainer.predict(digits).argsort(1)[:, -2].tolist()
     assert [result.target_index for result in explainer.explain_batch(digits)] == runners_up

@@ -13,6 +13,7 @@ from cfx_training.fitting import Checkpoint, Schedule, fit
 _LABEL_WEIGHT_PER_VALUE = 0.019
 # Cross-entropy barely notices an error in a mid-tone, and so blurs a photograph.
 _PHOTOGRAPH_WEIGHT = 6
+_PHOTOGRAPH_BATCH = 32
 
 
 def default_epochs(count: int) -> int:
@@ -51,6 +52,6 @@ def fit_vae(
         guidance = functional.cross_entropy(guide(latents), labels[rows])
         return (pixel_weight * reconstruction + divergence) / len(rows) + label_weight * guidance
 
-    batch_size = max(16, min(128, len(pixels) // 100))
+    batch_size = max(16, min(128 if size.dense else _PHOTOGRAPH_BATCH, len(pixels) // 100))
     schedule = Schedule(epochs, batch_size, size.learning_rate)
     fit("VAE", networks, loss_of, len(pixels), schedule, seed, checkpoint)

@@ -27,17 +27,17 @@ class AttributeTable:
     attributes: list[str]
     present: NDArray[np.bool_]
 
+    def check_covers(self, classes: Sequence[str], concepts: Sequence[str]) -> None:
+        if (_find(classes, self.classes) >= 0).sum() < 2:
+            raise InputError(f"the attribute table lacks the classes, such as {classes[0]!r}")
+        if (_find(concepts, self.attributes) < 0).all():
+            raise InputError(
+                f"none of the concepts is an attribute, such as {self.attributes[0]!r}"
+            )
+
     def aligned(self, classes: Sequence[str], concepts: Sequence[str]) -> NDArray[np.float32]:
         """[classes, concepts] of 1 and 0, with NaN where the table says nothing."""
         rows, columns = _find(classes, self.classes), _find(concepts, self.attributes)
-        if (rows >= 0).sum() < 2:
-            raise InputError(
-                f"the attribute table lacks the bundle's classes, such as {classes[0]!r}"
-            )
-        if (columns < 0).all():
-            raise InputError(
-                f"none of the bundle's concepts is an attribute, such as {self.attributes[0]!r}"
-            )
         padded = np.pad(self.present.astype(np.float32), (0, 1), constant_values=np.nan)
         aligned: NDArray[np.float32] = padded[rows][:, columns]
         return aligned

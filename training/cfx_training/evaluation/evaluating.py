@@ -79,10 +79,13 @@ def _concept_methods(
     variants: Sequence[Variant],
     table: AttributeTable | None,
 ) -> dict[Variant, Metrics]:
+    offered, classes = subject.manifest.methods, subject.manifest.classes
+    if table:
+        table.check_covers(classes, [c for each in variants for c in offered[each.method].concepts])
     features, methods = subject.inside("features", pixels), {}
     for variant in variants:
-        concepts = subject.manifest.methods[variant.method].concepts
-        truth = table.aligned(subject.manifest.classes, concepts) if table else None
+        concepts = offered[variant.method].concepts
+        truth = table.aligned(classes, concepts) if table else None
         results = subject.explainer.explain_features(features, targets, **vars(variant))
         methods[variant] = concept_metrics(results, concepts, truth)
     return methods

@@ -1,0 +1,73 @@
+"""The searches over concepts in eager PyTorch. Each takes one row of features, and yields w."""
+
+import torch
+from torch.nn import functional
+
+
+def anchored_logits(run, features, w):
+    g_proj, g_inv = run.projectors or (torch.nn.Identity(),) * 2
+    p = g_proj(features)
+    return run.top(features + g_inv(p + w @ run.bank) - g_inv(p))
+
+
+def descent(logits_of, penalty, concepts, target, max_steps, **sgd):
+    w = torch.zeros(1, concepts, requires_grad=True)
+    optimiser = torch.optim.SGD([w], **sgd)
+    for step in range(max_steps + 1):
+        yield w
+        if (logits := logits_of(w)).argmax() == target or step == max_steps:
+            return
+        optimiser.zero_grad()
+        (functional.cross_entropy(logits, torch.tensor([target])) + penalty(w)).backward()
+        optimiser.step()
+
+
+def papers_countex(run, features, target, rate, max_steps=100):
+    """Equations 3 to 6, with no anchor."""
+    g_proj, g_inv = run.projectors
+    p = g_proj(features)
+
+    def penalty(w):
+        return 0.1 * (w.abs().sum() + w.norm()) + 0.1 * functional.mse_loss(p + w @ run.bank, p)
+
+    def logits_of(w):
+        return run.top(g_inv(p + w @ run.bank))
+
+    return descent(logits_of, penalty, len(run.bank), target, max_steps, lr=rate)
+
+
+def cce(run, features, target, max_steps=100):
+    bank = run.cce[1]
+
+    def penalty(w):
+        return 0.01 * (w.abs().sum() + w.norm())
+
+    def logits_of(w):
+        return run.top(features + w @ bank)
+
+    return descent(logits_of, penalty, len(bank), target, max_steps, lr=0.01, momentum=0.9)
+
+
+class FoldedSparse:
+    """The sparse rule with the graph's own short cuts: one folded matrix, and no autograd."""
+
+    def __init__(self, run):
+        zero = torch.zeros(1, run.held_out.shape[1])
+        self._top = run.top
+        self._matrix = run.top(run.bank @ run.projectors[1].layers[0][0]) - run.top(zero)
+
+    @torch.inference_mode()
+    def __call__(self, features, target, cap=0.4, aim=0.1, max_steps=100):
+        at_zero, w = self._top(features)[0], torch.zeros(len(self._matrix))
+        for _ in range(max_steps):
+            logits = at_zero + w @ self._matrix
+            own = logits[target].item()
+            logits[target] = -torch.inf
+            if (lead := own - logits.max()) > 0:
+                break
+            weights = -logits.softmax(0)
+            weights[target] = 1
+            g = self._matrix @ weights
+            pick = (g.abs() * (cap - g.sign() * w > 1e-6)).argmax()
+            w[pick] = (w[pick] + (aim - lead) / g[pick]).clamp(-cap, cap)
+        return w
