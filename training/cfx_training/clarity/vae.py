@@ -14,6 +14,8 @@ _LABEL_WEIGHT_PER_VALUE = 0.019
 # Cross-entropy barely notices an error in a mid-tone, and so blurs a photograph.
 _PHOTOGRAPH_WEIGHT = 6
 _PHOTOGRAPH_BATCH = 32
+# More would buy accuracy with the detail that keeps a face the same face.
+_PHOTOGRAPH_LABEL_WEIGHT_PER_VALUE = 0.004
 
 
 def default_epochs(count: int) -> int:
@@ -38,7 +40,8 @@ def fit_vae(
     guide = nn.Sequential(nn.Linear(size.latent, 64), nn.ReLU(), nn.Linear(64, size.classes))
     networks = nn.ModuleList([model.encoder, model.decoder, guide])
     networks.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    label_weight = _LABEL_WEIGHT_PER_VALUE * math.prod(size.image_shape) / size.shrink**2
+    per_value = _LABEL_WEIGHT_PER_VALUE if size.dense else _PHOTOGRAPH_LABEL_WEIGHT_PER_VALUE
+    label_weight = per_value * math.prod(size.image_shape) / size.shrink**2
     pixel_weight = (1 if size.dense else _PHOTOGRAPH_WEIGHT) / size.shrink**2
 
     def loss_of(rows: Tensor) -> Tensor:
