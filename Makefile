@@ -7,21 +7,36 @@ BIN := .venv/bin
 DEV := .venv/installed
 DEMO := .venv-demo/installed
 
-.PHONY: demo test lint bench artifacts
+.PHONY: demo test lint acceptance bench gpu-check artifacts results-clarity results-countex
 
 demo: $(DEMO)
 	.venv-demo/bin/cfx demo
 
 test: $(DEV)
-	$(BIN)/pytest --ignore tests/benchmarks
+	$(BIN)/pytest --ignore tests/acceptance --ignore tests/benchmarks
 
 lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+acceptance: $(DEV) runs/mnist/run.json
+	$(BIN)/pytest tests/acceptance -rP
+
 bench: $(DEV) runs/mnist/run.json
 	$(BIN)/pytest tests/benchmarks --benchmark-columns=median,iqr,rounds
+
+# It installs nothing, so that it works where there is no network.
+gpu-check:
+	PYTHONPATH=runtime:training:export:$$PYTHONPATH \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu.check
+
+results-clarity: $(DEV)
+	$(BIN)/python -m reproduce.clarity $(CFX_DATA)/mnist $(if $(FACES),--faces $(FACES))
+
+results-countex: $(DEV)
+	$(BIN)/python -m reproduce.countex $(addprefix $(CFX_DATA)/,animals birds imagenet) \
+		$(addprefix --features ,$(wildcard $(CFX_DATA)/features))
 
 artifacts: $(DEV) runs/mnist/run.json
 	$(BIN)/cfx-export runs/mnist artifacts/mnist

@@ -51,6 +51,12 @@ def mnist_bundle():
 
 
 @pytest.fixture(scope="session")
+def mnist_run():
+    """`make bench` and `make acceptance` train it first."""
+    return ROOT / "runs" / "mnist"
+
+
+@pytest.fixture(scope="session")
 def digits(mnist_bundle):
     """0 to 9, drawn by the bundle's decoder."""
     return np.load(mnist_bundle / "reference-pixels.npy")[..., 0]

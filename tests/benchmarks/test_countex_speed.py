@@ -1,0 +1,97 @@
+"""ResNet18 over the 1,153 Broden concepts, with a head for the animals and with its own."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import cfx_export
+import cfx_runtime as cfx
+import cfx_training
+from cfx_training.countex.stored import CountexRun
+from cfx_training.evaluation.concept_metrics import weight_matrix
+from cfx_training.runs import read_run
+from tests.benchmarks import eager_countex
+from tests.explainers import other_classes, same_answer, share_found
+from tests.shapes import write_class_folders
+
+
+@pytest.fixture(scope="module", params=["animals", "imagenet"])
+def model(request, data_folder, tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp(request.param), data_folder / request.param
+    photographs = sorted((data_folder / "animals" / "val").glob("*/*"))[::4]
+    images = [np.asarray(Image.open(file).convert("RGB")) for file in photographs]
+    write_class_folders(folder / "examples", images, [file.parent.name for file in photographs])
+    cfx_training.train_countex(
+        data,
+        folder / "run",
+        "timm:resnet18.a1_in1k",
+        clip="hf:google/siglip-base-patch16-224",
+        concepts=data_folder / "concepts" / "broden.csv",
+        subject="object",
+        fit_head=request.param == "animals",
+        features=data_folder / "features",
+        concept_images=folder / "examples",
+    )
+    cfx_export.export(folder / "run", folder / "bundle", methods=["countex", "cce"])
+    run, explainer = CountexRun.read(read_run(folder / "run")), cfx.load(folder / "bundle", "cpu")
+    classes, features = len(explainer.classes), run.held_out[:200, None]
+    return SimpleNamespace(
+        name=f"{classes} classes",
+        folder=folder,
+        run=run,
+        explainer=explainer,
+        images=images,
+        features=features,
+        targets=other_classes(run.top(features[:, 0]).argmax(1), classes),
+    )
+
+
+def test_an_explanation_against_a_prediction(race, report, model):
+    explainer, images = model.explainer, model.images
+    targets = other_classes(explainer.predict(images).argmax(1), len(explainer.classes))
+    assert share_found(explainer.explain_batch(images, targets)) >= 0.95
+    contenders = {
+        f"explain, {model.name}": lambda i: explainer.explain(images[i], targets[i]),
+        "predict": lambda i: explainer.predict(images[i : i + 1]),
+    }
+    report(race(contenders, rounds=19, burst=5), *contenders, "(target: at most 1.25)")
+
+
+def test_the_search_alone(race, report, model):
+    eager, features, targets = eager_countex.FoldedSparse(model.run), model.features, model.targets
+    arrays = features.numpy()
+    results = model.explainer.explain_features(arrays[:, 0], targets)
+    theirs = torch.stack([*map(eager, features, targets)]).numpy()
+    assert (abs(weight_matrix(results, model.run.concepts) - theirs).max(1) < 1e-3).mean() >= 0.95
+    contenders = {
+        f"eager search, {model.name}": lambda i: eager(features[i], targets[i]),
+        "cfx search": lambda i: model.explainer.explain_features(arrays[i], targets[i]),
+    }
+    report(race(contenders, rounds=10, burst=20), *contenders, "(target: at least 2)")
+
+
+def test_both_gradients(race, report, model):
+    cfx_export.export(model.folder / "run", model.folder / "other", gradient="autodiff")
+    ours, other = model.explainer, cfx.load(model.folder / "other", "cpu")
+    arrays, targets = model.features.numpy(), model.targets
+    answers = (each.explain_features(arrays[:, 0], targets) for each in (ours, other))
+    assert np.mean([*map(same_answer, *answers)]) >= 0.95
+    contenders = {
+        f"CounTEX, autodiff, {model.name}": lambda i: other.explain_features(arrays[i], targets[i]),
+        "analytic": lambda i: ours.explain_features(arrays[i], targets[i]),
+    }
+    report(race(contenders, rounds=10, burst=20), *contenders)
+
+
+def test_cce(race, report, model):
+    features, arrays, targets = model.features, model.features.numpy(), model.targets
+    contenders = {
+        f"eager cce, {model.name}": lambda i: [
+            *eager_countex.cce(model.run, features[i], targets[i])
+        ],
+        "cfx cce": lambda i: model.explainer.explain_features(arrays[i], targets[i], method="cce"),
+    }
+    report(race(contenders, rounds=10, burst=5), *contenders, "(target: at least 2)")
