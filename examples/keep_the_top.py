@@ -14,8 +14,8 @@ def keep_the_top(case):
     log_probability = (case.log_probabilities * case.goal).sum(1)
     change = case.picture - case.reconstruction
     top = change[:, :, : change.shape[2] // 2]
-    loss = -log_probability + 50 * top.square().mean((1, 2, 3))
-    score = log_probability - math.log(0.99)
+    loss = -log_probability + 10 * top.square().mean((1, 2, 3))
+    score = log_probability - math.log(0.9)
     return loss, score
 
 

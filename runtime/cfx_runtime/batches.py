@@ -72,7 +72,8 @@ def _check_stacked(shape: tuple[int, ...], preprocessing: Preprocessing) -> None
         )
     if grey_or_channels_first:
         raise InputError(
-            f"shape {shape} may be three grey images or one channels-first image; pass a list"
+            f"shape {shape} may be three grey images or one channels-first image; "
+            "give it a last axis of 1, or transpose it and add a first"
         )
 
 

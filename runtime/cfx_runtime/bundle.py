@@ -43,7 +43,9 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
         raise BundleError(f"{folder / MANIFEST_FILE} is damaged: {error}") from error
     files = {name: read_checked(folder, name, digest) for name, digest in manifest.files.items()}
     _check_references(manifest, folder)
-    return Bundle(hashlib.sha256(text).hexdigest()[:16], manifest, files)
+    bundle = Bundle(hashlib.sha256(text).hexdigest()[:16], manifest, files)
+    _check_sizes(bundle, folder)
+    return bundle
 
 
 def read_versioned(text: bytes, newest: int, path: Path) -> dict[str, Any]:
@@ -64,7 +66,7 @@ def read_versioned(text: bytes, newest: int, path: Path) -> dict[str, Any]:
 def read_checked(folder: Path, name: str, digest: str) -> bytes:
     path = (folder / name).resolve()
     if not path.is_relative_to(folder.resolve()):
-        raise BundleError(f"the path {name!r} leads outside {folder}")
+        raise BundleError(f"the path {name!r} leads outside {folder}; copy files, not links")
     if not path.is_file():
         raise MissingFileError(f"{name} is missing from {folder}; copy the whole folder again")
     content = path.read_bytes()
@@ -82,3 +84,26 @@ def _check_references(manifest: Manifest, folder: Path) -> None:
         dangling |= {s.fallback for s in method.searches if s.fallback} - method.fallbacks.keys()
     if dangling:
         raise BundleError(f"the manifest of {folder} names {min(dangling)!r}, outside the bundle")
+
+
+def _check_sizes(bundle: Bundle, folder: Path) -> None:
+    """No digest covers the manifest, so its sizes are held against the reference arrays."""
+    manifest = bundle.manifest
+    if not {"pixels", "probabilities"} <= manifest.reference.keys():
+        raise BundleError(f"the manifest of {folder} was altered: it has no reference arrays")
+    sizes = [
+        (name, stated, bundle.array(manifest.reference[array]).shape[1:])
+        for name, stated, array in (
+            ("input size", manifest.preprocessing.shape, "pixels"),
+            ("classes", (len(manifest.classes),), "probabilities"),
+        )
+    ]
+    for method in manifest.methods.values():
+        if method.answer == "concepts":
+            width = method.rules[method.default_rule].state["vector"].width
+            sizes.append(("concepts", (len(method.concepts),), (width,)))
+    for name, stated, actual in sizes:
+        if stated != actual:
+            raise BundleError(
+                f"the manifest of {folder} was altered: the graphs do not fit its {name}"
+            )

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from cfx_runtime.images import Pixels
-from cfx_runtime.results import Explanation, Status
+from cfx_runtime.results import Explanation, Status, steps_in_words
 
 _PANEL, _GAP, _LINE = 168, 14, 19
 _WIDTH = 4 * _PANEL + 5 * _GAP
@@ -26,15 +26,13 @@ def picture_strip(
     strip, draw = _blank(title, result, _PANEL + 3 * _LINE)
     answer = "counterfactual" if result.status is Status.FOUND else str(result.status)
     panels = dict(zip(("original", "reconstruction", answer), pictures, strict=True))
+    classes = {result.source_index: result.source, result.target_index: result.target}
     captions = [
-        [
-            f"{row[result.source_index]:.3f} for {result.source}",
-            f"{row[result.target_index]:.3f} for {result.target}",
-        ]
-        for row in probabilities
+        [f"{row[index]:.3f} for {name}" for index, name in classes.items()] for row in probabilities
     ]
-    panels["difference"] = _difference(pictures[2], pictures[1])
-    captions.append(["from the reconstruction", "red brighter, blue darker"])
+    start = "original" if result.status is Status.ALREADY_TARGET else "reconstruction"
+    panels["difference"] = _difference(pictures[2], panels[start])
+    captions.append([f"from the {start}", "red brighter, blue darker"])
     for column, (name, pixels) in enumerate(panels.items()):
         left, top = _GAP + column * (_PANEL + _GAP), _GAP + _LINE + 4
         strip.paste(_panel(pixels), (left, top))
@@ -59,7 +57,7 @@ def concept_strip(title: str, result: Explanation, original: Pixels) -> Image.Im
         end = axis + weight / abs(result.concepts[0][1]) * half
         colour, side, anchor = (_MORE, -6, "ra") if weight > 0 else (_LESS, 6, "la")
         draw.rectangle((min(axis, end), y, max(axis, end), y + _LINE - 2), colour)
-        write(draw, (axis + side, y), f"{weight:+.2f}  {name}", half - 6, INK, anchor)
+        write(draw, (axis + side, y), f"{weight:+.2g}  {name}", half - 6, INK, anchor)
     draw.line((axis, top, axis, top + (len(bars) + 1) * (_LINE + 3)), FAINT)
     return strip
 
@@ -69,10 +67,14 @@ def stacked(strips: Sequence[Image.Image]) -> Image.Image:
 
 
 def _blank(title: str, result: Explanation, height: int) -> tuple[Image.Image, ImageDraw.ImageDraw]:
-    strip = Image.new("RGB", (_WIDTH, height + _LINE + 2 * _GAP), "white")
+    height += (1 + len(result.warnings)) * _LINE + 2 * _GAP
+    strip = Image.new("RGB", (_WIDTH, height), "white")
     draw = ImageDraw.Draw(strip)
-    heading = f"{result.source} to {result.target}: {result.status}, {result.steps} steps ({title})"
+    outcome = f"{result.status}, {steps_in_words(result.steps)}"
+    heading = f"{result.source} to {result.target}: {outcome} ({title})"
     write(draw, (_GAP, _GAP), heading, _WIDTH - 2 * _GAP, INK)
+    for line, warning in enumerate(result.warnings, 1):
+        write(draw, (_GAP, strip.height - line * _LINE), warning, _WIDTH - 2 * _GAP, _MORE)
     return strip, draw
 
 

@@ -1,6 +1,7 @@
 """Turn whatever a caller passes as an image into the uint8 pixels that a model takes."""
 
 import io
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,8 +19,9 @@ Pixels = NDArray[np.uint8]
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 
+# HEIC cannot be read. It is listed so that such a photograph is reported, not passed over.
 IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()
+    ".avif .bmp .gif .heic .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()
 )
 # Pillow's other readers are rare, and one of them starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
@@ -58,6 +60,8 @@ class Preprocessing:
         """Return [height, width, channels] pixels."""
         if isinstance(source, np.ndarray) and self.is_ready(source.shape, source.dtype):
             return source.reshape(self.shape)
+        if isinstance(source, np.ndarray) and self._is_flattened(source.shape):
+            raise InputError(f"shape {source.shape} looks flattened; the model takes {self.shape}")
         image = open_image(source).convert("L" if self.channels == 1 else "RGB")
         image = self._resized(image)
         left, top = round((image.width - self.width) / 2), round((image.height - self.height) / 2)
@@ -77,6 +81,9 @@ class Preprocessing:
         """Whether an array of this kind can go to the model as it is."""
         fits = shape == self.shape or (*shape, 1) == self.shape
         return fits and self.resize is None and dtype == np.uint8
+
+    def _is_flattened(self, shape: tuple[int, ...]) -> bool:
+        return math.prod(shape) == math.prod(self.shape) == max(shape, default=0)
 
     def _resized(self, image: Image.Image) -> Image.Image:
         if isinstance(self.resize, int):
@@ -118,6 +125,8 @@ def open_image(source: ImageSource) -> Image.Image:
         raise
     except FileNotFoundError as error:
         raise MissingFileError(f"there is no file {name}") from error
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name} is too large: an image has 1 to {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise InputError(f"cannot read {name}: it is not a picture in a known format") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.

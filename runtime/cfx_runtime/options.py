@@ -47,7 +47,7 @@ _RANGES = {
         lambda value: isinstance(value, Integral) and 0 <= int(value) <= MAX_STEPS,
         f"a whole number from 0 to {MAX_STEPS:,}",
     ),
-    "time_limit": (lambda value: value >= 0, "0 or more seconds"),
+    "time_limit": (lambda value: 0 <= value < _LARGEST or value == math.inf, "0 or more seconds"),
     "learning_rate": (lambda value: 0 < value < _LARGEST, "a finite number above 0"),
     "distance_weight": (lambda value: 0 <= value < _LARGEST, "a finite number, 0 or more"),
     "radius": (lambda value: 0 < value < _LARGEST, "a finite number above 0"),
@@ -61,7 +61,7 @@ def resolve_options(manifest: Manifest, options: Mapping[str, Any]) -> Request:
     method_name = given.pop("method", manifest.default_method)
     method = _choose("method", method_name, manifest.methods)
     rule = given.pop("step_rule", method.default_rule)
-    search = _choose("step rule", rule, method.rules)
+    search = _choose(f"{method_name} step rule", rule, method.rules)
     allowed = None
     if method.concepts:
         allowed = _allowed(method.concepts, given.pop("concepts", None), given.pop("exclude", None))
@@ -95,7 +95,7 @@ def _check_range(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InputTypeError(f"{name} must be {wanted}, not {value!r:.60}")
     if not holds(value):  # type: ignore[no-untyped-call]
-        raise InputError(f"{name} must be {wanted}, not {value!r}")
+        raise InputError(f"{name} must be {wanted}, not {value!r:.60}")
 
 
 def _allowed(names: tuple[str, ...], only: object, exclude: object) -> NDArray[np.float32]:

@@ -67,11 +67,15 @@ class Explanation:
         ]
         if len(self.concepts) > len(changes):
             changes.append(f"and {len(self.concepts) - len(changes)} smaller changes")
-        outcome = f"probability {self.probability:.3f} after {self.steps} steps"
+        outcome = f"probability {self.probability:.3f} after {steps_in_words(self.steps)}"
         return f"{claim}: {', '.join(changes) or outcome}"
 
 
 _CONCEPTS_IN_A_SENTENCE = 16
+
+
+def steps_in_words(steps: int) -> str:
+    return "1 step" if steps == 1 else f"{steps} steps"
 
 
 def _finite(value: float | None) -> float | None:

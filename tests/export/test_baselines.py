@@ -58,4 +58,5 @@ def test_the_example_objective_changes_the_top_half_less(tiny):
         change = np.array([r.image for r in results], float) - explainer.reconstruct(images)
         return np.square(change[:, :7]).mean()
 
-    assert top_change(method="keep-the-top") < top_change(method="clarity", step_rule="adam")
+    plain = top_change(method="clarity", step_rule="adam", confidence=0.9)
+    assert top_change(method="keep-the-top") < plain

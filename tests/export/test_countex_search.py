@@ -22,6 +22,8 @@ def stored(bundle):
 @pytest.mark.parametrize("rule", ["sparse", "adaptive"])
 def test_the_listed_concepts_give_the_target_in_pytorch(tiny, name, rule):
     run, (images, _) = stored(getattr(tiny, name)), shape_cases(30)
+    transform = read_run(getattr(tiny, name).with_suffix("")).index.preprocessing
+    images = np.array([transform.apply(image) for image in images])
     results = cfx.load(getattr(tiny, name)).explain_batch(images, step_rule=rule, radius=2)
     found = [result.status == "found" for result in results]
     w = torch.tensor(weight_matrix(results, run.concepts)).float()
@@ -48,9 +50,9 @@ def test_sgd_without_the_anchor_follows_the_paper_step_for_step(tiny):
     run = stored(tiny.concepts)
     for features in run.held_out[:3, None]:
         target, given = run.top(features).argmin().item(), {"features": features.numpy()}
-        options = {"step_rule": "sgd", "learning_rate": 1e-4, "max_steps": 30}
+        options = {"step_rule": "sgd", "learning_rate": 1e-5, "max_steps": 30}
         ours = search_path(tiny.concepts, "countex-unanchored", given, target, **options)
-        theirs = eager_countex.papers_countex(run, features, target, 1e-4, max_steps=30)
+        theirs = eager_countex.papers_countex(run, features, target, 1e-5, max_steps=30)
         assert_same_path(ours, theirs, tolerance=1e-5)
 
 

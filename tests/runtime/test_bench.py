@@ -86,7 +86,7 @@ def test_failing_early_is_no_speed_even_where_failure_is_allowed(mnist_bundle, t
     ("options", "message"),
     [
         (["--method", "countex"], "unknown method"),
-        (["--step-rule", "sparse"], "unknown step rule"),
+        (["--step-rule", "sparse"], "unknown clarity step rule"),
         (["--device", "cuda:999"], "cannot use"),
         (["--threads", 0], "threads must be"),
         (["--seconds", "nan"], "--seconds"),

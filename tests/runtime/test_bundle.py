@@ -34,6 +34,9 @@ def test_every_missing_or_altered_file_is_named(copy):
         (lambda m: m["files"].update({"/etc/hostname": ""}), "leads outside"),
         (lambda m: m.update(predict=["../predict.onnx"]), "outside the bundle"),
         (lambda m: m["files"].pop("weights.bin"), "weights.bin"),
+        (lambda m: m["classes"].pop(), "altered.*classes"),
+        (lambda m: m["preprocessing"].update(height=32), "altered.*input size"),
+        (lambda m: m.pop("reference"), "altered"),
         (lambda m: m.update(default_method="other"), "other"),
     ],
 )

@@ -62,3 +62,11 @@ def test_inspect_vouches_only_for_matching_answers(mnist_bundle, monkeypatch):
     assert "reference answers match" in cfx_command("inspect", mnist_bundle, "--check").stdout
     monkeypatch.setattr(cfx.Explainer, "predict", lambda _, images: np.zeros((len(images), 10)))
     assert "probabilities are off" in cfx_command("inspect", mnist_bundle, "--check").stderr
+
+
+def test_each_input_names_its_own_output(mnist_bundle, folder, tmp_path):
+    run = cfx_command("explain", mnist_bundle, folder, "--out", tmp_path / "out", "--json")
+    lines = [*map(json.loads, run.stdout.splitlines())]
+    assert len({line["output"] for line in lines}) == 2
+    for line in lines:
+        assert np.asarray(Image.open(line["output"])).tolist() == line["image"]

@@ -111,6 +111,7 @@ def _check_options(
         (0 <= min_found <= 1, f"--min-found is a share from 0 to 1, not {min_found}"),
         (against or not gated, "--max-slowdown and --min-found need --against OLD_BUNDLE"),
         (not (plot and against), "--plot draws one bundle; leave out --against"),
+        (not plot or plot.suffix.lower() == ".png", f"--plot writes a PNG file, not {plot}"),
         (not plot or plot.parent.is_dir(), f"there is no folder to write {plot} in"),
     ):
         if not holds:

@@ -29,7 +29,7 @@ _FILES_PER_CALL = 64
 @click.option("--out", type=Path, help="Write the counterfactuals and a figure to this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each image.")
 @click.option("--step-rule", help="adaptive, sparse, adam or sgd, as the method offers.")
-@click.option("--confidence", type=float, help="Stop once the target's probability passes this.")
+@click.option("--confidence", type=float, help="The probability to reach, before any decoding.")
 @click.option("--max-steps", type=int, help="Give up after this many steps.")
 @click.option("--time-limit", type=float, help="Seconds for each image's search.")
 @click.option("--learning-rate", type=float, help="For adam and sgd.")
@@ -65,25 +65,27 @@ def explain(
             results = explainer.explain_batch(piece, target, on_error="return", **options)
             with tqdm.external_write_mode():
                 for file, result in zip(piece, results, strict=True):
-                    _print(file, result, as_json)
-                    failed = failed or result.error is not None
-                    if folder and result.error is None:
-                        folder.add(file.name, file, result)
+                    usable = result.error is None
+                    written = folder.add(file.name, file, result) if folder and usable else None
+                    _print(file, result, written, as_json)
+                    failed = failed or not usable
             progress.update(len(piece))
     for figure in folder.finish() if folder else []:
         note(f"wrote {figure}")
     sys.exit(int(failed))
 
 
-def _print(file: Path, result: Explanation, as_json: bool) -> None:
+def _print(file: Path, result: Explanation, written: Path | None, as_json: bool) -> None:
     if as_json:
         fields = {"error": result.error} if result.error else result.to_dict()
+        fields |= {"output": str(written)} if written else {}
         click.echo(json.dumps({"file": str(file)} | fields, allow_nan=False))
         return
     name = click.format_filename(file)
     if result.error:
         note(f"Error: {result.error}" if name in result.error else f"Error: {name}: {result.error}")
     else:
-        click.echo(f"{name}: {result}")
+        place = f" ({click.format_filename(written)})" if written else ""
+        click.echo(f"{name}: {result}{place}")
     for warning in result.warnings:
         note(f"Warning: {name}: {warning}")

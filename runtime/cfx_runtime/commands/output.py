@@ -31,21 +31,23 @@ class OutputFolder:
         self._strips: list[Image.Image] = []
         self._figures: list[Path] = []
 
-    def add(self, name: str, image: ImageSource, result: Explanation) -> None:
-        original = self._as_seen(image)
+    def add(self, name: str, image: ImageSource, result: Explanation) -> Path | None:
+        """Returns the file of the counterfactual, if the answer is a picture."""
+        original, written = self._as_seen(image), None
         if result.image is None:
             self._strips.append(figures.concept_strip(name, result, original))
         else:
             # The name keeps a failed search's best attempt from passing for an answer.
             outcome = "" if result.status is Status.FOUND else f"-{result.status}"
             stem = f"{_safe(Path(name).stem)}-to-{_safe(str(result.target))}{outcome}"
-            self._save(Image.fromarray(result.image), stem)
+            written = self._save(Image.fromarray(result.image), stem)
             pictures = [image, self._explainer.reconstruct([image])[0], result.image]
             probabilities = self._explainer.predict(pictures)
             panels = [original, *map(self._as_seen, pictures[1:])]
             self._strips.append(figures.picture_strip(name, result, panels, probabilities))
         if len(self._strips) == _STRIPS_IN_A_FIGURE:
             self.finish()
+        return written
 
     def finish(self) -> list[Path]:
         """Write what is pending, and return every figure so far."""

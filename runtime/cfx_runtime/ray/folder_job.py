@@ -65,7 +65,7 @@ def explain_folder(
         pool = Pool(pool.device, min(pool.actors, len(tasks)))
         _quieten_ray_data()
         arguments = (path.resolve(), bundle.id, folder.resolve(), target, pool.device, options)
-        rows = ray.data.from_arrow(tasks).map_batches(
+        rows = ray.data.from_blocks(tasks).map_batches(
             _ExplainFiles,
             fn_constructor_args=arguments,
             batch_format="pyarrow",
