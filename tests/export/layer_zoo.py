@@ -40,9 +40,10 @@ def squeeze_and_excite(x, gate):
 
 # Those that keep the size of the picture.
 ACTIVATIONS = [
-    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU),
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU, nn.GELU, nn.SiLU),
     *(nn.Mish, nn.Sigmoid, nn.Tanh, nn.Softplus, nn.Softsign, nn.Hardswish, nn.Hardsigmoid),
     *(nn.Hardtanh, nn.LogSigmoid, lambda: nn.GELU("tanh"), nn.Softmax2d, lambda: nn.LogSoftmax(1)),
+    lambda: nn.CELU(0.7),
 ]
 BLOCKS = [
     batch_norm,
@@ -65,6 +66,7 @@ BLOCKS = [
 SHRINKING = [
     lambda: conv(3, stride=2, padding=1),
     lambda: conv((2, 3), stride=(2, 1), groups=2),
+    lambda: nn.Sequential(nn.ZeroPad2d((0, 1, 1, 2)), conv(3, stride=2)),
     lambda: nn.MaxPool2d(2),
     lambda: nn.MaxPool2d(3, 2, 1, ceil_mode=True),
     lambda: nn.AvgPool2d(2, ceil_mode=True),

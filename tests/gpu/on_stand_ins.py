@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime as ort
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle import read_bundle
@@ -30,7 +31,17 @@ def start(folder):
 
 def misplaced_nodes(bundle, graph, rows):
     """How many nodes there are, and the operators that are off the GPU or copy to or from it."""
-    session = sessions.open_session(bundle, graph, Provider(gpu=0), rows)
+    try:
+        session = sessions.open_session(bundle, graph, Provider(gpu=0), rows)
+    except Fail:
+        # A session that captures refuses such nodes without naming them.
+        session = sessions.open_session(bundle, graph, Provider(gpu=0, cuda_graphs=False), rows)
+        count, operators = _count_misplaced(session)
+        return count, operators | {"cannot be captured"}
+    return _count_misplaced(session)
+
+
+def _count_misplaced(session):
     nodes = [
         (part.ep_name, node.op_type)
         for part in session.get_provider_graph_assignment_info()

@@ -5,11 +5,14 @@ Kernels do nothing, so no number that comes out of them means anything.
 
 import ctypes
 import importlib.util
+import mmap
 import re
 import subprocess
 from collections import defaultdict
 from pathlib import Path
 
+# The name that the `gpu` extra installs it under.
+_CUDNN = "libcudnn.so.9"
 _PRELUDE = """
 #include <stdlib.h>
 #include <string.h>
@@ -31,6 +34,7 @@ _RESULTS = {
     "cudaMemcpy": _COPY,
     "cudaMemcpyAsync": _COPY,
     "cudaStreamCreateWithFlags": _HANDLE,
+    "cudnnCreate": _HANDLE,
     "cudaGraphInstantiate": _HANDLE,
     "cudaStreamEndCapture": "*(void **) b = handle, 0",
     "cudaGetErrorString": '(long) "out of memory"',
@@ -53,7 +57,11 @@ def build(folder):
     for line in _output("nm", "--dynamic", "--undefined-only", provider).splitlines():
         name, _, version = line.split()[-1].partition("@")
         functions["libcuda.so.1" if re.match("cu[A-Z]", name) else version].append(name)
-    for library in {*needed, "libcuda.so.1"}:
+    # cuDNN is opened on first use, so its functions appear only as strings.
+    with provider.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        names = {name.decode() for name in re.findall(rb"cudnn[A-Z]\w+(?=\0)", content)}
+    functions[_CUDNN] = sorted(names)
+    for library in {*needed, "libcuda.so.1", _CUDNN}:
         source = _PRELUDE + _DESCRIBE + "".join(map(_definition, functions[library]))
         flags = ["-shared", "-fPIC", "-w", f"-Wl,-soname,{library}", "-Wl,--default-symver"]
         _output("gcc", "-x", "c", "-", "-o", folder / library, *flags, given=source)

@@ -5,13 +5,18 @@ import multiprocessing
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import onnxruntime as ort
 import pytest
+from torch import nn
 
 from cfx_export.graphs.serialise import Weights, serialise
+from cfx_export.graphs.tracing import trace
 from cfx_export.graphs.values import Port, op
 from cfx_runtime.bundle import read_bundle
 from cfx_runtime.drivers.sessions import CUDA
+from cfx_runtime.manifest import WEIGHTS_FILE
+from tests.export import layer_zoo
 from tests.gpu import on_stand_ins, stand_ins
 from tests.tiny_runs import BUNDLES
 
@@ -42,13 +47,29 @@ def test_the_shipped_bundle_stays_on_the_gpu(on_cuda, mnist_bundle):
     assert_all_on_the_gpu(placement)
 
 
-def test_a_node_without_a_cuda_kernel_is_caught(on_cuda, mnist_bundle):
+@pytest.fixture
+def placement_of(on_cuda, mnist_bundle):
+    def place(outputs):
+        graph = serialise(outputs, weights := Weights())
+        files = {"graph": graph, WEIGHTS_FILE: bytes(weights.content)}
+        bundle = dataclasses.replace(read_bundle(mnist_bundle), files=files)
+        return {"graph": on_cuda(on_stand_ins.misplaced_nodes, bundle, "graph", 4)}
+
+    return place
+
+
+@pytest.mark.parametrize("layers", list(layer_zoo.random_stacks(4, np.random.default_rng(1))))
+def test_the_gradient_of_every_supported_layer_stays_on_the_gpu(placement_of, layers):
+    stack = nn.Sequential(*(make() for make in layers)).eval().requires_grad_(False)
+    x = Port("x", (layer_zoo.WIDTH, 10, 13))
+    output, pullback = trace(stack, x.row).with_pullback(x)
+    assert_all_on_the_gpu(placement_of({x.renamed("gradient"): pullback(output)}))
+
+
+def test_a_node_without_a_cuda_kernel_is_caught(placement_of):
     x = Port("x", (3,))
-    graph = serialise({x.renamed("y"): op("Hardmax", x * 2) * 3}, Weights())
-    bundle = read_bundle(mnist_bundle)
-    bundle = dataclasses.replace(bundle, files=bundle.files | {"bad.onnx": graph})
-    with pytest.raises((AssertionError, RuntimeError), match=r"Hardmax|cannot be placed"):
-        assert_all_on_the_gpu({"bad": on_cuda(on_stand_ins.misplaced_nodes, bundle, "bad.onnx", 4)})
+    with pytest.raises(AssertionError, match="Hardmax"):
+        assert_all_on_the_gpu(placement_of({x.renamed("y"): op("Hardmax", x * 2) * 3}))
 
 
 def test_tf32_is_off_and_cuda_graphs_are_on(on_cuda, mnist_bundle):

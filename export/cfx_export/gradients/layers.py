@@ -1,5 +1,6 @@
 """Gradients of matrix products, convolutions, norms, pooling and resizing."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,13 @@ def _conv(s: Site) -> Value:
         return op("Conv", s.g, weight, **settings | {"pads": (reach - pads).ravel().tolist()})
     covered = (np.array(s.y_shape[-rank:]) - 1) * settings["strides"] + reach + 1 - pads.sum(0)
     left_over = (np.array(s.x_shape[-rank:]) - covered).tolist()
-    return op("ConvTranspose", s.g, s.input(1), output_padding=left_over, **settings)
+    transposed = partial(op, "ConvTranspose", s.g, s.input(1), output_padding=left_over)
+    if (pads[0] == pads[1]).all():
+        return transposed(**settings)
+    # CUDA has no transposed convolution with uneven padding, so the padding is cut off afterwards.
+    whole = transposed(**settings | {"pads": [0] * 2 * rank})
+    bounds = pads[0], pads[0] + s.x_shape[-rank:], range(-rank, 0)
+    return op("Slice", whole, *(integers(*values) for values in bounds))
 
 
 def _conv_transpose(s: Site) -> Value:

@@ -51,7 +51,11 @@ class Network:
                 # A settled shape spares every step of a search the arithmetic behind it.
                 shape = probe.shapes[node.output[0]]
                 operands[1] = integers(*shape) if shape.count(VARIES) == 1 else operands[1]
-            outputs = op_with_outputs(node.op_type, len(node.output), *operands, **attributes)
+            if node.op_type == "Celu":  # CUDA has no kernel for it.
+                alpha = attributes.get("alpha", 1.0)
+                outputs = [op("Elu", values[node.input[0]] / alpha) * alpha]
+            else:
+                outputs = op_with_outputs(node.op_type, len(node.output), *operands, **attributes)
             values |= dict(zip(node.output, outputs, strict=True))
         return values
 

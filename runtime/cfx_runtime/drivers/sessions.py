@@ -59,12 +59,15 @@ def open_session(
     if provider.gpu is not None:
         name = CUDA
         settings = {
-            "device_id": str(provider.gpu),
             "enable_cuda_graph": str(int(provider.cuda_graphs)),
             "use_tf32": "0",
             # Shapes are fixed, so an arena that doubles would only waste memory.
             "arena_extend_strategy": "kSameAsRequested",
         }
+        if (
+            provider.gpu
+        ):  # Naming GPU 0, the default, would log a warning for each session.
+            settings["device_id"] = str(provider.gpu)
     options = session_options(bundle, provider, rows)
     session = ort.InferenceSession(
         bundle.files[graph], options, providers=[(name, settings)], enable_fallback=0
