@@ -47,6 +47,9 @@ def test_templates_go_by_category():
 def test_duplicates_are_merged(tmp_path, data_folder):
     (file := tmp_path / "concepts.txt").write_text("\ufeffRed\r\n\r\n red \nlong tail\nLong_Tail\n")
     assert read_concepts(file) == [Concept("Red"), Concept("long tail")]
+    for name, text in (("pasted.txt", "red"), ("pasted.csv", "name,category\nred,")):
+        (file := tmp_path / name).write_text(f"```\n{text}\n```\n")
+        assert read_concepts(file) == [Concept("red")]
     assert len(read_concepts(data_folder / "concepts" / "broden.csv")) == 1153
 
 

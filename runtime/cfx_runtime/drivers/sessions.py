@@ -64,9 +64,7 @@ def open_session(
             # Shapes are fixed, so an arena that doubles would only waste memory.
             "arena_extend_strategy": "kSameAsRequested",
         }
-        if (
-            provider.gpu
-        ):  # Naming GPU 0, the default, would log a warning for each session.
+        if provider.gpu:  # Naming GPU 0, the default, would log a warning for each session.
             settings["device_id"] = str(provider.gpu)
     options = session_options(bundle, provider, rows)
     session = ort.InferenceSession(

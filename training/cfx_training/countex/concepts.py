@@ -120,4 +120,5 @@ def _file_concepts(path: Path) -> list[Concept]:
         return [Concept(row.cells["name"], row.cells.get("category", NO_CATEGORY)) for row in rows]
     lines = (line.strip() for line in read_text(path).splitlines())
     # Attribute lists, such as AwA2's, number their lines.
-    return [Concept(re.sub(r"^\d+\t", "", line)) for line in lines if not line.startswith("#")]
+    names = (re.sub(r"^\d+\t", "", line) for line in lines if not line.startswith(("#", "```")))
+    return [*map(Concept, names)]

@@ -39,7 +39,7 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
 def find_table(path: Path, columns: Sequence[str]) -> list[Row] | None:
     """The rows under the first line that names all of `columns`, keyed on lower-case names.
 
-    That line also settles the separator. Titles above it, empty rows and repeats of it are skipped.
+    That line also settles the separator. Titles, empty rows, fences and repeats of it are skipped.
     """
     lines = io.StringIO(read_text(path)).readlines()
     for number, line in enumerate(lines):
@@ -71,7 +71,7 @@ def _rows(
     rows = []
     for line, cells in body:
         where = f"{path}, line {line}"
-        if not any(cells) or [cell.casefold() for cell in cells] == header:
+        if not "".join(cells).strip("`") or [cell.casefold() for cell in cells] == header:
             continue
         if any(cells[len(header) :]):
             raise InputError(f"{where} has more cells than the header; quote text with a separator")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_training.data.tables import read_table, read_text
+from cfx_training.data.tables import Row, read_table, read_text
 
 # For AwA2 and CUB: the attributes' names, the matrix, and the value from which a class has one.
 _OFFICIAL = (
@@ -76,13 +76,17 @@ def _csv_table(path: Path) -> AttributeTable:
         raise InputError(f"{path} needs a row for each class, and a column for each attribute")
     present: dict[str, list[bool]] = {}
     for row in rows:
-        cells = [re.sub(r"[.,]0+$", "", row.cells[name].casefold()) for name in columns]
-        for cell in set(cells) - _TRUTH.keys():
-            raise InputError(f"{row.where}: an attribute is 1 or 0, not {cell!r}")
-        values = [_TRUTH[cell] for cell in cells]
+        values = [_truth(row, name) for name in columns]
         if present.setdefault(_key(row.cells["class"]), values) != values:
             raise InputError(f"{row.where}: {row.cells['class']!r} has another row that differs")
     return AttributeTable(list(present), columns, np.array([*present.values()]))
+
+
+def _truth(row: Row, column: str) -> bool:
+    cell = re.sub(r"([.,]0+)?(e\+?0+)?$", "", row.cells[column].casefold())
+    if cell not in _TRUTH:
+        raise InputError(f"{row.where}: {column!r} must be 1 or 0, not {row.cells[column]!r}")
+    return _TRUTH[cell]
 
 
 def _in_words(name: str) -> str:
