@@ -1,6 +1,7 @@
 """`--expect`: compare a bundle with the probabilities that production gave."""
 
 import contextlib
+import difflib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,10 +30,14 @@ class Expectations:
     probabilities: np.ndarray
     rounding: float
 
+    @property
+    def compared(self) -> str:
+        return f"{np.isfinite(self.probabilities[0]).sum()} of {self.probabilities.shape[1]}"
+
     def check(self, explainer: Explainer) -> None:
         actual, expected = explainer.predict(self.files), self.probabilities
         allowed = _FLOOR + self.rounding + _LOGIT_TOLERANCE * expected * (1 - expected)
-        excess = np.abs(actual - expected) - allowed
+        excess = np.abs(np.nan_to_num(actual, nan=np.inf) - expected) - allowed
         if wrong := int((excess > 0).any(axis=1).sum()):
             row, column = np.unravel_index(np.nanargmax(excess), excess.shape)
             raise ExportError(
@@ -52,6 +57,10 @@ def read_expectations(path: Path, classes: Sequence[str]) -> Expectations:
         raise InputError(
             f"{path} needs rows under a header of file and class names, such as file,{classes[0]}"
         )
+    spare = set(names) - set(columns)
+    for stranger in rows[0].cells.keys() - {*names, "file", "label"}:
+        for meant in difflib.get_close_matches(stranger, spare, 1):
+            raise InputError(f"{path}: {stranger!r} is no class; did you mean {meant!r}?")
     probabilities = np.full((len(rows), len(classes)), math.nan)
     decimals = _FEWEST_DECIMALS
     for index, row in enumerate(rows):

@@ -3,6 +3,7 @@ import gzip
 import numpy as np
 import pytest
 from torchvision.datasets import ImageFolder
+from torchvision.transforms.functional import to_tensor
 
 import cfx_runtime as cfx
 from cfx_runtime.images import Preprocessing
@@ -107,3 +108,26 @@ def test_numbered_classes_are_in_numeric_order():
 )
 def test_size_and_colour_follow_the_images(images, shape):
     assert preprocessing_for(read_data((images, None)).train, None).shape == shape
+
+
+def test_train_is_a_class_beside_other_classes(tmp_path):
+    write_class_folders(tmp_path, shapes(6)[0], ["bus", "car", "train"] * 2)
+    assert read_data(tmp_path).classes() == ("bus", "car", "train")
+
+
+def test_training_and_testing_are_splits(tmp_path):
+    for name, count in (("training", 6), ("testing", 3)):
+        write_class_folders(tmp_path / name, *shapes(count))
+    assert [*map(len, read_data(tmp_path).splits(seed=0))] == [6, 3]
+
+
+def test_a_torch_data_set_keeps_its_pixels_and_its_order_of_classes():
+    class Items(list):
+        classes = ("wide", "square", "tall")
+
+    images, _ = shapes(3)
+    data = read_data(Items((to_tensor(image), label) for label, image in enumerate(images)))
+    assert data.classes() == data.label_names() == Items.classes
+    assert np.array_equal(data.train.images, images)
+    with pytest.raises(cfx.Error, match="normalisation"):
+        read_data([(to_tensor(images[0]) - 0.5, 0)])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cfx_export.errors import ExportError
 from cfx_export.graphs.tracing import trace
 from cfx_export.graphs.values import Differentiable, Port, Pullback, Value, op
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
@@ -41,7 +42,7 @@ class Clarity:
     """The vector is z − z₀, where z₀ is the posterior mean of the input."""
 
     def __init__(self, run: ClarityRun, choices: Choices) -> None:
-        self._run, self._size = run, run.model.size
+        self._run, self._size, self._gradient = run, run.model.size, choices.gradient
         self.graphs, self.twin = LatentGraphs(run, choices.half), LatentsInTorch(run)
         self._ensemble: Differentiable = self._analytic_ensemble
         if choices.gradient == "autodiff":
@@ -108,7 +109,7 @@ class Clarity:
     def _further(self) -> SearchPlan:
         """After an unconfirmed answer: follow the user's model, or ask more of the ensemble."""
         classifier, graphs = self._run.classifier, self.graphs
-        if classifier is None or classifier.onnx:
+        if classifier is None or classifier.onnx or self._gradient == "analytic":
             radius: Defaults = {"radius": _RADIUS} if classifier else {}
             return SearchPlan(self.objective, self.objective_in_torch, _ADAPTIVE, radius)
         handicaps = classifier.decision.handicaps(self._size.classes)
@@ -116,7 +117,10 @@ class Clarity:
         def objective(offset: Value) -> Slopes[Value]:
             picture, to_latents = graphs.decoder.with_pullback(graphs.start + offset)
             logits, to_picture = graphs.user_model.with_pullback(picture)
-            return margin_slopes(logits, lambda g: to_latents(to_picture(g)), handicaps)
+            try:
+                return margin_slopes(logits, lambda g: to_latents(to_picture(g)), handicaps)
+            except ExportError as error:
+                raise ExportError(f"{error}; --gradient analytic does without it") from error
 
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
             start, decoder = self.twin.encode(pixels), self._run.model.decoder

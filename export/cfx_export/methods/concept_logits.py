@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from cfx_export.graphs.mlp import Mlp
 from cfx_export.graphs.tracing import Function, trace
 from cfx_export.graphs.values import Constant, Differentiable, Port, Pullback, Value
-from cfx_training.countex.heads import Pool, position_axes
+from cfx_training.countex.heads import Pool
 from cfx_training.countex.projectors import Layers
 from cfx_training.countex.stored import CountexRun
 
@@ -35,9 +35,9 @@ class ConceptLogits:
 
     def __call__(self, w: Tensor, features: Tensor) -> Tensor:
         g_proj, g_inv = self.run.projectors or (nn.Identity(), nn.Identity())
-        p = g_proj(pooled := Pool()(features))
+        places = self.run.places
+        p = g_proj(pooled := Pool(places)(features))
         shift = g_inv(p + w @ self.run.bank) - (g_inv(p) if self.anchored else pooled)
-        places = position_axes(self.row)
         spread = [1 if axis in places else size for axis, size in enumerate(self.row, 1)]
         return self.top(features + shift.view(-1, *spread))
 

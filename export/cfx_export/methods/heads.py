@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 from cfx_training.classifiers.classifier import Decision
 from cfx_training.countex.projectors import Layers
 
-_NO_EFFECT = {"clone", "contiguous", "dropout", "flatten", "view", "reshape", "sym_size", "alias"}
+_NO_EFFECT = set("alias clone contiguous dropout flatten reshape squeeze sym_size view".split())
 # What ends a model of each output kind without changing which logits it stands for.
 _ENDINGS = {"probabilities": {"softmax", "sigmoid"}, "logits": {"log_softmax"}, "logit": set()}
 

@@ -60,10 +60,10 @@ class Lessons:
         if (seen := len(labels.unique())) < 2:
             raise InputError(
                 f"the classifier says {classes[labels[0]]!r} for every image; "
-                "check its weights, scale, mean and std"
+                "check its weights, output, scale, mean and std"
             )
         if seen < len(classes):
-            note(f"it gives {seen} of its {len(classes)} classes; the others cannot be targets")
+            note(f"it gives {seen} of its {len(classes)} classes; no search will reach the others")
         lessons = cls(classes, classifier.preprocessing, pixels, labels, held_pixels, held_labels)
         return replace(lessons, classifier=stored, quality=quality)
 

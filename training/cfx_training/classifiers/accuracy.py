@@ -1,10 +1,16 @@
 """Compare a classifier's answers with a data set's labels."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from torch import Tensor
 
+from cfx_runtime.commands.reporting import note
+from cfx_runtime.errors import InputError
 from cfx_training.data.splits import Split
+
+_IMAGES_TO_JUDGE_A_CLASS = 4
+_ACCURACY_WHEN_RENAMED, _GAIN_WHEN_RENAMED = 0.8, 0.25
 
 
 def label_spelling(split: Split, classes: Sequence[str]) -> Sequence[str] | None:
@@ -18,6 +24,28 @@ def label_spelling(split: Split, classes: Sequence[str]) -> Sequence[str] | None
 def labelled_accuracy(said: Tensor, split: Split, classes: Sequence[str]) -> dict[str, float]:
     """Empty where the labels are not the classifier's."""
     if not (names := label_spelling(split, classes)):
+        strangers = set(split.labels or ()) - set(classes)
+        cause = f"it has no class {min(strangers)!r}" if strangers else "there are no labels"
+        note(f"the classifier's accuracy is not checked: {cause}")
         return {}
-    pairs = zip(said.tolist(), split.labels or (), strict=True)
-    return {"accuracy": sum(names[index] == label for index, label in pairs) / len(split)}
+    pairs = Counter(zip((names[i] for i in said.tolist()), split.labels or (), strict=True))
+    accuracy = sum(count for (name, label), count in pairs.items() if name == label) / len(split)
+    _check_order(pairs, accuracy)
+    return {"accuracy": accuracy}
+
+
+def _check_order(pairs: Counter[tuple[str, str]], accuracy: float) -> None:
+    """Refuse a good classifier whose classes have each other's names."""
+    usual = {name: label for (name, label), _ in reversed(pairs.most_common())}
+    renamed = sum(pairs[pair] for pair in usual.items()) / pairs.total()
+    if (
+        len(set(usual.values())) == len(usual) > 1
+        and pairs.total() >= _IMAGES_TO_JUDGE_A_CLASS * len(usual)
+        and renamed >= max(_ACCURACY_WHEN_RENAMED, accuracy + _GAIN_WHEN_RENAMED)
+    ):
+        name, label = next(pair for pair in usual.items() if pair[0] != pair[1])
+        raise InputError(
+            f"the classes seem out of order: the classifier says {name!r} for images of {label!r}, "
+            f"and renaming would take its accuracy from {accuracy:.0%} to {renamed:.0%}; "
+            "list classes in the order of its outputs, in a TOML file"
+        )

@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
 from cfx_runtime.images import Preprocessing
 
@@ -71,18 +72,23 @@ class Normalised(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         output = self.model(self.prepared(images))
         raw: Tensor = getattr(output, "logits", output)
-        return raw
+        # A model that ends in squeeze() loses the axis of a batch of one.
+        return raw.reshape(images.shape[0], -1) if isinstance(raw, Tensor) else raw
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """`classes` is `None` where the model does not name them. f_bottom ends at `split`."""
+    """`classes` is `None` where the model does not name them. f_bottom ends at `split`.
+
+    A `headless` model was published without a classifier, and has a random one in its place.
+    """
 
     network: Normalised
     preprocessing: Preprocessing
     classes: tuple[str, ...] | None
     decision: Decision = Decision()
     split: str | None = None
+    headless: bool = False
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -92,6 +98,8 @@ class Classifier:
     @torch.no_grad()
     def class_names(self, labels: Sequence[str] = ()) -> tuple[str, ...]:
         """Run the model once, to check its description. Unnamed classes take the data's labels."""
+        if self.headless:
+            raise InputError("the model has no classifier; CounTEX can fit one with --fit-head")
         probe = torch.rand(2, *self.input_shape, generator=torch.Generator().manual_seed(0))
         try:
             raw = self.network(probe)
@@ -101,7 +109,9 @@ class Classifier:
             ) from error
         count = self._check_output(raw)
         if self.classes is None:
-            return tuple(labels if len(labels) == count else map(str, range(count)))
+            names = tuple(labels if len(labels) == count else map(str, range(count)))
+            note(f"assuming that its outputs are, in order: {', '.join(names):.200}")
+            return names
         if len(self.classes) != count:
             raise InputError(f"the model has {count} classes, but {len(self.classes)} are named")
         return self.classes

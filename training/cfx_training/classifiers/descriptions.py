@@ -2,13 +2,16 @@
 
 import copy
 import pkgutil
+import re
 import sys
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from cfx_runtime import records
@@ -84,19 +87,29 @@ def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) ->
 
 def call_factory(factory: object, arguments: Mapping[str, Any], folder: Path) -> nn.Module:
     """The module that `package.module:factory` makes, or a copy of one that is given."""
-    if isinstance(factory, nn.Module):
-        return copy.deepcopy(factory).cpu()
+    is_module = isinstance(factory, nn.Module)
+    module = copy.deepcopy(factory) if is_module else _built(str(factory), arguments, folder)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{factory} must return an nn.Module, not {type(module).__name__}")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise InputError("TorchScript cannot be traced; give the plain module, or an ONNX file")
+    return module.cpu()
+
+
+def _built(factory: str, arguments: Mapping[str, Any], folder: Path) -> object:
+    name = re.split("[.:]", factory)[0]
+    beside = PathFinder.find_spec(name, [str(folder.resolve())])
+    loaded = getattr(sys.modules.get(name), "__file__", None)
+    if beside and beside.origin and loaded and Path(loaded).resolve() != Path(beside.origin):
+        raise InputError(f"{name!r} is already imported from {loaded}; rename {beside.origin}")
     places = [str(folder.resolve()), str(Path.cwd())]
     sys.path[:0] = places
     try:
-        with loading(str(factory)):
-            module = pkgutil.resolve_name(str(factory))(**arguments)
+        with loading(factory):
+            return pkgutil.resolve_name(factory)(**arguments)
     finally:
         for place in places:
             sys.path.remove(place)
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{factory} must return an nn.Module, not {type(module).__name__}")
-    return module.cpu()
 
 
 def _module(model: Description, folder: Path, where: str) -> nn.Module:

@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+import torch
 from PIL import Image
 
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.images import Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Normalised
+
+_TOLERANCE = 0.03
 
 
 @contextmanager
@@ -28,6 +32,8 @@ def timm_classifier(name: str) -> Classifier:
     from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
 
     model = timm.create_model(name, pretrained=True)
+    if headless := model.num_classes == 0:
+        model.reset_classifier(2)
     config = resolve_model_data_config(model)
     channels, height, width = config["input_size"]
     enlarged = math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"])
@@ -41,6 +47,7 @@ def timm_classifier(name: str) -> Classifier:
         Normalised(model, config["mean"], config["std"]),
         Preprocessing(height, width, channels, resize, config["interpolation"]),
         None if classes is None else tuple(classes),
+        headless=headless,
     )
 
 
@@ -64,12 +71,10 @@ def hugging_face_classifier(name: str) -> Classifier:
     model, report = AutoModelForImageClassification.from_pretrained(name, output_loading_info=True)
     if report["missing_keys"]:
         raise InputError(f"hf:{name} has no trained classifier; for a CLIP model, use 'linear'")
-    labels = model.config.id2label
-    return from_processor(
-        model,
-        AutoImageProcessor.from_pretrained(name),
-        tuple(_first_name(labels[index]) for index in range(len(labels))),
-    )
+    labels = [label for _, label in sorted(model.config.id2label.items())]
+    # ImageNet's labels list synonyms. Elsewhere, a comma is part of the name.
+    names = map(_first_name, labels) if "tench, Tinca tinca" in labels else labels
+    return from_processor(model, AutoImageProcessor.from_pretrained(name), tuple(names))
 
 
 def from_processor(model: Any, processor: Any, classes: tuple[str, ...] | None) -> Classifier:
@@ -89,11 +94,26 @@ def from_processor(model: Any, processor: Any, classes: tuple[str, ...] | None) 
     )
     interpolation: Any = Image.Resampling(processor.resample).name.lower()
     scale = 255 * (processor.rescale_factor if processor.do_rescale else 1)
-    return Classifier(
-        Normalised(model, mean, std, scale),
+    classifier = Classifier(
+        Normalised(model, mean, std, scale, bgr=bool(settings.get("do_flip_channel_order"))),
         Preprocessing(crop[0], crop[1], 3, resize, interpolation),
         classes,
     )
+    _check_transform(classifier, processor)
+    return classifier
+
+
+def _check_transform(classifier: Classifier, processor: Any) -> None:
+    """Processors have settings of their own, so only running one shows that cfx matches it."""
+    colours = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+    probe = Image.fromarray(colours).resize((500, 375), Image.Resampling.BILINEAR)
+    theirs = processor(images=probe, return_tensors="pt")["pixel_values"]
+    pixels = torch.tensor(classifier.preprocessing.apply(probe)).permute(2, 0, 1)
+    ours = classifier.network.prepared(pixels[None] / 255)
+    if ours.shape != theirs.shape or (ours - theirs).abs().mean() > _TOLERANCE * theirs.std():
+        raise InputError(
+            f"cfx cannot reproduce {type(processor).__name__}; describe the model in a TOML file"
+        )
 
 
 def _first_name(synonyms: str) -> str:

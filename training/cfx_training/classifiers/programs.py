@@ -46,8 +46,10 @@ def thaw(content: bytes) -> GraphModule:
 def module_digest(module: nn.Module) -> str:
     """Covers the weights, and the operators of a frozen module or the layers of any other."""
     structure = module.code if isinstance(module, GraphModule) else repr(module)
-    tensors = [*module.named_parameters(), *module.named_buffers()]
-    return fingerprint(structure, *(tensor.detach().cpu().numpy() for _, tensor in tensors))
+    # A frozen module keeps a plain attribute, such as a mean, as neither parameter nor buffer.
+    plain = (x for part in module.modules() for x in vars(part).values() if torch.is_tensor(x))
+    tensors = [*module.parameters(), *module.buffers(), *plain]
+    return fingerprint(structure, *(tensor.detach().cpu().numpy() for tensor in tensors))
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class Top(nn.Module):
 
 
 @torch.no_grad()
-def split(classifier: Classifier) -> tuple[nn.Module, nn.Module, tuple[int, ...]]:
+def split(classifier: Classifier) -> tuple[Bottom, nn.Module, tuple[int, ...]]:
     """f_bottom, f_top and the features' shape. By default, f_top is the last layer with weights."""
     network = classifier.network
     probe = torch.rand(2, *classifier.input_shape, generator=torch.Generator().manual_seed(0))
@@ -90,6 +90,34 @@ def split(classifier: Classifier) -> tuple[nn.Module, nn.Module, tuple[int, ...]
             return bottom.eval(), top.eval(), tuple(features.shape[1:])
     where = "its last layers" if classifier.split is None else f"layer {classifier.split!r}"
     raise InputError(f"some of the model's signal goes around {where}; {_candidates(layers)}")
+
+
+@torch.no_grad()
+def position_axes(bottom: Bottom, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes of a batch of features that are places, and not the channels.
+
+    The channels come first or last, and are as many as the last layer before the cut is wide.
+    """
+    widths: list[int] = []
+    at_the_cut: list[int] = []
+
+    def record(layer: nn.Module, *_: object) -> None:
+        if isinstance(weight := getattr(layer, "weight", None), Tensor):
+            widths.append(getattr(layer, "out_channels", len(weight)))
+
+    def cut(features: Tensor) -> Tensor:
+        at_the_cut.extend(widths[-1:])
+        return features
+
+    with ExitStack() as hooks:
+        for layer in bottom.modules():
+            hooks.enter_context(layer.register_forward_hook(record))
+        hooks.enter_context(bottom.cut.tapped(bottom.network, cut))
+        shape = bottom(torch.zeros(2, *input_shape)).shape[1:]
+    first, last = ([size] == at_the_cut for size in (shape[0], shape[-1]))
+    if first == last:  # The width does not tell, so a map is taken to be square.
+        first = len(shape) > 2 and not shape[0] == shape[1] != shape[2]
+    return tuple(axis + first for axis in range(1, len(shape)))
 
 
 def _layers_in_order(network: Normalised, probe: Tensor) -> list[str]:

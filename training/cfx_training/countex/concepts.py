@@ -54,7 +54,7 @@ class Prompts:
 
     @property
     def neutral_prompt(self) -> str:
-        return self.neutral or f"A photo of {self.subject or PAPER_SUBJECT}"
+        return self._about_the_subject(self.neutral or "A photo of SUBJECT")
 
     def of(self, concept: Concept) -> str:
         template = self.templates.get(concept.category) or self.templates.get(NO_CATEGORY)
@@ -63,9 +63,16 @@ class Prompts:
                 known = sorted({*_PAPER_TEMPLATES, *self.templates} - {NO_CATEGORY})
                 problem = unknown_name("category", concept.category, known)
                 raise InputError(f"concept {concept.name!r}: {problem} (or give it a template)")
-            subject = self.subject or PAPER_SUBJECT
-            template = _PAPER_TEMPLATES[concept.category].replace("SUBJECT", subject)
-        return template.replace("{}", concept.name.replace("_", " "))
+            template = _PAPER_TEMPLATES[concept.category]
+        return self._about_the_subject(template).replace("{}", concept.name.replace("_", " "))
+
+    def check_categories(self, concepts: Sequence[Concept]) -> None:
+        known = {*_PAPER_TEMPLATES, *(concept.category for concept in concepts)}
+        for category in self.templates.keys() - known:
+            raise unknown_name("template category", category, sorted(known - {NO_CATEGORY}))
+
+    def _about_the_subject(self, text: str) -> str:
+        return text.replace("SUBJECT", self.subject or PAPER_SUBJECT)
 
 
 def concept_bank(space: ClipSpace, concepts: Sequence[Concept], prompts: Prompts) -> Tensor:

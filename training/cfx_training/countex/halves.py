@@ -12,7 +12,7 @@ from cfx_runtime.images import ImageSource
 from cfx_training.classifiers.classifier import Classifier, Decision
 from cfx_training.classifiers.onnx_models import OnnxModel
 from cfx_training.classifiers.programs import freeze, module_digest, thaw
-from cfx_training.classifiers.splitting import Top, split
+from cfx_training.classifiers.splitting import Top, position_axes, split
 from cfx_training.countex.embeddings import ImageEmbedder
 from cfx_training.countex.heads import Pool, fit_linear_head
 from cfx_training.data.splits import fingerprint
@@ -23,7 +23,7 @@ _MOST_SAMPLES = 500
 
 @dataclass(frozen=True)
 class Halves:
-    """`top` is `None` until a head is fitted."""
+    """`top` is `None` until a head is fitted. `places` are the features' axes to pool."""
 
     classifier: Classifier
     classes: tuple[str, ...]
@@ -31,20 +31,25 @@ class Halves:
     frozen_bottom: bytes
     top: nn.Module | None
     feature_shape: tuple[int, ...]
+    places: tuple[int, ...] = ()
 
     @classmethod
     def of_classifier(cls, classifier: Classifier, labels: Sequence[str], refit: bool) -> "Halves":
         if isinstance(classifier.network.model, OnnxModel):
             raise InputError("CounTEX splits a PyTorch model; give its factory and weights")
+        if refit:  # Its own head goes, so neither its training nor its names matter.
+            classifier = replace(classifier, headless=False)
         classes = classifier.class_names(labels)
-        bottom, top, shape = split(classifier)
+        cut, top, shape = split(classifier)
+        bottom: nn.Module = cut
+        places = position_axes(cut, classifier.input_shape)
         if refit:
             classifier, classes = replace(classifier, decision=Decision()), tuple(labels)
-            if len(shape) > 1:
-                bottom = nn.Sequential(bottom, Pool()).eval()
-                shape = tuple(Pool()(torch.zeros(1, *shape)).shape[1:])
+            if places:
+                bottom = nn.Sequential(bottom, Pool(places)).eval()
+                shape, places = tuple(Pool(places)(torch.zeros(1, *shape)).shape[1:]), ()
         frozen = freeze(bottom, classifier.input_shape, prune=True)
-        return cls(classifier, classes, bottom, frozen, None if refit else top, shape)
+        return cls(classifier, classes, bottom, frozen, None if refit else top, shape, places)
 
     @classmethod
     @torch.no_grad()
@@ -59,7 +64,7 @@ class Halves:
     def pooled_embedder(self) -> ImageEmbedder:
         preprocessing = self.classifier.preprocessing
         digest = fingerprint(module_digest(thaw(self.frozen_bottom)), preprocessing)
-        network = nn.Sequential(self.bottom, Pool())
+        network = nn.Sequential(self.bottom, Pool(self.places))
         return ImageEmbedder("classifier", network, preprocessing, digest)
 
     def samples(self, images: Sequence[ImageSource], pooled: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,21 +7,15 @@ from torch.nn import functional
 _WEIGHT_PENALTY = 10.0
 
 
-def position_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes of a batch of features that are places and not channels.
-
-    Rows are [C], [tokens, C], [C, H, W], or [H, W, C] where the first two sizes alone are equal.
-    """
-    channels_first = len(shape) > 2 and not shape[0] == shape[1] != shape[2]
-    return tuple(axis + channels_first for axis in range(1, len(shape)))
-
-
 class Pool(nn.Module):
     """Average over places. Concepts move every place alike, so only this is projected."""
 
+    def __init__(self, places: tuple[int, ...]) -> None:
+        super().__init__()
+        self.places = places
+
     def forward(self, features: Tensor) -> Tensor:
-        axes = position_axes(tuple(features.shape[1:]))
-        return features.mean(axes) if axes else features
+        return features.mean(self.places) if self.places else features
 
 
 @torch.enable_grad()

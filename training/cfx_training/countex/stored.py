@@ -49,6 +49,7 @@ class CountexRun:
     """`projectors` is `None` where the features are CLIP's own. `held_out` holds features.
 
     `cce` holds the names and directions of the concepts that were given as example images.
+    `places` are the axes of the features that are positions, where they are a map or tokens.
     """
 
     bottom: GraphModule
@@ -59,6 +60,7 @@ class CountexRun:
     bank: Tensor
     held_out: Tensor
     cce: tuple[tuple[str, ...], Tensor] | None = None
+    places: tuple[int, ...] = ()
 
     @classmethod
     def read(cls, run: Run) -> "CountexRun":
@@ -76,4 +78,5 @@ class CountexRun:
             run.tensors("bank.pt")["bank"],
             run.tensors("samples.pt")["held_out"],
             cce,
+            tuple(run.index.model["places"]),
         )

@@ -80,6 +80,7 @@ def train_countex(
             prompts.templates or earlier.prompts.templates,
             prompts.subject or earlier.prompts.subject,
         )
+    prompts.check_categories(chosen)
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
 
     examples = None if concept_images is None else ConceptImages.read(Path(concept_images))
@@ -111,6 +112,11 @@ def train_countex(
     top, decision = model.frozen_top(), model.classifier.decision
     samples, rows = model.samples(held_out.images, held_f)
     votes = decision.logits(thaw(top)(samples)) - decision.handicaps(len(model.classes))
+    if len(said := votes.argmax(1).unique()) == 1:
+        note(
+            f"warning: the classifier says {model.classes[said[0]]!r} for every held-out image; "
+            "check its weights, output, scale, mean and std"
+        )
     quality = labelled_accuracy(votes.argmax(1), held_out.subset(rows.tolist()), model.classes)
     projectors = nn.ModuleList([] if on_clip else fit_projectors(projector, f, p, seed))
     if projectors:
@@ -118,7 +124,7 @@ def train_countex(
 
     vocabulary = Vocabulary(space.spec, space.digest, prompts, tuple(chosen))
     description, files = vocabulary.stored(space, bank)
-    description |= {"decision": asdict(decision), "seed": seed}
+    description |= {"decision": asdict(decision), "places": model.places, "seed": seed}
     files |= {
         "bottom.pt2": model.frozen_bottom,
         "top.pt2": top,

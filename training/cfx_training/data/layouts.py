@@ -14,11 +14,12 @@ from cfx_runtime.errors import InputError, InputTypeError, MissingFileError
 from cfx_runtime.images import find_images
 from cfx_training.data.arrays import array_split, idx_image_files, read_idx_folder, read_npz
 from cfx_training.data.splits import Data, Split
-from cfx_training.data.tables import Row, read_table, read_text
+from cfx_training.data.tables import Row, find_table, read_table, read_text
 
 DataSource = str | os.PathLike[str] | tuple[NDArray[Any], NDArray[Any] | None] | Iterable[Any]
 
-_HELD_OUT_NAMES = ("val", "valid", "validation", "test")
+_TRAINING_NAMES = ("train", "training")
+_HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")
 
 
 def read_data(source: DataSource) -> Data:
@@ -27,7 +28,7 @@ def read_data(source: DataSource) -> Data:
         labels = None if source[1] is None else np.asarray(source[1])
         return Data(array_split(source[0], labels, "the data"))
     if not isinstance(source, str | os.PathLike):
-        return Data(_item_split(source))
+        return _item_data(source)
     path = Path(source)
     if not path.exists():
         raise MissingFileError(f"there is no file or folder {path}")
@@ -58,8 +59,11 @@ def _folder_data(folder: Path) -> Data:
         return _cub_data(folder)
     if "jpegimages" in entries:  # AwA2, as its makers pack it.
         return Data(_folder_split(entries["jpegimages"]))
-    if train := named("train"):
-        return Data(train, next(filter(None, map(named, _HELD_OUT_NAMES)), None))
+    if train := next(filter(None, map(named, _TRAINING_NAMES)), None):
+        others = (p for name, p in entries.items() if name not in _TRAINING_NAMES + _HELD_OUT_NAMES)
+        # Beside bus/ and car/, train/ is a class.
+        if train.labels or "train.csv" in entries or not any(map(find_images, others)):
+            return Data(train, next(filter(None, map(named, _HELD_OUT_NAMES)), None))
     return Data(_folder_split(folder))
 
 
@@ -95,6 +99,9 @@ def _folder_split(folder: Path) -> Split:
 
 
 def _csv_split(path: Path) -> Split:
+    unlabelled = find_table(path, ("file", "label")) is None and find_table(path, ("file",))
+    if unlabelled and len(unlabelled[0].cells) == 1:
+        return Split([listed_file(row, path) for row in unlabelled], None)
     rows = read_table(path, ("file", "label"))
     if not rows:
         raise InputError(f"{path} has a header but no rows")
@@ -112,16 +119,29 @@ def _csv_split(path: Path) -> Split:
     return Split([listed_file(row, path) for row in rows], labels)
 
 
-def _item_split(dataset: Any) -> Split:
-    names = getattr(dataset, "classes", None)
+def _item_data(dataset: Any) -> Data:
+    names = [*map(str, getattr(dataset, "classes", ()))]
     images, labels = [], []
     try:
-        for image, label in dataset:
-            if isinstance(image, torch.Tensor):
-                raise TypeError("it yields tensors; remove its transform")
-            images.append(image)
-            value = label.item() if hasattr(label, "item") else label
-            labels.append(str(names[value] if names and isinstance(value, int) else value))
-    except (TypeError, ValueError) as error:
-        raise InputTypeError(f"a data set yields (image, label) pairs: {error}") from error
-    return Split(images, labels)
+        for item in dataset:
+            image, *label = item if isinstance(item, tuple | list) else (item,)
+            images.append(_tensor_pixels(image) if isinstance(image, torch.Tensor) else image)
+            if label:
+                (value,) = (x.item() if hasattr(x, "item") else x for x in label)
+                labels.append(names[value] if names and isinstance(value, int) else str(value))
+        if labels and len(labels) != len(images):
+            raise ValueError("some have no label")
+    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+        raise InputTypeError(f"a data set yields images, or (image, label): {error}") from error
+    return Data(Split(images, labels or None), order=names)
+
+
+def _tensor_pixels(image: torch.Tensor) -> NDArray[Any]:
+    """Undo torchvision's conversion to a tensor."""
+    if image.ndim != 3 or len(image) not in (1, 3):
+        raise ValueError(f"a tensor must be [channels, height, width], not {list(image.shape)}")
+    if image.is_floating_point():
+        if not (image.min() >= 0 and image.max() <= 1):
+            raise ValueError("its tensors are not in 0..1; remove the normalisation")
+        image = (image * 255).round().to(torch.uint8)
+    return image.permute(1, 2, 0).numpy(force=True)

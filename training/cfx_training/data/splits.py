@@ -47,11 +47,14 @@ class Split:
 
 @dataclass(frozen=True)
 class Data:
+    """`order` lists the classes, where the data set itself does."""
+
     train: Split
     held_out: Split | None = None
+    order: Sequence[str] = ()
 
     def classes(self) -> tuple[str, ...]:
-        """The training labels in order: by value if all are numbers, else alphabetically."""
+        """The training labels in order: as listed, or by value if all are numbers, or by name."""
         if self.train.labels is None:
             raise InputError(
                 "the training images have no labels; use class folders or a file,label CSV"
@@ -61,13 +64,16 @@ class Data:
             raise InputError(f"training needs two classes or more, and found only {sorted(names)}")
         if self.held_out and (unseen := set(self.held_out.labels or ()) - names):
             raise InputError(f"class {min(unseen)!r} is held out but has no training image")
+        if names <= set(self.order):
+            return tuple(name for name in self.order if name in names)
         if all(name.removeprefix("-").isdecimal() for name in names):
             return tuple(sorted(names, key=lambda name: (int(name), name)))
         return tuple(sorted(names))
 
     def label_names(self) -> tuple[str, ...]:
         """Like `classes`, for work that can do without labels."""
-        return Data(self.train).classes() if len(set(self.train.labels or ())) > 1 else ()
+        several = len(set(self.train.labels or ())) > 1
+        return Data(self.train, order=self.order).classes() if several else ()
 
     def splits(self, seed: int) -> tuple[Split, Split]:
         """Training and held-out images. Without usable ones of its own, a tenth is held out."""

@@ -41,7 +41,7 @@ def evaluate(
     in_words = subject.manifest.methods[variants[0].method].answer == "concepts"
     if table and not in_words:
         raise InputError("an attribute table judges concepts, and this bundle answers in pictures")
-    train, held_out = data.splits(settings.seed)
+    train, held_out = data.splits(subject.manifest.producer.get("training seed", 0))
     pixels, labels = _sample(subject, held_out, settings.count, settings.seed)
     images = subject.manifest.preprocessing.framed(pixels)
     sources = subject.explainer.predict(images).argmax(1).tolist()
