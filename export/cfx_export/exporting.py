@@ -75,15 +75,12 @@ def export(
         note(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest.preprocessing)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}
+    precision = "float16" if fp16 else "float32"
     manifest = replace(
         built.manifest,
         quality=quality,
         reconstruction_limit=reconstruction_limit(plan),
-        producer=producer
-        | {
-            "precision": "float16" if fp16 else "float32",
-            "training seed": trained.index.model["seed"],
-        },
+        producer=producer | {"precision": precision, "training seed": trained.index.model["seed"]},
     )
     _write(_with_reference(replace(built, manifest=manifest), explainer, plan), folder)
     return quality

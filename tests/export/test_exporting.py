@@ -83,3 +83,9 @@ def test_a_bundle_with_a_users_file_in_it_is_not_replaced(shapes_run, mnist_bund
     for folder in (tmp_path / "bundle", shapes_run):
         with pytest.raises(FileExistsError, match="already holds something else"):
             cfx_export.export(shapes_run, folder)
+
+
+def test_a_misspelt_class_in_the_expected_table_is_not_passed_over(shapes_run, tmp_path):
+    (table := tmp_path / "expected.csv").write_text("file,bar,boxx\na.png,1,0\n")
+    with pytest.raises(cfx.Error, match="did you mean 'box'"):
+        cfx_export.export(shapes_run, tmp_path / "bundle", expect=table)

@@ -6,6 +6,7 @@ import torch
 
 import cfx_runtime as cfx
 from cfx_training.data.layouts import read_data
+from cfx_training.data.splits import Data
 from cfx_training.evaluation import intervals
 from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.concept_metrics import auroc, concept_metrics
@@ -91,6 +92,14 @@ def test_concepts_are_evaluated_against_a_table(tiny, data, tmp_path):
     assert run.stdout.count("| countex, ") == 3
     every = succeeded(cfx_eval(tiny.concepts, data, "--attributes", table, "--json"))
     assert {row["method"] for row in json.loads(every.stdout)["methods"]} >= {"cce", "countex"}
+
+
+def test_the_held_out_images_are_those_that_training_held_out(tiny, data, monkeypatch):
+    seeds, splits = [], Data.splits
+    monkeypatch.setattr(Data, "splits", lambda self, seed: seeds.append(seed) or splits(self, seed))
+    bundle = tiny.export(tiny.countex("seeded", seed=5))
+    succeeded(cfx_eval(bundle, data, "--seed", 1))
+    assert seeds == [5, 5]
 
 
 def test_data_of_other_classes_is_refused(mnist_bundle, data):
