@@ -1,6 +1,8 @@
 PYTHON ?= python3
 CFX_DATA ?= ../shared/data
 export CFX_DATA
+# Compiling all of torch at install takes minutes, so modules are compiled as they are first used.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
 # Keeps `make test` from reinstalling until the dependencies change.
@@ -13,7 +15,8 @@ demo: $(DEMO)
 	.venv-demo/bin/cfx demo
 
 test: $(DEV)
-	$(BIN)/pytest --ignore tests/acceptance --ignore tests/benchmarks
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup -p no:benchmark \
+		--ignore tests/acceptance --ignore tests/benchmarks
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -51,5 +54,5 @@ $(DEMO): pyproject.toml
 
 $(DEV): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@

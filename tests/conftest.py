@@ -12,6 +12,14 @@ from tests.tiny_runs import TinyRuns
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that need every kind of bundle share a worker, so that each is exported once."""
+    for item in items:
+        if item.path.parent.name in ("export", "gpu"):
+            item.add_marker(pytest.mark.xdist_group("bundles"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -1,6 +1,7 @@
 """What `cfx bench` reports and decides. Where time matters, the clock is a made-up one."""
 
 import json
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -91,7 +92,8 @@ def test_failing_early_is_no_speed_even_where_failure_is_allowed(mnist_bundle, t
         (["--threads", 0], "threads must be"),
         (["--seconds", "nan"], "--seconds"),
         (["--min-found", 0.9], "need --against"),
-        (["--plot", __file__], "exists already"),
+        (["--plot", __file__], "writes a PNG"),
+        (["--plot", Path(__file__).parents[2] / "docs/figures/demo.png"], "exists already"),
         (["nowhere.png"], "none of the images"),
     ],
 )
