@@ -25,8 +25,10 @@ from cfx_training.evaluation.subjects import Subject, Variant, other_targets
 from cfx_training.runs import read_run, write_run
 from reproduce.grids import method_grid
 from reproduce.page import Page, Rows
+from reproduce.tuning import distance_weights
 
 _METHODS = ("wachter", "schut", "revise", "revise-ensemble", "clarity")
+_TUNED = ("wachter", "revise", "revise-ensemble")
 _PAPERS, _DEFAULT = Variant("clarity", "adam"), Variant("clarity", "adaptive")
 _STEPS_DRAWN = range(0, 62, 2)
 
@@ -51,17 +53,21 @@ def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> N
     accuracies = {"ensemble": share(said == labels), "judge": share(seen == labels)}
     page.table("digits accuracy", [{"": "accuracy on the test digits"} | as_cells(accuracies)])
 
+    trials, _ = train.subset(range(100)).read(subject.manifest.preprocessing)
+    weights = distance_weights(subject.explainer, _TUNED, trials)
     firsts = {f"{a} to {b}": (pixels[(labels == a) & (said == a)][0], str(b)) for a, b in PAIRS}
-    page.figure("digit-pairs", method_grid(subject.explainer, _METHODS, firsts))
+    page.figure("digit-pairs", method_grid(subject.explainer, _METHODS, firsts, weights))
 
     pixels = pixels[: settings.count]
     targets = other_targets(said[: settings.count].tolist(), labels.tolist(), settings.seed)
     variants = [*subject.variants(_METHODS[:-1]), _PAPERS, _DEFAULT]
-    answers = image_metrics.ask_in_turns(subject, variants, pixels, targets)
+    answers = image_metrics.ask_in_turns(subject, variants, pixels, targets, weights)
     outcomes, pictures = [], []
     for variant, given in answers.items():
         name = {"method": str(variant)}
-        outcomes.append(name | as_cells(image_metrics.outcome_metrics(subject, given, referees)))
+        tuned = {"tuned λ": f"{weights[variant.method]:g}" if variant.method in weights else ""}
+        metrics = image_metrics.outcome_metrics(subject, given, referees)
+        outcomes.append(name | tuned | as_cells(metrics))
         metrics = image_metrics.picture_metrics(subject, pixels, given, referees)
         pictures.append(name | as_cells(metrics))
     page.table("digits outcomes", outcomes)

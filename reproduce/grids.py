@@ -13,7 +13,10 @@ _CELL, _GAP, _MARGIN, _LINE = 112, 8, 120, 20
 
 
 def method_grid(
-    explainer: Explainer, methods: Sequence[str], cases: Mapping[str, tuple[Pixels, str]]
+    explainer: Explainer,
+    methods: Sequence[str],
+    cases: Mapping[str, tuple[Pixels, str]],
+    distance_weights: Mapping[str, float],
 ) -> Image.Image:
     """A row for each image and target. A failed search shows its status under its best attempt."""
     titles, height = ["original", "reconstruction", *methods], _CELL + _LINE
@@ -23,7 +26,10 @@ def method_grid(
     for row, (name, (image, target)) in enumerate(cases.items()):
         top = _LINE + _GAP + row * height
         write(draw, (_GAP, top + _CELL // 2), name, _MARGIN - _GAP, INK, "lm")
-        results = [explainer.explain(image, target, method=method) for method in methods]
+        results = [
+            explainer.explain(image, target, method=m, distance_weight=distance_weights.get(m))
+            for m in methods
+        ]
         cells = [(image, ""), (explainer.reconstruct([image])[0], "")]
         for result in results:
             assert result.image is not None

@@ -18,6 +18,7 @@ from cfx_training.evaluation.subjects import Subject
 from reproduce.faces import Faces
 from reproduce.grids import method_grid
 from reproduce.page import Page
+from reproduce.tuning import distance_weights
 
 _PAIRS = (
     *(("brown", "black"), ("black", "grey"), ("blond", "black")),
@@ -52,13 +53,15 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
     }
     page.table("faces accuracy", [as_cells(overall | {"reconstruction MSE": mean(errors)})])
 
+    weights = distance_weights(subject.explainer, _METHODS[:1], train[0])
     rows, drawn = [], dict[str, tuple[Pixels, str]]()
     for source, target in _PAIRS:
         faces = pixels[(labels == source) & (said == source)][: settings.count // len(_PAIRS)]
         drawn |= {f"{source}-{target} {n}": (f, target) for n, f in enumerate(faces[:_FACES_DRAWN])}
         targets = [subject.manifest.classes.index(target)] * len(faces)
         variants = subject.variants(_METHODS[:1]) + subject.variants(_METHODS[1:], ["adaptive"])
-        for variant, given in image_metrics.ask_in_turns(subject, variants, faces, targets).items():
+        answers = image_metrics.ask_in_turns(subject, variants, faces, targets, weights)
+        for variant, given in answers.items():
             metrics = image_metrics.outcome_metrics(subject, given, referees)
             metrics = {name: metrics[name] for name in ("found", "judge agrees", "ms")}
             metrics |= _changes(subject.explainer.reconstruct(faces), given)
@@ -66,7 +69,7 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
                 {"pair": f"{source} to {target}", "method": variant.method} | as_cells(metrics)
             )
     page.table("faces outcomes", rows)
-    method_grid(subject.explainer, _METHODS, drawn).save(runs / "faces.png")
+    method_grid(subject.explainer, _METHODS, drawn, weights).save(runs / "faces.png")
 
 
 def _changes(before: Pixels, answers: image_metrics.Answers) -> Metrics:

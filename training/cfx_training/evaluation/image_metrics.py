@@ -1,6 +1,6 @@
 """The metrics of answers that are pictures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,14 +24,20 @@ class Answers:
 
 
 def ask_in_turns(
-    subject: Subject, variants: Sequence[Variant], pixels: Pixels, targets: Sequence[int]
+    subject: Subject,
+    variants: Sequence[Variant],
+    pixels: Pixels,
+    targets: Sequence[int],
+    distance_weights: Mapping[str, float] | None = None,
 ) -> dict[Variant, Answers]:
     """One image a call. The variants take turns, so that a busy moment slows them all."""
     images = subject.manifest.preprocessing.framed(pixels)
     answers = {variant: Answers() for variant in variants}
 
     def ask(variant: Variant, row: int) -> Explanation:
-        return subject.explainer.explain(images[row], targets[row], **vars(variant))
+        weight = (distance_weights or {}).get(variant.method)
+        case = images[row], targets[row]
+        return subject.explainer.explain(*case, distance_weight=weight, **vars(variant))
 
     for variant in variants:
         subject.explainer.warm_up(**vars(variant))
