@@ -1,11 +1,14 @@
 """Build every graph of a plan, and the manifest that ties them together."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from cfx_export.graphs.serialise import Weights, serialise
+from cfx_export.graphs.sparse_rows import SparseRow
 from cfx_export.graphs.values import Port, Value
 from cfx_export.search import lowerings, stages
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan, Stage
+from cfx_export.search.rules import Sparse
 from cfx_runtime.bundle import Bundle
 from cfx_runtime.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
 from cfx_training.runs import RunIndex
@@ -30,7 +33,8 @@ class _Graphs:
             parts, prefix = (each.objective, each.rule, plan.width), f"{name}-{key}"
             loop, state = lowerings.looped(*parts), lowerings.declare_state(each.rule, plan.width)
             unrolled = lowerings.unrolled(*parts, each.steps_per_call)
-            whole = stages.fused(prepare, loop, finish, state) if fuse else None
+            one_row = _for_a_sparse_row(plan, each, classes) or (loop, finish)
+            whole = stages.fused(prepare, *one_row, state) if fuse else None
             return Search(
                 loop=self.add(f"{prefix}-loop", loop),
                 unrolled=self.add(f"{prefix}-unrolled", unrolled),
@@ -51,6 +55,18 @@ class _Graphs:
             fallbacks={key: search(key, each, False) for key, each in plan.fallbacks.items()},
             concepts=plan.concepts,
         )
+
+
+def _for_a_sparse_row(
+    method: MethodPlan, search: SearchPlan, classes: int
+) -> tuple[dict[Port, Value], dict[Port, Value]] | None:
+    """The `Loop` and `finish` of one row, where the rule leaves most of the vector at 0."""
+    if not isinstance(search.rule, Sparse):
+        return None
+    width = method.width
+    loop = lowerings.looped(lambda w: search.objective(SparseRow(w, width)), search.rule, width)
+    sparse = replace(method, outcome=lambda w: method.outcome(SparseRow(w, width)))
+    return loop, stages.finish(sparse, classes)
 
 
 def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex) -> Bundle:

@@ -49,25 +49,32 @@ def cce(run, features, target, max_steps=100):
 
 
 class FoldedSparse:
-    """The sparse rule with the graph's own short cuts: one folded matrix, and no autograd."""
+    """The sparse rule with the graph's own short cuts: one folded matrix, no autograd, and no
+    product with a weight of 0. Like the graph, it confirms and measures its answer."""
 
     def __init__(self, run):
         zero = torch.zeros(1, run.held_out.shape[1])
-        self._top = run.top
+        self._top, self._bank = run.top, run.bank
         self._matrix = run.top(run.bank @ run.projectors[1].layers[0][0]) - run.top(zero)
 
     @torch.inference_mode()
     def __call__(self, features, target, cap=0.4, aim=0.1, max_steps=100):
+        """The weights, whether they give the target, its probability, and ‖wV‖."""
         at_zero, w = self._top(features)[0], torch.zeros(len(self._matrix))
+        logits = at_zero.clone()
         for _ in range(max_steps):
-            logits = at_zero + w @ self._matrix
-            own = logits[target].item()
-            logits[target] = -torch.inf
-            if (lead := own - logits.max()) > 0:
+            others = logits.clone()
+            others[target] = -torch.inf
+            if (lead := logits[target] - others.max()) > 0:
                 break
-            weights = -logits.softmax(0)
+            weights = -others.softmax(0)
             weights[target] = 1
             g = self._matrix @ weights
-            pick = (g.abs() * (cap - g.sign() * w > 1e-6)).argmax()
-            w[pick] = (w[pick] + (aim - lead) / g[pick]).clamp(-cap, cap)
-        return w
+            pick = (g.abs() * (cap - g.sign() * w > 1e-6)).argmax().item()
+            before = w[pick].item()
+            w[pick] = after = (before + (aim - lead) / g[pick]).clamp(-cap, cap)
+            logits += (after - before) * self._matrix[pick]
+        used = w.nonzero()[:, 0]
+        probabilities = (at_zero + w[used] @ self._matrix[used]).softmax(0)
+        confirmed, distance = probabilities.argmax() == target, (w[used] @ self._bank[used]).norm()
+        return w, confirmed.item(), probabilities[target].item(), distance.item()

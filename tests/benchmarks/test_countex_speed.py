@@ -64,7 +64,7 @@ def test_the_search_alone(race, report, model):
     eager, features, targets = eager_countex.FoldedSparse(model.run), model.features, model.targets
     arrays = features.numpy()
     results = model.explainer.explain_features(arrays[:, 0], targets)
-    theirs = torch.stack([*map(eager, features, targets)]).numpy()
+    theirs = torch.stack([w for w, *_ in map(eager, features, targets)]).numpy()
     assert (abs(weight_matrix(results, model.run.concepts) - theirs).max(1) < 1e-3).mean() >= 0.95
     contenders = {
         f"eager search, {model.name}": lambda i: eager(features[i], targets[i]),

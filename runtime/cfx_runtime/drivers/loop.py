@@ -28,6 +28,8 @@ from cfx_runtime.manifest import Method, Search
 _WORK_PER_CALL = 128
 # Up to this many input values, waking a second thread costs more than it saves.
 _SERIAL_VALUES = 8192
+# Likewise for the weights of a step: the width of the vector times the classes.
+_SERIAL_WEIGHTS = 1 << 18
 
 
 class _Stage:
@@ -81,6 +83,7 @@ class LoopDriver:
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.max_rows = min(256, max(1, rows_that_fit(bundle.manifest) // 16))
         self.threads = threads
+        self._serial_width = _SERIAL_WEIGHTS // len(bundle.manifest.classes)
         self._serial = _Stages(bundle, 1)
         self._parallel = _Stages(bundle, threads) if threads > 1 else self._serial
 
@@ -100,7 +103,8 @@ class LoopDriver:
         try:
             if method.embed and "features" not in inputs:
                 inputs = inputs | self._stages_for(inputs)[method.embed](inputs)
-            stages = self._stages_for(inputs)
+            wide = search.state["vector"].width > self._serial_width
+            stages = self._parallel if wide else self._stages_for(inputs)
             if rows == 1 and search.fused and deadline == math.inf and lap is no_lap:
                 return stages[search.fused](inputs) | {"running": np.zeros((1, 1), np.float32)}
             tensors = initial_state(search, rows) | inputs | stages[method.prepare](inputs)
