@@ -138,6 +138,6 @@ def one_hot(index: Value, width: int) -> Value:
     return op("Equal", index, np.arange(width, dtype=np.float32)).to_float()
 
 
-def is_positive(values: Value) -> Value:
+def is_positive(values: Value, by: float = 0.0) -> Value:
     """1 or 0. A steep ramp is one vectorised node, and several times faster than `Sign`."""
-    return op("HardSigmoid", values, alpha=1e30, beta=0.0)
+    return op("HardSigmoid", values, alpha=1e30, beta=0.0 - 1e30 * by)

@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from cfx_export.graphs.values import Value, argmax, one_hot, op
+from cfx_export.graphs.values import Value, argmax, is_positive, one_hot, op
 from cfx_export.search.parts import SETTING, Settings, Slopes
 
 State = Mapping[str, Value]
@@ -67,7 +67,7 @@ class Sparse:
     def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
         direction = op("Sign", slopes.score_gradient)
         room = SETTING.radius - direction * state["vector"]
-        movable = direction * (room > self._LEAST_ROOM).to_float()
+        movable = direction * is_positive(room, by=self._LEAST_ROOM)
         gain = slopes.score_gradient * movable
         amount = op("Min", (self.aim - slopes.score) / gain.reduce("Max", 1), room)
         return one_hot(argmax(gain), width) * movable * amount, {}
