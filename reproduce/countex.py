@@ -27,13 +27,13 @@ _CLASSIFIERS = {
 # A template and its neutral prompt. The runs use the first; the others mean the same.
 _WORDINGS = {
     "animals": (
-        ("A photo of {} animal", "A photo of animal"),
-        ("An image of {} animal", "An image of animal"),
+        ("A photo of a {} animal", "A photo of an animal"),
+        ("An image of a {} animal", "An image of an animal"),
         ("A picture of an animal that is {}", "A picture of an animal"),
     ),
     "birds": (
-        ("A photo of bird containing {}", "A photo of bird"),
-        ("An image of bird having {}", "An image of bird"),
+        ("A photo of a bird containing {}", "A photo of a bird"),
+        ("An image of a bird having {}", "An image of a bird"),
         ("A picture of a bird with {}", "A picture of a bird"),
     ),
 }

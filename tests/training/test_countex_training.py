@@ -31,14 +31,15 @@ def test_a_direction_is_a_prompt_less_the_neutral_one(tiny):
     run = CountexRun.read(read_run(tiny.countex_run))
     with torch.no_grad():
         red, neutral = load_clip(tiny.clip).encode_text(
-            ["A photo of red shape", "A photo of shape"]
+            ["A photo of a red shape", "A photo of a shape"]
         )
     torch.testing.assert_close(run.bank[0], functional.normalize(red - neutral, dim=0))
 
 
 def test_templates_go_by_category():
     prompts = Prompts(templates={"part": "it has {}"})
-    assert prompts.of(Concept("wood", "material")) == "A photo of object made of wood"
+    assert prompts.of(Concept("wood", "material")) == "A photo of an object made of wood"
+    assert prompts.of(Concept("orange")) == "A photo of an orange object"
     assert prompts.of(Concept("long_tail", "part")) == "it has long tail"
     with pytest.raises(cfx.Error, match="did you mean 'texture'"):
         prompts.of(Concept("x", "textur"))

@@ -17,16 +17,17 @@ ConceptSource = str | os.PathLike[str] | Sequence[str]
 
 NO_CATEGORY = ""
 PAPER_SUBJECT = "object"
-# Table 1 of the paper, with its word "object" left open.
+# Table 1 of the paper, with its word "object" left open, and articles, which raise the AUROC.
 _PAPER_TEMPLATES = {
-    NO_CATEGORY: "A photo of {} SUBJECT",
-    "color": "A photo of {} SUBJECT",
-    "texture": "A photo of {} SUBJECT",
-    "scene": "A photo of SUBJECT on {}",
-    "material": "A photo of SUBJECT made of {}",
-    "part": "A photo of SUBJECT containing {}",
-    "object": "A photo of SUBJECT along with {}",
+    NO_CATEGORY: "A photo of a {} SUBJECT",
+    "color": "A photo of a {} SUBJECT",
+    "texture": "A photo of a {} SUBJECT",
+    "scene": "A photo of a SUBJECT on {}",
+    "material": "A photo of a SUBJECT made of {}",
+    "part": "A photo of a SUBJECT containing {}",
+    "object": "A photo of a SUBJECT along with {}",
 }
+_NEUTRAL = "A photo of a SUBJECT"
 _MOST_CONCEPTS = 20_000
 
 
@@ -54,7 +55,7 @@ class Prompts:
 
     @property
     def neutral_prompt(self) -> str:
-        return self._about_the_subject(self.neutral or "A photo of SUBJECT")
+        return self._about_the_subject(self.neutral or self._with_article(_NEUTRAL))
 
     def of(self, concept: Concept) -> str:
         template = self.templates.get(concept.category) or self.templates.get(NO_CATEGORY)
@@ -63,13 +64,19 @@ class Prompts:
                 known = sorted({*_PAPER_TEMPLATES, *self.templates} - {NO_CATEGORY})
                 problem = unknown_name("category", concept.category, known)
                 raise InputError(f"concept {concept.name!r}: {problem} (or give it a template)")
-            template = _PAPER_TEMPLATES[concept.category]
+            template = self._with_article(_PAPER_TEMPLATES[concept.category], concept.name)
         return self._about_the_subject(template).replace("{}", concept.name.replace("_", " "))
 
     def check_categories(self, concepts: Sequence[Concept]) -> None:
         known = {*_PAPER_TEMPLATES, *(concept.category for concept in concepts)}
         for category in self.templates.keys() - known:
             raise unknown_name("template category", category, sorted(known - {NO_CATEGORY}))
+
+    def _with_article(self, template: str, name: str = "") -> str:
+        for place, word in (("{}", name), ("SUBJECT", self.subject or PAPER_SUBJECT)):
+            if word.lower().startswith(tuple("aeiou")):
+                template = template.replace(f" a {place}", f" an {place}")
+        return template
 
     def _about_the_subject(self, text: str) -> str:
         return text.replace("SUBJECT", self.subject or PAPER_SUBJECT)
