@@ -78,7 +78,7 @@ def assert_predicts(bundle, files, expected):
 def test_the_bundle_is_the_classifier_with_its_fitted_head(animals):
     logits = animals.run.top(animals.features)
     at_zero = assert_predicts(animals.bundle, animals.files, logits)
-    expected = [row[r.target_index] for row, r in zip(logits.softmax(1), at_zero, strict=True)]
+    expected = logits.softmax(1)[range(len(logits)), [r.target_index for r in at_zero]].tolist()
     assert [result.probability for result in at_zero] == pytest.approx(expected, abs=1e-3)
 
 
