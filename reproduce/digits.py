@@ -25,7 +25,7 @@ from cfx_training.evaluation.subjects import Subject, Variant, other_targets
 from cfx_training.runs import read_run, write_run
 from reproduce.grids import method_grid
 from reproduce.page import Page, Rows
-from reproduce.tuning import distance_weights
+from reproduce.tuning import tuned_options
 
 _METHODS = ("wachter", "schut", "revise", "revise-ensemble", "clarity")
 _TUNED = ("wachter", "revise", "revise-ensemble")
@@ -54,20 +54,20 @@ def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> N
     page.table("digits accuracy", [{"": "accuracy on the test digits"} | as_cells(accuracies)])
 
     trials, _ = train.subset(range(100)).read(subject.manifest.preprocessing)
-    weights = distance_weights(subject.explainer, _TUNED, trials)
+    tuned = tuned_options(subject.explainer, _TUNED, trials, {})
     firsts = {f"{a} to {b}": (pixels[(labels == a) & (said == a)][0], str(b)) for a, b in PAIRS}
-    page.figure("digit-pairs", method_grid(subject.explainer, _METHODS, firsts, weights))
+    page.figure("digit-pairs", method_grid(subject.explainer, _METHODS, firsts, tuned))
 
     pixels = pixels[: settings.count]
     targets = other_targets(said[: settings.count].tolist(), labels.tolist(), settings.seed)
     variants = [*subject.variants(_METHODS[:-1]), _PAPERS, _DEFAULT]
-    answers = image_metrics.ask_in_turns(subject, variants, pixels, targets, weights)
+    answers = image_metrics.ask_in_turns(subject, variants, pixels, targets, tuned)
     outcomes, pictures = [], []
     for variant, given in answers.items():
         name = {"method": str(variant)}
-        tuned = {"tuned λ": f"{weights[variant.method]:g}" if variant.method in weights else ""}
+        weight = {"tuned λ": str(tuned.get(variant.method, {}).get("distance_weight", ""))}
         metrics = image_metrics.outcome_metrics(subject, given, referees)
-        outcomes.append(name | tuned | as_cells(metrics))
+        outcomes.append(name | weight | as_cells(metrics))
         metrics = image_metrics.picture_metrics(subject, pixels, given, referees)
         pictures.append(name | as_cells(metrics))
     page.table("digits outcomes", outcomes)

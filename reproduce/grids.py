@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.figures import FAINT, INK, write
 from cfx_runtime.images import Pixels
+from cfx_runtime.options import Options
 from cfx_runtime.results import Status
 
 _CELL, _GAP, _MARGIN, _LINE = 112, 8, 120, 20
@@ -16,7 +17,7 @@ def method_grid(
     explainer: Explainer,
     methods: Sequence[str],
     cases: Mapping[str, tuple[Pixels, str]],
-    distance_weights: Mapping[str, float],
+    tuned: Mapping[str, Options],
 ) -> Image.Image:
     """A row for each image and target. A failed search shows its status under its best attempt."""
     titles, height = ["original", "reconstruction", *methods], _CELL + _LINE
@@ -26,10 +27,7 @@ def method_grid(
     for row, (name, (image, target)) in enumerate(cases.items()):
         top = _LINE + _GAP + row * height
         write(draw, (_GAP, top + _CELL // 2), name, _MARGIN - _GAP, INK, "lm")
-        results = [
-            explainer.explain(image, target, method=m, distance_weight=distance_weights.get(m))
-            for m in methods
-        ]
+        results = [explainer.explain(image, target, **tuned.get(m, {"method": m})) for m in methods]
         cells = [(image, ""), (explainer.reconstruct([image])[0], "")]
         for result in results:
             assert result.image is not None

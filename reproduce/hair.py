@@ -8,6 +8,7 @@ import torch
 import cfx_export
 import cfx_training
 from cfx_runtime.images import Pixels
+from cfx_runtime.options import Options
 from cfx_runtime.results import Status
 from cfx_training.data.arrays import array_split
 from cfx_training.evaluation import image_metrics
@@ -18,7 +19,7 @@ from cfx_training.evaluation.subjects import Subject
 from reproduce.faces import Faces
 from reproduce.grids import method_grid
 from reproduce.page import Page
-from reproduce.tuning import distance_weights
+from reproduce.tuning import tuned_options
 
 _PAIRS = (
     *(("brown", "black"), ("black", "grey"), ("blond", "black")),
@@ -26,6 +27,8 @@ _PAIRS = (
 )
 _METHODS = ("revise-ensemble", "clarity")
 _BASELINE_EPOCHS = 4
+# Trained briefly against FGSM, the baseline's classifiers are seldom 99% sure of a hair colour.
+_BASELINE_LIMITS: Options = {"confidence": 0.8, "max_steps": 100}
 _FACES_DRAWN = 3
 # Where the aligned faces have eyes, nose and mouth, and where they have hair above the forehead.
 _FACE, _HAIR = np.s_[:, 30:54, 22:42], np.s_[:, 3:13, 18:46]
@@ -53,14 +56,14 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
     }
     page.table("faces accuracy", [as_cells(overall | {"reconstruction MSE": mean(errors)})])
 
-    weights = distance_weights(subject.explainer, _METHODS[:1], train[0])
+    tuned = tuned_options(subject.explainer, _METHODS[:1], train[0], _BASELINE_LIMITS)
     rows, drawn = [], dict[str, tuple[Pixels, str]]()
     for source, target in _PAIRS:
         faces = pixels[(labels == source) & (said == source)][: settings.count // len(_PAIRS)]
         drawn |= {f"{source}-{target} {n}": (f, target) for n, f in enumerate(faces[:_FACES_DRAWN])}
         targets = [subject.manifest.classes.index(target)] * len(faces)
         variants = subject.variants(_METHODS[:1]) + subject.variants(_METHODS[1:], ["adaptive"])
-        answers = image_metrics.ask_in_turns(subject, variants, faces, targets, weights)
+        answers = image_metrics.ask_in_turns(subject, variants, faces, targets, tuned)
         for variant, given in answers.items():
             metrics = image_metrics.outcome_metrics(subject, given, referees)
             metrics = {name: metrics[name] for name in ("found", "judge agrees", "ms")}
@@ -69,7 +72,7 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
                 {"pair": f"{source} to {target}", "method": variant.method} | as_cells(metrics)
             )
     page.table("faces outcomes", rows)
-    method_grid(subject.explainer, _METHODS, drawn, weights).save(runs / "faces.png")
+    method_grid(subject.explainer, _METHODS, drawn, tuned).save(runs / "faces.png")
 
 
 def _changes(before: Pixels, answers: image_metrics.Answers) -> Metrics:

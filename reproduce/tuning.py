@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.images import Pixels
+from cfx_runtime.options import Options
 from cfx_runtime.results import Status
 from cfx_training.evaluation.subjects import other_targets
 
@@ -11,9 +12,9 @@ _DISTANCE_WEIGHTS = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4)
 _IMAGES = 20
 
 
-def distance_weights(
-    explainer: Explainer, methods: Sequence[str], training_images: Pixels
-) -> dict[str, float]:
+def tuned_options(
+    explainer: Explainer, methods: Sequence[str], training_images: Pixels, limits: Options
+) -> dict[str, Options]:
     """For each method, the largest λ that lets every trial reach its confidence, else the least.
 
     A larger one balances the cross-entropy short of the goal, and the search runs to its limit.
@@ -22,12 +23,12 @@ def distance_weights(
     sources = explainer.predict(images).argmax(1).tolist()
     targets = other_targets(sources, range(len(explainer.classes)), seed=0)
 
-    def suits(method: str, weight: float) -> bool:
-        return all(
-            explainer.explain(*case, method=method, distance_weight=weight).status
-            is not Status.STEP_LIMIT
-            for case in zip(images, targets, strict=True)
-        )
+    def tuned(method: str) -> Options:
+        for weight in _DISTANCE_WEIGHTS:
+            options: Options = {**limits, "method": method, "distance_weight": weight}
+            trials = (explainer.explain(*c, **options) for c in zip(images, targets, strict=True))
+            if all(trial.status is not Status.STEP_LIMIT for trial in trials):
+                break
+        return options
 
-    *larger, least = _DISTANCE_WEIGHTS
-    return {method: next((w for w in larger if suits(method, w)), least) for method in methods}
+    return {method: tuned(method) for method in methods}

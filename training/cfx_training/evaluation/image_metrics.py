@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from cfx_runtime.bench.measuring import timed
 from cfx_runtime.images import Pixels
+from cfx_runtime.options import Options
 from cfx_runtime.results import Explanation, Status
 from cfx_training.evaluation.intervals import Metrics, mean, median, share
 from cfx_training.evaluation.referees import Referees
@@ -28,16 +29,16 @@ def ask_in_turns(
     variants: Sequence[Variant],
     pixels: Pixels,
     targets: Sequence[int],
-    distance_weights: Mapping[str, float] | None = None,
+    tuned: Mapping[str, Options] | None = None,
 ) -> dict[Variant, Answers]:
     """One image a call. The variants take turns, so that a busy moment slows them all."""
     images = subject.manifest.preprocessing.framed(pixels)
     answers = {variant: Answers() for variant in variants}
 
     def ask(variant: Variant, row: int) -> Explanation:
-        weight = (distance_weights or {}).get(variant.method)
-        case = images[row], targets[row]
-        return subject.explainer.explain(*case, distance_weight=weight, **vars(variant))
+        options: Options = {"method": variant.method, "step_rule": variant.step_rule}
+        options.update((tuned or {}).get(variant.method, {}))
+        return subject.explainer.explain(images[row], targets[row], **options)
 
     for variant in variants:
         subject.explainer.warm_up(**vars(variant))
