@@ -15,7 +15,7 @@ _IMAGES = 20
 def tuned_options(
     explainer: Explainer, methods: Sequence[str], training_images: Pixels, limits: Options
 ) -> dict[str, Options]:
-    """For each method, the largest λ that lets every trial reach its confidence, else the least.
+    """For each method, the largest λ at which no trial runs to the step limit, else the least.
 
     A larger one balances the cross-entropy short of the goal, and the search runs to its limit.
     """
