@@ -11,6 +11,7 @@ from PIL import Image
 
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.images import Preprocessing
+from cfx_training.clarity.models import to_unit
 from cfx_training.classifiers.classifier import Classifier, Normalised
 
 _TOLERANCE = 0.03
@@ -108,8 +109,8 @@ def _check_transform(classifier: Classifier, processor: Any) -> None:
     colours = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
     probe = Image.fromarray(colours).resize((500, 375), Image.Resampling.BILINEAR)
     theirs = processor(images=probe, return_tensors="pt")["pixel_values"]
-    pixels = torch.tensor(classifier.preprocessing.apply(probe)).permute(2, 0, 1)
-    ours = classifier.network.prepared(pixels[None] / 255)
+    pixels = torch.tensor(classifier.preprocessing.apply(probe))
+    ours = classifier.network.prepared(to_unit(pixels[None]))
     if ours.shape != theirs.shape or (ours - theirs).abs().mean() > _TOLERANCE * theirs.std():
         raise InputError(
             f"cfx cannot reproduce {type(processor).__name__}; describe the model in a TOML file"

@@ -34,11 +34,10 @@ def ask_in_turns(
     """One image a call. The variants take turns, so that a busy moment slows them all."""
     images = subject.manifest.preprocessing.framed(pixels)
     answers = {variant: Answers() for variant in variants}
+    options = {v: {**vars(v), **(tuned or {}).get(v.method, {})} for v in variants}
 
     def ask(variant: Variant, row: int) -> Explanation:
-        options: Options = {"method": variant.method, "step_rule": variant.step_rule}
-        options.update((tuned or {}).get(variant.method, {}))
-        return subject.explainer.explain(images[row], targets[row], **options)
+        return subject.explainer.explain(images[row], targets[row], **options[variant])
 
     for variant in variants:
         subject.explainer.warm_up(**vars(variant))
