@@ -13,13 +13,13 @@ from torch import Tensor
 from cfx_export.assembly import assemble
 from cfx_export.methods.countex import plan_from_features
 from cfx_export.search.plans import Choices
+from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.explainer import open_explainer
-from cfx_runtime.results import Explanation
 from cfx_training.classifiers.specs import load_classifier
 from cfx_training.countex.activation_vectors import svm_directions
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import readable
-from cfx_training.countex.halves import Halves
+from cfx_training.countex.split_model import SplitModel
 from cfx_training.countex.stored import CountexRun, Vocabulary
 from cfx_training.data.splits import Split
 from cfx_training.evaluation.attributes import AttributeTable
@@ -37,7 +37,7 @@ def embedded(
     images = dict(zip(keys, split.images, strict=True))
     features = embeddings = space.of_images(images, archives)
     if classifier != "linear":
-        halves = Halves.of_classifier(load_classifier(classifier, split), (), refit=False)
+        halves = SplitModel.of_classifier(load_classifier(classifier, split), (), refit=False)
         features = halves.pooled_embedder().all(images, archives, unit=False)
     return torch.stack([features[k] for k in keys]), torch.stack([embeddings[k] for k in keys])
 

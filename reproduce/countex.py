@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 import cfx_training
-from cfx_runtime.charts import Axis, Series, line_chart
+from cfx_runtime.bench.charts import Axis, Series, line_chart
 from cfx_runtime.commands.reporting import Command
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in

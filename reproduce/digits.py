@@ -8,10 +8,10 @@ import torch
 
 import cfx_export
 import cfx_training
-from cfx_runtime.charts import Axis, Series, line_chart
+from cfx_runtime.answers.explanation import Status
+from cfx_runtime.bench.charts import Axis, Series, line_chart
 from cfx_runtime.commands.demo import PAIRS
-from cfx_runtime.images import Pixels
-from cfx_runtime.results import Status
+from cfx_runtime.inputs.images import Pixels
 from cfx_training.clarity.models import Ensemble
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.data.layouts import read_data
@@ -19,7 +19,7 @@ from cfx_training.evaluation import image_metrics
 from cfx_training.evaluation.evaluating import referees_for
 from cfx_training.evaluation.image_metrics import Answers
 from cfx_training.evaluation.intervals import Estimate, as_cells, bootstrap, share
-from cfx_training.evaluation.referees import Referees
+from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject, Variant, other_targets
 from cfx_training.runs import read_run, write_run
@@ -48,8 +48,8 @@ def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> N
     train, test = read_data(mnist).splits(settings.seed)
     pixels, readable = test.read(subject.manifest.preprocessing)
     labels, said = readable.indices(subject.manifest.classes), subject.explainer.predict(pixels)
-    referees, said = referees_for(subject, train, settings), said.argmax(1)
-    seen = referees.sees(torch.tensor(pixels)).numpy()
+    metric_networks, said = referees_for(subject, train, settings), said.argmax(1)
+    seen = metric_networks.sees(torch.tensor(pixels)).numpy()
     accuracies = {"ensemble": share(said == labels), "judge": share(seen == labels)}
     page.table("digits accuracy", [{"": "accuracy on the test digits"} | as_cells(accuracies)])
 
@@ -66,14 +66,16 @@ def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> N
     for variant, given in answers.items():
         name = {"method": str(variant)}
         weight = {"tuned λ": str(tuned.get(variant.method, {}).get("distance_weight", ""))}
-        metrics = image_metrics.outcome_metrics(subject, given, referees)
+        metrics = image_metrics.outcome_metrics(subject, given, metric_networks)
         outcomes.append(name | weight | as_cells(metrics))
-        metrics = image_metrics.picture_metrics(subject, pixels, given, referees)
+        metrics = image_metrics.picture_metrics(subject, pixels, given, metric_networks)
         pictures.append(name | as_cells(metrics))
     page.table("digits outcomes", outcomes)
     page.table("digits pictures", pictures)
     page.table("digits speed", _speed_against_revise(answers))
-    _ensemble_effect({"ensemble": subject, "one member": single}, pixels, targets, referees, page)
+    _ensemble_effect(
+        {"ensemble": subject, "one member": single}, pixels, targets, metric_networks, page
+    )
 
 
 def _speed_against_revise(answers: dict[Variant, Answers]) -> Rows:
@@ -99,7 +101,11 @@ def _speed_against_revise(answers: dict[Variant, Answers]) -> Rows:
 
 
 def _ensemble_effect(
-    subjects: dict[str, Subject], pixels: Pixels, targets: list[int], referees: Referees, page: Page
+    subjects: dict[str, Subject],
+    pixels: Pixels,
+    targets: list[int],
+    metric_networks: MetricNetworks,
+    page: Page,
 ) -> None:
     """The paper's algorithm, stopped after each number of steps, and left to finish."""
     curves: dict[str, Series] = {}
@@ -111,7 +117,7 @@ def _ensemble_effect(
                 pixels, targets, step_rule="adam", max_steps=steps
             )
             pictures = torch.tensor(np.array([result.image for result in results]))[..., None]
-            agrees = referees.sees(pictures).numpy() == targets
+            agrees = metric_networks.sees(pictures).numpy() == targets
             if steps is not None:
                 own.append((steps, float(np.array([r.probability for r in results]).mean())))
                 judged.append((steps, agrees.mean()))

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.images import Pixels, Preprocessing, find_images
+from cfx_runtime.inputs.images import Pixels, find_images
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.data.tables import read_text
 
 _COLOURS = {

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw
 
+from cfx_runtime.answers.explanation import Status
+from cfx_runtime.answers.figures import FAINT, INK, write
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.figures import FAINT, INK, write
-from cfx_runtime.images import Pixels
-from cfx_runtime.options import Options
-from cfx_runtime.results import Status
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.search.options import Options
 
 _CELL, _GAP, _MARGIN, _LINE = 112, 8, 120, 20
 

@@ -7,9 +7,9 @@ import torch
 
 import cfx_export
 import cfx_training
-from cfx_runtime.images import Pixels
-from cfx_runtime.options import Options
-from cfx_runtime.results import Status
+from cfx_runtime.answers.explanation import Status
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.search.options import Options
 from cfx_training.data.arrays import array_split
 from cfx_training.evaluation import image_metrics
 from cfx_training.evaluation.evaluating import referees_for
@@ -45,10 +45,10 @@ def train_hair(train: Faces, runs: Path, epochs: int) -> None:
 
 def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page: Page) -> None:
     subject = Subject(runs / "faces-bundle", "cpu")
-    referees = referees_for(subject, array_split(*train, "the faces"), settings)
+    metric_networks = referees_for(subject, array_split(*train, "the faces"), settings)
     (pixels, labels), classes = test, np.array(subject.manifest.classes)
     said = classes[subject.explainer.predict(pixels).argmax(1)]
-    seen = classes[referees.sees(torch.tensor(pixels)).numpy()]
+    seen = classes[metric_networks.sees(torch.tensor(pixels)).numpy()]
     errors = ((subject.explainer.reconstruct(pixels) / 255 - pixels / 255) ** 2).mean((1, 2, 3))
     overall = {
         "ensemble's accuracy": share(said == labels),
@@ -65,7 +65,7 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
         variants = subject.variants(_METHODS[:1]) + subject.variants(_METHODS[1:], ["adaptive"])
         answers = image_metrics.ask_in_turns(subject, variants, faces, targets, tuned)
         for variant, given in answers.items():
-            metrics = image_metrics.outcome_metrics(subject, given, referees)
+            metrics = image_metrics.outcome_metrics(subject, given, metric_networks)
             metrics = {name: metrics[name] for name in ("found", "judge agrees", "ms")}
             metrics |= _changes(subject.explainer.reconstruct(faces), given)
             rows.append(

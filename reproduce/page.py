@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 from PIL import Image
 
+from cfx_runtime.bench.tables import Cell, markdown_table
 from cfx_runtime.errors import InputError
-from cfx_runtime.tables import Cell, markdown_table
 
 Rows = Sequence[Mapping[str, Cell]]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from cfx_runtime.answers.explanation import Status
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.images import Pixels
-from cfx_runtime.options import Options
-from cfx_runtime.results import Status
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.search.options import Options
 from cfx_training.evaluation.subjects import other_targets
 
 _DISTANCE_WEIGHTS = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4)

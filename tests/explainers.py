@@ -3,7 +3,7 @@
 import numpy as np
 
 import cfx_runtime as cfx
-from cfx_runtime.bundle import read_bundle
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.bound import BoundDriver
 from cfx_runtime.drivers.sessions import Provider
 

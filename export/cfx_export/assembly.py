@@ -9,8 +9,8 @@ from cfx_export.graphs.values import Port, Value
 from cfx_export.search import lowerings, stages
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan, Stage
 from cfx_export.search.rules import Sparse
-from cfx_runtime.bundle import Bundle
-from cfx_runtime.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
+from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
+from cfx_runtime.bundle.reading import Bundle
 from cfx_training.runs import RunIndex
 
 

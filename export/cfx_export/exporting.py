@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -22,17 +23,18 @@ from cfx_export.methods.countex import plan_countex
 from cfx_export.methods.custom import ObjectiveFunction
 from cfx_export.parity import FLOAT16, FLOAT32, check_parity
 from cfx_export.search.plans import BundlePlan, Choices, Gradient, MethodPlan
-from cfx_runtime.bundle import Bundle
-from cfx_runtime.commands.reporting import note
+from cfx_runtime.bundle.manifest import MANIFEST_FILE
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer, open_explainer
-from cfx_runtime.folders import check_replaceable, replacing
-from cfx_runtime.manifest import MANIFEST_FILE
 from cfx_runtime.reference import reference_outputs
 from cfx_runtime.release import VERSION
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.countex.stored import CountexRun
+from cfx_training.folders import check_replaceable, replacing
 from cfx_training.runs import Run, read_run
+
+log = logging.getLogger(__name__)
 
 _REFERENCE_BYTES = 1 << 18
 _MOST_REFERENCE_IMAGES = 10
@@ -63,16 +65,16 @@ def export(
     check_replaceable(folder := Path(bundle), MANIFEST_FILE)
     trained = read_run(run)
     expected = None if expect is None else read_expectations(Path(expect), trained.index.classes)
-    note("building the graphs")
+    log.info("building the graphs")
     plan = plan_run(trained, Choices(gradient, fp16))
     chosen = _chosen_methods(plan, methods, objectives or {})
     built = assemble(plan, chosen, trained.index)
-    note("checking them against PyTorch")
+    log.info("checking them against PyTorch")
     check_parity(built, plan, chosen, FLOAT16 if fp16 else FLOAT32)
     explainer = open_explainer(built, "cpu")
     if expected:
         expected.check(explainer)
-        note(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
+        log.info(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest.preprocessing)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}
     precision = "float16" if fp16 else "float32"

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from cfx_export.search.plans import BundlePlan
+from cfx_runtime.answers.explanation import Status
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.images import Preprocessing
-from cfx_runtime.results import Status
+from cfx_runtime.inputs.preprocessing import Preprocessing
 
 _TIMES_THE_USUAL_ERROR = 3
 # Keeps a VAE that is nearly exact from warning about compression noise.

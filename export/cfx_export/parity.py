@@ -13,14 +13,14 @@ from torch import Tensor
 from cfx_export.errors import ExportError
 from cfx_export.search.parts import Settings, Slopes
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
-from cfx_runtime.bundle import Bundle
-from cfx_runtime.devices import usable_cores
+from cfx_runtime.bundle.manifest import LOWEST, REPORT, SETTINGS, Method, Search
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.bound import BoundDriver
+from cfx_runtime.drivers.devices import usable_cores
 from cfx_runtime.drivers.loop import LoopDriver
 from cfx_runtime.drivers.protocol import Driver, Tensors
 from cfx_runtime.drivers.sessions import Provider
-from cfx_runtime.manifest import LOWEST, REPORT, SETTINGS, Method, Search
-from cfx_runtime.options import settings_row
+from cfx_runtime.search.options import settings_row
 
 # Neither the batch size nor the inputs of the trace.
 _ROWS = 4
@@ -65,7 +65,7 @@ def check_parity(
         twin = methods[name]
         twins = [*twin.rules.values(), *twin.fallbacks.values()]
         for search, search_twin in zip(method.searches, twins, strict=True):
-            settings = _settings(method, search, twin.verdict_in_torch(inputs).votes)
+            settings = _settings(method, search, twin.verdict_in_torch(inputs).scores)
             allowed = np.ones((_ROWS, len(method.concepts)), np.float32)
             tensors = fed | {"settings": settings.numpy(), "allowed": allowed}
             expected = torch_search(search_twin, inputs, settings, twin.width)
@@ -111,11 +111,11 @@ def _search(driver: Driver, method: Method, search: Search, pieces: list[Tensors
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _settings(method: Method, search: Search, votes: Tensor) -> Tensor:
+def _settings(method: Method, search: Search, scores: Tensor) -> Tensor:
     defaults = method.rules[method.default_rule].defaults | search.defaults
     table = torch.from_numpy(settings_row(defaults | {"max_steps": _STEPS})).repeat(_ROWS, 1)
-    others = 1 + torch.arange(_ROWS) % (votes.shape[1] - 1)
-    table[:, SETTINGS.index("target")] = (votes.argmax(1) + others) % votes.shape[1]
+    others = 1 + torch.arange(_ROWS) % (scores.shape[1] - 1)
+    table[:, SETTINGS.index("target")] = (scores.argmax(1) + others) % scores.shape[1]
     return table
 
 
@@ -141,9 +141,9 @@ def _compare_ends(
     _compare(method.finish, 1 + report["probability"], 1 + after, limit)
     _compare(method.finish, outputs["answer"], outcome.answer, limit)
     _compare(method.finish, report["distance"], outcome.distance, limit)
-    top_two = outcome.verdict.votes.topk(2).values
+    top_two = outcome.verdict.scores.topk(2).values
     clear = (top_two[:, :1] - top_two[:, 1:] > limit.relative).numpy()
-    confirmed = outcome.verdict.votes.argmax(1, keepdim=True) == target
+    confirmed = outcome.verdict.scores.argmax(1, keepdim=True) == target
     _compare(method.finish, report["confirmed"] * clear, confirmed * torch.tensor(clear), limit)
 
 

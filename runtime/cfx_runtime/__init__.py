@@ -2,9 +2,9 @@
 
 import os
 
+from cfx_runtime.answers.explanation import Explanation, Status
 from cfx_runtime.errors import Error
 from cfx_runtime.explainer import Explainer, load
-from cfx_runtime.results import Explanation, Status
 
 __all__ = ["Error", "Explainer", "Explanation", "Status", "load"]
 

@@ -8,17 +8,17 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfx_runtime import batches
-from cfx_runtime.batches import Batch
-from cfx_runtime.bundle import Bundle, read_bundle
-from cfx_runtime.devices import open_driver
+from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.bundle.reading import Bundle, read_bundle
+from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.errors import Error, InputError, unknown_name
-from cfx_runtime.images import ImageSource, Pixels, without_grey_axis
-from cfx_runtime.options import Options, Request, resolve_options
-from cfx_runtime.results import Explanation, Status
-from cfx_runtime.search import run_search, warm_search
-from cfx_runtime.targets import ClassIndex, Target, one_each
+from cfx_runtime.inputs import batches
+from cfx_runtime.inputs.batches import Batch
+from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
+from cfx_runtime.inputs.targets import ClassIndex, Target, one_each
+from cfx_runtime.search.options import Options, Request, resolve_options
+from cfx_runtime.search.running import run_search, warm_search
 
 Targets = Target | Sequence[Target] | NDArray[Any]
 OnError = Literal["raise", "return"]

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import Bundle
+from cfx_runtime.answers.explanation import Status
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.images import Pixels
-from cfx_runtime.results import Status
+from cfx_runtime.inputs.images import Pixels
 
 _PROBABILITY_TOLERANCE = {"float32": 2e-3, "float16": 5e-2}
 _DISTANCE_TOLERANCE = 0.1

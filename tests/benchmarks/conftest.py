@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 import torch
 
-from cfx_runtime.devices import usable_cores
+from cfx_runtime.drivers.devices import usable_cores
 
 RATIOS = []
 

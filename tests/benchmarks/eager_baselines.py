@@ -6,7 +6,7 @@ Each takes one image, [1, C, H, W] in 0..1, and yields its variable after every 
 import torch
 from torch.nn import functional
 
-from cfx_training.clarity.models import to_pixels, to_unit
+from cfx_training.pixels import to_pixels, to_unit
 
 
 def _loss_unless_reached(members, image, target):

@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from cfx_training.clarity.models import to_pixels, to_unit
+from cfx_training.pixels import to_pixels, to_unit
 
 
 def algorithm_1(model, pixels, target, rate=0.05, weight=0.01, confidence=0.99, max_steps=1000):

@@ -6,11 +6,11 @@ import numpy as np
 import onnxruntime as ort
 
 from cfx_export.graphs.serialise import Weights, serialise
-from cfx_runtime.bundle import read_bundle
+from cfx_runtime.bundle.manifest import SETTINGS, WEIGHTS_FILE
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.protocol import initial_state
 from cfx_runtime.drivers.sessions import Provider, open_session
-from cfx_runtime.manifest import SETTINGS, WEIGHTS_FILE
-from cfx_runtime.options import resolve_options
+from cfx_runtime.search.options import resolve_options
 
 
 def evaluate(outputs, **inputs):

@@ -5,7 +5,7 @@ from torch.nn import functional
 from cfx_export.graphs.values import Port
 from cfx_export.methods.clarity import Clarity
 from cfx_export.search.plans import Choices
-from cfx_runtime.options import settings_row
+from cfx_runtime.search.options import settings_row
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.runs import read_run
 from tests.benchmarks.eager_clarity import algorithm_1

@@ -4,9 +4,9 @@ import torch
 
 import cfx_export
 import cfx_runtime as cfx
-from cfx_training.clarity.models import to_unit
 from cfx_training.countex.stored import CountexRun
 from cfx_training.evaluation.concept_metrics import weight_matrix
+from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
 from tests.benchmarks import eager_countex
 from tests.explainers import same_answer

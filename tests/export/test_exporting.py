@@ -13,9 +13,9 @@ from cfx_export.assembly import assemble
 from cfx_export.methods.clarity import plan_clarity
 from cfx_export.parity import FLOAT32, check_parity
 from cfx_export.search.plans import Choices
-from cfx_runtime.bundle import read_bundle
-from cfx_runtime.folders import replacing
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_training.clarity.stored import ClarityRun
+from cfx_training.folders import replacing
 from cfx_training.runs import read_run
 from tests.explainers import share_found
 from tests.shapes import shapes

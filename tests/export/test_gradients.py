@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import cfx_runtime as cfx
-from cfx_export.graphs.tracing import trace
 from cfx_export.graphs.values import Port
+from cfx_export.networks.tracing import trace
 from cfx_training.clarity.models import Architecture, Decoder
 from cfx_training.classifiers.classifier import Normalised
 from cfx_training.classifiers.programs import freeze, thaw

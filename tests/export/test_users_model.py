@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import cfx_runtime as cfx
-from cfx_training.clarity.models import to_unit
+from cfx_training.pixels import to_unit
 from tests.explainers import DRIVERS, open_with, share_found
 from tests.tiny_runs import shape_cases
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import cfx_runtime as cfx
-from cfx_runtime.bundle import read_bundle
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.bound import BoundDriver
 
 # Rounding can send a search down another path at a ReLU or a tie, but only now and then.

@@ -5,7 +5,7 @@ import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import cfx_runtime as cfx
-from cfx_runtime.bundle import read_bundle
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers import sessions
 from cfx_runtime.drivers.bound import BoundDriver
 from cfx_runtime.drivers.sessions import CUDA, Provider

@@ -64,6 +64,8 @@ def test_the_capture_fits_pytorchs_signatures(monkeypatch):
 
 
 def test_without_a_gpu_it_fails_with_one_line(monkeypatch):
-    monkeypatch.setattr("cfx_runtime.devices.why_no_cuda", lambda: "no NVIDIA driver was found")
+    monkeypatch.setattr(
+        "cfx_runtime.drivers.devices.why_no_cuda", lambda: "no NVIDIA driver was found"
+    )
     with pytest.raises(SystemExit, match=r"^gpu-check needs a GPU: .*no NVIDIA driver was found$"):
         check.main()

@@ -11,11 +11,11 @@ import pytest
 from torch import nn
 
 from cfx_export.graphs.serialise import Weights, serialise
-from cfx_export.graphs.tracing import trace
 from cfx_export.graphs.values import Port, op
-from cfx_runtime.bundle import read_bundle
+from cfx_export.networks.tracing import trace
+from cfx_runtime.bundle.manifest import WEIGHTS_FILE
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.sessions import CUDA
-from cfx_runtime.manifest import WEIGHTS_FILE
 from tests.export import layer_zoo
 from tests.gpu import on_stand_ins, stand_ins
 from tests.tiny_runs import BUNDLES

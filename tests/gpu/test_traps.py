@@ -14,7 +14,7 @@ import onnxruntime as ort
 import pytest
 
 import cfx_runtime as cfx
-from cfx_runtime.bundle import read_bundle
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers import bound
 from cfx_runtime.drivers.buffers import Block
 from cfx_runtime.drivers.sessions import Provider, open_session

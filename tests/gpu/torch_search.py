@@ -5,7 +5,7 @@ import math
 import torch
 from torch.nn import functional
 
-from cfx_training.clarity.models import to_pixels, to_unit
+from cfx_training.pixels import to_pixels, to_unit
 
 _THRESHOLD, _AIM, _RADIUS, _MAX_STEPS = math.log(99), 0.3, 2.0, 200
 

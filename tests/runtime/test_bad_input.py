@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from cfx_runtime.devices import usable_cores, why_no_cuda
-from cfx_runtime.targets import ClassIndex
+from cfx_runtime.drivers.devices import usable_cores, why_no_cuda
+from cfx_runtime.inputs.targets import ClassIndex
 
 BLANK = np.zeros((28, 28), np.uint8)
 

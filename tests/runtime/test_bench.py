@@ -8,8 +8,8 @@ from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.bench import gate
-from cfx_runtime.bench.cases import Cases, with_targets
-from cfx_runtime.charts import Axis
+from cfx_runtime.bench.charts import Axis
+from cfx_runtime.bench.workloads import Workload, with_targets
 from tests.commands import cfx_command, refusal, succeeded
 from tests.server.servers import edited_bundle
 
@@ -58,7 +58,7 @@ def test_no_target_is_a_class_that_the_image_has(mnist_bundle, digits):
     sources = explainer.predict(cases.images).argmax(1).astype(str)
     assert len(set(cases.targets)) == 10
     assert not (sources == cases.targets).any()
-    batches = Cases([*"abcde"], [*"12345"]).batches(3)
+    batches = Workload([*"abcde"], [*"12345"]).batches(3)
     assert [batch.targets for batch in batches] == [[*"123"], [*"451"]]
 
 

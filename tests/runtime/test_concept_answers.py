@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import cfx_runtime as cfx
-from cfx_training.clarity.models import to_unit
+from cfx_training.pixels import to_unit
 from tests.commands import cfx_command, succeeded
 from tests.explainers import DRIVERS, open_with, same_answer
 from tests.tiny_runs import shape_cases

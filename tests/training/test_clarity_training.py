@@ -33,25 +33,25 @@ def test_training_learns_and_reports_its_quality(shapes_run):
     assert quality["reconstruction_mse"] < 0.8 * error_of_the_mean_picture
 
 
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, capsys):
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, caplog):
     train_clarity(DATA, tmp_path / "whole", epochs=2)
     interrupt_after_a_checkpoint(tmp_path / "resumed", monkeypatch)
     with pytest.raises(cfx.Error, match="unfinished"):
         read_run(tmp_path / "resumed")
     train_clarity(DATA, tmp_path / "resumed", epochs=2)
-    assert "resuming after epoch 1" in capsys.readouterr().err
+    assert "resuming after epoch 1" in caplog.text
     whole, resumed = (read_run(tmp_path / name) for name in ("whole", "resumed"))
     torch.testing.assert_close(whole.tensors("model.pt"), resumed.tensors("model.pt"))
 
 
 def test_an_interruption_keeps_the_old_run_and_other_data_starts_afresh(
-    shapes_run, tmp_path, monkeypatch, capsys
+    shapes_run, tmp_path, monkeypatch, caplog
 ):
     run = shutil.copytree(shapes_run, tmp_path / "run")
     interrupt_after_a_checkpoint(run, monkeypatch)
     assert read_run(run) == read_run(shapes_run)
     train_clarity((255 - DATA[0], DATA[1]), run, epochs=2)
-    assert "starting afresh" in capsys.readouterr().err
+    assert "starting afresh" in caplog.text
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

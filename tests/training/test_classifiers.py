@@ -8,7 +8,7 @@ from torch import nn
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from cfx_runtime.images import Preprocessing
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Normalised
 from cfx_training.classifiers.descriptions import call_factory
 from cfx_training.classifiers.hubs import from_processor

@@ -5,12 +5,12 @@ from torch.nn import functional
 
 import cfx_runtime as cfx
 import cfx_training
-from cfx_training.clarity.models import to_unit
 from cfx_training.countex import library
 from cfx_training.countex.clip import load_clip
 from cfx_training.countex.concepts import Concept, Prompts, read_concepts
 from cfx_training.countex.projectors import fit_projectors, nmse
 from cfx_training.countex.stored import CountexRun, Vocabulary
+from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
 from tests.shapes import shapes, write_class_folders
 from tests.tiny_clip import CONCEPTS
@@ -78,19 +78,19 @@ def test_a_concept_is_added_with_no_images(tiny, tmp_path):
     torch.testing.assert_close(after.bank[:-1], before.bank)
 
 
-def test_the_cache_goes_by_content_and_a_bad_image_is_skipped(train, tmp_path, capsys):
+def test_the_cache_goes_by_content_and_a_bad_image_is_skipped(train, tmp_path, caplog):
     files = write_class_folders(tmp_path / "data", *shapes(60, seed=11))
     files[0].write_text("junk")
     train(tmp_path / "data")
-    assert f"skipped: cannot read {files[0]}" in capsys.readouterr().err
+    assert f"skipped: cannot read {files[0]}" in caplog.text
     files[1].rename(files[1].with_name("renamed.png"))
     write_class_folders(tmp_path / "data", *shapes(1, seed=12))
     first = train(tmp_path / "data", concepts=None)
-    assert "CLIP: 59 cached, 1 to embed" in capsys.readouterr().err
+    assert "CLIP: 59 cached, 1 to embed" in caplog.text
     assert len(Vocabulary.read(first)[0].concepts) > 17
 
 
-def test_precomputed_features_serve_only_the_model_that_made_them(train, tiny, tmp_path, capsys):
+def test_precomputed_features_serve_only_the_model_that_made_them(train, tiny, tmp_path, caplog):
     images, labels = shapes(60, seed=13)
     names = [
         f"{file.parent.name}/{file.name}"
@@ -99,7 +99,7 @@ def test_precomputed_features_serve_only_the_model_that_made_them(train, tiny, t
     features = tiny.cnn[:3](to_unit(torch.tensor(images))).numpy()
     np.savez(tmp_path / "f.npz", files=names, stale=features[::-1], fresh=features.astype("f2"))
     train(tmp_path / "data", features=tmp_path / "f.npz")
-    notes = capsys.readouterr().err
+    notes = caplog.text
     assert "classifier: 60 from 'fresh'" in notes
     assert "CLIP: no array" in notes
 
@@ -120,9 +120,9 @@ def test_precomputed_features_serve_only_the_model_that_made_them(train, tiny, t
         ({"keys": {"maen": 0.5}}, "did you mean 'mean'"),
     ],
 )
-def test_bad_input_is_refused_before_any_image_is_embedded(train, tiny, capsys, settings, message):
+def test_bad_input_is_refused_before_any_image_is_embedded(train, tiny, caplog, settings, message):
     settings = {"classifier": tiny.described(**settings.get("keys", {}))} | settings
     settings.pop("keys", None)
     with pytest.raises(cfx.Error, match=message):
         train(**settings)
-    assert "to embed" not in capsys.readouterr().err
+    assert "to embed" not in caplog.text

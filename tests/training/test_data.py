@@ -6,7 +6,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms.functional import to_tensor
 
 import cfx_runtime as cfx
-from cfx_runtime.images import Preprocessing
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.data.layouts import read_data
 from cfx_training.data.sizing import preprocessing_for
 from tests.shapes import CLASSES, shapes, write_class_folders
@@ -89,10 +89,10 @@ def test_a_bad_archive_names_the_cause(tmp_path, arrays, message):
         read_data(tmp_path / "data.npz")
 
 
-def test_an_unreadable_image_is_reported_and_skipped(tmp_path, files, capsys):
+def test_an_unreadable_image_is_reported_and_skipped(tmp_path, files, caplog):
     (files[0].parent / "broken.png").write_text("junk")
     assert content(read_data(tmp_path).train) == EXPECTED
-    assert "broken.png" in capsys.readouterr().err
+    assert "broken.png" in caplog.text
 
 
 def test_numbered_classes_are_in_numeric_order():

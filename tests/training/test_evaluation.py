@@ -10,7 +10,7 @@ from cfx_training.data.splits import Data
 from cfx_training.evaluation import intervals
 from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.concept_metrics import auroc, concept_metrics
-from cfx_training.evaluation.referees import Referees
+from cfx_training.evaluation.metric_networks import MetricNetworks
 from tests.commands import cfx_eval, refusal, succeeded
 from tests.shapes import shapes, write_class_folders
 
@@ -58,13 +58,15 @@ def test_concepts_are_judged_where_the_table_tells_the_classes_apart():
 
 def test_im1_prefers_a_real_picture_of_the_target():
     images, labels = torch.tensor(shapes(300)[0]), torch.arange(300) % 3
-    referees = Referees(images, labels, 3, steps=60, seed=0)
+    metric_networks = MetricNetworks(images, labels, 3, steps=60, seed=0)
     bars, zeros = torch.tensor(shapes(30, seed=1)[0][::3]), torch.zeros(10, dtype=torch.long)
-    assert referees.sees(bars).tolist() == [0] * 10
+    assert metric_networks.sees(bars).tolist() == [0] * 10
     assert (
-        referees.im1(bars, zeros + 2, zeros).max() < 1 < referees.im1(bars, zeros, zeros + 2).min()
+        metric_networks.im1(bars, zeros + 2, zeros).max()
+        < 1
+        < metric_networks.im1(bars, zeros, zeros + 2).min()
     )
-    assert referees.im2(bars, zeros).mean() < referees.im2(bars, zeros + 2).mean()
+    assert metric_networks.im2(bars, zeros).mean() < metric_networks.im2(bars, zeros + 2).mean()
 
 
 def test_pictures_are_evaluated_with_intervals(tiny, data):

@@ -1,5 +1,6 @@
 """The one training loop: seeded, with progress and checkpoints."""
 
+import logging
 import math
 import pickle
 from collections.abc import Callable
@@ -11,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Checkpoint:
         if not isinstance(state, dict) or "cfx_key" not in state:
             raise InputError(f"{self.path} is not a cfx checkpoint; move it away")
         if state["cfx_key"] != self.key:
-            note("the checkpoint is for other data or settings; starting afresh")
+            log.warning("the checkpoint is for other data or settings; starting afresh")
             return None
         return state
 
@@ -79,7 +81,7 @@ def fit(
         model.load_state_dict(state["model"])
         optimiser.load_state_dict(state["optimiser"])
         done = state["epochs"]
-        note(f"{name}: resuming after epoch {done}")
+        log.info(f"{name}: resuming after epoch {done}")
     model.train()
     for epoch in range(done, schedule.epochs):
         torch.manual_seed(seed * 100_003 + epoch)  # A resumed run then equals an unbroken one.
@@ -100,7 +102,7 @@ def fit(
             state = {"model": model.state_dict(), "optimiser": optimiser.state_dict()}
             checkpoint.save(state | {"epochs": epoch + 1})
         if checkpoint or epoch + 1 == schedule.epochs:
-            note(f"{title}: loss {total.item() / batches:.4g}")
+            log.info(f"{title}: loss {total.item() / batches:.4g}")
     model.eval()
 
 

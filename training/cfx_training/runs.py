@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 import torch
 
-from cfx_runtime import records
-from cfx_runtime.bundle import read_checked, read_versioned
+from cfx_runtime.bundle import records
+from cfx_runtime.bundle.reading import read_checked, read_versioned
 from cfx_runtime.errors import BundleError, InputError, MissingFileError
-from cfx_runtime.folders import check_replaceable, replacing
-from cfx_runtime.images import Preprocessing
+from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_training.folders import check_replaceable, replacing
 
 RUN_FORMAT_VERSION = 1
 RUN_FILE = "run.json"

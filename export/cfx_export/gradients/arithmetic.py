@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
 from cfx_export.gradients.probing import VARIES
-from cfx_export.gradients.sites import NoRuleError, Rule, Site
 from cfx_export.graphs.values import Value, integers, is_positive, op, where
 
 _SELU = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
@@ -16,58 +16,58 @@ def _two_slopes(x: Value, below_zero: Value | float) -> Value:
     return above + (1 - above) * below_zero
 
 
-def _hard_swish(s: Site) -> Value:
+def _hard_swish(s: NodeContext) -> Value:
     inside = is_positive(3 - abs(s.x))
     return s.g * (op("HardSigmoid", s.x, alpha=1 / 6, beta=0.5) + inside * s.x * (1 / 6))
 
 
-def _mish(s: Site) -> Value:
+def _mish(s: NodeContext) -> Value:
     tanh = op("Tanh", op("Softplus", s.x))
     return s.g * (tanh + s.x * (1 - tanh * tanh) * op("Sigmoid", s.x))
 
 
-def _selu(s: Site) -> Value:
+def _selu(s: NodeContext) -> Value:
     alpha, gamma = (float(s.attribute(name, default)) for name, default in _SELU.items())
     return s.g * _two_slopes(s.x, s.y / gamma + alpha) * gamma
 
 
-def _prelu(s: Site) -> Value:
+def _prelu(s: NodeContext) -> Value:
     s.only_first_input()
     return s.g * _two_slopes(s.x, s.input(1))
 
 
-def _power(s: Site) -> Value:
+def _power(s: NodeContext) -> Value:
     if s.index:
         return s.unbroadcast(s.g * s.y * op("Log", s.input(0)))
     exponent = s.input(1).to_float()
     return s.unbroadcast(s.g * exponent * op("Pow", s.x, exponent - 1))
 
 
-def _clip(s: Site) -> Value:
+def _clip(s: NodeContext) -> Value:
     s.only_first_input()
     return s.g * op("Equal", s.x, s.y).to_float()
 
 
-def _extreme_of_two(s: Site) -> Value:
+def _extreme_of_two(s: NodeContext) -> Value:
     if len(s.node.input) != 2:
         raise NoRuleError("it compares more than two tensors")
     first_wins = op("Equal", s.input(0), s.y).to_float()
     return s.unbroadcast(s.g * (1 - first_wins if s.index else first_wins))
 
 
-def _where(s: Site) -> Value:
+def _where(s: NodeContext) -> Value:
     return s.unbroadcast(where(s.input(0), *((s.g, 0.0) if s.index == 1 else (0.0, s.g))))
 
 
-def _softmax(s: Site) -> Value:
+def _softmax(s: NodeContext) -> Value:
     return s.y * (s.g - (s.g * s.y).sum(s.attribute("axis", -1)))
 
 
-def _log_softmax(s: Site) -> Value:
+def _log_softmax(s: NodeContext) -> Value:
     return s.g - op("Exp", s.y) * s.g.sum(s.attribute("axis", -1))
 
 
-def _axes(s: Site) -> list[int]:
+def _axes(s: NodeContext) -> list[int]:
     rank = len(s.x_shape)
     axes = [axis % rank for axis in s.array(1).reshape(-1).tolist()] if s.has(1) else []
     if not axes or any(s.x_shape[axis] == VARIES for axis in axes):
@@ -75,17 +75,17 @@ def _axes(s: Site) -> list[int]:
     return axes
 
 
-def _with_axes(s: Site, reduced: Value) -> Value:
+def _with_axes(s: NodeContext, reduced: Value) -> Value:
     """A reduction's output or its gradient, ready to broadcast against x."""
     axes = _axes(s)
     return reduced if s.attribute("keepdims", 1) else op("Unsqueeze", reduced, integers(*axes))
 
 
-def _spread(s: Site, gradient: Value) -> Value:
+def _spread(s: NodeContext, gradient: Value) -> Value:
     return op("Expand", _with_axes(s, gradient), integers(*np.maximum(s.x_shape, 1)))
 
 
-def _reduce_extreme(s: Site) -> Value:
+def _reduce_extreme(s: NodeContext) -> Value:
     winners = op("Equal", s.x, _with_axes(s, s.y)).to_float()
     return winners * (_with_axes(s, s.g) / winners.sum(*_axes(s)))
 

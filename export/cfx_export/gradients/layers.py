@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from cfx_export.gradients.sites import NoRuleError, Rule, Site
+from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
 from cfx_export.graphs.values import Constant, Value, integers, op, op_with_outputs
 
 
@@ -14,7 +14,7 @@ def _swapped(matrix: Value, rank: int) -> Value:
     return matrix.transpose(*range(rank - 2), rank - 1, rank - 2)
 
 
-def _matmul(s: Site) -> Value:
+def _matmul(s: NodeContext) -> Value:
     other, rank = s.input(1 - s.index), len(s.shape(1 - s.index))
     if s.index == 0 and rank == 1:
         return op("Unsqueeze", s.g, integers(-1)) * other
@@ -23,7 +23,7 @@ def _matmul(s: Site) -> Value:
     return s.unbroadcast(_swapped(other, rank) @ s.g if s.index else s.g @ _swapped(other, rank))
 
 
-def _gemm(s: Site) -> Value:
+def _gemm(s: NodeContext) -> Value:
     if s.index == 2:
         return s.unbroadcast(s.g * s.attribute("beta", 1.0))
     if s.index or s.attribute("transA", 0):
@@ -32,7 +32,7 @@ def _gemm(s: Site) -> Value:
     return op("Gemm", s.g, s.input(1), alpha=scale, transB=1 - flipped)
 
 
-def _geometry(s: Site) -> tuple[dict[str, Any], list[int]]:
+def _geometry(s: NodeContext) -> tuple[dict[str, Any], list[int]]:
     """The settings that a convolution shares with its transpose, and its kernel's reach."""
     s.only_first_input()
     if s.attribute("auto_pad", b"NOTSET") != b"NOTSET":
@@ -47,7 +47,7 @@ def _geometry(s: Site) -> tuple[dict[str, Any], list[int]]:
     return settings, [d * (k - 1) for d, k in zip(settings["dilations"], kernel, strict=True)]
 
 
-def _conv(s: Site) -> Value:
+def _conv(s: NodeContext) -> Value:
     settings, reach = _geometry(s)
     pads, rank = np.reshape(settings["pads"], (2, -1)), len(reach)
     if set(settings["strides"]) == {1} and (pads <= reach).all():
@@ -68,18 +68,18 @@ def _conv(s: Site) -> Value:
     return op("Slice", whole, *(integers(*values) for values in bounds))
 
 
-def _conv_transpose(s: Site) -> Value:
+def _conv_transpose(s: NodeContext) -> Value:
     settings, _ = _geometry(s)
     if (np.array(s.attribute("output_padding", [0])) >= settings["strides"]).any():
         raise NoRuleError("its output padding is not below its stride")
     return op("Conv", s.g, s.input(1), **settings)
 
 
-def _per_channel(s: Site, values: Value) -> Value:
+def _per_channel(s: NodeContext, values: Value) -> Value:
     return op("Reshape", values, integers(-1, *[1] * (len(s.x_shape) - 2)))
 
 
-def _batch_norm(s: Site) -> Value:
+def _batch_norm(s: NodeContext) -> Value:
     s.only_first_input()
     if s.attribute("training_mode", 0):
         raise NoRuleError("it is in training mode")
@@ -87,7 +87,7 @@ def _batch_norm(s: Site) -> Value:
     return s.g * _per_channel(s, s.input(1) / spread)
 
 
-def _norm(s: Site, scale: Value, axes: range) -> Value:
+def _norm(s: NodeContext, scale: Value, axes: range) -> Value:
     """With u = (x − mean)/σ and h = g·scale, the gradient is (h − mean(h) − u·mean(h·u))/σ."""
     s.only_first_input()
     centred = s.x - s.x.reduce("Mean", *axes)
@@ -96,19 +96,19 @@ def _norm(s: Site, scale: Value, axes: range) -> Value:
     return (h - h.reduce("Mean", *axes) - u * (h * u).reduce("Mean", *axes)) / spread
 
 
-def _layer_norm(s: Site) -> Value:
+def _layer_norm(s: NodeContext) -> Value:
     rank = len(s.x_shape)
     return _norm(s, s.input(1), range(s.attribute("axis", -1) % rank, rank))
 
 
-def _max_pool(s: Site) -> Value:
+def _max_pool(s: NodeContext) -> Value:
     settings = {item.name: helper.get_attribute_value(item) for item in s.node.attribute}
     _, winners = op_with_outputs("MaxPool", 2, s.x, **settings)
-    zeros, places, amounts = (op("Reshape", x, integers(-1)) for x in (s.x * 0, winners, s.g))
-    return s.shaped_like_x(op("ScatterElements", zeros, places, amounts, reduction="add"))
+    zeros, indices, amounts = (op("Reshape", x, integers(-1)) for x in (s.x * 0, winners, s.g))
+    return s.shaped_like_x(op("ScatterElements", zeros, indices, amounts, reduction="add"))
 
 
-def _separable(s: Site) -> Value:
+def _separable(s: NodeContext) -> Value:
     """Any y = A·x·Bᵀ over height and width. Lighting one line at a time reveals A and B."""
     s.only_first_input()
     if len(s.x_shape) != 4 or s.x_shape[:2] != s.y_shape[:2]:

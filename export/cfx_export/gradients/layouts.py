@@ -2,20 +2,20 @@
 
 import numpy as np
 
+from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
 from cfx_export.gradients.probing import VARIES
-from cfx_export.gradients.sites import NoRuleError, Rule, Site
 from cfx_export.graphs.values import Value, integers, op
 
 # Past this, float32 cannot number a row's values.
 _MOST_VALUES = 1 << 24
 
 
-def _transpose(s: Site) -> Value:
+def _transpose(s: NodeContext) -> Value:
     order = s.attribute("perm", range(len(s.x_shape))[::-1])
     return s.g.transpose(*np.argsort(order).tolist())
 
 
-def _concat(s: Site) -> Value:
+def _concat(s: NodeContext) -> Value:
     axis = s.attribute("axis")
     if s.y_shape[axis] == VARIES:
         raise NoRuleError("it joins along the batch")
@@ -23,7 +23,7 @@ def _concat(s: Site) -> Value:
     return op("Slice", s.g, integers(start), integers(start + s.x_shape[axis]), integers(axis))
 
 
-def _split(s: Site) -> Value:
+def _split(s: NodeContext) -> Value:
     pieces = [s.gradients.get(name) or s.values[name] * 0 for name in s.node.output]
     return op("Concat", *pieces, axis=s.attribute("axis", 0))
 
@@ -33,7 +33,7 @@ def _padded(gradient: Value, rank: int, margins: dict[int, tuple[int, int]]) -> 
     return op("Pad", gradient, integers(*pads)) if any(pads) else gradient
 
 
-def _slice(s: Site) -> Value:
+def _slice(s: NodeContext) -> Value:
     if s.has(4) and (s.array(4) != 1).any():
         return _selection(s)
     sizes, margins = s.array(0).shape, {}
@@ -44,7 +44,7 @@ def _slice(s: Site) -> Value:
     return _padded(s.g, len(sizes), margins)
 
 
-def _gather(s: Site) -> Value:
+def _gather(s: NodeContext) -> Value:
     if s.array(1).ndim:
         return _selection(s)
     sizes = s.array(0).shape
@@ -54,14 +54,14 @@ def _gather(s: Site) -> Value:
     return _padded(op("Unsqueeze", s.g, integers(axis)), len(sizes), margins)
 
 
-def _pad(s: Site) -> Value:
+def _pad(s: NodeContext) -> Value:
     s.only_first_input()
     if s.attribute("mode", b"constant") != b"constant":
         return _selection(s)
     return op("Pad", s.g, -s.array(1), None, s.array(3) if s.has(3) else None)
 
 
-def _selection(s: Site) -> Value:
+def _selection(s: NodeContext) -> Value:
     """Any operator that copies values within a row. Numbering them shows where each one goes."""
     if (s.x_shape.count(VARIES), s.y_shape.count(VARIES)) != (1, 1):
         raise NoRuleError("it mixes the rows of a batch")

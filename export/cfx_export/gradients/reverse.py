@@ -7,8 +7,8 @@ import onnx
 
 from cfx_export.errors import ExportError, holder
 from cfx_export.gradients import arithmetic, layers, layouts
+from cfx_export.gradients.contexts import NodeContext, NoRuleError
 from cfx_export.gradients.probing import VARIES, Probe
-from cfx_export.gradients.sites import NoRuleError, Site
 from cfx_export.graphs.values import Value
 
 _RULES = arithmetic.RULES | layers.RULES | layouts.RULES
@@ -29,7 +29,7 @@ def pull_back(
             continue
         for index, name in enumerate(node.input):
             if name in active:
-                part = _gradient(Site(node, index, values, gradients, probe))
+                part = _gradient(NodeContext(node, index, values, gradients, probe))
                 gradients[name] = gradients[name] + part if name in gradients else part
     return gradients[source]
 
@@ -47,7 +47,7 @@ def _is_float(tensor: object) -> bool:
     return isinstance(tensor, list) or str(getattr(tensor, "dtype", "")).startswith("float")
 
 
-def _gradient(site: Site) -> Value:
+def _gradient(site: NodeContext) -> Value:
     try:
         if site.node.op_type not in _RULES:
             raise NoRuleError("cfx has no gradient for that operator")

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from cfx_export.graphs.values import Body, Constant, Node, Port, Value
+from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.drivers.sessions import BATCH_AXIS
-from cfx_runtime.manifest import WEIGHTS_FILE
 
 # Later opsets lose CUDA kernels, and their nodes then move to the CPU without a word.
 OPSET = 18

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from cfx_export.errors import ExportError
-from cfx_export.graphs.tracing import trace
 from cfx_export.graphs.values import Differentiable, Port, Pullback, Value, op
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
@@ -16,6 +15,7 @@ from cfx_export.methods.image_baselines import image_baselines
 from cfx_export.methods.latents import LatentGraphs, LatentsInTorch
 from cfx_export.methods.margins import loss_and_margin, margin_slopes
 from cfx_export.methods.pictures import pixel_port
+from cfx_export.networks.tracing import trace
 from cfx_export.search.parts import SETTING, Settings, Slopes, goal_port
 from cfx_export.search.plans import (
     BundlePlan,
@@ -28,7 +28,7 @@ from cfx_export.search.plans import (
     TorchObjective,
 )
 from cfx_export.search.rules import Adam, Adaptive, Sgd
-from cfx_runtime.images import Pixels
+from cfx_runtime.inputs.images import Pixels
 from cfx_training.clarity.stored import ClarityRun
 
 _CONFIDENCE = 0.99
@@ -112,20 +112,20 @@ class Clarity:
         if classifier is None or classifier.onnx or self._gradient == "analytic":
             radius: Defaults = {"radius": _RADIUS} if classifier else {}
             return SearchPlan(self.objective, self.objective_in_torch, _ADAPTIVE, radius)
-        handicaps = classifier.decision.handicaps(self._size.classes)
+        logit_offsets = classifier.decision.logit_offsets(self._size.classes)
 
         def objective(offset: Value) -> Slopes[Value]:
             picture, to_latents = graphs.decoder.with_pullback(graphs.start + offset)
             logits, to_picture = graphs.user_model.with_pullback(picture)
             try:
-                return margin_slopes(logits, lambda g: to_latents(to_picture(g)), handicaps)
+                return margin_slopes(logits, lambda g: to_latents(to_picture(g)), logit_offsets)
             except ExportError as error:
                 raise ExportError(f"{error}; --gradient analytic does without it") from error
 
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
             start, decoder = self.twin.encode(pixels), self._run.model.decoder
             return lambda offset: loss_and_margin(
-                classifier.logits(decoder(start + offset)), handicaps, settings
+                classifier.logits(decoder(start + offset)), logit_offsets, settings
             )
 
         defaults: Defaults = {"confidence": 0.5, "radius": 0.5}

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from cfx_export.graphs.mlp import Mlp
-from cfx_export.graphs.tracing import Function, trace
 from cfx_export.graphs.values import Constant, Differentiable, Port, Pullback, Value
+from cfx_export.networks.mlp import Mlp
+from cfx_export.networks.tracing import Function, trace
 from cfx_training.countex.heads import Pool
 from cfx_training.countex.projectors import Layers
 from cfx_training.countex.stored import CountexRun
@@ -16,7 +16,7 @@ from cfx_training.countex.stored import CountexRun
 class ConceptLogits:
     """Anchored: f_top(f + g_inv(p + wV) − g_inv(p)). The paper's form: f_top(g_inv(p + wV)).
 
-    f are the features and p = g_proj(f). Where f is a map, every place moves alike.
+    f are the features and p = g_proj(f). Where f is a map, every position moves alike.
     """
 
     run: CountexRun
@@ -35,10 +35,10 @@ class ConceptLogits:
 
     def __call__(self, w: Tensor, features: Tensor) -> Tensor:
         g_proj, g_inv = self.run.projectors or (nn.Identity(), nn.Identity())
-        places = self.run.places
-        p = g_proj(pooled := Pool(places)(features))
+        spatial_axes = self.run.spatial_axes
+        p = g_proj(pooled := Pool(spatial_axes)(features))
         shift = g_inv(p + w @ self.run.bank) - (g_inv(p) if self.anchored else pooled)
-        spread = [1 if axis in places else size for axis, size in enumerate(self.row, 1)]
+        spread = [1 if axis in spatial_axes else size for axis, size in enumerate(self.row, 1)]
         return self.top(features + shift.view(-1, *spread))
 
 

@@ -10,19 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from cfx_export.errors import ExportError
-from cfx_export.graphs.mlp import Mlp
-from cfx_export.graphs.tracing import Function, trace, trace_forward
 from cfx_export.graphs.values import Constant, Port, Value, op
 from cfx_export.methods.concept_logits import ConceptLogits, analytic_logits, differentiated_logits
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.heads import mlp_layers
-from cfx_export.methods.margins import (
-    loss_and_margin,
-    margin_slopes,
-    verdict_tensor,
-    verdict_value,
-)
+from cfx_export.methods.margins import loss_and_margin, margin_slopes, verdict_tensor, verdict_value
 from cfx_export.methods.pictures import pixel_port, unit_value
+from cfx_export.networks.mlp import Mlp
+from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
 from cfx_export.search.plans import (
     BundlePlan,
@@ -36,9 +31,9 @@ from cfx_export.search.plans import (
 )
 from cfx_export.search.rules import Adaptive, Rule, Sgd, Sparse
 from cfx_runtime.errors import InputError
-from cfx_runtime.images import Pixels
-from cfx_training.clarity.models import to_pixels, to_unit
+from cfx_runtime.inputs.images import Pixels
 from cfx_training.countex.stored import CountexRun
+from cfx_training.pixels import to_pixels, to_unit
 from cfx_training.runs import RunIndex
 
 _AIM = 0.1
@@ -62,7 +57,7 @@ class ConceptSearch:
         self, model: ConceptLogits, classes: int, choices: Choices, identity_weight: float
     ) -> None:
         self._model, self._identity_weight = model, identity_weight
-        self._handicaps = model.run.decision.handicaps(classes)
+        self._logit_offsets = model.run.decision.logit_offsets(classes)
         self._bank = Constant(model.run.bank)
         self.constants: dict[Port, Value] = {}
         layers = mlp_layers(model.run.top, model.run.decision, model.run.held_out)
@@ -74,7 +69,7 @@ class ConceptSearch:
             self._logits, self.constants = analytic_logits(model, layers)
 
     def objective(self, w: Value) -> Slopes[Value]:
-        slopes = margin_slopes(*self._logits(w), self._handicaps)
+        slopes = margin_slopes(*self._logits(w), self._logit_offsets)
         # Adding a tiny length makes the gradient of ‖w‖₂ at 0 come out as 0.
         sparseness = op("Sign", w) + w / (w.reduce("L2", 1) + 1e-30)
         loss_gradient = slopes.loss_gradient + sparseness * SETTING.distance_weight
@@ -86,7 +81,7 @@ class ConceptSearch:
 
     def objective_in_torch(self, features: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         def loss_and_score(w: Tensor) -> tuple[Tensor, Tensor]:
-            loss, score = loss_and_margin(self._model(w, features), self._handicaps, settings)
+            loss, score = loss_and_margin(self._model(w, features), self._logit_offsets, settings)
             sparseness = w.abs().sum(1, keepdim=True) + w.norm(dim=1, keepdim=True)
             identity = (w @ self._model.run.bank).square().mean(1, keepdim=True)
             penalty = settings.distance_weight * sparseness + self._identity_weight * identity
@@ -95,11 +90,11 @@ class ConceptSearch:
         return loss_and_score
 
     def outcome(self, w: Value) -> Outcome[Value]:
-        verdict = verdict_value(self._logits(w)[0], self._handicaps)
+        verdict = verdict_value(self._logits(w)[0], self._logit_offsets)
         return Outcome(w, verdict, (w @ self._bank).reduce("L2", 1))
 
     def outcome_in_torch(self, features: Tensor, w: Tensor, answer: Tensor) -> Outcome[Tensor]:
-        verdict = verdict_tensor(self._model(answer, features), self._handicaps)
+        verdict = verdict_tensor(self._model(answer, features), self._logit_offsets)
         return Outcome(w, verdict, (w @ self._model.run.bank).norm(dim=1, keepdim=True))
 
 
@@ -117,14 +112,14 @@ def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePl
 def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
     """Everything but f_bottom."""
     classes, (height, width, channels) = len(index.classes), index.preprocessing.shape
-    handicaps, anchored = run.decision.handicaps(classes), ConceptLogits(run, anchored=True)
+    logit_offsets, anchored = run.decision.logit_offsets(classes), ConceptLogits(run, anchored=True)
     features = anchored.features_port
     layers = mlp_layers(run.top, run.decision, run.held_out)
     top = Mlp(layers) if layers else trace(Function(anchored.top, network=run.top), anchored.row)
-    verdict = verdict_value(top(features), handicaps)
+    verdict = verdict_value(top(features), logit_offsets)
 
     def verdict_in_torch(given: Tensor) -> Verdict[Tensor]:
-        return verdict_tensor(anchored.top(given), handicaps)
+        return verdict_tensor(anchored.top(given), logit_offsets)
 
     def method(model: ConceptLogits, rules: _Rules, identity_weight: float) -> MethodPlan:
         search = ConceptSearch(model, classes, choices, identity_weight)

@@ -7,8 +7,8 @@ from functools import partial
 from torch import Tensor
 from torch.nn import functional
 
-from cfx_export.graphs.tracing import Function, trace
 from cfx_export.graphs.values import Port, Value
+from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import Settings, Slopes, goal_port
 from cfx_export.search.plans import MethodPlan, SearchPlan, TorchObjective
 from cfx_export.search.rules import Adam, Adaptive, Sgd, Sparse

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from cfx_export.graphs.values import Constant, Pullback, Value, op
 from cfx_export.search.parts import SETTING, Settings, Slopes
-from cfx_runtime.manifest import LOWEST
+from cfx_runtime.bundle.manifest import LOWEST
 
 
 def ensemble_slopes(logits: Value, pullback: Pullback, goal: Value, members: int) -> Slopes[Value]:

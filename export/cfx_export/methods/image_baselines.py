@@ -11,11 +11,11 @@ from functools import cache, partial
 
 from torch import Tensor
 
-from cfx_export.graphs.tracing import trace
 from cfx_export.graphs.values import Differentiable, Pullback, Value, integers, op
 from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
 from cfx_export.methods.latents import LatentGraphs
 from cfx_export.methods.pictures import pixel_value, unit_value
+from cfx_export.networks.tracing import trace
 from cfx_export.search.parts import SETTING, Settings, Slopes, goal_port
 from cfx_export.search.pixel_rules import InRange, Schut, original_port
 from cfx_export.search.plans import (
@@ -28,8 +28,8 @@ from cfx_export.search.plans import (
 )
 from cfx_export.search.rules import Adam, Rule
 from cfx_runtime.errors import InputError
-from cfx_training.clarity.models import to_pixels, to_unit
 from cfx_training.clarity.stored import ClarityRun
+from cfx_training.pixels import to_pixels, to_unit
 
 _LIMITS: Defaults = {"confidence": 0.99, "max_steps": 1000}
 _WACHTER: Defaults = _LIMITS | {"learning_rate": 0.01, "distance_weight": 0.01}

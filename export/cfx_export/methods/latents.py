@@ -5,16 +5,16 @@ from functools import cached_property
 
 from torch import Tensor
 
-from cfx_export.graphs.mlp import Mlp
-from cfx_export.graphs.networks import Network
-from cfx_export.graphs.onnx_files import onnx_function
-from cfx_export.graphs.tracing import Function, trace, trace_forward
 from cfx_export.graphs.values import Port, Value, op
 from cfx_export.methods.margins import verdict_tensor, verdict_value
 from cfx_export.methods.pictures import pixel_port, pixel_value, unit_value
+from cfx_export.networks.imported import Network
+from cfx_export.networks.mlp import Mlp
+from cfx_export.networks.onnx_files import onnx_function
+from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.search.parts import Verdict
-from cfx_training.clarity.models import to_pixels, to_unit
 from cfx_training.clarity.stored import ClarityRun
+from cfx_training.pixels import to_pixels, to_unit
 
 
 class LatentGraphs:
@@ -40,8 +40,8 @@ class LatentGraphs:
     def verdict(self, pixels: Value) -> Verdict[Value]:
         """What the bundle's classifier says: the user's model if there is one, or the ensemble."""
         if classifier := self._run.classifier:
-            handicaps = classifier.decision.handicaps(self.size.classes)
-            return verdict_value(self._user_logits(unit_value(pixels)), handicaps)
+            logit_offsets = classifier.decision.logit_offsets(self.size.classes)
+            return verdict_value(self._user_logits(unit_value(pixels)), logit_offsets)
         latents = self.encoded if pixels is self.pixels else self._encoder(unit_value(pixels))
         members = op("Softmax", self.ensemble(latents), axis=-1)
         probabilities = members.sum(0, keep=False) / self.size.members
@@ -94,7 +94,7 @@ class LatentsInTorch:
 
     def verdict(self, pixels: Tensor) -> Verdict[Tensor]:
         if classifier := self._classifier:
-            handicaps = classifier.decision.handicaps(self._model.size.classes)
-            return verdict_tensor(classifier.logits(to_unit(pixels)), handicaps)
+            logit_offsets = classifier.decision.logit_offsets(self._model.size.classes)
+            return verdict_tensor(classifier.logits(to_unit(pixels)), logit_offsets)
         probabilities = self._model.ensemble.probabilities(self.encode(pixels))
         return Verdict(probabilities, probabilities)

@@ -6,8 +6,8 @@ from onnx import TensorProto
 from cfx_export.graphs.values import Body, Constant, Port, Value, op_with_outputs, where
 from cfx_export.search.parts import Objective
 from cfx_export.search.rules import Rule, State
+from cfx_runtime.bundle.manifest import LOWEST, StateTensor
 from cfx_runtime.drivers.protocol import NEXT
-from cfx_runtime.manifest import LOWEST, StateTensor
 
 # The steps that a row may take: none if it already has the target. `prepare` makes it.
 BUDGET = Port("budget", (1,))

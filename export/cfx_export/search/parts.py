@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from torch import Tensor
 
 from cfx_export.graphs.values import Port, Value, op_with_outputs
-from cfx_runtime.manifest import SETTINGS
+from cfx_runtime.bundle.manifest import SETTINGS
 
 # Graph code works on values, and its PyTorch twin on tensors.
 Array = TypeVar("Array", Value, Tensor)
@@ -36,9 +36,9 @@ class Slopes(Generic[Array]):
 
 @dataclass(frozen=True)
 class Verdict(Generic[Array]):
-    """A classifier's output, [N, classes]. It says the class with the largest `votes`."""
+    """A classifier's output, [N, classes]. It says the class with the largest `scores`."""
 
-    votes: Array
+    scores: Array
     probabilities: Array
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from cfx_export.graphs.values import Port, Value, argmax, is_positive, one_hot, op
 from cfx_export.search.parts import SETTING, Settings, Slopes
 from cfx_export.search.rules import Rule, State, TorchMove
-from cfx_training.clarity.models import to_unit
+from cfx_training.pixels import to_unit
 
 
 def original_port(width: int) -> Port:

@@ -9,7 +9,7 @@ from torch import Tensor
 from cfx_export.graphs.values import Port, Value
 from cfx_export.search.parts import Array, Objective, Settings, Verdict
 from cfx_export.search.rules import Rule
-from cfx_runtime.images import Pixels
+from cfx_runtime.inputs.images import Pixels
 
 # From a vector [N, width] to its loss and its score, each [N, 1].
 TorchObjective = Callable[[Tensor], tuple[Tensor, Tensor]]

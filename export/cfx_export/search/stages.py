@@ -7,18 +7,18 @@ from cfx_export.graphs.values import Constant, Port, Value, argmax, one_hot, op,
 from cfx_export.search.lowerings import BUDGET
 from cfx_export.search.parts import SETTING, goal_port
 from cfx_export.search.plans import MethodPlan
+from cfx_runtime.bundle.manifest import LOWEST, REPORT, StateTensor
 from cfx_runtime.drivers.protocol import NEXT
 from cfx_runtime.limits import MAX_STEPS
-from cfx_runtime.manifest import LOWEST, REPORT, StateTensor
 
 # The first columns of the report: those that are known before the search.
 _CASE = Port("case", (4,))
 
 
 def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
-    votes = method.verdict.votes
-    source = argmax(votes)
-    runner_up = argmax(votes + one_hot(source, classes) * LOWEST)
+    scores = method.verdict.scores
+    source = argmax(scores)
+    runner_up = argmax(scores + one_hot(source, classes) * LOWEST)
     target = where(SETTING.target < 0, runner_up, SETTING.target)
     goal = one_hot(target, classes)
     before = (method.verdict.probabilities * goal).sum(1)
@@ -35,7 +35,7 @@ def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
     outcome = method.outcome(best)
     probability = (outcome.verdict.probabilities * goal).sum(1)
     # ArgMax picks some class even from NaN, so a confirmation also needs a real probability.
-    agrees = (one_hot(argmax(outcome.verdict.votes), classes) * goal).sum(1)
+    agrees = (one_hot(argmax(outcome.verdict.scores), classes) * goal).sum(1)
     confirmed = (agrees * probability > 0).to_float()
     progress = Port("steps", (1,)), Port("best_score", (1,))
     report = op("Concat", _CASE, *progress, probability, confirmed, outcome.distance, axis=1)

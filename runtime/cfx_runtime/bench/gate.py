@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cfx_runtime.bench.cases import Cases, Setup
+from cfx_runtime.answers.explanation import Status
 from cfx_runtime.bench.measuring import timed
-from cfx_runtime.bundle import Bundle
+from cfx_runtime.bench.workloads import Setup, Workload
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.explainer import open_explainer
-from cfx_runtime.results import Status
 
 _FEWEST_ROUNDS = 3
 
@@ -35,7 +35,7 @@ class Comparison:
         return [f"{self.setup.method} at batch {self.setup.batch} {text}" for text in problems]
 
 
-def compare(old: Bundle, new: Bundle, setup: Setup, cases: Cases, seconds: float) -> Comparison:
+def compare(old: Bundle, new: Bundle, setup: Setup, cases: Workload, seconds: float) -> Comparison:
     """The two take turns on each batch. A batch counts with its fastest time over the rounds."""
     explainers = [open_explainer(bundle, setup.device, setup.threads) for bundle in (old, new)]
     batches = cases.batches(setup.batch)

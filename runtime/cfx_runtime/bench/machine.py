@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import PIL
 
-from cfx_runtime.devices import usable_cores
+from cfx_runtime.drivers.devices import usable_cores
 from cfx_runtime.release import VERSION
 
 

@@ -15,17 +15,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from cfx_runtime.bench.cases import Cases, Setup
+from cfx_runtime.answers.explanation import Status
 from cfx_runtime.bench.machine import peak_memory_mb
-from cfx_runtime.bundle import Bundle, read_bundle
-from cfx_runtime.devices import open_driver
+from cfx_runtime.bench.workloads import Setup, Workload
+from cfx_runtime.bundle.reading import Bundle, read_bundle
+from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.options import resolve_options
-from cfx_runtime.results import Status
-from cfx_runtime.search import run_search
-from cfx_runtime.targets import ClassIndex
+from cfx_runtime.inputs.targets import ClassIndex
+from cfx_runtime.search.options import resolve_options
+from cfx_runtime.search.running import run_search
 
 PARTS = ("preprocess", "encode", "search", "decode")
 _FEWEST_CALLS = 3
@@ -52,7 +52,7 @@ class Measurement:
     parts_ms: dict[str, float]
 
 
-def measure(path: Path, setup: Setup, cases: Cases, seconds: float) -> Measurement:
+def measure(path: Path, setup: Setup, cases: Workload, seconds: float) -> Measurement:
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             return process.submit(_measure_here, path, setup, cases, seconds).result()
@@ -68,7 +68,7 @@ def timed(function: Callable[..., Outcome], *arguments: object) -> tuple[Outcome
     return function(*arguments), (time.perf_counter() - started) * 1e3
 
 
-def _measure_here(path: Path, setup: Setup, cases: Cases, seconds: float) -> Measurement:
+def _measure_here(path: Path, setup: Setup, cases: Workload, seconds: float) -> Measurement:
     bundle, reading = timed(read_bundle, path)
     driver, opening = timed(open_driver, bundle, setup.device, setup.threads)
     explainer, batches = Explainer(bundle, driver), cases.batches(setup.batch)
@@ -99,7 +99,7 @@ def _measure_here(path: Path, setup: Setup, cases: Cases, seconds: float) -> Mea
     )
 
 
-def _for_a_while(batches: Sequence[Cases], seconds: float) -> Iterator[Cases]:
+def _for_a_while(batches: Sequence[Workload], seconds: float) -> Iterator[Workload]:
     end = time.monotonic() + seconds
     for number, batch in enumerate(itertools.cycle(batches)):
         if number >= _FEWEST_CALLS and time.monotonic() > end:
@@ -111,7 +111,7 @@ def _percentile(times: Sequence[float], percent: int) -> float | None:
     return float(np.percentile(times, percent)) if len(times) * (100 - percent) >= 100 else None
 
 
-def _parts(bundle: Bundle, driver: Driver, setup: Setup, batch: Cases) -> Counter[str]:
+def _parts(bundle: Bundle, driver: Driver, setup: Setup, batch: Workload) -> Counter[str]:
     """Nanoseconds in each part. The stages run apart here, even where a call would fuse them."""
     manifest, classes = bundle.manifest, ClassIndex(bundle.manifest.classes)
     request = resolve_options(manifest, {"method": setup.method, "step_rule": setup.step_rule})

@@ -12,16 +12,16 @@ from click.core import ParameterSource
 from tqdm import tqdm
 
 from cfx_runtime.bench import reports
-from cfx_runtime.bench.cases import Setup, read_images, with_targets
 from cfx_runtime.bench.gate import compare
 from cfx_runtime.bench.machine import describe_machine
 from cfx_runtime.bench.measuring import measure
-from cfx_runtime.bundle import Bundle, read_bundle
+from cfx_runtime.bench.workloads import Setup, read_images, with_targets
+from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, note
 from cfx_runtime.errors import InputError, OccupiedFolderError
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.limits import MAX_BATCH
-from cfx_runtime.options import resolve_options
+from cfx_runtime.search.options import resolve_options
 
 _BATCHES = (1, 16, 256)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from cfx_runtime.bundle import read_bundle
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.explainer import open_explainer

@@ -9,12 +9,12 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from cfx_runtime.bundle import read_bundle
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import Command, device_option, note
 from cfx_runtime.explainer import open_explainer
-from cfx_runtime.images import image_files
-from cfx_runtime.results import Explanation
+from cfx_runtime.inputs.images import image_files
 
 _FILES_PER_CALL = 64
 

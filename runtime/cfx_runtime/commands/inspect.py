@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from cfx_runtime.bundle import Bundle, read_bundle
+from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.reference import check_reference

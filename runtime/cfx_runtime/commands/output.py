@@ -6,11 +6,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from cfx_runtime import figures
+from cfx_runtime.answers import figures
+from cfx_runtime.answers.explanation import Explanation, Status
 from cfx_runtime.errors import OccupiedFolderError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.images import ImageSource, Pixels, Preprocessing, without_grey_axis
-from cfx_runtime.results import Explanation, Status
+from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
+from cfx_runtime.inputs.preprocessing import Preprocessing
 
 _MARKER = ".cfx-output"
 _STRIPS_IN_A_FIGURE = 24

@@ -6,11 +6,11 @@ from typing import Any, cast
 
 import click
 
+from cfx_runtime.answers.explanation import Status
 from cfx_runtime.commands.explain import explain
 from cfx_runtime.commands.reporting import Command, note
 from cfx_runtime.errors import needs_extra
-from cfx_runtime.options import Options
-from cfx_runtime.results import Status
+from cfx_runtime.search.options import Options
 
 _SEARCH_OPTIONS = [p for p in explain.params if p.name in {"target", *Options.__annotations__}]
 

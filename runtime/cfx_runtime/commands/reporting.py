@@ -1,12 +1,16 @@
 """What the commands share. A failure that a user can mend is one line, with no traceback."""
 
+import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from cfx_runtime.errors import Error
+
+_PACKAGES = ("cfx_runtime", "cfx_training", "cfx_export")
 
 device_option = click.option(
     "--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N."
@@ -16,7 +20,8 @@ device_option = click.option(
 class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with logging_to_terminal():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (Error, OSError) as error:
@@ -25,6 +30,22 @@ class Command(click.Command):
 
 class Group(click.Group):
     command_class = Command
+
+
+@contextmanager
+def logging_to_terminal() -> Iterator[None]:
+    """Show what the packages log, from INFO up, while a command runs."""
+    handler = logging.StreamHandler(sys.stderr)
+    levels = {logger: logger.level for logger in map(logging.getLogger, _PACKAGES)}
+    for logger in levels:
+        logger.addHandler(handler)
+        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.removeHandler(handler)
+            logger.setLevel(level)
 
 
 def note(message: str) -> None:

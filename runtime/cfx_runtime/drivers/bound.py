@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import Bundle
+from cfx_runtime.bundle.manifest import Method, Search
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.pipelines import ForwardPipeline, SearchPipeline
 from cfx_runtime.drivers.protocol import (
     Lap,
@@ -24,7 +25,6 @@ from cfx_runtime.drivers.protocol import (
 )
 from cfx_runtime.drivers.sessions import Provider, device_error, open_session
 from cfx_runtime.errors import DeviceError, OutOfMemoryError
-from cfx_runtime.manifest import Method, Search
 
 BUCKETS = (1, 4, 16, 64, 256, 1024, 4096)
 

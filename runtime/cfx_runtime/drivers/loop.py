@@ -12,17 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import Bundle
-from cfx_runtime.drivers.protocol import (
-    NEXT,
-    Lap,
-    Tensors,
-    initial_state,
-    no_lap,
-    rows_that_fit,
-)
+from cfx_runtime.bundle.manifest import Method, Search
+from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, initial_state, no_lap, rows_that_fit
 from cfx_runtime.drivers.sessions import Provider, device_error, open_session
-from cfx_runtime.manifest import Method, Search
 
 # Row-steps in one call of the loop: past this, dropping finished rows saves more than it costs.
 _WORK_PER_CALL = 128

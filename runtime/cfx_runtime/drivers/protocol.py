@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.manifest import Manifest, Method, Search
+from cfx_runtime.bundle.manifest import Manifest, Method, Search
 
 Tensors = dict[str, NDArray[Any]]
 # Told as each part of a search ends: "encode", "search" and "decode".

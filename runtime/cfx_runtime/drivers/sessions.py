@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import onnxruntime as ort
 
-from cfx_runtime.bundle import Bundle
+from cfx_runtime.bundle.manifest import WEIGHTS_FILE
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import DeviceError, Error, OutOfMemoryError
-from cfx_runtime.manifest import WEIGHTS_FILE
 
 BATCH_AXIS = "batch"
 CUDA = "CUDAExecutionProvider"

@@ -9,7 +9,7 @@ from unittest import mock
 
 import ray
 
-from cfx_runtime.devices import usable_cores, why_no_cuda
+from cfx_runtime.drivers.devices import usable_cores, why_no_cuda
 from cfx_runtime.errors import DeviceError, InputError
 
 _LOCAL_ENVIRONMENT = {

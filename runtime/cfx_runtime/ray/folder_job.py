@@ -14,7 +14,8 @@ import ray.data
 from ray.exceptions import RayError
 from tqdm import tqdm
 
-from cfx_runtime.bundle import read_bundle
+from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.errors import (
     BundleError,
     DeviceError,
@@ -22,12 +23,11 @@ from cfx_runtime.errors import (
     MissingFileError,
     OccupiedFolderError,
 )
-from cfx_runtime.images import find_images
-from cfx_runtime.options import Options, resolve_options
+from cfx_runtime.inputs.images import find_images
+from cfx_runtime.inputs.targets import ClassIndex, Target
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from cfx_runtime.ray.stage import SCHEMA, Explain, storable, with_results
-from cfx_runtime.results import Explanation, Status
-from cfx_runtime.targets import ClassIndex, Target
+from cfx_runtime.search.options import Options, resolve_options
 
 OUTPUT_FILE = "explanations.parquet"
 

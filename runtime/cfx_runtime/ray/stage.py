@@ -10,12 +10,12 @@ import ray
 from PIL import Image
 from ray.data.block import BlockAccessor
 
+from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import load
-from cfx_runtime.images import Pixels
-from cfx_runtime.options import Options
-from cfx_runtime.results import Explanation
-from cfx_runtime.targets import Target
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.targets import Target
+from cfx_runtime.search.options import Options
 
 # Stated, because types inferred from a batch of bad images would differ from other batches'.
 SCHEMA = pa.schema(

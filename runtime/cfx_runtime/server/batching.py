@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from cfx_runtime.options import Request, resolve_options
-from cfx_runtime.results import Explanation, Status
+from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.server.admission import too_late
 from cfx_runtime.server.models import Model, Question, Row
 

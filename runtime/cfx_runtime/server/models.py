@@ -14,14 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfx_runtime import batches
-from cfx_runtime.bundle import read_bundle
-from cfx_runtime.devices import open_driver
+from cfx_runtime.bundle.manifest import RUNNER_UP
+from cfx_runtime.bundle.reading import read_bundle
+from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.images import IMAGE_SUFFIXES, Pixels
-from cfx_runtime.manifest import RUNNER_UP
-from cfx_runtime.options import Request, resolve_options
+from cfx_runtime.inputs import batches
+from cfx_runtime.inputs.images import IMAGE_SUFFIXES, Pixels
+from cfx_runtime.inputs.targets import ClassIndex, Target
+from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
     MAX_IMAGES,
@@ -29,7 +30,6 @@ from cfx_runtime.server.admission import (
     MAX_REQUEST_PIXELS,
     check_limit,
 )
-from cfx_runtime.targets import ClassIndex, Target
 
 _FORMATS = sorted(
     {kind for suffix, kind in Image.registered_extensions().items() if suffix in IMAGE_SUFFIXES}

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from starlette.responses import Response
 
+from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.errors import InputError, unknown_name
-from cfx_runtime.results import Explanation
+from cfx_runtime.inputs.targets import Target
 from cfx_runtime.server import tensors
 from cfx_runtime.server.admission import MAX_JSON_BYTES, MAX_JSON_VALUES, check_limit
 from cfx_runtime.server.models import Model, Question
-from cfx_runtime.targets import Target
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 VERSION = "1"

@@ -13,9 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from cfx_runtime.devices import usable_cores
+from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.drivers.devices import usable_cores
 from cfx_runtime.errors import DeviceError, InputError, unknown_name
-from cfx_runtime.results import Explanation, Status
 from cfx_runtime.server import protocol, uploads
 from cfx_runtime.server.admission import Admission, Reserve, read_body, too_late, unavailable
 from cfx_runtime.server.batching import Batcher

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.images import Pixels, without_grey_axis
+from cfx_runtime.inputs.images import Pixels, without_grey_axis
 from cfx_runtime.server.models import Model, Question
 
 _LISTS = ("concepts", "exclude")

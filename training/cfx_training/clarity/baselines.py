@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cfx_training.adversarial import adversarial_loss
-from cfx_training.clarity.models import Architecture, Encoder, to_unit
+from cfx_training.clarity.models import Architecture, Encoder
 from cfx_training.fitting import Schedule, fit
+from cfx_training.pixels import to_unit
 
 _MEMBERS = 5
 _EPSILON = 0.15

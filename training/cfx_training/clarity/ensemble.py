@@ -1,15 +1,17 @@
 """Fit the latent ensemble, and choose how much noise it trains under."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cfx_runtime.commands.reporting import note
 from cfx_training.adversarial import adversarial_loss
 from cfx_training.clarity.models import Architecture, Ensemble
 from cfx_training.fitting import Schedule, fit
+
+log = logging.getLogger(__name__)
 
 _NOISE_LEVELS = (0.4, 0.5, 0.65, 0.8)
 _EPSILONS = (0.05, 0.1, 0.2)
@@ -58,7 +60,7 @@ def _strongest(
     for level in levels:
         ensembles[level] = fitted(level)
         accuracies[level] = accuracy(ensembles[level], tuning)
-        note(f"ensemble under {name} {level}: accuracy {accuracies[level]:.2%}")
+        log.info(f"ensemble under {name} {level}: accuracy {accuracies[level]:.2%}")
         if accuracies[level] < max(accuracies.values()) - _ACCURACY_TO_SPARE:
             break
     floor = max(accuracies.values()) - _ACCURACY_TO_SPARE

@@ -70,15 +70,6 @@ def are_photographs(pixels: Tensor) -> bool:
     return bool((sample.diff(dim=2).abs() > 1).float().mean() > 0.5)
 
 
-def to_unit(pixels: Tensor) -> Tensor:
-    """uint8 [N, H, W, C] to floats in 0..1, [N, C, H, W]."""
-    return pixels.permute(0, 3, 1, 2).float() / 255
-
-
-def to_pixels(images: Tensor) -> Tensor:
-    return (images * 255).round().to(torch.uint8).permute(0, 2, 3, 1)
-
-
 class Encoder(nn.Module):
     """q(z | x). Calling it gives the posterior mean: [N, C, H, W] to [N, latent]."""
 

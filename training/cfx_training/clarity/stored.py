@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from cfx_runtime import records
+from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError
 from cfx_training.clarity.baselines import Baselines
 from cfx_training.clarity.models import Architecture, ClarityModel

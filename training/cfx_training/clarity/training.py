@@ -1,25 +1,28 @@
 """`cfx-train clarity`: from images to a run."""
 
+import logging
 import os
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
 from cfx_training.clarity.baselines import fit_baselines
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
-from cfx_training.clarity.lessons import Lessons
-from cfx_training.clarity.models import Architecture, ClarityModel, are_photographs, to_unit
+from cfx_training.clarity.models import Architecture, ClarityModel, are_photographs
 from cfx_training.clarity.stored import ClarityRun
+from cfx_training.clarity.training_set import TrainingSet
 from cfx_training.clarity.vae import default_epochs, fit_vae
 from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.data.sizing import preprocessing_for
 from cfx_training.data.splits import fingerprint
 from cfx_training.fitting import Checkpoint, in_batches, training_device
+from cfx_training.pixels import to_unit
 from cfx_training.runs import CHECKPOINT_FILE, Run, RunIndex, check_run_folder, read_run, write_run
+
+log = logging.getLogger(__name__)
 
 _KEPT_IMAGES = 1000
 _KEPT_BYTES = 1 << 24
@@ -50,18 +53,22 @@ def train_clarity(
     check_run_folder(folder := Path(out))
     earlier, dataset = None if reuse is None else read_run(reuse), read_data(data)
     if classifier is None:
-        lessons = Lessons.from_labels(dataset, preprocessing_for(dataset.train, size), seed)
+        training_set = TrainingSet.from_labels(
+            dataset, preprocessing_for(dataset.train, size), seed
+        )
     else:
-        lessons = Lessons.from_classifier(dataset, load_classifier(classifier, dataset.train), seed)
+        training_set = TrainingSet.from_classifier(
+            dataset, load_classifier(classifier, dataset.train), seed
+        )
 
-    device, pixels, classes = training_device(), lessons.pixels, len(lessons.classes)
-    labels, images_digest = lessons.labels.to(device), fingerprint(pixels.numpy())
-    fitted, tuning = lessons.fitting_and_tuning_rows(seed)
+    device, pixels, classes = training_device(), training_set.pixels, len(training_set.classes)
+    labels, images_digest = training_set.labels.to(device), fingerprint(pixels.numpy())
+    fitted, tuning = training_set.fitting_and_tuning_rows(seed)
     architecture = Architecture.for_images(
-        lessons.preprocessing.shape, classes, are_photographs(pixels)
+        training_set.preprocessing.shape, classes, are_photographs(pixels)
     )
     epochs = epochs or default_epochs(len(pixels))
-    note(
+    log.info(
         f"{len(pixels)} images of {classes} classes, shape {architecture.image_shape}, "
         f"latent {architecture.latent}, on {device}"
     )
@@ -70,7 +77,7 @@ def train_clarity(
     if earlier:
         _take_vae(model, earlier, images_digest)
     else:
-        key = fingerprint(images_digest, lessons.labels.numpy(), architecture, epochs, seed)
+        key = fingerprint(images_digest, training_set.labels.numpy(), architecture, epochs, seed)
         checkpoint = Checkpoint(folder / CHECKPOINT_FILE, key)
         fit_vae(model, pixels[fitted], labels[fitted], epochs, seed, checkpoint)
 
@@ -79,20 +86,22 @@ def train_clarity(
     model.ensemble, chosen = choose_ensemble(
         architecture, train_pair, tuning_pair, epochs, adversarial, seed
     )
-    quality = _quality(model, lessons, device)
+    quality = _quality(model, training_set, device)
     kept = min(_KEPT_IMAGES, max(8, _KEPT_BYTES // pixels[0].numel()))
     stored = ClarityRun(
         model,
         torch.stack([latents[labels == c].mean(0).nan_to_num() for c in range(classes)]),
-        lessons.held_pixels[torch.randperm(len(lessons.held_pixels))[:kept]],
-        lessons.classifier,
+        training_set.held_pixels[torch.randperm(len(training_set.held_pixels))[:kept]],
+        training_set.classifier,
         fit_baselines(architecture, pixels, labels, epochs, adversarial, seed)
         if baselines
         else None,
     )
     settings = {"epochs": epochs, "seed": seed, "images_digest": images_digest}
     description = stored.description() | chosen | settings
-    index = RunIndex("clarity", lessons.classes, lessons.preprocessing, description, quality)
+    index = RunIndex(
+        "clarity", training_set.classes, training_set.preprocessing, description, quality
+    )
     write_run(folder, index, stored.files())
     return quality
 
@@ -106,19 +115,21 @@ def _take_vae(model: ClarityModel, earlier: Run, images_digest: str) -> None:
         )
     model.encoder.load_state_dict(source.encoder.state_dict())
     model.decoder.load_state_dict(source.decoder.state_dict())
-    note("the VAE is the earlier run's")
+    log.info("the VAE is the earlier run's")
 
 
-def _quality(model: ClarityModel, lessons: Lessons, device: torch.device) -> dict[str, float]:
+def _quality(
+    model: ClarityModel, training_set: TrainingSet, device: torch.device
+) -> dict[str, float]:
     def squared_error(batch: Tensor) -> Tensor:
         images = to_unit(batch.to(device))
         errors: Tensor = (model.decoder(model.encoder(images)) - images).square().mean((1, 2, 3))
         return errors
 
-    pixels = lessons.held_pixels
+    pixels = training_set.held_pixels
     latents = in_batches(lambda batch: model.encoder(to_unit(batch.to(device))), pixels)
-    share = accuracy(model.ensemble, (latents, lessons.held_labels.to(device)))
-    return lessons.quality | {
-        "ensemble_agreement" if lessons.classifier else "accuracy": share,
+    share = accuracy(model.ensemble, (latents, training_set.held_labels.to(device)))
+    return training_set.quality | {
+        "ensemble_agreement" if training_set.classifier else "accuracy": share,
         "reconstruction_mse": in_batches(squared_error, pixels).mean().item(),
     }

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cfx_training.clarity.models import ClarityModel, to_unit
+from cfx_training.clarity.models import ClarityModel
 from cfx_training.fitting import Checkpoint, Schedule, fit
+from cfx_training.pixels import to_unit
 
 # The weight of the label loss for each value in a picture: 15 for MNIST.
 _LABEL_WEIGHT_PER_VALUE = 0.019

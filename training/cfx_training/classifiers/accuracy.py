@@ -1,13 +1,15 @@
 """Compare a classifier's answers with a data set's labels."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 
 from torch import Tensor
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
 from cfx_training.data.splits import Split
+
+log = logging.getLogger(__name__)
 
 _IMAGES_TO_JUDGE_A_CLASS = 4
 _ACCURACY_WHEN_RENAMED, _GAIN_WHEN_RENAMED = 0.8, 0.25
@@ -26,7 +28,7 @@ def labelled_accuracy(said: Tensor, split: Split, classes: Sequence[str]) -> dic
     if not (names := label_spelling(split, classes)):
         strangers = set(split.labels or ()) - set(classes)
         cause = f"it has no class {min(strangers)!r}" if strangers else "there are no labels"
-        note(f"the classifier's accuracy is not checked: {cause}")
+        log.warning(f"the classifier's accuracy is not checked: {cause}")
         return {}
     pairs = Counter(zip((names[i] for i in said.tolist()), split.labels or (), strict=True))
     accuracy = sum(count for (name, label), count in pairs.items() if name == label) / len(split)

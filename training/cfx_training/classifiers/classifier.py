@@ -1,5 +1,6 @@
 """A classifier with everything around it that decides its answer."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
-from cfx_runtime.images import Preprocessing
+from cfx_runtime.inputs.preprocessing import Preprocessing
+
+log = logging.getLogger(__name__)
 
 OutputKind = Literal["logits", "probabilities", "logit"]
 
@@ -35,11 +37,11 @@ class Decision:
             return (both + _LEAST_PROBABILITY).log()
         return torch.cat([raw * 0, raw], 1) if raw.shape[1] == 1 else raw
 
-    def handicaps(self, classes: int) -> Tensor:
+    def logit_offsets(self, classes: int) -> Tensor:
         """What to take off the logits, so that the largest is the class that the model says."""
-        handicaps = torch.zeros(classes)
-        handicaps[-1] = math.log(self.threshold / (1 - self.threshold))
-        return handicaps
+        logit_offsets = torch.zeros(classes)
+        logit_offsets[-1] = math.log(self.threshold / (1 - self.threshold))
+        return logit_offsets
 
 
 class Normalised(nn.Module):
@@ -110,7 +112,7 @@ class Classifier:
         count = self._check_output(raw)
         if self.classes is None:
             names = tuple(labels if len(labels) == count else map(str, range(count)))
-            note(f"assuming that its outputs are, in order: {', '.join(names):.200}")
+            log.warning(f"assuming that its outputs are, in order: {', '.join(names):.200}")
             return names
         if len(self.classes) != count:
             raise InputError(f"the model has {count} classes, but {len(self.classes)} are named")

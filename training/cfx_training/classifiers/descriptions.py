@@ -14,9 +14,9 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from cfx_runtime import records
+from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_runtime.images import Interpolation, Preprocessing
+from cfx_runtime.inputs.preprocessing import Interpolation, Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Decision, Normalised, OutputKind
 from cfx_training.classifiers.hubs import loading
 from cfx_training.classifiers.onnx_models import OnnxModel

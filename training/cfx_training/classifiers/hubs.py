@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from cfx_runtime.errors import Error, InputError
-from cfx_runtime.images import Preprocessing
-from cfx_training.clarity.models import to_unit
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.pixels import to_unit
 
 _TOLERANCE = 0.03
 

@@ -8,7 +8,7 @@ import onnxruntime as ort
 import torch
 from torch import Tensor, nn
 
-from cfx_runtime.devices import usable_cores
+from cfx_runtime.drivers.devices import usable_cores
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.hubs import loading
 

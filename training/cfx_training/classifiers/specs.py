@@ -1,5 +1,6 @@
 """From a `SPEC` to a classifier."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any
 
 from torch import nn
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers import hubs
 from cfx_training.classifiers.classifier import Classifier, Normalised
@@ -18,6 +18,8 @@ from cfx_training.classifiers.descriptions import (
 )
 from cfx_training.data.sizing import preprocessing_for
 from cfx_training.data.splits import Split
+
+log = logging.getLogger(__name__)
 
 ClassifierSpec = str | os.PathLike[str] | nn.Module | Mapping[str, Any]
 
@@ -52,7 +54,7 @@ def load_classifier(spec: ClassifierSpec, images: Split) -> Classifier:
     network = Normalised(call_factory(spec, {}, Path()))
     preprocessing = preprocessing_for(images, limit=_LARGEST_ASSUMED_SIDE)
     classifier = Classifier(network, preprocessing, None)
-    note(
+    log.warning(
         f"assuming that the classifier takes NCHW floats in 0..1 of shape {classifier.input_shape} "
         "and returns logits; a TOML file can say otherwise"
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cfx_runtime import records
+from cfx_runtime.bundle import records
 from cfx_training.classifiers.classifier import Classifier, Decision, Normalised
 from cfx_training.classifiers.onnx_models import OnnxModel
 from cfx_training.classifiers.programs import freeze, thaw

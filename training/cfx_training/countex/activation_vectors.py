@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_runtime.images import ImageSource, find_images
+from cfx_runtime.inputs.images import ImageSource, find_images
 from cfx_training.countex.embeddings import readable
 from cfx_training.data.splits import Split
 

@@ -1,5 +1,6 @@
 """Embeddings on disk, keyed on the content of the model and of what it embedded."""
 
+import logging
 import os
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,8 +13,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
@@ -32,7 +34,7 @@ def cached_embeddings(
             for (blob,) in database.execute(query, (model, key)):
                 found[key] = torch.tensor(np.frombuffer(blob, np.float32))
         missing = [key for key in items if key not in found]
-        note(f"{title}: {len(found)} cached, {len(missing)} to embed")
+        log.info(f"{title}: {len(found)} cached, {len(missing)} to embed")
         for start in tqdm(range(0, len(missing), _BATCH_SIZE), title, leave=False, disable=None):
             keys = missing[start : start + _BATCH_SIZE]
             found |= dict(zip(keys, embed([items[key] for key in keys]).cpu(), strict=True))

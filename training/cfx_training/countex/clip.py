@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.images import Preprocessing
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Normalised
 from cfx_training.classifiers.hubs import from_processor, loading
 from cfx_training.classifiers.programs import module_digest, quiet

@@ -1,5 +1,6 @@
 """Embed images, taking from precomputed files and from the cache whatever they hold."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,14 +12,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 from tqdm import tqdm
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import Error, InputError, MissingFileError
-from cfx_runtime.images import ImageSource, Preprocessing, open_image
-from cfx_training.clarity.models import to_unit
+from cfx_runtime.inputs.images import ImageSource, open_image
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.countex.cache import cached_embeddings
 from cfx_training.data.arrays import read_npz
 from cfx_training.data.splits import Split, fingerprint
 from cfx_training.fitting import training_device
+from cfx_training.pixels import to_unit
+
+log = logging.getLogger(__name__)
 
 Images = Mapping[str, ImageSource]
 
@@ -34,7 +37,7 @@ def readable(split: Split) -> tuple[Split, list[str]]:
             digests.append(fingerprint(np.asarray(open_image(image))))
             kept.append(row)
         except Error as error:
-            note(f"skipped: {error}")
+            log.warning(f"skipped: {error}")
     return split.subset(kept), digests
 
 
@@ -80,9 +83,9 @@ class ImageEmbedder:
                 if (errors <= _SPOT_CHECK_TOLERANCE * expected.norm(dim=1)).all():
                     if not vectors.isfinite().all():
                         raise InputError(f"{archive}: {name!r} holds NaN or infinity")
-                    note(f"{self.title}: {len(rows)} from {name!r} in {archive}")
+                    log.info(f"{self.title}: {len(rows)} from {name!r} in {archive}")
                     return {digest: vectors[row] for digest, row in rows.items()}
-        note(f"{self.title}: no array in {archive} matches this model, so none is used")
+        log.info(f"{self.title}: no array in {archive} matches this model, so none is used")
         return {}
 
 

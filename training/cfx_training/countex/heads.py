@@ -8,14 +8,14 @@ _WEIGHT_PENALTY = 10.0
 
 
 class Pool(nn.Module):
-    """Average over places. Concepts move every place alike, so only this is projected."""
+    """Average over positions. Concepts move every position alike, so only this is projected."""
 
-    def __init__(self, places: tuple[int, ...]) -> None:
+    def __init__(self, spatial_axes: tuple[int, ...]) -> None:
         super().__init__()
-        self.places = places
+        self.spatial_axes = spatial_axes
 
     def forward(self, features: Tensor) -> Tensor:
-        return features.mean(self.places) if self.places else features
+        return features.mean(self.spatial_axes) if self.spatial_axes else features
 
 
 @torch.enable_grad()

@@ -1,5 +1,6 @@
 """The concepts that ship with cfx, and the choice of those that suit a set of images."""
 
+import logging
 import tomllib
 from collections import Counter
 from collections.abc import Sequence
@@ -9,10 +10,11 @@ from importlib.resources import files
 import torch
 from torch import Tensor
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import unknown_name
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.concepts import PAPER_SUBJECT, Concept, Prompts, concept_bank, merged
+
+log = logging.getLogger(__name__)
 
 _GENERAL = "general"
 _SHARE_TO_COUNT = 0.08
@@ -78,5 +80,5 @@ def relevant_concepts(
         for concept, count in zip(concepts, mentions.tolist(), strict=True)
         if count > _SHARE_OF_IMAGES_WITH_A_CONCEPT * len(images) or concept.category == "color"
     ]
-    note(f"chose {len(kept)} concepts from the library's domains: {', '.join(domains)}")
+    log.info(f"chose {len(kept)} concepts from the library's domains: {', '.join(domains)}")
     return kept

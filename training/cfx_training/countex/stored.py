@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from cfx_runtime import records
+from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.classifier import Decision
 from cfx_training.classifiers.programs import thaw
@@ -49,7 +49,7 @@ class CountexRun:
     """`projectors` is `None` where the features are CLIP's own. `held_out` holds features.
 
     `cce` holds the names and directions of the concepts that were given as example images.
-    `places` are the axes of the features that are positions, where they are a map or tokens.
+    `spatial_axes` are the axes of the features that are positions, where they are a map or tokens.
     """
 
     bottom: GraphModule
@@ -60,7 +60,7 @@ class CountexRun:
     bank: Tensor
     held_out: Tensor
     cce: tuple[tuple[str, ...], Tensor] | None = None
-    places: tuple[int, ...] = ()
+    spatial_axes: tuple[int, ...] = ()
 
     @classmethod
     def read(cls, run: Run) -> "CountexRun":

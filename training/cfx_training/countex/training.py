@@ -1,5 +1,6 @@
 """`cfx-train countex`: from a classifier, images and concepts to a run."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -9,7 +10,6 @@ from typing import get_args
 import torch
 from torch import Tensor, nn
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_training.classifiers.accuracy import labelled_accuracy
 from cfx_training.classifiers.programs import thaw
@@ -19,7 +19,6 @@ from cfx_training.countex.activation_vectors import ConceptImages
 from cfx_training.countex.clip import DEFAULT_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in, readable
-from cfx_training.countex.halves import Halves
 from cfx_training.countex.library import (
     domain_concepts,
     domains_seen,
@@ -27,9 +26,12 @@ from cfx_training.countex.library import (
     subject_of,
 )
 from cfx_training.countex.projectors import ProjectorKind, fit_projectors, projector_quality
+from cfx_training.countex.split_model import SplitModel
 from cfx_training.countex.stored import Vocabulary
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.runs import RunIndex, check_run_folder, read_run, tensor_file, write_run
+
+log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 
@@ -89,9 +91,11 @@ def train_countex(
     labels = dataset.classes() if fit_head or on_clip else dataset.label_names()
     space.check_lengths(texts)
     if on_clip:
-        model = Halves.of_clip(space.clip.image_encoder, labels)
+        model = SplitModel.of_clip(space.clip.image_encoder, labels)
     else:
-        model = Halves.of_classifier(load_classifier(classifier, dataset.train), labels, fit_head)
+        model = SplitModel.of_classifier(
+            load_classifier(classifier, dataset.train), labels, fit_head
+        )
     (train, train_keys), (held_out, held_keys) = map(readable, dataset.splits(seed))
     _check_count(len(train) + len(held_out), min(len(train), len(held_out)))
 
@@ -104,27 +108,27 @@ def train_countex(
         seen = domains_seen(space, p)
         prompts = replace(prompts, subject=prompts.subject or subject_of(seen))
         chosen = chosen or relevant_concepts(space, p, seen, prompts)
-    note(f"prompts such as {prompts.of(chosen[0])!r}, against {prompts.neutral_prompt!r}")
+    log.info(f"prompts such as {prompts.of(chosen[0])!r}, against {prompts.neutral_prompt!r}")
     bank = wording.concept_bank(space, chosen, prompts)
     if model.top is None:
         model = model.with_fitted_head(f, torch.from_numpy(train.indices(model.classes)))
 
     top, decision = model.frozen_top(), model.classifier.decision
     samples, rows = model.samples(held_out.images, held_f)
-    votes = decision.logits(thaw(top)(samples)) - decision.handicaps(len(model.classes))
-    if len(said := votes.argmax(1).unique()) == 1:
-        note(
+    scores = decision.logits(thaw(top)(samples)) - decision.logit_offsets(len(model.classes))
+    if len(said := scores.argmax(1).unique()) == 1:
+        log.warning(
             f"warning: the classifier says {model.classes[said[0]]!r} for every held-out image; "
             "check its weights, output, scale, mean and std"
         )
-    quality = labelled_accuracy(votes.argmax(1), held_out.subset(rows.tolist()), model.classes)
+    quality = labelled_accuracy(scores.argmax(1), held_out.subset(rows.tolist()), model.classes)
     projectors = nn.ModuleList([] if on_clip else fit_projectors(projector, f, p, seed))
     if projectors:
         quality |= projector_quality(projectors[0], projectors[1], held_f, held_p)
 
     vocabulary = Vocabulary(space.spec, space.digest, prompts, tuple(chosen))
     description, files = vocabulary.stored(space, bank)
-    description |= {"decision": asdict(decision), "places": model.places, "seed": seed}
+    description |= {"decision": asdict(decision), "places": model.spatial_axes, "seed": seed}
     files |= {
         "bottom.pt2": model.frozen_bottom,
         "top.pt2": top,

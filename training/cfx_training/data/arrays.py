@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_runtime.images import open_image
+from cfx_runtime.inputs.images import open_image
 from cfx_training.data.splits import Data, Split
 
 _IDX_UINT8 = b"\0\0\x08"

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError, InputTypeError, MissingFileError
-from cfx_runtime.images import find_images
+from cfx_runtime.inputs.images import find_images
 from cfx_training.data.arrays import array_split, idx_image_files, read_idx_folder, read_npz
 from cfx_training.data.splits import Data, Split
 from cfx_training.data.tables import Row, find_table, read_table, read_text

@@ -6,7 +6,8 @@ import statistics
 import numpy as np
 
 from cfx_runtime.errors import Error, InputError
-from cfx_runtime.images import Preprocessing, open_image
+from cfx_runtime.inputs.images import open_image
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.data.splits import Split
 
 SMALLEST_SIDE, LARGEST_SIDE = 8, 128

@@ -1,6 +1,7 @@
 """A data set: images with labels, for training and held out."""
 
 import hashlib
+import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import Error, InputError
-from cfx_runtime.images import ImageSource, Pixels, Preprocessing
+from cfx_runtime.inputs.images import ImageSource, Pixels
+from cfx_runtime.inputs.preprocessing import Preprocessing
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Split:
                 pixels[len(kept)] = preprocessing.apply(image)
                 kept.append(row)
             except Error as error:
-                note(f"skipped: {error}")
+                log.warning(f"skipped: {error}")
         return pixels[: len(kept)], self.subset(kept)
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from cfx_runtime.bench.tables import markdown_table
 from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.errors import needs_extra
-from cfx_runtime.tables import markdown_table
 from cfx_training.evaluation.intervals import as_cells
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject

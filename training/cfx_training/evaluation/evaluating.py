@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.images import Pixels
+from cfx_runtime.inputs.images import Pixels
 from cfx_training.classifiers.accuracy import label_spelling
 from cfx_training.data.splits import Data, Split
 from cfx_training.evaluation.attributes import AttributeTable
 from cfx_training.evaluation.concept_metrics import concept_metrics
 from cfx_training.evaluation.image_metrics import ask_in_turns, outcome_metrics, picture_metrics
 from cfx_training.evaluation.intervals import Estimate, Metrics, share
-from cfx_training.evaluation.referees import Referees
+from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject, Variant, other_targets
 
@@ -51,25 +51,27 @@ def evaluate(
         targets = other_targets(sources, among, settings.seed)
         methods = _concept_methods(subject, pixels, targets, variants, table)
         return Evaluation(len(pixels), overall | _projector_errors(subject), methods)
-    referees = referees_for(subject, train, settings)
+    metric_networks = referees_for(subject, train, settings)
     among = _labels(subject, train).tolist()
     for source in set(sources) - set(among):
         raise InputError(f"IM1 needs training images of class {subject.manifest.classes[source]!r}")
     answers = ask_in_turns(subject, variants, pixels, other_targets(sources, among, settings.seed))
-    overall["judge's accuracy"] = share(referees.sees(torch.tensor(pixels)).numpy() == labels)
+    overall["judge's accuracy"] = share(
+        metric_networks.sees(torch.tensor(pixels)).numpy() == labels
+    )
     methods = {
-        variant: outcome_metrics(subject, given, referees)
-        | picture_metrics(subject, pixels, given, referees)
+        variant: outcome_metrics(subject, given, metric_networks)
+        | picture_metrics(subject, pixels, given, metric_networks)
         for variant, given in answers.items()
     }
     return Evaluation(len(pixels), overall, methods)
 
 
-def referees_for(subject: Subject, train: Split, settings: Settings) -> Referees:
+def referees_for(subject: Subject, train: Split, settings: Settings) -> MetricNetworks:
     most = _TRAINING_BYTES // math.prod(subject.manifest.preprocessing.shape)
     pixels, labels = map(torch.from_numpy, _sample(subject, train, most, settings.seed))
     classes = len(subject.manifest.classes)
-    return Referees(pixels, labels, classes, settings.referee_steps, settings.seed)
+    return MetricNetworks(pixels, labels, classes, settings.referee_steps, settings.seed)
 
 
 def _concept_methods(

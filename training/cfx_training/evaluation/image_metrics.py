@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from cfx_runtime.answers.explanation import Explanation, Status
 from cfx_runtime.bench.measuring import timed
-from cfx_runtime.images import Pixels
-from cfx_runtime.options import Options
-from cfx_runtime.results import Explanation, Status
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.search.options import Options
 from cfx_training.evaluation.intervals import Metrics, mean, median, share
-from cfx_training.evaluation.referees import Referees
+from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.subjects import Subject, Variant
 
 _CASES_IN_A_TURN = 10
@@ -50,7 +50,7 @@ def ask_in_turns(
     return answers
 
 
-def outcome_metrics(subject: Subject, answers: Answers, referees: Referees) -> Metrics:
+def outcome_metrics(subject: Subject, answers: Answers, metric_networks: MetricNetworks) -> Metrics:
     """A search that met its rule may yet be unconfirmed. The judge sees the answers found."""
     statuses = np.array([result.status for result in answers.results])
     found, pictures = _found(subject, answers)
@@ -58,14 +58,14 @@ def outcome_metrics(subject: Subject, answers: Answers, referees: Referees) -> M
     return {
         "rule met": share(np.isin(statuses, [Status.FOUND, Status.NOT_CONFIRMED])),
         "found": share(statuses == Status.FOUND),
-        "judge agrees": share(referees.sees(torch.tensor(pictures)).numpy() == targets),
+        "judge agrees": share(metric_networks.sees(torch.tensor(pictures)).numpy() == targets),
         "steps": median([result.steps for result in answers.results]),
         "ms": median(answers.milliseconds),
     }
 
 
 def picture_metrics(
-    subject: Subject, pixels: Pixels, answers: Answers, referees: Referees
+    subject: Subject, pixels: Pixels, answers: Answers, metric_networks: MetricNetworks
 ) -> Metrics:
     """Means over the answers found. z is that of each picture encoded again, whatever drew it."""
     found, pictures = _found(subject, answers)
@@ -78,8 +78,8 @@ def picture_metrics(
     return {
         "L1 pixels": mean(np.abs(pictures / 255 - originals / 255).sum((1, 2, 3))),
         "L1 z": mean(np.abs(move).sum(1)),
-        "IM1": mean(referees.im1(torch.tensor(pictures), sources, targets).numpy()),
-        "IM2": mean(referees.im2(torch.tensor(pictures), targets).numpy()),
+        "IM1": mean(metric_networks.im1(torch.tensor(pictures), sources, targets).numpy()),
+        "IM2": mean(metric_networks.im2(torch.tensor(pictures), targets).numpy()),
         "spread": mean(members.std(1)),
     }
 

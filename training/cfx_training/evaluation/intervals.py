@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cfx_runtime.tables import Cell, cell_text
+from cfx_runtime.bench.tables import Cell, cell_text
 
 _Z = 1.96
 _RESAMPLES = 2000

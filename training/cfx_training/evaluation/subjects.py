@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import read_bundle
-from cfx_runtime.devices import open_driver
+from cfx_runtime.bundle.reading import read_bundle
+from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.images import Pixels
+from cfx_runtime.inputs.images import Pixels
 
 
 @dataclass(frozen=True)

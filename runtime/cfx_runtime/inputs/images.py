@@ -1,12 +1,10 @@
-"""Turn whatever a caller passes as an image into the uint8 pixels that a model takes."""
+"""Find image files, and read whatever a caller passes as an image."""
 
 import io
-import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +15,6 @@ from cfx_runtime.limits import MAX_PIXELS
 
 Pixels = NDArray[np.uint8]
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 
 # HEIC cannot be read. It is listed so that such a photograph is reported, not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -25,84 +22,6 @@ IMAGE_SUFFIXES = frozenset(
 )
 # Pillow's other readers are rare, and one of them starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """Resize, then crop the centre to `height` by `width`. The graphs do the normalising.
-
-    `resize` is the length of the shorter side, a (height, width) pair, or `None` to stretch
-    straight to the final size.
-    """
-
-    height: int
-    width: int
-    channels: Literal[1, 3]
-    resize: int | tuple[int, int] | None = None
-    interpolation: Interpolation = "bicubic"
-    antialias: bool = True
-
-    def __post_init__(self) -> None:
-        if min(self.height, self.width) < 1:
-            raise InputError(f"the input size {self.height}x{self.width} is not positive")
-        resize = self.shape[:2] if self.resize is None else self.resize
-        height, width = (resize, resize) if isinstance(resize, int) else resize
-        if height < self.height or width < self.width:
-            raise InputError(f"resize {self.resize} is below the crop {self.height}x{self.width}")
-        if self.interpolation == "lanczos" and not self.antialias:
-            raise InputError("lanczos interpolation always antialiases; set antialias to true")
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.height, self.width, self.channels
-
-    def apply(self, source: ImageSource) -> Pixels:
-        """Return [height, width, channels] pixels."""
-        if isinstance(source, np.ndarray) and self.is_ready(source.shape, source.dtype):
-            return source.reshape(self.shape)
-        if isinstance(source, np.ndarray) and self._is_flattened(source.shape):
-            raise InputError(f"shape {source.shape} looks flattened; the model takes {self.shape}")
-        image = open_image(source).convert("L" if self.channels == 1 else "RGB")
-        image = self._resized(image)
-        left, top = round((image.width - self.width) / 2), round((image.height - self.height) / 2)
-        cropped = image.crop((left, top, left + self.width, top + self.height))
-        return np.asarray(cropped).reshape(self.shape)
-
-    def framed(self, pictures: Pixels) -> Pixels:
-        """Add back the border that the crop takes, so that `apply` gives these pictures exactly."""
-        if self.resize is None:
-            return pictures
-        size = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
-        spare = size[0] - self.height, size[1] - self.width
-        borders = [(round(length / 2), length - round(length / 2)) for length in spare]
-        return np.pad(pictures, [(0, 0), *borders, (0, 0)], mode="edge")
-
-    def is_ready(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
-        """Whether an array of this kind can go to the model as it is."""
-        fits = shape == self.shape or (*shape, 1) == self.shape
-        return fits and self.resize is None and dtype == np.uint8
-
-    def _is_flattened(self, shape: tuple[int, ...]) -> bool:
-        return math.prod(shape) == math.prod(self.shape) == max(shape, default=0)
-
-    def _resized(self, image: Image.Image) -> Image.Image:
-        if isinstance(self.resize, int):
-            shorter = min(image.size)
-            size = (self.resize * image.width // shorter, self.resize * image.height // shorter)
-            _check_size(*size)
-        else:
-            height, width = self.resize or (self.height, self.width)
-            size = (width, height)
-        resample = Image.Resampling[self.interpolation.upper()]
-        if self.antialias:
-            return image.resize(size, resample)
-        # In floats, because Pillow truncates 8-bit results where other libraries round them.
-        bands = [
-            band.convert("F").transform(size, Image.Transform.EXTENT, (0, 0, *band.size), resample)
-            for band in image.split()
-        ]
-        levels = np.dstack([np.asarray(band) for band in bands]).round().clip(0, 255)
-        return Image.fromarray(without_grey_axis(levels.astype(np.uint8)))
 
 
 def open_image(source: ImageSource) -> Image.Image:
@@ -159,13 +78,13 @@ def _visible(names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if not name.startswith((".", "__MACOSX")))
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS:
         raise InputError(f"an image has 1 to {MAX_PIXELS:,} pixels, not {width}x{height}")
 
 
 def _decoded(image: Image.Image) -> Image.Image:
-    _check_size(*image.size)
+    check_size(*image.size)
     return _flattened(ImageOps.exif_transpose(image))
 
 
@@ -201,5 +120,5 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
             "an image array has shape (height, width) or (height, width, 1, 3 or 4), "
             f"not {array.shape}"
         )
-    _check_size(array.shape[1], array.shape[0])
+    check_size(array.shape[1], array.shape[0])
     return Image.fromarray(without_grey_axis(array) if array.ndim == 3 else array)

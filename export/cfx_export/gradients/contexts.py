@@ -17,7 +17,7 @@ class NoRuleError(Exception):
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeContext:
     """A node, one of whose inputs (`index`) is to get a gradient from those of the outputs."""
 
     node: onnx.NodeProto
@@ -83,4 +83,4 @@ class Site:
         return gradient.sum(*repeated) if repeated else gradient
 
 
-Rule = Callable[[Site], Value]
+Rule = Callable[[NodeContext], Value]

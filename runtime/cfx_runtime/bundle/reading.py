@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime import records
+from cfx_runtime.bundle import records
+from cfx_runtime.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, WEIGHTS_FILE, Manifest
 from cfx_runtime.errors import BundleError, InputError, MissingFileError
-from cfx_runtime.manifest import FORMAT_VERSION, MANIFEST_FILE, WEIGHTS_FILE, Manifest
 
 
 @dataclass(frozen=True)

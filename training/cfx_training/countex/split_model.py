@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.images import ImageSource
+from cfx_runtime.inputs.images import ImageSource
 from cfx_training.classifiers.classifier import Classifier, Decision
 from cfx_training.classifiers.onnx_models import OnnxModel
 from cfx_training.classifiers.programs import freeze, module_digest, thaw
@@ -22,8 +22,8 @@ _MOST_SAMPLES = 500
 
 
 @dataclass(frozen=True)
-class Halves:
-    """`top` is `None` until a head is fitted. `places` are the features' axes to pool."""
+class SplitModel:
+    """`top` is `None` until a head is fitted. `spatial_axes` are the features' axes to pool."""
 
     classifier: Classifier
     classes: tuple[str, ...]
@@ -31,10 +31,12 @@ class Halves:
     frozen_bottom: bytes
     top: nn.Module | None
     feature_shape: tuple[int, ...]
-    places: tuple[int, ...] = ()
+    spatial_axes: tuple[int, ...] = ()
 
     @classmethod
-    def of_classifier(cls, classifier: Classifier, labels: Sequence[str], refit: bool) -> "Halves":
+    def of_classifier(
+        cls, classifier: Classifier, labels: Sequence[str], refit: bool
+    ) -> "SplitModel":
         if isinstance(classifier.network.model, OnnxModel):
             raise InputError("CounTEX splits a PyTorch model; give its factory and weights")
         if refit:  # Its own head goes, so neither its training nor its names matter.
@@ -42,29 +44,32 @@ class Halves:
         classes = classifier.class_names(labels)
         cut, top, shape = split(classifier)
         bottom: nn.Module = cut
-        places = position_axes(cut, classifier.input_shape)
+        spatial_axes = position_axes(cut, classifier.input_shape)
         if refit:
             classifier, classes = replace(classifier, decision=Decision()), tuple(labels)
-            if places:
-                bottom = nn.Sequential(bottom, Pool(places)).eval()
-                shape, places = tuple(Pool(places)(torch.zeros(1, *shape)).shape[1:]), ()
+            if spatial_axes:
+                bottom = nn.Sequential(bottom, Pool(spatial_axes)).eval()
+                shape, spatial_axes = (
+                    tuple(Pool(spatial_axes)(torch.zeros(1, *shape)).shape[1:]),
+                    (),
+                )
         frozen = freeze(bottom, classifier.input_shape, prune=True)
-        return cls(classifier, classes, bottom, frozen, None if refit else top, shape, places)
+        return cls(classifier, classes, bottom, frozen, None if refit else top, shape, spatial_axes)
 
     @classmethod
     @torch.no_grad()
-    def of_clip(cls, encoder: Classifier, labels: Sequence[str]) -> "Halves":
+    def of_clip(cls, encoder: Classifier, labels: Sequence[str]) -> "SplitModel":
         shape = tuple(encoder.network(torch.rand(1, *encoder.input_shape)).shape[1:])
         frozen = freeze(encoder.network, encoder.input_shape)
         return cls(encoder, tuple(labels), encoder.network, frozen, None, shape)
 
-    def with_fitted_head(self, features: Tensor, labels: Tensor) -> "Halves":
+    def with_fitted_head(self, features: Tensor, labels: Tensor) -> "SplitModel":
         return replace(self, top=fit_linear_head(features, labels, len(self.classes)))
 
     def pooled_embedder(self) -> ImageEmbedder:
         preprocessing = self.classifier.preprocessing
         digest = fingerprint(module_digest(thaw(self.frozen_bottom)), preprocessing)
-        network = nn.Sequential(self.bottom, Pool(self.places))
+        network = nn.Sequential(self.bottom, Pool(self.spatial_axes))
         return ImageEmbedder("classifier", network, preprocessing, digest)
 
     def samples(self, images: Sequence[ImageSource], pooled: Tensor) -> tuple[Tensor, Tensor]:

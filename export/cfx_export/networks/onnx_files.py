@@ -6,9 +6,9 @@ import onnx
 from onnx import inliner, version_converter
 
 from cfx_export.errors import ExportError
-from cfx_export.graphs.networks import Network
 from cfx_export.graphs.serialise import OPSET
 from cfx_export.graphs.values import Value, integers, op
+from cfx_export.networks.imported import Network
 
 
 def onnx_function(content: bytes, fixed_batch: int | None) -> Callable[[Value], Value]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw
 
-from cfx_runtime.figures import FAINT, INK, write
+from cfx_runtime.answers.figures import FAINT, INK, write
 
 Series = list[tuple[float, float]]
 

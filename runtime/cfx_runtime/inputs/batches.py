@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import Error, InputError, InputTypeError
-from cfx_runtime.images import ImageSource, Preprocessing
+from cfx_runtime.inputs.images import ImageSource
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.limits import MAX_BATCH
 
 Batch = Sequence[ImageSource] | NDArray[Any]

@@ -9,9 +9,9 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.bundle.manifest import LOWEST, SETTINGS, Manifest, Method, Search
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
 from cfx_runtime.limits import MAX_STEPS
-from cfx_runtime.manifest import LOWEST, SETTINGS, Manifest, Method, Search
 
 
 class Options(TypedDict, total=False):

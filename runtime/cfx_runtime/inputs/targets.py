@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cfx_runtime.bundle.manifest import RUNNER_UP
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
-from cfx_runtime.manifest import RUNNER_UP
 
 Target = int | str | None
 

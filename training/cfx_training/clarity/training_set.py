@@ -1,26 +1,28 @@
 """What Clarity learns from: pixels, with the data's labels or the user's classifier's answers."""
 
+import logging
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import InputError
-from cfx_runtime.images import Preprocessing
-from cfx_training.clarity.models import to_unit
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.accuracy import labelled_accuracy
 from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.data.splits import Data, Split, set_aside
 from cfx_training.fitting import in_batches, training_device
+from cfx_training.pixels import to_unit
+
+log = logging.getLogger(__name__)
 
 _FEWEST_IMAGES = 20
 _TUNING_IMAGES = 3000
 
 
 @dataclass(frozen=True)
-class Lessons:
+class TrainingSet:
     """`quality` holds the classifier's accuracy on the data's labels, where both exist."""
 
     classes: tuple[str, ...]
@@ -33,7 +35,7 @@ class Lessons:
     quality: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def from_labels(cls, dataset: Data, preprocessing: Preprocessing, seed: int) -> "Lessons":
+    def from_labels(cls, dataset: Data, preprocessing: Preprocessing, seed: int) -> "TrainingSet":
         classes = dataset.classes()
         (pixels, train), (held_pixels, held_out) = _read(dataset, preprocessing, seed)
         for name in set(classes) - set(train.labels or ()):
@@ -42,7 +44,7 @@ class Lessons:
         return cls(classes, preprocessing, pixels, labels, held_pixels, held_labels)
 
     @classmethod
-    def from_classifier(cls, dataset: Data, classifier: Classifier, seed: int) -> "Lessons":
+    def from_classifier(cls, dataset: Data, classifier: Classifier, seed: int) -> "TrainingSet":
         classes = classifier.class_names(dataset.label_names())
         stored, device = StoredClassifier.of(classifier), training_device()
         (pixels, _), (held_pixels, held_out) = _read(dataset, classifier.preprocessing, seed)
@@ -50,22 +52,26 @@ class Lessons:
 
         def said(batch: Tensor) -> Tensor:
             logits = decision.logits(network(to_unit(batch.to(device)))).cpu()
-            return (logits - decision.handicaps(len(classes))).argmax(1)
+            return (logits - decision.logit_offsets(len(classes))).argmax(1)
 
-        note("asking the classifier about every image")
+        log.info("asking the classifier about every image")
         labels, held_labels = (in_batches(said, each, 64) for each in (pixels, held_pixels))
         quality = labelled_accuracy(held_labels, held_out, classes)
         if quality:
-            note(f"it gets {quality['accuracy']:.2%} of the held-out labels right")
+            log.info(f"it gets {quality['accuracy']:.2%} of the held-out labels right")
         if (seen := len(labels.unique())) < 2:
             raise InputError(
                 f"the classifier says {classes[labels[0]]!r} for every image; "
                 "check its weights, output, scale, mean and std"
             )
         if seen < len(classes):
-            note(f"it gives {seen} of its {len(classes)} classes; no search will reach the others")
-        lessons = cls(classes, classifier.preprocessing, pixels, labels, held_pixels, held_labels)
-        return replace(lessons, classifier=stored, quality=quality)
+            log.warning(
+                f"it gives {seen} of its {len(classes)} classes; no search will reach the others"
+            )
+        training_set = cls(
+            classes, classifier.preprocessing, pixels, labels, held_pixels, held_labels
+        )
+        return replace(training_set, classifier=stored, quality=quality)
 
     def fitting_and_tuning_rows(self, seed: int) -> tuple[list[int], list[int]]:
         names = [self.classes[label] for label in self.labels.tolist()]

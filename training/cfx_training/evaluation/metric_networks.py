@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cfx_training.clarity.baselines import fit_image_classifier
-from cfx_training.clarity.models import Architecture, Decoder, Encoder, are_photographs, to_unit
+from cfx_training.clarity.models import Architecture, Decoder, Encoder, are_photographs
 from cfx_training.fitting import Schedule, fit, in_batches, training_device
+from cfx_training.pixels import to_unit
 
 _JUDGE_BATCH, _AUTOENCODER_BATCH = 128, 32
 
 
-class Referees:
+class MetricNetworks:
     """Each network is trained on first use, for about `steps` steps."""
 
     def __init__(self, pixels: Tensor, labels: Tensor, classes: int, steps: int, seed: int) -> None:

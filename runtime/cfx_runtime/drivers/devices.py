@@ -10,7 +10,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from cfx_runtime.bundle import Bundle
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.errors import DeviceError, InputError, needs_extra
 

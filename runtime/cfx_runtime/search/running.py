@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import Bundle
+from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.bundle.manifest import REPORT, SETTINGS
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap
-from cfx_runtime.images import without_grey_axis
-from cfx_runtime.manifest import REPORT, SETTINGS
-from cfx_runtime.options import Request, settings_row
-from cfx_runtime.results import Explanation, Status
+from cfx_runtime.inputs.images import without_grey_axis
+from cfx_runtime.search.options import Request, settings_row
 
 _TARGET, _MAX_STEPS, _THRESHOLD = map(SETTINGS.index, ("target", "max_steps", "threshold"))
 _SOURCE, _GOAL, _STEPS, _SCORE, _CONFIRMED = map(

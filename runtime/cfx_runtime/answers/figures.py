@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from cfx_runtime.images import Pixels
-from cfx_runtime.results import Explanation, Status, steps_in_words
+from cfx_runtime.answers.explanation import Explanation, Status, steps_in_words
+from cfx_runtime.inputs.images import Pixels
 
 _PANEL, _GAP, _LINE = 168, 14, 19
 _WIDTH = 4 * _PANEL + 5 * _GAP

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from cfx_export.errors import ExportError, holder
-from cfx_export.graphs.networks import Network, in_half_precision
 from cfx_export.graphs.serialise import OPSET
 from cfx_export.graphs.values import Value
+from cfx_export.networks.imported import Network, in_half_precision
 from cfx_training.classifiers.programs import quiet
 
 

@@ -1,5 +1,6 @@
 """What a benchmark asks: images, each with a target that it does not have."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cfx_runtime.bundle import Bundle
-from cfx_runtime.commands.reporting import note
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.images import ImageSource, image_files, open_image, without_grey_axis
-from cfx_runtime.results import Explanation
+from cfx_runtime.inputs.images import ImageSource, image_files, open_image, without_grey_axis
+
+log = logging.getLogger(__name__)
 
 _FEWEST_CASES = 256
 _MOST_FILES = 1000
@@ -28,17 +30,17 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Cases:
+class Workload:
     """Targets are names, so that bundles whose classes are in another order get the same ones."""
 
     images: list[ImageSource]
     targets: list[str]
 
-    def batches(self, size: int) -> list["Cases"]:
+    def batches(self, size: int) -> list["Workload"]:
         """Batches of exactly `size` that cover every case, going round again to fill the last."""
         starts = range(0, len(self.images), size)
         return [
-            Cases([self.images[row] for row in rows], [self.targets[row] for row in rows])
+            Workload([self.images[row] for row in rows], [self.targets[row] for row in rows])
             for rows in ((start + np.arange(size)) % len(self.images) for start in starts)
         ]
 
@@ -61,13 +63,13 @@ def read_images(inputs: Sequence[Path], bundle: Bundle) -> list[ImageSource]:
             open_image(files[index])
             images.append(files[index].read_bytes())
         except Error as error:
-            note(f"skipped: {error}")
+            log.warning(f"skipped: {error}")
     if not images:
         raise InputError("none of the images can be read")
     return images
 
 
-def with_targets(images: list[ImageSource], explainers: Sequence[Explainer]) -> Cases:
+def with_targets(images: list[ImageSource], explainers: Sequence[Explainer]) -> Workload:
     """Each image, more than once if there are few, with a seeded class that no explainer gives."""
     counts = [Counter(explainer.classes) for explainer in explainers]
     shared = {name for name in counts[0] if all(count[name] == 1 for count in counts)}
@@ -77,4 +79,6 @@ def with_targets(images: list[ImageSource], explainers: Sequence[Explainer]) -> 
     if not usable:
         raise InputError("no class can be a target: the bundles share too few class names")
     rows, random = np.resize(usable, max(_FEWEST_CASES, len(usable))), np.random.default_rng(0)
-    return Cases([images[row] for row in rows], [str(random.choice(choices[row])) for row in rows])
+    return Workload(
+        [images[row] for row in rows], [str(random.choice(choices[row])) for row in rows]
+    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cfx_runtime.images import Preprocessing
+from cfx_runtime.inputs.preprocessing import Preprocessing
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"

@@ -1,0 +1,1 @@
+"""Whole networks as functions of graph values, with their gradients."""

@@ -1,0 +1,1 @@
+"""What comes back: the `Explanation`, and each kind of answer."""

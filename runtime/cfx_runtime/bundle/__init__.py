@@ -1,0 +1,1 @@
+"""The stored bundle: its manifest, and the reader that checks it."""

@@ -1,0 +1,1 @@
+"""What a caller passes in: images, batches and targets."""

@@ -1,0 +1,91 @@
+"""Resize and crop an image as its model expects."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from PIL import Image
+
+from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.images import ImageSource, Pixels, check_size, open_image, without_grey_axis
+
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize, then crop the centre to `height` by `width`. The graphs do the normalising.
+
+    `resize` is the length of the shorter side, a (height, width) pair, or `None` to stretch
+    straight to the final size.
+    """
+
+    height: int
+    width: int
+    channels: Literal[1, 3]
+    resize: int | tuple[int, int] | None = None
+    interpolation: Interpolation = "bicubic"
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        if min(self.height, self.width) < 1:
+            raise InputError(f"the input size {self.height}x{self.width} is not positive")
+        resize = self.shape[:2] if self.resize is None else self.resize
+        height, width = (resize, resize) if isinstance(resize, int) else resize
+        if height < self.height or width < self.width:
+            raise InputError(f"resize {self.resize} is below the crop {self.height}x{self.width}")
+        if self.interpolation == "lanczos" and not self.antialias:
+            raise InputError("lanczos interpolation always antialiases; set antialias to true")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def apply(self, source: ImageSource) -> Pixels:
+        """Return [height, width, channels] pixels."""
+        if isinstance(source, np.ndarray) and self.is_ready(source.shape, source.dtype):
+            return source.reshape(self.shape)
+        if isinstance(source, np.ndarray) and self._is_flattened(source.shape):
+            raise InputError(f"shape {source.shape} looks flattened; the model takes {self.shape}")
+        image = open_image(source).convert("L" if self.channels == 1 else "RGB")
+        image = self._resized(image)
+        left, top = round((image.width - self.width) / 2), round((image.height - self.height) / 2)
+        cropped = image.crop((left, top, left + self.width, top + self.height))
+        return np.asarray(cropped).reshape(self.shape)
+
+    def framed(self, pictures: Pixels) -> Pixels:
+        """Add back the border that the crop takes, so that `apply` gives these pictures exactly."""
+        if self.resize is None:
+            return pictures
+        size = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
+        spare = size[0] - self.height, size[1] - self.width
+        borders = [(round(length / 2), length - round(length / 2)) for length in spare]
+        return np.pad(pictures, [(0, 0), *borders, (0, 0)], mode="edge")
+
+    def is_ready(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+        """Whether an array of this kind can go to the model as it is."""
+        fits = shape == self.shape or (*shape, 1) == self.shape
+        return fits and self.resize is None and dtype == np.uint8
+
+    def _is_flattened(self, shape: tuple[int, ...]) -> bool:
+        return math.prod(shape) == math.prod(self.shape) == max(shape, default=0)
+
+    def _resized(self, image: Image.Image) -> Image.Image:
+        if isinstance(self.resize, int):
+            shorter = min(image.size)
+            size = (self.resize * image.width // shorter, self.resize * image.height // shorter)
+            check_size(*size)
+        else:
+            height, width = self.resize or (self.height, self.width)
+            size = (width, height)
+        resample = Image.Resampling[self.interpolation.upper()]
+        if self.antialias:
+            return image.resize(size, resample)
+        # In floats, because Pillow truncates 8-bit results where other libraries round them.
+        bands = [
+            band.convert("F").transform(size, Image.Transform.EXTENT, (0, 0, *band.size), resample)
+            for band in image.split()
+        ]
+        levels = np.dstack([np.asarray(band) for band in bands]).round().clip(0, 255)
+        return Image.fromarray(without_grey_axis(levels.astype(np.uint8)))

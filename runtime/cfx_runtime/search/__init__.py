@@ -1,0 +1,1 @@
+"""From checked options to explanations, on either driver."""
