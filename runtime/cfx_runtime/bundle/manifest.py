@@ -31,6 +31,8 @@ class Search:
     """One objective under one step rule, in both lowerings.
 
     `fused` is `prepare`, `loop` and `finish` in one graph, which a single row runs faster.
+    `opening` is the same without control flow: `prepare`, the first few steps and `finish`. It has
+    the outputs of all three, so that `unrolled` can take over a row that is still running.
     """
 
     loop: str
@@ -40,6 +42,7 @@ class Search:
     defaults: dict[str, int | float | None]
     fallback: str | None = None
     fused: str | None = None
+    opening: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ class Method:
     fallbacks: dict[str, Search] = field(default_factory=dict)
     embed: str | None = None
     concepts: tuple[str, ...] = ()
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """The outputs of `finish` that the host reads."""
+        return "report", "answer", "point"
 
     @property
     def searches(self) -> list[Search]:
@@ -81,5 +89,5 @@ class Manifest:
         for method in self.methods.values():
             names |= {method.embed, method.prepare, method.finish}
             names |= {getattr(search, lowering) for search in method.searches}
-            names |= {search.fused for search in method.searches if lowering == "loop"}
+            names |= {s.fused if lowering == "loop" else s.opening for s in method.searches}
         return {name for name in names if name}

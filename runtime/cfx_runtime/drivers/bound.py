@@ -20,6 +20,7 @@ from cfx_runtime.drivers.protocol import (
     Tensors,
     initial_state,
     no_lap,
+    row_count,
     rows_that_fit,
     stages_before_search,
 )
@@ -62,9 +63,11 @@ class BoundDriver:
         self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
     ) -> Tensors:
         graphs = (*stages_before_search(method, inputs), search.unrolled, method.finish)
-        rows = len(inputs["settings"])
+        rows = row_count(inputs)
         tensors = initial_state(search, rows) | inputs
-        return self._on_device(lambda: self._pipeline(graphs, search, rows)(tensors, deadline, lap))
+        return self._on_device(
+            lambda: self._pipeline(graphs, method, search, rows)(tensors, deadline, lap)
+        )
 
     def row_shape(self, graph: str, name: str) -> tuple[int, ...]:
         ports = self._on_device(lambda: self._session(graph, 1).get_inputs())
@@ -82,11 +85,15 @@ class BoundDriver:
             self._forwards[key] = ForwardPipeline(sessions, output, bucket, self._provider)
         return self._forwards[key](inputs, rows)[output]
 
-    def _pipeline(self, graphs: tuple[str, ...], search: Search, rows: int) -> SearchPipeline:
+    def _pipeline(
+        self, graphs: tuple[str, ...], method: Method, search: Search, rows: int
+    ) -> SearchPipeline:
         key = (graphs, bucket := self._bucket(rows))
         if key not in self._searches:
             sessions = [self._session(graph, bucket) for graph in graphs]
-            self._searches[key] = SearchPipeline(sessions, search.state, bucket, self._provider)
+            self._searches[key] = SearchPipeline(
+                sessions, search.state, method.results, bucket, self._provider
+            )
         return self._searches[key]
 
     def _bucket(self, rows: int) -> int:

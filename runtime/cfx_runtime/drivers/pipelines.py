@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime as ort
 
 from cfx_runtime.drivers.buffers import Block, TensorType
-from cfx_runtime.drivers.protocol import NEXT, RESULTS, Lap, Tensors
+from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, row_count
 from cfx_runtime.drivers.sessions import Provider
 
 # A replay uses the addresses of its capture, so every binding needs a graph id of its own.
@@ -85,11 +85,12 @@ class SearchPipeline:
         self,
         sessions: Sequence[ort.InferenceSession],
         state: Collection[str],
+        results: Collection[str],
         rows: int,
         provider: Provider,
     ) -> None:
         *before, advance, finish = sessions
-        self._memory = _Memory(sessions, [["running"], RESULTS], rows, provider)
+        self._memory = _Memory(sessions, [["running"], results], rows, provider)
         straight = self._memory.locations
         swapped = dict(straight)
         for name in state:
@@ -103,7 +104,7 @@ class SearchPipeline:
             run()
 
     def __call__(self, inputs: Tensors, deadline: float, lap: Lap) -> Tensors:
-        (flags, results), rows = self._memory.reads, len(inputs["settings"])
+        (flags, results), rows = self._memory.reads, row_count(inputs)
         self._memory.sent.upload(inputs)
         for run in self._before:
             run()

@@ -15,7 +15,6 @@ Lap = Callable[[str], None]
 
 # `advance` reads each state tensor under its name, and writes it under this prefix.
 NEXT = "next_"
-RESULTS = ("report", "answer", "point")
 
 _PIXEL_BYTES_PER_CALL = 1 << 24
 
@@ -35,7 +34,7 @@ class Driver(Protocol):
     def search(
         self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
     ) -> Tensors:
-        """Run every stage. Returns `RESULTS`, and `running`: 1 for rows that time cut short.
+        """Run every stage. Returns `method.results`, and `running`: 1 where time cut a row short.
 
         `inputs` may hold some of the state, to resume from.
         """
@@ -45,6 +44,10 @@ class Driver(Protocol):
 
     def warm_sizes(self, rows: int) -> list[int]:
         """The batch sizes to run once, so that no batch up to `rows` pays for set-up."""
+
+
+def row_count(inputs: Tensors) -> int:
+    return len(inputs["features" if "features" in inputs else "pixels"])
 
 
 def initial_state(search: Search, rows: int) -> Tensors:
