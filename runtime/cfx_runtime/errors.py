@@ -37,6 +37,10 @@ class OutOfMemoryError(DeviceError, MemoryError):
     """The device has too little memory left."""
 
 
+class DeviceLostError(DeviceError):
+    """The device failed in a way that lasts until the process ends."""
+
+
 class MissingExtraError(Error, ImportError):
     """A package from one of the optional extras is not installed."""
 

@@ -1,7 +1,9 @@
 """The stage in a user's pipeline, and the command on a Ray that is already running."""
 
+import contextlib
 import os
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,7 @@ import ray
 from PIL import Image
 
 import cfx_runtime as cfx
-from cfx_runtime.ray import Explain
+from cfx_runtime.ray import Explain, folder_job
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from tests.explainers import same_answer
 from tests.ray_jobs.rows import as_explanation
@@ -64,6 +66,20 @@ def test_the_pool_fits_the_cluster(monkeypatch):
     assert plan_pool("cpu", 20, local=False) == Pool("cpu", 20)
     with pytest.raises(cfx.Error, match="needs a GPU, and Ray has 2 for 3"):
         plan_pool("cuda", 3, local=True)
+
+
+def test_ray_accepts_the_plan_of_a_job_on_gpus(address, mnist_bundle, tmp_path, monkeypatch):
+    (tmp_path / "a.png").touch()
+    monkeypatch.setattr(folder_job, "connected", contextlib.nullcontext)
+    monkeypatch.setattr(ray, "cluster_resources", lambda: {"CPU": 8.0, "GPU": 2.0})
+    monkeypatch.setattr(ray.data.Dataset, "iter_batches", mock.Mock(side_effect=StopIteration))
+    real = ray.data.Dataset.map_batches
+    with (
+        mock.patch.object(ray.data.Dataset, "map_batches", autospec=True, side_effect=real) as plan,
+        pytest.raises(StopIteration),  # It would now wait for a GPU.
+    ):
+        folder_job.explain_folder(mnist_bundle, tmp_path, tmp_path / "out", 8, {}, "cuda", None, 1)
+    assert plan.call_args.kwargs["num_gpus"] == 1
 
 
 def test_on_a_running_cluster_odd_files_get_a_row_and_links_stay_inside(address, tmp_path):

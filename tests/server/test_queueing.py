@@ -5,12 +5,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import uvicorn
 
-from cfx_runtime.errors import OutOfMemoryError
+from cfx_runtime.errors import DeviceLostError, OutOfMemoryError
 from cfx_runtime.server import admission, batching, running
 from cfx_runtime.server.models import open_models
 from cfx_runtime.server.routes import create_app
@@ -137,6 +138,18 @@ def test_a_failure_of_the_device_reaches_only_the_request_that_causes_it(start, 
     answers = [server.ask(digits[:count]) for count in (1, 2, 3, 1)]
     server.gate.set()
     assert [answer.result()[0] for answer in answers] == [200, 200, 503, 200]
+    assert server.call("/v2/health/ready")[0] == 200
+
+
+def test_a_lost_device_fails_both_probes_so_that_the_server_is_replaced(start, digits):
+    server = start()
+    server.search = mock.Mock(side_effect=DeviceLostError("cuda is lost"))
+    server.gate.set()
+    for _ in range(2):
+        assert server.call(INFER, json_request(digits[:1])) == (503, {"error": "cuda is lost"})
+    assert server.search.call_count == 1
+    assert server.call("/v2/health/ready") == (503, {"ready": False})
+    assert server.call("/v2/health/live") == (503, {"live": False})
 
 
 def test_a_full_queue_refuses_without_reading_the_body_and_recovers(start, digits):

@@ -68,6 +68,7 @@ def explain_folder(
         rows = ray.data.from_blocks(tasks).map_batches(
             _ExplainFiles,
             fn_constructor_args=arguments,
+            batch_size=size,  # Ray refuses GPUs without one.
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=pool.actors),
             num_cpus=1,

@@ -42,6 +42,7 @@ class Explain:
 
     `column` holds encoded files, uint8 arrays or paths. It and `target_column` are dropped, and
     other columns are kept. `"auto"` is the GPU if Ray gave the actor one, and else the CPU.
+    With `num_gpus`, Ray requires a `batch_size`.
     """
 
     def __init__(

@@ -32,7 +32,7 @@ _LONGEST_ERROR = 1000
 
 def create_app(service: Service, token: str | None) -> Starlette:
     async def live(request: Request) -> Response:
-        return _json({"live": True})
+        return _json({"live": not service.failure}, 503 if service.failure else 200)
 
     async def ready(request: Request) -> Response:
         named = {"name": service.model(request).name} if request.path_params else {}

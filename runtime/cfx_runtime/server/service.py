@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,7 +16,7 @@ from starlette.responses import Response
 
 from cfx_runtime.answers.explanation import Explanation, Status
 from cfx_runtime.drivers.devices import usable_cores
-from cfx_runtime.errors import DeviceError, InputError, unknown_name
+from cfx_runtime.errors import DeviceError, DeviceLostError, InputError, unknown_name
 from cfx_runtime.server import protocol, uploads
 from cfx_runtime.server.admission import Admission, Reserve, read_body, too_late, unavailable
 from cfx_runtime.server.batching import Batcher
@@ -28,6 +29,8 @@ _INLINE_SIZE = 16_384
 _SECONDS_TO_START = 0.1
 
 Result = TypeVar("Result")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Service:
     def __init__(self, models: Sequence[Model], timeout: float, queue: int) -> None:
         self.models = {model.name: model for model in models}
         self.ready = False
+        self.failure: str | None = None  # Why no request can succeed until a restart.
         self.timeout = timeout
         self._admission = Admission(queue)
         self.metrics = Metrics(lambda: self._admission.requests)
@@ -76,7 +80,7 @@ class Service:
         try:
             name = (model := self.model(request)).name
             if not self.ready:
-                raise unavailable("the server is warming up; try again")
+                raise unavailable(self.failure or "the server is warming up; try again")
             with self._admission.admit() as reserve:
                 try:
                     async with asyncio.timeout(self.timeout):
@@ -91,6 +95,9 @@ class Service:
             code = error.status_code
             raise
         except (InputError, DeviceError) as error:
+            if isinstance(error, DeviceLostError) and self.ready:
+                self.ready, self.failure = False, str(error)
+                _log.error("no longer ready: %s", error)
             code = 400 if isinstance(error, InputError) else 503
             raise HTTPException(code, str(error)) from error
         finally:
