@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 import cfx_training
-from cfx_runtime.bench.charts import Axis, Series, line_chart
 from cfx_runtime.commands.reporting import Command
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in
@@ -15,6 +14,7 @@ from cfx_training.data.layouts import read_data
 from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.intervals import as_cells
 from reproduce import concept_studies as studies
+from reproduce.charts import Series, line_chart
 from reproduce.concept_models import ConceptModel, embedded
 from reproduce.concept_studies import Row
 from reproduce.page import Page, page_option, runs_option
@@ -119,8 +119,9 @@ def _projectors(imagenet: Path, space: ClipSpace, archives: Sequence[Path], page
                 if error and title.startswith("projector"):
                     curves[f"{name} {title}"].append((count, error.value))
     page.table("concepts nmse", rows)
-    x = Axis("training images", logarithmic=True)
-    page.figure("projector-nmse", line_chart(curves, x, Axis("held-out NMSE")))
+    page.figure(
+        "projector-nmse", line_chart(curves, "training images", "held-out NMSE", log_x=True)
+    )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import torch
 import cfx_export
 import cfx_training
 from cfx_runtime.answers.explanation import Status
-from cfx_runtime.bench.charts import Axis, Series, line_chart
 from cfx_runtime.commands.demo import PAIRS
 from cfx_runtime.inputs.images import Pixels
 from cfx_training.clarity.models import Ensemble
@@ -23,6 +22,7 @@ from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject, Variant, other_targets
 from cfx_training.runs import read_run, write_run
+from reproduce.charts import Series, line_chart
 from reproduce.grids import method_grid
 from reproduce.page import Page, Rows
 from reproduce.tuning import tuned_options
@@ -126,8 +126,8 @@ def _ensemble_effect(
         metrics["steps"] = bootstrap(np.median, [result.steps for result in results])
         rows.append({"Adam against": name} | as_cells(metrics))
     page.table("digits ensemble", rows)
-    y = Axis("mean probability of the target, and share that the judge accepts")
-    page.figure("digit-probability", line_chart(curves, Axis("steps of Adam"), y))
+    y = "mean probability of the target, and share that the judge accepts"
+    page.figure("digit-probability", line_chart(curves, "steps of Adam", y))
 
 
 def _keep_one_member(source: Path, out: Path) -> None:

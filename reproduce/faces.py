@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels, find_images
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.data.tables import read_text
+from cfx_training.progress import progress
 
 _COLOURS = {
     "Black_Hair": "black",
@@ -35,7 +35,7 @@ def read_faces(folder: Path, attributes: Path) -> tuple[Faces, Faces]:
     training = numbers <= _LAST_TRAINING_FILE
     if training.all() or not training.any():
         raise InputError(f"{folder} needs CelebA's training and test faces, such as 000001.jpg")
-    pixels = np.array([_FACE.apply(files[n]) for n in tqdm(numbers, "faces", disable=None)])
+    pixels = np.array([_FACE.apply(files[n]) for n in progress(numbers, "faces")])
     labels = np.array([colours[number] for number in numbers])
     return (pixels[training], labels[training]), (pixels[~training], labels[~training])
 
