@@ -45,7 +45,10 @@ class Decision:
 
 
 class Normalised(nn.Module):
-    """A model behind its input transform. It takes RGB or grey floats in 0..1, [N, C, H, W]."""
+    """A model behind its input transform. It takes RGB or grey floats in 0..1, [N, C, H, W].
+
+    Weights of any other precision become float32.
+    """
 
     mean: Tensor
     std: Tensor
@@ -63,13 +66,15 @@ class Normalised(nn.Module):
         self.model, self.bgr, self.channels_last = model, bgr, channels_last
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1) / scale)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1) / scale)
-        self.eval().requires_grad_(False)
+        self.float().eval().requires_grad_(False)
 
     def prepared(self, images: Tensor) -> Tensor:
         if self.bgr:
             images = torch.cat(images.split(1, dim=1)[::-1], 1)
         images = (images - self.mean) / self.std
-        return images.permute(0, 2, 3, 1).contiguous() if self.channels_last else images
+        images = images.permute(0, 2, 3, 1) if self.channels_last else images
+        # `view` needs this order in memory. A trace would leave a mere `contiguous()` out.
+        return images.clone(memory_format=torch.contiguous_format)
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.model(self.prepared(images))

@@ -1,0 +1,62 @@
+"""Each library's own transform and model are the reference. The weights are random, and local."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from torchvision import models
+
+import cfx_runtime as cfx
+from cfx_training.classifiers.specs import load_classifier
+from cfx_training.data.splits import Split
+from cfx_training.pixels import to_unit
+
+PHOTOGRAPH = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 41, 3), np.uint8))
+
+
+def loaded(spec):
+    return load_classifier(spec, Split([PHOTOGRAPH], None))
+
+
+def output_of(classifier):
+    return classifier.network(
+        to_unit(torch.tensor(classifier.preprocessing.apply(PHOTOGRAPH))[None])
+    )
+
+
+@pytest.mark.parametrize("version", ["", "/IMAGENET1K_V1"])
+def test_a_torchvision_model_comes_with_its_weights_transform_and_names(
+    version, tmp_path, monkeypatch
+):
+    weights = models.get_model_weights("regnet_x_400mf")[version[1:] or "DEFAULT"]
+    model = models.regnet_x_400mf().eval()
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (cache := tmp_path / "hub" / "checkpoints").mkdir(parents=True)
+    torch.save(model.state_dict(), cache / weights.url.rpartition("/")[2])
+    classifier = loaded(f"torchvision:regnet_x_400mf{version}")
+    assert classifier.class_names()[:2] == ("tench", "goldfish")
+    assert classifier.preprocessing.resize == (256 if version else 232)
+    torch.testing.assert_close(output_of(classifier), model(weights.transforms()(PHOTOGRAPH)[None]))
+
+
+def test_an_unknown_torchvision_model_is_named():
+    with pytest.raises(cfx.Error, match="torchvision:resnet19"):
+        loaded("torchvision:resnet19")
+
+
+def tiny_vit(folder, dtype=torch.float32, **settings):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 16, "patch_size": 8}
+    config = transformers.ViTConfig(num_hidden_layers=1, num_attention_heads=1, **sizes, **settings)
+    model = transformers.ViTForImageClassification(config).to(dtype).eval()
+    processor = transformers.ViTImageProcessor(size={"height": 16, "width": 16})
+    for part in (model, processor):
+        part.save_pretrained(folder)
+    return model, processor(images=PHOTOGRAPH, return_tensors="pt")["pixel_values"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_hugging_face_model_in_half_precision(tmp_path, dtype):
+    model, given = tiny_vit(tmp_path, dtype)
+    expected = model.float()(given).logits
+    torch.testing.assert_close(output_of(loaded(f"hf:{tmp_path}")), expected, atol=1e-3, rtol=0)
