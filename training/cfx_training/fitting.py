@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from cfx_runtime.errors import InputError
+from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def fit(
         title = f"{name} epoch {epoch + 1}/{schedule.epochs}"
         order = torch.randperm(count).tensor_split(batches)
         total = torch.zeros(())
-        for step, rows in enumerate(tqdm(order, title, leave=False, disable=None), epoch * batches):
+        for step, rows in enumerate(progress(order, title), epoch * batches):
             rate = schedule.learning_rate * _one_cycle((step + 0.5) / (schedule.epochs * batches))
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
@@ -111,7 +111,7 @@ def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, size: int = 2
     return torch.cat([function(batch) for batch in rows.split(size)])
 
 
-def _one_cycle(progress: float, warm_up: float = 0.15) -> float:
-    if progress < warm_up:
-        return progress / warm_up
-    return (1 + math.cos(math.pi * (progress - warm_up) / (1 - warm_up))) / 2
+def _one_cycle(done: float, warm_up: float = 0.15) -> float:
+    if done < warm_up:
+        return done / warm_up
+    return (1 + math.cos(math.pi * (done - warm_up) / (1 - warm_up))) / 2

@@ -42,9 +42,24 @@ def train_clarity(
 ) -> dict[str, float]:
     """Fit the VAE and the ensemble, write the run to `out`, and return its held-out quality.
 
-    `data` is a path, a pair of arrays (images, labels), or a data set of (image, label) items.
-    `classifier` is a SPEC, a module, or a mapping with the keys of a TOML file. Repeating an
-    interrupted call resumes it. docs/clarity.md describes the rest.
+    Repeating an interrupted call resumes it. Progress is logged at INFO.
+
+    Args:
+        data: A path, a pair of arrays (images, labels), or a data set of (image, label) items.
+        out: A new or empty folder, or an earlier run, which is replaced once training ends.
+        epochs: Passes of the VAE. By default 18 to 80, more for less data.
+        size: The pictures' longer side, 8 to 128 pixels. A classifier settles it instead.
+        classifier: The model to explain: a SPEC, a module, or a mapping with the keys of a TOML
+            file. The ensemble then learns its answers, so `data` needs no labels.
+        reuse: A run of the same images and seed, whose VAE is kept.
+        baselines: Also train the image classifiers of the baseline methods.
+        adversarial: Train the classifiers against FGSM.
+        seed: Settles the held-out images, the first weights and the order of the batches.
+
+    Raises:
+        ValueError: A setting, the data, the classifier or the run to reuse cannot be used.
+        FileNotFoundError: The data, or a file that it or the classifier names, is not there.
+        FileExistsError: `out` holds files that cfx did not write.
     """
     if epochs is not None and epochs < 1:
         raise InputError(f"epochs must be 1 or more, not {epochs}")

@@ -11,9 +11,9 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from cfx_runtime.errors import InputError
+from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def cached_embeddings(
                 found[key] = torch.tensor(np.frombuffer(blob, np.float32))
         missing = [key for key in items if key not in found]
         log.info(f"{title}: {len(found)} cached, {len(missing)} to embed")
-        for start in tqdm(range(0, len(missing), _BATCH_SIZE), title, leave=False, disable=None):
+        for start in progress(range(0, len(missing), _BATCH_SIZE), title):
             keys = missing[start : start + _BATCH_SIZE]
             found |= dict(zip(keys, embed([items[key] for key in keys]).cpu(), strict=True))
             rows = [(model, key, found[key].numpy().tobytes()) for key in keys]

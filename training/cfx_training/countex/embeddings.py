@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from tqdm import tqdm
 
 from cfx_runtime.errors import Error, InputError, MissingFileError
 from cfx_runtime.inputs.images import ImageSource, open_image
@@ -20,6 +19,7 @@ from cfx_training.data.arrays import read_npz
 from cfx_training.data.splits import Split, fingerprint
 from cfx_training.fitting import training_device
 from cfx_training.pixels import to_unit
+from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _SPOT_CHECK_TOLERANCE = 0.02
 def readable(split: Split) -> tuple[Split, list[str]]:
     """The split without the images that cannot be read, and a digest of each picture left."""
     kept, digests = [], []
-    for row, image in enumerate(tqdm(split.images, "reading", leave=False, disable=None)):
+    for row, image in enumerate(progress(split.images, "reading")):
         try:
             digests.append(fingerprint(np.asarray(open_image(image))))
             kept.append(row)

@@ -58,8 +58,32 @@ def train_countex(
 ) -> dict[str, float]:
     """Build the concept bank and the projectors, write the run to `out`, and return its quality.
 
-    `classifier` is a SPEC, a module, or a mapping with the keys of a TOML file. `templates` is one
-    template, or one for each category. docs/countex.md describes the rest.
+    Embeddings are cached, so repeating an interrupted call is quick. Progress is logged at INFO.
+
+    Args:
+        data: A path, a pair of arrays (images, labels), or a data set of (image, label) items.
+            Only a fitted head needs the labels.
+        out: A new or empty folder, or an earlier run, which is replaced once training ends.
+        classifier: The model to explain: a SPEC, a module, or a mapping with the keys of a TOML
+            file. `"linear"` fits a probe on CLIP.
+        clip: `open_clip:MODEL/WEIGHTS` or `hf:NAME`. By default the paper's ViT-B/32.
+        concepts: A text file, a `name,category` CSV, or the names themselves. Without these or
+            `domains`, the library's concepts that suit the images are used.
+        domains: Domains of the library to take whole, such as `"animals"`.
+        templates: A prompt with `{}` for the concept, or one for each category.
+        neutral: The prompt that concept directions start from.
+        subject: The templates' word for what is shown. By default CLIP picks it.
+        fit_head: Replace the classifier's head by a linear one, fitted to the labels.
+        projector: `"ridge"`, or the paper's `"mlp"`.
+        features: Precomputed embeddings: `.npz` files, or folders of them.
+        concept_images: A folder of examples for each concept, for the `cce` baseline.
+        reuse: A run whose concepts, prompts and CLIP embeddings are kept.
+        seed: Settles the held-out images and the projectors' first weights.
+
+    Raises:
+        ValueError: A setting, the data, a concept, a model or the run to reuse cannot be used.
+        FileNotFoundError: The data, or a file that it or another argument names, is not there.
+        FileExistsError: `out` holds files that cfx did not write.
     """
     check_run_folder(Path(out))
     if projector not in get_args(ProjectorKind):
@@ -150,7 +174,19 @@ def train_countex(
 def add_concepts(
     run: Location, concepts: wording.ConceptSource, *, out: Location | None = None
 ) -> None:
-    """Add concepts to a CounTEX run, in place or as a new run. It embeds only their prompts."""
+    """Add concepts to a CounTEX run, in place or as a new run. It embeds only their prompts.
+
+    Args:
+        run: The run's folder. Export it again afterwards.
+        concepts: A text file, a `name,category` CSV, or the names themselves.
+        out: Where to write the new run. By default `run` is replaced.
+
+    Raises:
+        ValueError: The run is damaged or is not CounTEX's, a concept cannot be used, or the run's
+            CLIP cannot be loaded with the same weights.
+        FileNotFoundError: The run or the file of concepts is not there.
+        FileExistsError: `out` holds files that cfx did not write.
+    """
     check_run_folder(folder := Path(out or run))
     trained = read_run(run)
     vocabulary, space = Vocabulary.read(trained)

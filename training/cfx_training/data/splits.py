@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.images import ImageSource, Pixels
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Split:
         """The pixels of every readable image, and the split without the others."""
         pixels = np.empty((len(self), *preprocessing.shape), np.uint8)
         kept: list[int] = []
-        for row, image in enumerate(tqdm(self.images, "reading", leave=False, disable=None)):
+        for row, image in enumerate(progress(self.images, "reading")):
             try:
                 pixels[len(kept)] = preprocessing.apply(image)
                 kept.append(row)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from cfx_runtime.answers.explanation import Explanation, Status
 from cfx_runtime.bench.measuring import timed
@@ -14,6 +13,7 @@ from cfx_runtime.search.options import Options
 from cfx_training.evaluation.intervals import Metrics, mean, median, share
 from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.subjects import Subject, Variant
+from cfx_training.progress import progress
 
 _CASES_IN_A_TURN = 10
 
@@ -41,7 +41,7 @@ def ask_in_turns(
 
     for variant in variants:
         subject.explainer.warm_up(**vars(variant))
-    for start in tqdm(range(0, len(images), _CASES_IN_A_TURN), "searching", disable=None):
+    for start in progress(range(0, len(images), _CASES_IN_A_TURN), "searching"):
         for variant, given in answers.items():
             for row in range(start, min(start + _CASES_IN_A_TURN, len(images))):
                 result, milliseconds = timed(ask, variant, row)

@@ -1,4 +1,7 @@
-"""Networks that judge counterfactual pictures, and share nothing with the bundle that drew them."""
+"""Networks that judge counterfactual pictures, trained apart from the bundle that drew them.
+
+The judge has a design of its own. The autoencoders of IM1 and IM2 have Clarity's architecture.
+"""
 
 import math
 from functools import cached_property
