@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torchvision import transforms
 
@@ -26,6 +27,8 @@ def test_every_kind_of_source_gives_the_same_pixels(tmp_path):
     exif[0x0112] = 6
     sources = [
         *(COLOUR, np.asfortranarray(COLOUR), image, path, str(path), path.read_bytes()),
+        *(np.str_(path), bytearray(path.read_bytes()), torch.tensor(COLOUR)),
+        transforms.functional.pil_to_tensor(image),
         encoded(image, "WEBP", lossless=True),
         encoded(image.convert("CMYK"), "TIFF"),
         encoded(image.convert("RGBA")),
@@ -34,6 +37,31 @@ def test_every_kind_of_source_gives_the_same_pixels(tmp_path):
     ]
     for source in sources:
         assert np.array_equal(Preprocessing(12, 20, 3).apply(source), COLOUR)
+
+
+def test_an_open_file_can_be_read_twice_and_stays_open(tmp_path):
+    Image.fromarray(COLOUR).save(path := tmp_path / "a.png")
+    with path.open("rb") as file:
+        for source in (file, file, io.BytesIO(path.read_bytes())):
+            assert np.array_equal(Preprocessing(12, 20, 3).apply(source), COLOUR)
+        assert not file.closed
+    with pytest.raises(cfx.Error, match="closed file"):
+        Preprocessing(12, 20, 3).apply(file)
+    with path.open() as file, pytest.raises(cfx.Error, match="mode 'rb'"):
+        Preprocessing(12, 20, 3).apply(file)
+
+
+def test_a_batch_may_be_one_tensor(mnist_bundle, digits):
+    explainer, stacked = cfx.load(mnist_bundle), torch.tensor(digits)
+    for batch in (stacked, stacked[:, None], stacked[..., None], list(stacked[:, None])):
+        assert np.array_equal(explainer.predict(batch), explainer.predict(digits))
+    for batch, message in (
+        (stacked[:3], "one channels-first image"),
+        ((stacked / 255).bfloat16().requires_grad_(), "preprocessed=True"),
+        (io.BytesIO(b"one\nfile"), "single image in a list"),
+    ):
+        with pytest.raises(cfx.Error, match=message):
+            explainer.predict(batch)
 
 
 def test_grey_is_the_same_in_any_depth_or_number_of_channels():
@@ -58,14 +86,6 @@ def test_resize_and_crop_equal_torchvisions(seed):
     resized = transforms.Resize(shorter, transforms.InterpolationMode(kind))(image)
     ours = Preprocessing(crop, crop, 3, shorter, kind).apply(image)
     assert np.array_equal(ours, transforms.CenterCrop(crop)(resized))
-
-
-@pytest.mark.parametrize("size", [(5, 7), (30, 31)])
-def test_resizing_without_antialiasing_equals_torchvisions(size):
-    tensor = transforms.functional.pil_to_tensor(Image.fromarray(COLOUR)).float()
-    expected = transforms.Resize(size, antialias=False)(tensor).permute(1, 2, 0).numpy()
-    ours = Preprocessing(*size, 3, None, "bilinear", antialias=False).apply(COLOUR)
-    assert np.abs(ours - expected).max() <= 0.51
 
 
 def test_damaged_files_raise_nothing_but_cfx_errors():

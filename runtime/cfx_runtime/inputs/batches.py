@@ -1,24 +1,31 @@
 """Check a caller's batch, and read it in pieces so that memory does not grow with its length."""
 
+import io
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import Error, InputError, InputTypeError
-from cfx_runtime.inputs.images import ImageSource
+from cfx_runtime.inputs.images import Array, ImageSource, as_array, is_tensor
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.limits import MAX_BATCH
 
-Batch = Sequence[ImageSource] | NDArray[Any]
+Batch = Sequence[ImageSource] | Array
+
+_ONE_IMAGE = (str, bytes, bytearray, memoryview, io.IOBase)
 
 
-def image_batch(images: Batch, preprocessing: Preprocessing) -> Batch:
-    if isinstance(images, np.ndarray):
+def image_batch(images: Any, preprocessing: Preprocessing) -> Batch:
+    if is_tensor(images):
+        _check_stacked(tuple(images.shape), preprocessing, channels_first=True)
+        images = list(images.detach().cpu())
+    elif hasattr(images, "__array__"):
+        images = np.asarray(images)
         if images.dtype.kind in "uifb":
-            _check_stacked(images.shape, preprocessing)
-    elif isinstance(images, str | bytes) or not isinstance(images, Iterable):
+            _check_stacked(images.shape, preprocessing, preprocessing.channels == 3)
+    elif not isinstance(images, Iterable) or isinstance(images, _ONE_IMAGE):
         raise InputTypeError(
             f"a batch is a sequence of images or one stacked array, not {type(images).__name__}; "
             "put a single image in a list"
@@ -26,12 +33,12 @@ def image_batch(images: Batch, preprocessing: Preprocessing) -> Batch:
     elif not isinstance(images, list | tuple):
         images = list(images)
     _check_length(len(images))
-    return images
+    return cast(Batch, images)
 
 
 def feature_batch(features: Any, shape: tuple[int, ...]) -> NDArray[Any]:
     try:
-        array = np.asarray(features)
+        array = np.asarray(as_array(features) if is_tensor(features) else features)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputTypeError(f"features must be one array of floats: {error}") from error
     if array.shape[1:] != shape:
@@ -63,9 +70,11 @@ def read_each(
     return values
 
 
-def _check_stacked(shape: tuple[int, ...], preprocessing: Preprocessing) -> None:
+def _check_stacked(
+    shape: tuple[int, ...], preprocessing: Preprocessing, channels_first: bool
+) -> None:
     one_colour_image = len(shape) == 3 and (shape[2] <= 4 < preprocessing.width)
-    grey_or_channels_first = len(shape) == 3 and shape[0] == 3 == preprocessing.channels
+    grey_or_channels_first = len(shape) == 3 and shape[0] == 3 and channels_first
     if len(shape) not in (3, 4) or one_colour_image:
         raise InputError(
             f"a stacked batch has shape (N, height, width) or (N, height, width, channels), "
@@ -74,7 +83,7 @@ def _check_stacked(shape: tuple[int, ...], preprocessing: Preprocessing) -> None
     if grey_or_channels_first:
         raise InputError(
             f"shape {shape} may be three grey images or one channels-first image; "
-            "give it a last axis of 1, or transpose it and add a first"
+            "pass a list of the images"
         )
 
 

@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,17 @@ from cfx_runtime.errors import Error, InputError, InputTypeError, MissingFileErr
 from cfx_runtime.limits import MAX_PIXELS
 
 Pixels = NDArray[np.uint8]
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+
+
+class Array(Protocol):
+    """Anything that NumPy can view, such as a torch tensor."""
+
+    def __array__(self) -> NDArray[Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+ImageSource = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | Array
 
 # HEIC cannot be read. It is listed so that such a photograph is reported, not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -26,18 +36,20 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 
 def open_image(source: ImageSource) -> Image.Image:
     """Return the picture as a viewer shows it: upright, 8-bit, on white, in mode L or RGB."""
-    if isinstance(source, np.ndarray):
-        return _flattened(_from_array(source))
-    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
-        raise InputTypeError(
-            "an image is a path, encoded bytes, a PIL image or a uint8 array, "
-            f"not {type(source).__name__}"
-        )
+    if (array := as_array(source)) is not None:
+        return _flattened(_from_array(array))
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    file: Any = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
+    if isinstance(file, io.TextIOBase):
+        raise InputTypeError("the image's file is open as text; open it with mode 'rb'")
+    if not (isinstance(file, str | os.PathLike | Image.Image) or hasattr(file, "read")):
+        raise InputTypeError(
+            "an image is a path, encoded bytes, a binary file, a PIL image, or a uint8 array or "
+            f"tensor, not {type(source).__name__}"
+        )
     try:
-        if isinstance(source, Image.Image):
-            return _decoded(source)
-        file = io.BytesIO(source) if isinstance(source, bytes) else name
+        if isinstance(file, Image.Image):
+            return _decoded(file)
         with Image.open(file, formats=_FORMATS) as image:
             return _decoded(image)
     except Error:
@@ -50,6 +62,31 @@ def open_image(source: ImageSource) -> Image.Image:
         raise InputError(f"cannot read {name}: it is not a picture in a known format") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         raise InputError(f"cannot read {name}: {error}") from error
+
+
+def as_array(source: Any) -> NDArray[Any] | None:
+    """An array or tensor as NumPy sees it, or `None` for anything else.
+
+    A uint8 tensor in torch's order, with the channels first, comes back with them last.
+    """
+    if isinstance(source, np.ndarray):
+        return source
+    if isinstance(source, str | bytes) or not hasattr(source, "__array__"):
+        return None
+    try:
+        if not is_tensor(source):
+            return np.asarray(source)
+        tensor = source.detach().cpu()
+        array = np.asarray((tensor.float() if tensor.is_floating_point() else tensor).numpy())
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputTypeError(f"NumPy cannot view this {type(source).__name__}: {error}") from error
+    channels_first = array.dtype == np.uint8 and _looks_channels_first(array.shape)
+    return array.transpose(1, 2, 0) if channels_first else array
+
+
+def is_tensor(source: object) -> bool:
+    """The runtime does not import torch."""
+    return hasattr(source, "detach") and hasattr(source, "is_floating_point")
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -103,15 +140,19 @@ def _flattened(image: Image.Image) -> Image.Image:
     return image.convert("L" if grey else "RGB")
 
 
+def _looks_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4
+
+
 def _from_array(array: NDArray[Any]) -> Image.Image:
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise InputError("the image holds NaN or infinity; pass uint8 values from 0 to 255")
     if array.dtype != np.uint8:
         raise InputTypeError(
-            f"an image array must be uint8, not {array.dtype}; scale it to 0..255, "
-            "then use .round().astype('uint8')"
+            f"an image array must be uint8, not {array.dtype}; round a plain picture to uint8 "
+            "from 0 to 255, or pass the model's own input with preprocessed=True"
         )
-    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
+    if _looks_channels_first(array.shape):
         raise InputError(
             f"the array of shape {array.shape} looks channels-first; use .transpose(1, 2, 0)"
         )

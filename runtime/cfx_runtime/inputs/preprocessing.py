@@ -1,16 +1,16 @@
 """Resize and crop an image as its model expects."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import ImageSource, Pixels, check_size, open_image, without_grey_axis
-
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+from cfx_runtime.inputs.images import ImageSource, Pixels, check_size, open_image
+from cfx_runtime.inputs.normalisation import Normalisation
+from cfx_runtime.inputs.resizing import Interpolation, Resizer, resized
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Preprocessing:
     """Resize, then crop the centre to `height` by `width`. The graphs do the normalising.
 
     `resize` is the length of the shorter side, a (height, width) pair, or `None` to stretch
-    straight to the final size.
+    straight to the final size. `normalisation` is `None` where the run did not record it.
     """
 
     height: int
@@ -27,6 +27,9 @@ class Preprocessing:
     resize: int | tuple[int, int] | None = None
     interpolation: Interpolation = "bicubic"
     antialias: bool = True
+    # Runs know their CLIP by a digest of this class's repr, so that has to stay as it is.
+    resizer: Resizer = field(default="pillow", repr=False)
+    normalisation: Normalisation | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if min(self.height, self.width) < 1:
@@ -35,8 +38,17 @@ class Preprocessing:
         height, width = (resize, resize) if isinstance(resize, int) else resize
         if height < self.height or width < self.width:
             raise InputError(f"resize {self.resize} is below the crop {self.height}x{self.width}")
-        if self.interpolation == "lanczos" and not self.antialias:
-            raise InputError("lanczos interpolation always antialiases; set antialias to true")
+        if self.resizer == "opencv":
+            if self.antialias and self.interpolation not in ("nearest", "area"):
+                raise InputError(
+                    f"OpenCV's {self.interpolation} resize never antialiases; leave antialias out, "
+                    'and for INTER_AREA set interpolation = "area"'
+                )
+        elif self.interpolation == "lanczos" and not self.antialias:
+            raise InputError(
+                f"{self.resizer}'s lanczos resize always antialiases; leave antialias out, and for "
+                'INTER_LANCZOS4 set resizer = "opencv"'
+            )
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -79,13 +91,4 @@ class Preprocessing:
         else:
             height, width = self.resize or (self.height, self.width)
             size = (width, height)
-        resample = Image.Resampling[self.interpolation.upper()]
-        if self.antialias:
-            return image.resize(size, resample)
-        # In floats, because Pillow truncates 8-bit results where other libraries round them.
-        bands = [
-            band.convert("F").transform(size, Image.Transform.EXTENT, (0, 0, *band.size), resample)
-            for band in image.split()
-        ]
-        levels = np.dstack([np.asarray(band) for band in bands]).round().clip(0, 255)
-        return Image.fromarray(without_grey_axis(levels.astype(np.uint8)))
+        return resized(image, size, self.resizer, self.interpolation, self.antialias)

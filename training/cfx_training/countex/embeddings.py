@@ -62,7 +62,8 @@ class ImageEmbedder:
         for archive in archives:
             found |= self._precomputed(archive, images, unit)
         rest = {digest: image for digest, image in images.items() if digest not in found}
-        found |= cached_embeddings(self.title, self.digest, rest, self)
+        model = f"{self.digest} {self.preprocessing.resizer}"
+        found |= cached_embeddings(self.title, model, rest, self)
         self.network.cpu()
         return found
 
