@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from cfx_export.errors import ExportError
-from cfx_runtime.errors import InputError, MissingFileError
+from cfx_runtime.errors import InputError, MissingFileError, unknown_name
 from cfx_runtime.explainer import Explainer
+from cfx_training.classifiers.decisions import Decision
 from cfx_training.data.layouts import listed_file
 from cfx_training.data.tables import Row, read_table
 
@@ -20,21 +21,26 @@ from cfx_training.data.tables import Row, read_table
 _LOGIT_TOLERANCE = 0.04
 _FLOOR = 5e-4
 _FEWEST_DECIMALS = 2
+_DECISION = "decision"
 
 
 @dataclass(frozen=True)
 class Expectations:
-    """`probabilities` is [files, classes], with NaN where the table says nothing."""
+    """`probabilities` is [files, classes], with NaN where the table says nothing.
+
+    `decided` is 1 where production chose the class or label, 0 where it did not, or NaN.
+    """
 
     files: list[Path]
     probabilities: np.ndarray
     rounding: float
+    decided: np.ndarray
 
     @property
     def compared(self) -> str:
         return f"{np.isfinite(self.probabilities[0]).sum()} of {self.probabilities.shape[1]}"
 
-    def check(self, explainer: Explainer) -> None:
+    def check(self, explainer: Explainer, decision: Decision) -> None:
         actual, expected = explainer.predict(self.files), self.probabilities
         allowed = _FLOOR + self.rounding + _LOGIT_TOLERANCE * expected * (1 - expected)
         excess = np.abs(np.nan_to_num(actual, nan=np.inf) - expected) - allowed
@@ -43,13 +49,43 @@ class Expectations:
             raise ExportError(
                 f"{wrong} of {len(actual)} files differ from production: for {self.files[row]}, "
                 f"{explainer.classes[column]!r} has {actual[row, column]:.4f}, not "
-                f"{expected[row, column]:.4f}; check the weights, resize, mean, std and channel "
-                "order; nothing was written"
+                f"{expected[row, column]:.4f}; check the weights, output, resize, resizer, mean, "
+                "std and channel order; nothing was written"
             )
+        ours = _leads(actual, decision) > 0
+        # Only where the table's rounding leaves no doubt does a probability imply a decision.
+        leads = _leads(expected, decision)
+        implied = np.where(np.abs(leads) > 2 * self.rounding, leads > 0, math.nan)
+        if not decision.multi_label and expected.shape[1] > 2:
+            implied[(implied == 1) & np.isnan(expected).any(1, keepdims=True)] = math.nan
+        for theirs, advice in (
+            (self.decided, "set threshold to production's, and train again"),
+            (implied, "the file is near the boundary, so match production's resizer and precision"),
+        ):
+            for row, column in np.argwhere(theirs == ~ours):
+                raise ExportError(
+                    f"the decision differs from production's: at {actual[row, column]:.4f}, the "
+                    f"bundle {'says' if ours[row, column] else 'does not say'} "
+                    f"{explainer.classes[column]!r} for {self.files[row]}; {advice}; "
+                    "nothing was written"
+                )
+
+
+def _leads(probabilities: np.ndarray, decision: Decision) -> np.ndarray:
+    """How far each probability is above its threshold, or above its best rival."""
+    if decision.multi_label:
+        return np.asarray(probabilities - decision.threshold)
+    if probabilities.shape[1] == 2:
+        first, second = probabilities.T
+        lead = np.where(np.isnan(second), 1 - first, second) - np.array(decision.threshold)
+        return np.stack([-lead, lead], 1)
+    runner_up, best = np.split(np.sort(np.nan_to_num(probabilities), 1)[:, -2:], 2, 1)
+    leads: np.ndarray = probabilities - np.where(probabilities == best, runner_up, best)
+    return leads
 
 
 def read_expectations(path: Path, classes: Sequence[str]) -> Expectations:
-    """A CSV with a `file` column, and a column for any of the classes."""
+    """A CSV with a `file` column, a column for any of the classes, and perhaps a `decision`."""
     rows = read_table(path, ("file",))
     names = [name.casefold() for name in classes]
     columns = [name for name in (rows[0].cells if rows else ()) if names.count(name) == 1]
@@ -58,11 +94,11 @@ def read_expectations(path: Path, classes: Sequence[str]) -> Expectations:
             f"{path} needs rows under a header of file and class names, such as file,{classes[0]}"
         )
     spare = set(names) - set(columns)
-    for stranger in rows[0].cells.keys() - {*names, "file", "label"}:
+    for stranger in rows[0].cells.keys() - {*names, "file", "label", _DECISION}:
         for meant in difflib.get_close_matches(stranger, spare, 1):
             raise InputError(f"{path}: {stranger!r} is no class; did you mean {meant!r}?")
     probabilities = np.full((len(rows), len(classes)), math.nan)
-    decimals = _FEWEST_DECIMALS
+    decided, decimals = probabilities.copy(), _FEWEST_DECIMALS
     for index, row in enumerate(rows):
         if not listed_file(row, path).is_file():
             raise MissingFileError(f"{row.where}: there is no file {listed_file(row, path)}")
@@ -70,9 +106,20 @@ def read_expectations(path: Path, classes: Sequence[str]) -> Expectations:
             value = _probability(row, name)
             probabilities[index, names.index(name)] = value
             decimals = max(decimals, -int(value.as_tuple().exponent))
-    return Expectations(
-        [listed_file(row, path) for row in rows], probabilities, 10.0**-decimals / 2
-    )
+        if _DECISION in row.cells and _DECISION not in names:
+            decided[index] = _chosen(row, names)
+    files = [listed_file(row, path) for row in rows]
+    return Expectations(files, probabilities, 10.0**-decimals / 2, decided)
+
+
+def _chosen(row: Row, names: Sequence[str]) -> list[bool]:
+    """A class's name or index, or the labels that are on, with `|` between them."""
+    cell = row.cells[_DECISION].casefold()
+    chosen = {cell} if cell in names else {part.strip() for part in cell.split("|")} - {""}
+    known = names if chosen <= set(names) else [str(index) for index in range(len(names))]
+    for stranger in chosen - set(known):
+        raise InputError(f"{row.where}: {unknown_name('decision', stranger, names)}")
+    return [name in chosen for name in known]
 
 
 def _probability(row: Row, column: str) -> Decimal:

@@ -23,6 +23,7 @@ from cfx_export.methods.countex import plan_countex
 from cfx_export.methods.custom import ObjectiveFunction
 from cfx_export.parity import FLOAT16, FLOAT32, check_parity
 from cfx_export.search.plans import BundlePlan, Choices, Gradient, MethodPlan
+from cfx_runtime.bundle import records
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import InputError, unknown_name
@@ -30,6 +31,7 @@ from cfx_runtime.explainer import Explainer, open_explainer
 from cfx_runtime.reference import reference_outputs
 from cfx_runtime.release import VERSION
 from cfx_training.clarity.stored import ClarityRun
+from cfx_training.classifiers.decisions import Decision
 from cfx_training.countex.stored import CountexRun
 from cfx_training.folders import check_replaceable, replacing
 from cfx_training.runs import Run, read_run
@@ -73,7 +75,8 @@ def export(
     check_parity(built, plan, chosen, FLOAT16 if fp16 else FLOAT32)
     explainer = open_explainer(built, "cpu")
     if expected:
-        expected.check(explainer)
+        decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")
+        expected.check(explainer, decision)
         log.info(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest.preprocessing)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}

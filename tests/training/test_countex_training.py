@@ -116,7 +116,7 @@ def test_precomputed_features_serve_only_the_model_that_made_them(train, tiny, t
         ({"data": (shapes(60)[0], None), "fit_head": True}, "no labels"),
         ({"keys": {"split": "neck"}}, "unknown layer 'neck'; split at one of .*stem.*pool"),
         ({"keys": {"classes": ["a", "b"]}}, "has 3 classes, but 2 are named"),
-        ({"keys": {"output": "probabilities"}}, "not probabilities"),
+        ({"keys": {"output": "probabilities"}}, "go outside 0..1"),
         ({"keys": {"maen": 0.5}}, "did you mean 'mean'"),
     ],
 )

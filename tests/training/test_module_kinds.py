@@ -1,9 +1,14 @@
-"""Modules that flatten, or hold weights of another precision."""
+"""Modules that flatten, hold weights of another precision, or return more than their logits."""
+
+import re
+from collections import namedtuple
+from dataclasses import make_dataclass
 
 import pytest
 import torch
 from torch import nn
 
+import cfx_runtime as cfx
 from cfx_training.classifiers.specs import load_classifier
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.data.splits import Split
@@ -39,3 +44,94 @@ def test_weights_of_any_precision_are_run_in_float32(dtype):
     outputs = [loaded(spec).network(IMAGES) for spec in (model, described(model))]
     assert model.stem[0].weight.dtype == dtype, "the caller's module is left as it was"
     torch.testing.assert_close(outputs, [model.float()(IMAGES)] * 2)
+
+
+def test_a_half_model_may_cast_its_own_input():
+    model = shapes_cnn().half()
+    classifier = loaded(described(nn.Sequential(Apply(torch.Tensor.half), model)))
+    expected = model.float()(IMAGES.half().float())
+    torch.testing.assert_close(StoredClassifier.of(classifier).logits(IMAGES), expected)
+
+
+def test_a_compiled_module_is_run_as_written():
+    model = shapes_cnn()
+    classifier = loaded(described(torch.compile(model, backend="eager")))
+    assert type(classifier.network.model) is nn.Sequential
+    torch.testing.assert_close(classifier.network(IMAGES), model(IMAGES))
+
+
+class Packed(nn.Module):
+    def __init__(self, pack):
+        super().__init__()
+        torch.manual_seed(0)
+        self.cnn, self.pack = shapes_cnn(), pack
+
+    def forward(self, images):
+        features = self.cnn[:3](images)
+        return self.pack(self.cnn.head(features), features)
+
+
+PACKS = {
+    "pair": lambda y, f: (y, f),
+    "features first": lambda y, f: [f, y],
+    "logits": lambda y, f: {"aux": y * 2, "logits": y},
+    "any name": lambda y, f: {"embedding": f, "out": y, "loss": None},
+    "nested": lambda y, f: (y, [f, f.detach()], y.argmax(1), y.amax(1)),
+    "named tuple": namedtuple("Output", "logits features"),
+    "record": make_dataclass("Output", ["scores", "features"]),
+    "alone": lambda y, f: (y,),
+}
+
+
+@pytest.mark.parametrize("bare", [False, True])
+@pytest.mark.parametrize("pack", PACKS)
+def test_the_scores_are_found_in_a_structured_output(pack, bare):
+    model = Packed(PACKS[pack])
+    classifier = loaded(model if bare else described(model))
+    assert len(classifier.class_names()) == 3
+    torch.testing.assert_close(classifier.network(IMAGES), model.cnn(IMAGES))
+
+
+def test_between_two_heads_none_is_guessed():
+    model = Packed(lambda y, f: {"shape": y, "colour": f[:, :3]})
+    with pytest.raises(cfx.Error, match=r'output_key.*"shape".*"colour"'):
+        loaded(described(model)).class_names()
+    (classifier := loaded(described(model, output_key="shape"))).class_names()
+    torch.testing.assert_close(StoredClassifier.of(classifier).logits(IMAGES), model.cnn(IMAGES))
+
+
+@pytest.mark.parametrize("keys", [{}, {"mean": [0.5] * 4}, {"channel_order": "RGBA"}])
+def test_four_channels_are_refused(keys):
+    model = nn.Sequential(nn.Conv2d(4, 3, 1), shapes_cnn())
+    with pytest.raises(cfx.Error, match="grey or RGB pictures"):
+        loaded(described(model, **keys)).class_names()
+
+
+def test_a_grey_model_is_told_from_a_colour_one():
+    model = nn.Sequential(nn.Conv2d(1, 3, 1), shapes_cnn())
+    with pytest.raises(cfx.Error, match='channel_order = "grey"'):
+        loaded(described(model)).class_names()
+
+
+ENDINGS = {
+    "softmax": (3, lambda y: y.softmax(1), "probabilities"),
+    "8-bit softmax": (3, lambda y: (y.softmax(1) * 255).floor() / 255, "probabilities"),
+    "one sigmoid": (1, torch.sigmoid, "probabilities"),
+    "sigmoids": (3, torch.sigmoid, "label_probabilities"),
+    "one logit": (1, lambda y: y, "logit"),
+    "logits": (3, lambda y: y, "logits"),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_wrong_output_is_refused_and_the_first_advice_is_right(ending):
+    columns, end, right = ENDINGS[ending]
+    torch.manual_seed(0)
+    model = nn.Sequential(shapes_cnn(columns), Apply(lambda y: end(20 * y)))
+    keys = {"classes": CLASSES[: max(2, columns)]}
+    for wrong in {"logits", "probabilities", "logit"} - {right}:
+        with pytest.raises(cfx.Error) as refusal:
+            loaded(described(model, output=wrong, **keys)).class_names()
+        assert re.search(r'set output = "(\w+)"', str(refusal.value))[1] == right
+    if right != "label_probabilities":
+        assert loaded(described(model, output=right, **keys)).class_names() == keys["classes"]

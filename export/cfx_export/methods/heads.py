@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from cfx_training.classifiers.classifier import Decision
+from cfx_training.classifiers.decisions import Decision
 from cfx_training.countex.projectors import Layers
 
 _NO_EFFECT = set("alias clone contiguous dropout flatten reshape squeeze sym_size view".split())

@@ -64,7 +64,7 @@ def train_clarity(
     if epochs is not None and epochs < 1:
         raise InputError(f"epochs must be 1 or more, not {epochs}")
     if size is not None and classifier is not None:
-        raise InputError("the classifier settles the size; give height and width in its TOML file")
+        raise InputError("the classifier's own input settles the size; leave size out")
     check_run_folder(folder := Path(out))
     earlier, dataset = None if reuse is None else read_run(reuse), read_data(data)
     if classifier is None:

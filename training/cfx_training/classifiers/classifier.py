@@ -1,53 +1,34 @@
 """A classifier with everything around it that decides its answer."""
 
 import logging
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cfx_runtime.errors import InputError
+from cfx_runtime.errors import Error, InputError
+from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_training.classifiers.decisions import Decision
+from cfx_training.classifiers.structured_outputs import scores_key, tensors_in
 
 log = logging.getLogger(__name__)
 
-OutputKind = Literal["logits", "probabilities", "logit"]
-
-_LEAST_PROBABILITY = 1e-30
-
-
-@dataclass(frozen=True)
-class Decision:
-    """How a model's output becomes a class.
-
-    A single output is for the second class, which wins once its probability passes `threshold`.
-    """
-
-    output: OutputKind = "logits"
-    threshold: float = 0.5
-
-    def logits(self, raw: Tensor) -> Tensor:
-        """The model's output as [N, classes], such that softmax gives the probabilities."""
-        raw = raw.flatten(1) if raw.ndim > 1 else raw[:, None]
-        if self.output == "probabilities":
-            both = torch.cat([1 - raw, raw], 1) if raw.shape[1] == 1 else raw
-            return (both + _LEAST_PROBABILITY).log()
-        return torch.cat([raw * 0, raw], 1) if raw.shape[1] == 1 else raw
-
-    def logit_offsets(self, classes: int) -> Tensor:
-        """What to take off the logits, so that the largest is the class that the model says."""
-        logit_offsets = torch.zeros(classes)
-        logit_offsets[-1] = math.log(self.threshold / (1 - self.threshold))
-        return logit_offsets
+ONLY_PICTURES = (
+    "cfx reads grey or RGB pictures, of 1 or 3 channels; if the others are constant or computed "
+    "from these, give a module that adds them, and otherwise cfx cannot explain this model"
+)
+# Far outside any picture's range, logits leave 0..1 and probabilities do not.
+_WILD_GAINS = (10, 200)
 
 
 class Normalised(nn.Module):
     """A model behind its input transform. It takes RGB or grey floats in 0..1, [N, C, H, W].
 
-    Weights of any other precision become float32.
+    It gives the output under `output_key`. Weights of any other precision become float32.
     """
 
     mean: Tensor
@@ -61,11 +42,20 @@ class Normalised(nn.Module):
         scale: float = 1.0,
         bgr: bool = False,
         channels_last: bool = False,
+        output_key: str | None = None,
     ) -> None:
         super().__init__()
         self.model, self.bgr, self.channels_last = model, bgr, channels_last
+        self.output_key = output_key
+        self.normalisation = Normalisation(
+            tuple(map(float, mean)), tuple(map(float, std)), float(scale), bgr, channels_last
+        )
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1) / scale)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1) / scale)
+        for layer in model.modules():
+            if any(_is_other_float(weight) for weight in layer.parameters(recurse=False)):
+                # The model's own code may cast its input to the precision that these had.
+                layer.register_forward_pre_hook(lambda _, given: tuple(map(_in_float32, given)))
         self.float().eval().requires_grad_(False)
 
     def prepared(self, images: Tensor) -> Tensor:
@@ -77,10 +67,11 @@ class Normalised(nn.Module):
         return images.clone(memory_format=torch.contiguous_format)
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.model(self.prepared(images))
-        raw: Tensor = getattr(output, "logits", output)
+        outputs = tensors_in(self.model(self.prepared(images)))
+        usual = "logits" if "logits" in outputs else ""
+        raw: Tensor = _in_float32(outputs[self.output_key or usual])
         # A model that ends in squeeze() loses the axis of a batch of one.
-        return raw.reshape(images.shape[0], -1) if isinstance(raw, Tensor) else raw
+        return raw.reshape(images.shape[0], -1)
 
 
 @dataclass(frozen=True)
@@ -88,14 +79,22 @@ class Classifier:
     """`classes` is `None` where the model does not name them. f_bottom ends at `split`.
 
     A `headless` model was published without a classifier, and has a random one in its place.
+    `output_stated` is false where nobody has said what the outputs are.
     """
 
     network: Normalised
     preprocessing: Preprocessing
     classes: tuple[str, ...] | None
-    decision: Decision = Decision()
+    decision: Decision = field(default_factory=Decision)
     split: str | None = None
     headless: bool = False
+    output_stated: bool = True
+
+    def __post_init__(self) -> None:
+        if self.preprocessing.channels not in (1, 3):
+            raise InputError(f"the model takes {self.input_shape[0]} channels, and {ONLY_PICTURES}")
+        whole = replace(self.preprocessing, normalisation=self.network.normalisation)
+        object.__setattr__(self, "preprocessing", whole)
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -104,17 +103,26 @@ class Classifier:
 
     @torch.no_grad()
     def class_names(self, labels: Sequence[str] = ()) -> tuple[str, ...]:
-        """Run the model once, to check its description. Unnamed classes take the data's labels."""
+        """Run the model, to find its scores and check its description.
+
+        Unnamed classes take the data's labels.
+        """
         if self.headless:
             raise InputError("the model has no classifier; CounTEX can fit one with --fit-head")
-        probe = torch.rand(2, *self.input_shape, generator=torch.Generator().manual_seed(0))
-        try:
-            raw = self.network(probe)
-        except (RuntimeError, AssertionError, ValueError, TypeError) as error:
-            raise InputError(
-                f"the classifier fails on (channels, height, width) = {self.input_shape}: {error}"
-            ) from error
-        count = self._check_output(raw)
+        network, seeded = self.network, torch.Generator().manual_seed(0)
+        probe = torch.rand(2, *self.input_shape, generator=seeded)
+        tints = torch.rand(2, len(probe[0]), 1, 1, generator=seeded)
+        wild = (probe - 2 * tints) * torch.tensor(_WILD_GAINS).view(2, 1, 1, 1)
+        named = len(self.classes or labels)
+        widths = {named, 1} if named == 2 and self.decision.output != "logits" else {named}
+        with self._running():
+            prepared = network.prepared(probe)
+            network.output_key = scores_key(network.model, prepared, widths, network.output_key)
+            raw, extreme = network(probe), network(torch.cat([wild, -wild]))
+        if not raw.isfinite().all():
+            raise InputError("the classifier returns NaN or infinity; check its weights and std")
+        raw = torch.cat([raw, extreme[extreme.isfinite().all(1)]])
+        count = self.decision.check(raw, self.output_stated)
         if self.classes is None:
             names = tuple(labels if len(labels) == count else map(str, range(count)))
             log.warning(f"assuming that its outputs are, in order: {', '.join(names):.200}")
@@ -123,21 +131,30 @@ class Classifier:
             raise InputError(f"the model has {count} classes, but {len(self.classes)} are named")
         return self.classes
 
-    def _check_output(self, raw: object) -> int:
-        if not isinstance(raw, Tensor) or not raw.isfinite().all():
-            raise InputError(f"the classifier must return one finite tensor, not {raw!r:.60}")
-        columns, kind = raw[0].numel(), self.decision.output
-        if (columns == 1 and kind == "logits") or (columns > 1 and kind == "logit"):
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            raise
+        except Exception as error:  # It runs the user's code, which may raise anything.
+            layers = (x for x in self.network.modules() if isinstance(x, nn.Conv2d))
+            takes, channels = next((x.in_channels for x in layers), None), self.input_shape[0]
+            if takes in (None, channels):
+                cause = str(error)
+            elif takes in (1, 3):
+                order = '"grey"' if takes == 1 else '"rgb" or "bgr", as it was trained'
+                cause = f"it takes {takes} channels; in a TOML file, set channel_order = {order}"
+            else:
+                cause = f"its first layer takes {takes} channels, and {ONLY_PICTURES}"
             raise InputError(
-                f"the model has {columns} outputs, which does not fit output = {kind!r}; "
-                "a TOML file can set logits, probabilities or logit"
-            )
-        in_range = bool(((raw >= 0) & (raw <= 1)).all())
-        sums_to_one = columns > 1 and bool(((raw.flatten(1).sum(1) - 1).abs() < 1e-4).all())
-        if kind == "logits" and in_range and sums_to_one:
-            raise InputError("the model gives probabilities; say so with output in a TOML file")
-        if kind == "probabilities" and not (in_range and (sums_to_one or columns == 1)):
-            raise InputError("the model's outputs are not probabilities; set output to logits")
-        if columns > 2 and self.decision.threshold != Decision.threshold:
-            raise InputError(f"a threshold needs two classes, and the model has {columns}")
-        return max(2, columns)
+                f"the classifier fails on (channels, height, width) = {self.input_shape}: {cause}"
+            ) from error
+
+
+def _is_other_float(value: object) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float32
+
+
+def _in_float32(value: Any) -> Any:
+    return value.float() if _is_other_float(value) else value

@@ -1,6 +1,7 @@
 """The user's own model, as a TOML file describes it. docs/classifiers.md lists the keys."""
 
 import copy
+import logging
 import pkgutil
 import re
 import sys
@@ -16,13 +17,18 @@ from torch import nn
 
 from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_runtime.inputs.preprocessing import Interpolation, Preprocessing
-from cfx_training.classifiers.classifier import Classifier, Decision, Normalised, OutputKind
+from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.resizing import Interpolation, Resizer
+from cfx_training.classifiers.checkpoints import load_weights
+from cfx_training.classifiers.classifier import ONLY_PICTURES, Classifier, Normalised
+from cfx_training.classifiers.decisions import Decision, OutputKind
 from cfx_training.classifiers.hubs import loading
 from cfx_training.classifiers.onnx_models import OnnxModel
 from cfx_training.data.tables import read_text
 
-_KEYWORDS = ("interpolation", "channel_order", "layout", "output")
+log = logging.getLogger(__name__)
+
+_KEYWORDS = ("resizer", "interpolation", "channel_order", "layout", "output")
 
 
 @dataclass(frozen=True)
@@ -33,18 +39,21 @@ class Description:
     factory: Any = None
     arguments: dict[str, Any] = field(default_factory=dict)
     weights: str | None = None
+    weights_key: str | None = None
     onnx: str | None = None
     resize: int | tuple[int, int] | None = None
+    resizer: Resizer | None = None
     interpolation: Interpolation = "bilinear"
-    antialias: bool = True
+    antialias: bool | None = None
     scale: float = 1.0
     mean: tuple[float, ...] | float = 0.0
     std: tuple[float, ...] | float = 1.0
     channel_order: Literal["rgb", "bgr", "grey", "gray"] = "rgb"
     layout: Literal["nchw", "nhwc"] = "nchw"
     split: str | None = None
-    output: OutputKind = "logits"
-    threshold: float = 0.5
+    output: OutputKind | None = None
+    output_key: str | int | None = None
+    threshold: float | tuple[float, ...] = 0.5
 
 
 def toml_classifier(path: Path) -> Classifier:
@@ -59,20 +68,23 @@ def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) ->
     """Paths and the factory's module are looked up from `folder`."""
     plain = {key.lower(): list(v) if isinstance(v, tuple) else v for key, v in fields.items()}
     plain |= {key: str(plain[key]).strip().lower() for key in _KEYWORDS if key in plain}
+    if plain.get("channel_order") in ("rgba", "bgra", "cmyk"):
+        raise InputError(f"{where}: {ONLY_PICTURES}")
     model = records.parse(Description, plain, where)
     channels: Literal[1, 3] = 3 if model.channel_order in ("rgb", "bgr") else 1
-    mean, std = (x if isinstance(x, tuple) else (x,) for x in (model.mean, model.std))
+    mean, std, thresholds = (
+        x if isinstance(x, tuple) else (x,) for x in (model.mean, model.std, model.threshold)
+    )
     for holds, problem in (
+        (max(len(mean), len(std)) <= 3, f"mean or std has over 3 values, and {ONLY_PICTURES}"),
         ({len(mean), len(std)} <= {1, channels}, f"mean and std need {channels} values, or one"),
         (min(std, default=0) > 0, "std must be above 0"),
         (model.scale >= 1, "scale is the value of white before the mean is taken off: 1 or 255"),
-        (0 < model.threshold < 1, "threshold is a probability above 0 and below 1"),
+        (all(0 < x < 1 for x in thresholds), "threshold is a probability above 0 and below 1"),
     ):
         if not holds:
             raise InputError(f"{where}: {problem}")
-    preprocessing = Preprocessing(
-        model.height, model.width, channels, model.resize, model.interpolation, model.antialias
-    )
+    preprocessing = _preprocessing(model, channels)
     network = Normalised(
         _module(model, folder, where),
         mean,
@@ -80,9 +92,29 @@ def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) ->
         model.scale,
         bgr=model.channel_order == "bgr",
         channels_last=model.layout == "nhwc",
+        output_key=None if model.output_key is None else str(model.output_key),
     )
-    decision = Decision(model.output, model.threshold)
-    return Classifier(network, preprocessing, tuple(map(str, model.classes)), decision, model.split)
+    return Classifier(
+        network,
+        preprocessing,
+        tuple(map(str, model.classes)),
+        Decision(model.output or "logits", model.threshold),
+        model.split,
+        output_stated=model.output is not None,
+    )
+
+
+def _preprocessing(model: Description, channels: Literal[1, 3]) -> Preprocessing:
+    antialias = model.resizer != "opencv" if model.antialias is None else model.antialias
+    if model.resizer is None and not antialias and model.interpolation in ("bicubic", "nearest"):
+        log.warning(
+            f"warning: assuming Pillow's {model.interpolation} resize, which differs from torch's "
+            'and OpenCV\'s; set resizer to production\'s: "pillow", "torch" or "opencv"'
+        )
+    size = model.height, model.width, channels
+    return Preprocessing(
+        *size, model.resize, model.interpolation, antialias, model.resizer or "pillow"
+    )
 
 
 def call_factory(factory: object, arguments: Mapping[str, Any], folder: Path) -> nn.Module:
@@ -93,7 +125,15 @@ def call_factory(factory: object, arguments: Mapping[str, Any], folder: Path) ->
         raise InputError(f"{factory} must return an nn.Module, not {type(module).__name__}")
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise InputError("TorchScript cannot be traced; give the plain module, or an ONNX file")
-    return module.cpu()
+    return _uncompiled(module).cpu()
+
+
+def _uncompiled(module: nn.Module) -> nn.Module:
+    """cfx traces the model itself, so it takes off what `torch.compile` put around any part."""
+    module = getattr(module, "_orig_mod", module)
+    for name, part in list(module.named_children()):
+        setattr(module, name, _uncompiled(part))
+    return module
 
 
 def _built(factory: str, arguments: Mapping[str, Any], folder: Path) -> object:
@@ -113,21 +153,13 @@ def _built(factory: str, arguments: Mapping[str, Any], folder: Path) -> object:
 
 
 def _module(model: Description, folder: Path, where: str) -> nn.Module:
-    from timm.models import load_state_dict
-
     if (model.factory is None) == (model.onnx is None) or (model.onnx and model.weights):
         raise InputError(f"{where} needs either 'factory', with any 'weights', or 'onnx'")
     if model.onnx is not None:
         return OnnxModel.read(_existing(folder / model.onnx, where))
     module = call_factory(model.factory, model.arguments, folder)
     if model.weights is not None:
-        path = _existing(folder / model.weights, where)
-        with loading(str(path)):
-            state = load_state_dict(str(path), use_ema=False)
-        try:
-            module.load_state_dict(state)
-        except RuntimeError as error:
-            raise InputError(f"{path} does not fit the model: {error!s:.400}") from error
+        load_weights(module, _existing(folder / model.weights, where), model.weights_key)
     return module
 
 

@@ -113,7 +113,9 @@ def _check_transform(classifier: Classifier, processor: Any) -> None:
     ours = classifier.network.prepared(to_unit(pixels[None]))
     if ours.shape != theirs.shape or (ours - theirs).abs().mean() > _TOLERANCE * theirs.std():
         raise InputError(
-            f"cfx cannot reproduce {type(processor).__name__}; describe the model in a TOML file"
+            f"cfx cannot reproduce {type(processor).__name__}, which does more than resize, crop "
+            "and normalise; put its other steps in a module around the model, describe that in a "
+            "TOML file, and check the result with cfx-export --expect"
         )
 
 

@@ -28,6 +28,7 @@ _HUBS = {
     "torchvision": hubs.torchvision_classifier,
     "hf": hubs.hugging_face_classifier,
 }
+_WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl", ".bin", ".tar", ".safetensors")
 _LARGEST_ASSUMED_SIDE = 1024
 
 
@@ -41,6 +42,11 @@ def load_classifier(spec: ClassifierSpec, images: Split) -> Classifier:
             return toml_classifier(Path(spec))
         if spec.lower().endswith(".onnx"):
             raise InputError(f"describe {spec} in a TOML file, under the key onnx, and give that")
+        if spec.lower().endswith(_WEIGHT_SUFFIXES) and Path(spec).is_file():
+            raise InputError(
+                f"cfx builds no model from {spec}, since that would run code from a file; in a "
+                "TOML file, give the model's class as factory and its state dict as weights"
+            )
         source, _, name = spec.partition(":")
         if source in _HUBS:
             with hubs.loading(spec):
@@ -53,7 +59,7 @@ def load_classifier(spec: ClassifierSpec, images: Split) -> Classifier:
             )
     network = Normalised(call_factory(spec, {}, Path()))
     preprocessing = preprocessing_for(images, limit=_LARGEST_ASSUMED_SIDE)
-    classifier = Classifier(network, preprocessing, None)
+    classifier = Classifier(network, preprocessing, None, output_stated=False)
     log.warning(
         f"assuming that the classifier takes NCHW floats in 0..1 of shape {classifier.input_shape} "
         "and returns logits; a TOML file can say otherwise"

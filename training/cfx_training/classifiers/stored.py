@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from cfx_runtime.bundle import records
-from cfx_training.classifiers.classifier import Classifier, Decision, Normalised
+from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.onnx_models import OnnxModel
 from cfx_training.classifiers.programs import freeze, thaw
 from cfx_training.runs import Run

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource
-from cfx_training.classifiers.classifier import Classifier, Decision
+from cfx_training.classifiers.classifier import Classifier
+from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.onnx_models import OnnxModel
 from cfx_training.classifiers.programs import freeze, module_digest, thaw
 from cfx_training.classifiers.splitting import Top, position_axes, split

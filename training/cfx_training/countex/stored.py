@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 
 from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError
-from cfx_training.classifiers.classifier import Decision
+from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.programs import thaw
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.concepts import Concept, Prompts

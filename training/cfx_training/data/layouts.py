@@ -142,6 +142,9 @@ def _tensor_pixels(image: torch.Tensor) -> NDArray[Any]:
         raise ValueError(f"a tensor must be [channels, height, width], not {list(image.shape)}")
     if image.is_floating_point():
         if not (image.min() >= 0 and image.max() <= 1):
-            raise ValueError("its tensors are not in 0..1; remove the normalisation")
+            raise ValueError(
+                "its tensors are not in 0..1; remove the normalisation, and give a classifier "
+                "that needs it the same mean and std in its TOML file"
+            )
         image = (image * 255).round().to(torch.uint8)
     return image.permute(1, 2, 0).numpy(force=True)

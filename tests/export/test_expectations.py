@@ -1,0 +1,47 @@
+"""`--expect` compares decisions as well as probabilities."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import cfx_runtime as cfx
+from cfx_export.expectations import read_expectations
+from cfx_training.classifiers.decisions import Decision
+
+BINARY, LABELS = Decision("logit", 0.2), Decision("label_logits", (0.2, 0.7))
+
+
+def check(folder, decision, actual, header, cells):
+    classes = list("abc"[: len(actual)])
+    (folder / "x.png").touch()
+    (table := folder / "expected.csv").write_text(f"file,{header}\nx.png,{cells}\n")
+    bundle = SimpleNamespace(classes=classes, predict=lambda _: np.array([actual]))
+    read_expectations(table, classes).check(bundle, decision)
+
+
+@pytest.mark.parametrize(
+    ("decision", "actual", "header", "agrees", "differs"),
+    [
+        (BINARY, [0.802, 0.198], "b", "0.1960", "0.2020"),
+        (BINARY, [0.798, 0.202], "a", "0.80", "0.8020"),
+        (BINARY, [0.7, 0.3], "b,decision", "0.3,B", "0.3,a"),
+        (Decision(), [0.7, 0.3], "b,Decision", "0.3,0", "0.3,b"),
+        (Decision(), [0.402, 0.398, 0.2], "a,b", "0.4010,0.3990", "0.3980,0.4020"),
+        (Decision(), [0.3, 0.2, 0.5], "a,b,decision", "0.3,0.2,c", "0.3,0.2,a"),
+        (LABELS, [0.3, 0.702], "a,b", "0.3,0.7040", "0.3,0.6980"),
+        (LABELS, [0.3, 0.8], "a,decision", "0.3,a | b", "0.3,b"),
+        (LABELS, [0.1, 0.6], "a,decision", "0.1,", "0.1,b"),
+    ],
+)
+def test_a_close_probability_with_another_decision_is_refused(
+    tmp_path, decision, actual, header, agrees, differs
+):
+    check(tmp_path, decision, actual, header, agrees)
+    with pytest.raises(cfx.Error, match="decision differs"):
+        check(tmp_path, decision, actual, header, differs)
+
+
+def test_a_decision_must_name_a_class(tmp_path):
+    with pytest.raises(cfx.Error, match="unknown decision 'z'"):
+        check(tmp_path, BINARY, [0.7, 0.3], "b,decision", "0.3,z")

@@ -1,0 +1,124 @@
+"""How a model's output becomes a class, and whether its description fits what it gives."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cfx_runtime.errors import InputError
+
+log = logging.getLogger(__name__)
+
+OutputKind = Literal["logits", "probabilities", "logit"]
+
+_LEAST_PROBABILITY = 1e-30
+# A softmax in float16, or quantised to 8 bits, sums to 1 no better.
+_SUM_TOLERANCE = 0.02
+_EIGHT_BIT_STEPS = (255, 256)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """How a model's output becomes a class.
+
+    A single output is for the second class, which wins once its probability passes `threshold`.
+    Under a `label_` output each label stands alone, and is on once it passes its own threshold.
+    """
+
+    output: OutputKind = "logits"
+    threshold: float | tuple[float, ...] = 0.5
+
+    @property
+    def multi_label(self) -> bool:
+        return self.output.startswith("label_")
+
+    def logits(self, raw: Tensor) -> Tensor:
+        """The model's output as [N, classes], such that softmax gives the probabilities.
+
+        For labels, sigmoid gives them.
+        """
+        raw = raw.flatten(1) if raw.ndim > 1 else raw[:, None]
+        if self.multi_label:
+            return raw if self.output.endswith("logits") else _log(raw) - _log(1 - raw)
+        if self.output == "probabilities":
+            return _log(torch.cat([1 - raw, raw], 1) if raw.shape[1] == 1 else raw)
+        return torch.cat([raw * 0, raw], 1) if raw.shape[1] == 1 else raw
+
+    def logit_offsets(self, classes: int) -> Tensor:
+        """What to take off the logits, so that the largest wins, or each label above 0 is on."""
+        offsets = torch.tensor(self.threshold, dtype=torch.float64).logit().float().expand(classes)
+        return offsets * (self.multi_label | (torch.arange(classes) == classes - 1))
+
+    def said(self, logits: Tensor) -> Tensor:
+        """Each row's class, [N], or which labels are on, [N, labels]."""
+        scores = logits - self.logit_offsets(logits.shape[1]).to(logits.device)
+        return scores > 0 if self.multi_label else scores.argmax(1)
+
+    def check(self, raw: Tensor, stated: bool) -> int:
+        """The number of classes, given outputs [N, columns] for ordinary and for wild inputs.
+
+        `stated` is whether `output` is known, and not merely the default.
+        """
+        columns, kind = raw.shape[1], self.output
+        bounded = bool(((raw >= 0) & (raw <= 1 + _SUM_TOLERANCE)).all())
+        softmax = bounded and columns > 1 and _sums_to_one(raw)
+        if kind.endswith("probabilities"):
+            wrong = not bounded or not (softmax or columns == 1 or self.multi_label)
+        else:
+            # An untrained model's logits may chance to stay in 0..1, but not while they vary much.
+            wrong = softmax or (bounded and (not stated or float(raw.max() - raw.min()) > 0.5))
+            wrong |= kind == ("logits" if columns == 1 else "logit")
+            if bounded and not wrong:
+                log.warning(f"warning: output is {kind}, but {_advice(columns, bounded, softmax)}")
+        if wrong:
+            raise InputError(
+                f"output = {kind!r} does not fit the model: {_advice(columns, bounded, softmax)}"
+            )
+        if isinstance(self.threshold, tuple):
+            if not self.multi_label or len(self.threshold) != columns:
+                raise InputError(
+                    "a list of thresholds needs a label_ output, and one for each label; this has "
+                    f"{len(self.threshold)}, for {columns} outputs that are {kind}"
+                )
+        elif columns > 2 and self.threshold != Decision.threshold and not self.multi_label:
+            raise InputError(
+                f"a threshold needs two classes or a label_ output, and this has {columns} classes"
+            )
+        return columns if self.multi_label else max(2, columns)
+
+
+def _advice(columns: int, bounded: bool, softmax: bool) -> str:
+    """Where the values leave two readings open, it gives both with what tells them apart."""
+    if softmax:
+        return (
+            'its outputs sum to 1; in a TOML file, set output = "probabilities" if it ends in a '
+            'softmax, or "label_probabilities" if in a sigmoid for each'
+        )
+    if columns == 1:
+        ended, raw = '"probabilities"', '"logit" if production applies a sigmoid to it'
+    else:
+        ended = '"label_probabilities"'
+        raw = (
+            '"logits" if production applies a softmax, '
+            'or "label_logits" if it applies a sigmoid to each'
+        )
+    if bounded:
+        return (
+            f"its outputs stay in 0..1; in a TOML file, set output = {ended} if it ends in a "
+            f"sigmoid, and only otherwise {raw}"
+        )
+    return f"its outputs go outside 0..1; in a TOML file, set output = {raw}"
+
+
+def _sums_to_one(raw: Tensor) -> bool:
+    steps = [(raw * count - (raw * count).round()).abs().max() for count in _EIGHT_BIT_STEPS]
+    rounding = raw.shape[1] / 510 if min(steps) < 1e-3 else 0
+    # Many small probabilities may all round down to 0, but few round up.
+    excess = raw.sum(1) - 1
+    return bool((excess.maximum(-excess - rounding) < _SUM_TOLERANCE + min(rounding, 0.1)).all())
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return (probabilities + _LEAST_PROBABILITY).log()
