@@ -1,5 +1,14 @@
 """What runs in the process that has loaded the stand-in CUDA libraries."""
 
+import bisect
+import contextlib
+import gc
+import itertools
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
@@ -9,15 +18,19 @@ from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers import sessions
 from cfx_runtime.drivers.bound import BoundDriver
 from cfx_runtime.drivers.sessions import CUDA, Provider
-from tests.gpu.stand_ins import StandIns
+from cfx_runtime.drivers.turns import device_thread
+from tests.gpu.stand_ins import ILLEGAL_ADDRESS, OUT_OF_MEMORY, StandIns, gpu_of
 
-_COUNTED = ("cudaStreamBeginCapture", "cudaGraphLaunch", "cudaMalloc", "cudaMemcpy")
+# Any other call during a capture counts as an operation of the graph.
+_HOST_ONLY = re.compile("Get|Set|Create|Destroy|Finalize|CallConfiguration|IsCapturing")
+_DIRECTIONS = {1: "uploads", 2: "downloads"}
+_STREAM_ARGUMENT = {"cudaGraphLaunch": 1, "cudaMemcpyAsync": 4, "cudaStreamBeginCapture": 0}
 cuda = None
 
 
-def start(folder):
+def start(folder, *without):
     global cuda
-    cuda = StandIns(folder)
+    cuda = StandIns(Path(folder), without)
     ort.preload_dlls = lambda: None
     runtime_options = sessions.session_options
 
@@ -61,26 +74,126 @@ def placement(path):
 
 def provider_options(path):
     bundle = read_bundle(path)
-    session = sessions.open_session(bundle, bundle.manifest.predict[0], Provider(gpu=0), 1)
-    return session.get_provider_options()[CUDA]
+    return {
+        graph: sessions.open_session(bundle, graph, Provider(0), 1).get_provider_options()[CUDA]
+        for graph in bundle.manifest.graphs("unrolled")
+    }
 
 
-def calls_of_each_request(path, width, sizes):
-    explainer, counts = cfx.load(path, device="cuda"), []
-    for rows in sizes:
-        before = [*map(cuda.calls, _COUNTED)]
-        explainer.explain_features(np.ones((rows, width)))
-        counts.append({n: cuda.calls(n) - old for n, old in zip(_COUNTED, before, strict=True)})
-    return explainer.device, counts
+def takes_the_tensor_cores(path):
+    """ONNX Runtime plans a convolution again after it has refused every engine on offer."""
+    plans = []
+    for offered in (0, 1):
+        cuda.set("tensor_cores", offered)
+        explainer = cfx.load(path, device="cuda")
+        with cuda.watched() as calls:
+            explainer.predict(_blank(path, 2))
+        plans.append(sum(call.name == "cudnnBackendFinalize" for call in calls))
+    cuda.set("tensor_cores", 0)
+    assert plans[0]
+    return plans[0] == plans[1]
 
 
-def run_out_of_memory(path, width):
+def cost_of_each_request(path, sizes):
+    """`operations` counts the kernels, fills and copies in the graphs that a request replays."""
+    with cuda.watched() as calls:
+        explainer, ends = cfx.load(path, device="cuda"), [len(calls)]
+        for rows in sizes:
+            explainer.explain_batch(_blank(path, rows))
+            ends.append(len(calls))
+    sizes_of_graphs, costs = _sizes_of_graphs(calls), []
+    for start, end in itertools.pairwise(ends):
+        costs.append(cost := Counter())
+        for name, arguments, _ in calls[start:end]:
+            if name == "cudaGraphLaunch":
+                cost.update(replays=1, operations=sizes_of_graphs[arguments[0]])
+            elif name == "cudaMemcpyAsync":
+                cost[_DIRECTIONS.get(arguments[3] & 0xFF, name)] += 1
+            elif name != "cudaSetDevice":
+                cost["synchronisations" if "Synchronize" in name else name] += 1
+    return costs
+
+
+def _sizes_of_graphs(calls):
+    """ONNX Runtime launches each graph as soon as it has captured it."""
+    sizes, count, capturing = {}, 0, False
+    for name, arguments, _ in calls:
+        if name == "cudaStreamBeginCapture":
+            count, capturing = 0, True
+        elif name == "cudaStreamEndCapture":
+            capturing = False
+        elif name == "cudaGraphLaunch":
+            sizes.setdefault(arguments[0], count)
+        elif capturing and not _HOST_ONLY.search(name):
+            count += 1
+    return sizes
+
+
+def run_out_of_memory(path):
     """The error of a large batch, and then the number of answers to a small one."""
     explainer = cfx.load(path, device="cuda")
-    cuda.limit_allocations(100_000)
-    try:
-        explainer.explain_features(np.ones((4096, width)))
-    except cfx.Error as error:
-        return error, len(explainer.explain_features(np.ones((2, width))))
-    finally:
-        cuda.limit_allocations(1 << 40)
+    with cuda.watched(lambda c: c.name == "cudaMalloc" and c.arguments[1] > 1e5 and OUT_OF_MEMORY):
+        try:
+            explainer.explain_features(np.ones((4096, 12)))
+        except cfx.Error as error:
+            return error, len(explainer.explain_features(np.ones((2, 12))))
+
+
+def load_on_a_failing_gpu(path, device="cuda", functions="", error=0):
+    """What `device` raises, and then what "auto" takes and warns of."""
+    with cuda.watched(lambda call: error if re.fullmatch(functions, call.name) else 0):
+        try:
+            return cfx.load(path, device=device)
+        except cfx.Error as refusal:
+            with warnings.catch_warnings(record=True, action="always") as warned:
+                return str(refusal), cfx.load(path).device, [str(w.message) for w in warned]
+
+
+def threads_that_free(path):
+    """Of an explainer that is dropped, and of one whose error outlives it."""
+    explainers = [cfx.load(path, device="cuda") for _ in range(2)]
+    with cuda.watched(lambda call: call.name == "cudaGraphLaunch" and 1) as calls:
+        with contextlib.suppress(cfx.Error):
+            explainers.pop().explain_batch(_blank(path, 1))
+        explainers.clear()
+        gc.collect()
+        device_thread().run(None for _ in ())
+    return Counter((c.name, c.thread) for c in calls if re.search("Free|Destroy", c.name))
+
+
+def gpus_of_each_request(path, gpus):
+    """For each request: the GPUs that were current, and those of the streams that it used."""
+    with cuda.watched() as calls:
+        explainers, ends = [cfx.load(path, device=f"cuda:{gpu}") for gpu in (0, 1)], [len(calls)]
+        for gpu in gpus:
+            explainers[gpu].explain_batch(_blank(path, 2))
+            ends.append(len(calls))
+    used, current = [set() for _ in ends], None
+    for index, (name, arguments, _) in enumerate(calls):
+        request = used[bisect.bisect(ends, index)]
+        if name == "cudaSetDevice":
+            current = arguments[0] & 0xFF
+        elif name in _STREAM_ARGUMENT:
+            request |= {current, gpu_of(arguments[_STREAM_ARGUMENT[name]])}
+        elif name in ("cudaMalloc", "__cudaLaunchKernel"):
+            request.add(current)
+    return used[1:]
+
+
+def lose_the_gpu(path):
+    """Prints each error. As on a real GPU, every call fails from then on, until the exit."""
+    explainers = [cfx.load(path, device="cuda") for _ in range(3)]
+    cuda.set("sticky_error", ILLEGAL_ADDRESS)
+    explainers.pop()
+    for explainer in (explainers[0], *explainers):
+        try:
+            explainer.explain_batch(_blank(path, 1))
+        except cfx.Error as error:
+            print(repr(error))
+    explainers.pop()
+    gc.collect()
+    return explainers
+
+
+def _blank(path, rows):
+    return np.zeros((rows, *read_bundle(path).manifest.preprocessing.shape), np.uint8)

@@ -1,6 +1,6 @@
 """Stand-in CUDA libraries, on which onnxruntime-gpu places nodes, allocates, copies and captures.
 
-Kernels do nothing, so no number that comes out of them means anything.
+There are two GPUs. Kernels do nothing, so no number that comes out of them means anything.
 """
 
 import ctypes
@@ -8,44 +8,83 @@ import importlib.util
 import mmap
 import re
 import subprocess
-from collections import defaultdict
+import threading
+from collections import defaultdict, namedtuple
+from contextlib import contextmanager
 from pathlib import Path
 
 # The name that the `gpu` extra installs it under.
-_CUDNN = "libcudnn.so.9"
+CUDNN = "libcudnn.so.9"
+OUT_OF_MEMORY, OLD_DRIVER, NO_KERNEL_IMAGE, ILLEGAL_ADDRESS = 2, 35, 209, 700
+
 _PRELUDE = """
 #include <stdlib.h>
 #include <string.h>
-long bytes_left = 1L << 40;
-static long handle[64];
-"""
-_ALLOCATE = "(*(void **) a = calloc(1, b + 1)) ? 0 : 2"
-_COPY = "memmove((void *) a, (void *) b, c), 0"
-_HANDLE = "*(void **) a = handle, 0"
-# C expressions over the first three arguments. Any other function only reports success.
-_RESULTS = {
-    "cudaGetDeviceCount": "*(int *) a = 1, 0",
-    "cudaGetDevice": "*(int *) a = 0",
-    "cudaGetDeviceProperties": "describe((int *) a)",
-    "cudaMemGetInfo": "*(long *) a = *(long *) b = 1L << 34, 0",
-    "cudaMalloc": f"b > bytes_left ? 2 : {_ALLOCATE}",
-    "cudaMallocHost": _ALLOCATE,
-    "cudaFree": "free((void *) a), 0",
-    "cudaMemcpy": _COPY,
-    "cudaMemcpyAsync": _COPY,
-    "cudaStreamCreateWithFlags": _HANDLE,
-    "cudnnCreate": _HANDLE,
-    "cudaGraphInstantiate": _HANDLE,
-    "cudaStreamEndCapture": "*(void **) b = handle, 0",
-    "cudaGetErrorString": '(long) "out of memory"',
+long (*observer)(const char *name, long a, long b, long c, long d, long e);
+long sticky_error;
+static __thread int device;
+
+/* A handle starts with the number of the GPU that it was made on. */
+static long handle(long out) {
+    *(*(int **) out = calloc(64, sizeof(long))) = device;
+    return 0;
 }
-# The numbers follow a name and a UUID. Their order varies, and 9 is a workable value for each.
-_DESCRIBE = """
+
+/* The numbers follow a name and a UUID. Their order varies, and 9 is a workable value for each. */
 static long describe(int *fields) {
     for (int i = 0; i < 160; i++) fields[i] = i < 72 ? 0 : 9;
     return 0;
 }
+
+/* cuDNN offers one engine, which needs no memory, and may be noted as using the tensor cores. */
+long tensor_cores;
+static long attribute(int type, long *count, void *values) {
+    enum { INT64 = 3, NUMERICAL_NOTE = 11, DESCRIPTOR = 15 };
+    if (count) *count = type == DESCRIPTOR || (type == NUMERICAL_NOTE && tensor_cores);
+    if (values && type != DESCRIPTOR) memset(values, 0, type == INT64 ? 8 : 4);
+    return 0;
+}
+
+static long words(int error) {
+    switch (error) {
+    case 2: return (long) "out of memory";
+    case 35: return (long) "CUDA driver version is insufficient for CUDA runtime version";
+    case 101: return (long) "invalid device ordinal";
+    case 209: return (long) "no kernel image is available for execution on the device";
+    case 700: return (long) "an illegal memory access was encountered";
+    }
+    return (long) "unknown error";
+}
 """
+_ALLOCATE = "(*(void **) a = calloc(1, b + 1)) ? 0 : 2"
+_COPY = "memmove((void *) a, (void *) b, c), 0"
+# C expressions over the first six arguments. Any other function only reports success.
+_RESULTS = {
+    "cudaGetDeviceCount": "*(int *) a = 2, 0",
+    "cudaGetDevice": "*(int *) a = device, 0",
+    "cudaSetDevice": "(int) a < 2 ? device = a, 0 : 101",
+    "cudaGetDeviceProperties": "describe((int *) a)",
+    "cudaMemGetInfo": "*(long *) a = *(long *) b = 1L << 34, 0",
+    "cudaMalloc": _ALLOCATE,
+    "cudaMallocHost": _ALLOCATE,
+    "cudaFreeHost": "free((void *) a), 0",
+    "cudaFree": "free((void *) a), 0",
+    "cudaMemcpy": _COPY,
+    "cudaMemcpyAsync": _COPY,
+    "cudaStreamCreateWithFlags": "handle(a)",
+    "cudaGraphInstantiate": "handle(a)",
+    "cudaStreamEndCapture": "handle(b)",
+    "cudaGetErrorString": "words(a)",
+    "cudaGetErrorName": "words(a)",
+    "cudnnCreate": "handle(a)",
+    "cudnnGetVersion": "92400",
+    "cudnnGetErrorString": "words(a)",
+    "cudnnBackendCreateDescriptor": "handle(b)",
+    "cudnnBackendGetAttribute": "attribute(c, e, f)",
+}
+
+Call = namedtuple("Call", "name arguments thread")
+_Observer = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_char_p, *[ctypes.c_long] * 5)
 
 
 def build(folder):
@@ -60,9 +99,9 @@ def build(folder):
     # cuDNN is opened on first use, so its functions appear only as strings.
     with provider.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
         names = {name.decode() for name in re.findall(rb"cudnn[A-Z]\w+(?=\0)", content)}
-    functions[_CUDNN] = sorted(names)
-    for library in {*needed, "libcuda.so.1", _CUDNN}:
-        source = _PRELUDE + _DESCRIBE + "".join(map(_definition, functions[library]))
+    functions[CUDNN] = sorted(names)
+    for library in {*needed, "libcuda.so.1", CUDNN}:
+        source = _PRELUDE + "".join(map(_definition, functions[library]))
         flags = ["-shared", "-fPIC", "-w", f"-Wl,-soname,{library}", "-Wl,--default-symver"]
         _output("gcc", "-x", "c", "-", "-o", folder / library, *flags, given=source)
 
@@ -70,21 +109,41 @@ def build(folder):
 class StandIns:
     """Loading them first makes the provider take them, whatever else is installed."""
 
-    def __init__(self, folder):
-        libraries = {file.name: ctypes.CDLL(str(file)) for file in folder.iterdir()}
-        self._runtime = next(libraries[name] for name in libraries if name.startswith("libcudart"))
+    def __init__(self, folder, without=()):
+        files = (file for file in folder.iterdir() if file.name not in without)
+        self._libraries = [ctypes.CDLL(str(file)) for file in files]
 
-    def calls(self, function):
-        return ctypes.c_long.in_dll(self._runtime, f"calls_{function}").value
+    @contextmanager
+    def watched(self, error_of=lambda call: 0):
+        """Yields the list of calls made meanwhile. `error_of` may give one an error to return."""
+        calls = []
 
-    def limit_allocations(self, size):
-        ctypes.c_long.in_dll(self._runtime, "bytes_left").value = size
+        @_Observer
+        def observer(name, *arguments):
+            calls.append(call := Call(name.decode(), arguments, threading.current_thread().name))
+            return error_of(call) or 0
+
+        self.set("observer", ctypes.cast(observer, ctypes.c_void_p).value)
+        try:
+            yield calls
+        finally:
+            self.set("observer", 0)
+
+    def set(self, variable, value):
+        for library in self._libraries:
+            ctypes.c_long.in_dll(library, variable).value = value
+
+
+def gpu_of(handle):
+    return ctypes.c_int.from_address(handle).value
 
 
 def _definition(name):
-    result = _RESULTS.get(name.removesuffix("_v2"), "0")
-    body = f"calls_{name}++; return {result};"
-    return f"long calls_{name}; long {name}(long a, long b, long c) {{ {body} }}\n"
+    failure = f'observer ? observer("{name}", a, b, c, d, e) : sticky_error'
+    return f"""long {name}(long a, long b, long c, long d, long e, long f) {{
+        long error = {0 if "GetError" in name else failure};
+        return error ? error : ({_RESULTS.get(name.removesuffix("_v2"), "0")});
+    }}"""
 
 
 def _output(*command, given=None):

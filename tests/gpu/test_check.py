@@ -35,9 +35,9 @@ def test_the_whole_check_runs_and_writes_its_report(tiny, tmp_path):
 def test_it_notices_a_stale_buffer(tiny, monkeypatch):
     upload, filled = Block.upload, set()
 
-    def only_once(block, tensors):
+    def only_once(block, names, tensors):
         if block not in filled:
-            upload(block, tensors)
+            upload(block, names, tensors)
         filled.update([block] if tensors else [])
 
     monkeypatch.setattr(Block, "upload", only_once)

@@ -1,8 +1,13 @@
 """onnxruntime-gpu's own decisions, without a GPU. This proves placement, and never numerics."""
 
+import ast
+import ctypes.util
 import dataclasses
 import multiprocessing
+import re
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -16,18 +21,36 @@ from cfx_export.networks.tracing import trace
 from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.sessions import CUDA
+from tests.conftest import ROOT
 from tests.export import layer_zoo
 from tests.gpu import on_stand_ins, stand_ins
 from tests.tiny_runs import BUNDLES
 
 
 @pytest.fixture(scope="module")
-def on_cuda(tmp_path_factory):
+def libraries(tmp_path_factory):
     if CUDA not in ort.get_available_providers() or not shutil.which("gcc"):
         pytest.skip("the stand-ins need onnxruntime-gpu and gcc")
     stand_ins.build(folder := tmp_path_factory.mktemp("cuda"))
+    return folder
+
+
+@pytest.fixture
+def in_new_process(libraries):
+    """For a failure that stays with its process. Returns what the script prints."""
+
+    def run(script, *without):
+        start = "import sys, tests.gpu.on_stand_ins as child; child.start(*sys.argv[1:]); "
+        command = [sys.executable, "-c", start + script, libraries, *without]
+        return subprocess.check_output(command, text=True, cwd=ROOT, timeout=120)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def on_cuda(libraries):
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, on_stand_ins.start, (folder,)) as child:
+    with ProcessPoolExecutor(1, spawn, on_stand_ins.start, (libraries,)) as child:
         yield lambda function, *arguments: child.submit(function, *arguments).result()
 
 
@@ -73,22 +96,75 @@ def test_a_node_without_a_cuda_kernel_is_caught(placement_of):
 
 
 def test_tf32_is_off_and_cuda_graphs_are_on(on_cuda, mnist_bundle):
-    options = on_cuda(on_stand_ins.provider_options, mnist_bundle)
-    assert (options["use_tf32"], options["enable_cuda_graph"]) == ("0", "1")
+    graphs = on_cuda(on_stand_ins.provider_options, mnist_bundle).values()
+    assert {(options["use_tf32"], options["enable_cuda_graph"]) for options in graphs} == {
+        ("0", "1")
+    }
+
+
+def test_only_float16_convolutions_take_the_tensor_cores(on_cuda, tiny):
+    bundles = tiny.half_clarity, tiny.half_concepts, tiny.concepts
+    taken = [on_cuda(on_stand_ins.takes_the_tensor_cores, bundle) for bundle in bundles]
+    assert taken == [True, True, False]
+    graphs = on_cuda(on_stand_ins.provider_options, tiny.half_concepts)
+    assert [graph for graph in graphs if graphs[graph]["use_tf32"] == "1"] == ["embed.onnx"]
 
 
 def test_a_warm_bucket_only_copies_and_replays(on_cuda, tiny):
-    device, (cold, *warm) = on_cuda(
-        on_stand_ins.calls_of_each_request, tiny.concepts, 12, [3, 3, 4, 2]
-    )
-    assert device == "cuda"
-    assert cold["cudaStreamBeginCapture"] == 5  # prepare, and advance and finish on both sides
-    # No kernel runs, so the flags stay 0, and there is one call of advance.
-    replay = {"cudaStreamBeginCapture": 0, "cudaMalloc": 0, "cudaGraphLaunch": 3, "cudaMemcpy": 3}
-    assert warm == [replay] * 3
+    cold, *warm = on_cuda(on_stand_ins.cost_of_each_request, tiny.concepts, [3, 3, 4, 2])
+    assert cold["cudaStreamBeginCapture"] > 0
+    assert warm == warm[:1] * 3
+    assert {*warm[0]} == {"uploads", "replays", "operations", "downloads", "synchronisations"}
 
 
 def test_out_of_memory_is_a_clear_error_and_the_explainer_goes_on(on_cuda, tiny):
-    error, answers = on_cuda(on_stand_ins.run_out_of_memory, tiny.concepts, 12)
+    error, answers = on_cuda(on_stand_ins.run_out_of_memory, tiny.concepts)
     assert isinstance(error, MemoryError)
     assert (str(error), answers) == ("cuda is out of memory; free some, or pass smaller batches", 2)
+
+
+@pytest.mark.parametrize(
+    ("functions", "error", "cause"),
+    [
+        ("__cudaLaunchKernel|cudaGetLastError", stand_ins.NO_KERNEL_IMAGE, "no code for this GPU"),
+        ("cuda.*", stand_ins.OLD_DRIVER, "the NVIDIA driver is too old"),
+    ],
+)
+def test_a_gpu_that_cannot_run_kernels_is_refused_at_load(
+    in_new_process, mnist_bundle, functions, error, cause
+):
+    call = f"load_on_a_failing_gpu({str(mnist_bundle)!r}, 'cuda', {functions!r}, {error})"
+    refusal, device, (warning,) = ast.literal_eval(in_new_process(f"print(child.{call})"))
+    assert (cause in refusal, device, cause in warning) == (True, "cpu", True), refusal
+
+
+def test_a_missing_cudnn_is_refused_at_load(in_new_process, mnist_bundle):
+    if ctypes.util.find_library("cudnn"):
+        pytest.skip("this system has a cuDNN of its own")
+    script = f"print(child.load_on_a_failing_gpu({str(mnist_bundle)!r}))"
+    refusal, device, _ = ast.literal_eval(in_new_process(script, stand_ins.CUDNN))
+    assert (refusal.partition(";")[0], device) == ("cannot use cuda: cuDNN was not found", "cpu")
+
+
+def test_a_gpu_that_is_not_there_is_named(on_cuda, mnist_bundle):
+    refusal, _, _ = on_cuda(on_stand_ins.load_on_a_failing_gpu, mnist_bundle, "cuda:2")
+    assert refusal.startswith("cannot use cuda:2: there is no GPU of that number")
+
+
+def test_only_the_device_thread_frees(on_cuda, mnist_bundle):
+    freed = on_cuda(on_stand_ins.threads_that_free, mnist_bundle)
+    assert {thread for _, thread in freed} == {"cfx-device"}
+    assert freed["cublasDestroy_v2", "cfx-device"] >= 2 * 3  # One for each session.
+
+
+def test_two_explainers_each_keep_to_their_gpu(on_cuda, mnist_bundle):
+    gpus = [0, 1, 1, 0, 1, 0]
+    assert on_cuda(on_stand_ins.gpus_of_each_request, mnist_bundle, gpus) == [{n} for n in gpus]
+
+
+def test_after_a_sticky_error_every_call_raises_and_the_process_ends_cleanly(
+    in_new_process, mnist_bundle
+):
+    errors = in_new_process(f"kept = child.lose_the_gpu({str(mnist_bundle)!r})").splitlines()
+    assert errors == errors[:1] * 3
+    assert re.match("DeviceLostError.*is restarted.*illegal memory access", errors[0])

@@ -1,5 +1,6 @@
 """The ways in which sessions and CUDA graphs go wrong, as far as the CPU provider can show."""
 
+import logging
 import multiprocessing
 import os
 import pickle
@@ -8,6 +9,8 @@ import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import onnxruntime as ort
@@ -17,8 +20,11 @@ import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers import bound
 from cfx_runtime.drivers.buffers import Block
+from cfx_runtime.drivers.pipelines import SearchPipeline
 from cfx_runtime.drivers.sessions import Provider, open_session
+from cfx_runtime.drivers.turns import device_thread
 from tests.explainers import open_with, same_answer
+from tests.server.servers import wait_until
 from tests.tiny_runs import shape_cases
 
 
@@ -42,10 +48,11 @@ def spy(monkeypatch):
     return watch
 
 
-def test_a_provider_that_fails_to_load_never_becomes_the_cpu(mnist_bundle):
+def test_a_provider_that_fails_to_load_never_becomes_the_cpu(mnist_bundle, monkeypatch):
+    monkeypatch.setattr("cfx_runtime.drivers.sessions.stream_of", lambda gpu: mock.Mock(handle=0))
     bundle = read_bundle(mnist_bundle)
-    with pytest.raises(cfx.Error, match=r"CUDA|cuda"):
-        bound.BoundDriver(bundle, Provider(gpu=999)).row_shape("predict.onnx", "pixels")
+    with pytest.raises(RuntimeError, match="CUDA"):
+        open_session(bundle, "predict.onnx", Provider(gpu=999))
     assert not open_session(bundle, "predict.onnx", Provider())._enable_fallback
 
 
@@ -158,10 +165,62 @@ def test_one_thread_owns_every_session(mnist_bundle, digits, spy):
     assert len(spy.threads) == 1
 
 
+def all_at_once(calls):
+    """Hold the device thread until every call waits for it, in this order."""
+    thread, gate = device_thread(), threading.Barrier(2)
+    thread.post((gate.wait(), gate.wait()) for _ in range(1))
+    with ThreadPoolExecutor(len(calls)) as pool:
+        gate.wait()
+        answers = []
+        for call in calls:
+            queued = thread._jobs.qsize()
+            answers.append(pool.submit(call))
+            wait_until(lambda queued=queued: thread._jobs.qsize() > queued)
+        gate.wait()
+    return [answer.result() for answer in answers]
+
+
+def test_a_quick_search_overtakes_a_slow_one_in_the_same_buffers(mnist_bundle, digits, monkeypatch):
+    explainer, search, ended = open_with("bound", mnist_bundle), SearchPipeline.__call__, []
+
+    def recorded(pipeline, inputs, *rest):
+        outputs = yield from search(pipeline, inputs, *rest)
+        ended.append((inputs["pixels"][0, ..., 0] == digits).all((1, 2)).argmax())
+        return outputs
+
+    monkeypatch.setattr(SearchPipeline, "__call__", recorded)
+    slow = partial(explainer.explain, digits[3], 8, step_rule="sgd", learning_rate=1e-6)
+    quick = partial(explainer.explain, digits[4], 9, step_rule="sgd", max_steps=40)
+    all_at_once([partial(slow, max_steps=400), quick])
+    assert ended == [4, 3]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_searches_that_take_turns_give_the_answers_that_they_give_alone(
+    mnist_bundle, digits, spy, seed
+):
+    explainer, random, calls = open_with("bound", mnist_bundle), np.random.default_rng(seed), []
+    for _ in range(4):
+        for options in ({"step_rule": "adam"}, {"radius": 0.1}):
+            rows = random.integers(10, size=(2, random.integers(2, 5)))
+            options["max_steps"] = int(random.integers(20, 90))
+            calls.append(partial(explainer.explain_batch, digits[rows[0]], rows[1], **options))
+    alone, moves = [call() for call in calls], spy(Block, "restore")
+    for batch, expected in zip(all_at_once(calls), alone, strict=True):
+        assert [r.to_dict() for r in batch] == [r.to_dict() for r in expected]
+    assert moves["restore"] > 4
+
+
+def test_the_device_and_each_graph_are_logged_at_debug(mnist_bundle, digits, caplog):
+    with caplog.at_level(logging.DEBUG, "cfx_runtime"):
+        cfx.load(mnist_bundle, "cpu", threads=1).predict(digits)
+    assert "device='cpu' chose cpu, with 1 threads" in caplog.messages
+    assert "opened predict.onnx on cpu, for any number of rows" in caplog.messages
+
+
 def test_methods_share_the_session_of_f_bottom(tiny, monkeypatch):
-    opened, real = Counter(), bound.open_session
+    explainer, opened, real = open_with("bound", tiny.concepts), Counter(), bound.open_session
     monkeypatch.setattr(bound, "open_session", lambda *a: opened.update([a[1]]) or real(*a))
-    explainer = open_with("bound", tiny.concepts)
     for method in explainer.methods:
         explainer.warm_up(method=method)
     assert opened["embed.onnx"] == 1

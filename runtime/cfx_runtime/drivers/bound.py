@@ -3,11 +3,11 @@
 It also runs on the CPU provider, which is how it is tested without a GPU.
 """
 
-import functools
+import ctypes
 import os
+import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import onnxruntime as ort
 from numpy.typing import NDArray
@@ -18,28 +18,24 @@ from cfx_runtime.drivers.pipelines import ForwardPipeline, SearchPipeline
 from cfx_runtime.drivers.protocol import (
     Lap,
     Tensors,
-    initial_state,
     no_lap,
     row_count,
     rows_that_fit,
     stages_before_search,
 )
 from cfx_runtime.drivers.sessions import Provider, device_error, open_session
-from cfx_runtime.errors import DeviceError, OutOfMemoryError
+from cfx_runtime.drivers.streams import stream_of
+from cfx_runtime.drivers.turns import Result, Turns, device_thread
+from cfx_runtime.errors import DeviceError, DeviceLostError
 
 BUCKETS = (1, 4, 16, 64, 256, 1024, 4096)
 
-Result = TypeVar("Result")
-
-
-@functools.cache
-def _device_thread(process: int) -> ThreadPoolExecutor:
-    """One thread does a process's device work.
-
-    A captured graph belongs to the thread that captured it, and a capture fails if any other
-    thread allocates device memory meanwhile.
-    """
-    return ThreadPoolExecutor(1, thread_name_prefix=f"cfx-device-{process}")
+# What only the device thread may free, and nothing may once its device is lost: ONNX Runtime then
+# aborts the process. The extra reference keeps Python from freeing it at exit.
+_held: dict[int, object] = {}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held))
+# For each lost device, the message of the error that every later call raises.
+_lost: dict[str, str] = {}
 
 
 class BoundDriver:
@@ -47,82 +43,124 @@ class BoundDriver:
         self.device, self.threads = provider.device, provider.threads
         self.buckets = [rows for rows in BUCKETS if rows <= rows_that_fit(bundle.manifest)]
         self.max_rows = self.buckets[-1]
-        self._bundle = bundle
-        self._provider = provider
-        # Keyed on graph names and bucket, so the bundle bounds their number.
-        self._sessions: dict[tuple[str, int], ort.InferenceSession] = {}
-        self._forwards: dict[tuple[tuple[str, ...], int], ForwardPipeline] = {}
-        self._searches: dict[tuple[tuple[str, ...], int], SearchPipeline] = {}
-        self._process = os.getpid()
-        _device_thread(self._process)
+        self._thread = device_thread()
+        self._open = _OpenGraphs(bundle, provider)
+        weakref.finalize(self, self._thread.post, self._open.close()).atexit = False
 
     def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
-        return self._on_device(lambda: self._forward(tuple(graphs), inputs, output))
+        rows = len(next(iter(inputs.values())))
+        key = tuple(graphs), output, self._bucket(rows)
+        return self._on_device(_one_turn(lambda: self._open.forward(*key)(inputs, rows)))[output]
 
     def search(
         self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
     ) -> Tensors:
         graphs = (*stages_before_search(method, inputs), search.unrolled, method.finish)
-        rows = row_count(inputs)
-        tensors = initial_state(search, rows) | inputs
-        return self._on_device(
-            lambda: self._pipeline(graphs, method, search, rows)(tensors, deadline, lap)
-        )
+
+        def turns() -> Turns[Tensors]:
+            pipeline = self._open.search(graphs, method, search, self._bucket(row_count(inputs)))
+            return (yield from pipeline(inputs, deadline, lap))
+
+        return self._on_device(turns())
 
     def row_shape(self, graph: str, name: str) -> tuple[int, ...]:
-        ports = self._on_device(lambda: self._session(graph, 1).get_inputs())
-        return next(tuple(port.shape[1:]) for port in ports if port.name == name)
+        def shapes() -> dict[str, tuple[int, ...]]:
+            return {p.name: tuple(p.shape[1:]) for p in self._open.session(graph, 1).get_inputs()}
+
+        return self._on_device(_one_turn(shapes))[name]
 
     def warm_sizes(self, rows: int) -> list[int]:
         largest = self._bucket(min(rows, self.max_rows))
         return [bucket for bucket in self.buckets if bucket <= largest]
 
-    def _forward(self, graphs: tuple[str, ...], inputs: Tensors, output: str) -> NDArray[Any]:
-        rows = len(next(iter(inputs.values())))
-        key = (graphs, bucket := self._bucket(rows))
-        if key not in self._forwards:
-            sessions = [self._session(graph, bucket) for graph in graphs]
-            self._forwards[key] = ForwardPipeline(sessions, output, bucket, self._provider)
-        return self._forwards[key](inputs, rows)[output]
-
-    def _pipeline(
-        self, graphs: tuple[str, ...], method: Method, search: Search, rows: int
-    ) -> SearchPipeline:
-        key = (graphs, bucket := self._bucket(rows))
-        if key not in self._searches:
-            sessions = [self._session(graph, bucket) for graph in graphs]
-            self._searches[key] = SearchPipeline(
-                sessions, search.state, method.results, bucket, self._provider
-            )
-        return self._searches[key]
-
     def _bucket(self, rows: int) -> int:
         return next(bucket for bucket in self.buckets if bucket >= rows)
 
-    def _session(self, graph: str, bucket: int) -> ort.InferenceSession:
-        if (graph, bucket) not in self._sessions:
-            self._sessions[graph, bucket] = open_session(
-                self._bundle, graph, self._provider, bucket
-            )
-        return self._sessions[graph, bucket]
-
-    def _on_device(self, work: Callable[[], Result]) -> Result:
-        if os.getpid() != self._process:
+    def _on_device(self, turns: Turns[Result]) -> Result:
+        if os.getpid() != self._thread.process:
             raise DeviceError(
                 "CUDA does not survive a fork; start workers with 'spawn', or load in each of them"
             )
-        return _device_thread(self._process).submit(self._guarded, work).result()
+        return self._thread.run(self._open.guarded(turns))
 
-    def _guarded(self, work: Callable[[], Result]) -> Result:
-        try:
-            return work()
-        except Exception as error:
-            failure = device_error(error, self.device)
-            # A failure may leave a capture half made. Starting afresh also frees the memory.
-            self._forwards.clear()
-            self._searches.clear()
-            self._sessions.clear()
-            if not isinstance(failure, OutOfMemoryError):
-                raise failure from error
-        # Raised out here, because the first traceback would keep the sessions alive.
-        raise failure
+
+class _OpenGraphs:
+    """A driver's sessions and pipelines, each made on first use. For the device thread only."""
+
+    def __init__(self, bundle: Bundle, provider: Provider) -> None:
+        self._bundle = bundle
+        self._provider = provider
+        # Keyed on graph names and bucket, so the bundle bounds their number.
+        self._sessions: dict[tuple[str, int], ort.InferenceSession] = {}
+        self._forwards: dict[tuple[tuple[str, ...], str, int], ForwardPipeline] = {}
+        self._searches: dict[tuple[tuple[str, ...], int], SearchPipeline] = {}
+        self._started = False
+        _held[id(self)] = self
+
+    def session(self, graph: str, rows: int) -> ort.InferenceSession:
+        if (graph, rows) not in self._sessions:
+            self._sessions[graph, rows] = open_session(self._bundle, graph, self._provider, rows)
+        return self._sessions[graph, rows]
+
+    def forward(self, graphs: tuple[str, ...], output: str, rows: int) -> ForwardPipeline:
+        if (key := (graphs, output, rows)) not in self._forwards:
+            sessions = [self.session(graph, rows) for graph in graphs]
+            self._forwards[key] = ForwardPipeline(sessions, output, rows, self._provider.gpu)
+        return self._forwards[key]
+
+    def search(
+        self, graphs: tuple[str, ...], method: Method, search: Search, rows: int
+    ) -> SearchPipeline:
+        if (graphs, rows) not in self._searches:
+            sessions = [self.session(graph, rows) for graph in graphs]
+            opening = self.session(search.opening, rows) if search.opening else None
+            self._searches[graphs, rows] = SearchPipeline(
+                sessions, opening, search, method.results, rows, self._provider.gpu
+            )
+        return self._searches[graphs, rows]
+
+    def guarded(self, turns: Turns[Result]) -> Turns[Result | Exception]:
+        """A failure is returned afresh, since its traceback would carry sessions off the thread."""
+        device = self._provider.device
+        while device not in _lost:
+            try:
+                stream = stream_of(self._provider.gpu)
+                self._started = True
+                stream.select()
+                next(turns)
+            except StopIteration as end:
+                result: Result = end.value
+                return result
+            except Exception as error:
+                failure = device_error(error, device)
+                if not self._is_lost():
+                    self._free()  # A failure may leave a capture half made.
+                    return failure
+                _lost[device] = f"{device} is lost until this process is restarted: {failure}"
+                _held[id(error)] = error
+            else:
+                yield
+        if turns.gi_suspended:  # type: ignore[attr-defined]
+            _held[id(turns)] = turns
+        return DeviceLostError(_lost[device])
+
+    def close(self) -> Turns[None]:
+        if not self._is_lost():
+            self._free()
+            del _held[id(self)]
+        yield
+
+    def _is_lost(self) -> bool:
+        if self._provider.device in _lost:
+            return True
+        return self._started and stream_of(self._provider.gpu).is_lost()
+
+    def _free(self) -> None:
+        self._forwards.clear()
+        self._searches.clear()
+        self._sessions.clear()
+
+
+def _one_turn(work: Callable[[], Result]) -> Turns[Result]:
+    yield from ()
+    return work()

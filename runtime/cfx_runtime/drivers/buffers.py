@@ -1,16 +1,16 @@
 """Device memory at fixed addresses, laid out so that many tensors move in one copy."""
 
+import ctypes
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from numpy.typing import NDArray
 
 from cfx_runtime.drivers.protocol import Tensors
-from cfx_runtime.drivers.sessions import Provider
+from cfx_runtime.drivers.streams import DOWNLOAD, UPLOAD, stream_of
 
 _ALIGNMENT = 256
 _DTYPES: dict[str, type[np.generic]] = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8}
@@ -31,40 +31,60 @@ class TensorType:
 
 
 class Block:
-    """One allocation that holds several tensors."""
+    """One allocation on the device, its mirror on the host, and the tensors that they hold.
 
-    def __init__(self, types: Mapping[str, TensorType], provider: Provider) -> None:
-        self._types = types
-        self._device = ("cpu", 0) if provider.gpu is None else ("cuda", provider.gpu)
-        self._offsets = {}
-        self._size = 0
+    A copy names tensors that are neighbours in `types`, in that order.
+    """
+
+    def __init__(self, types: Mapping[str, TensorType], gpu: int | None) -> None:
+        self._stream = stream_of(gpu)
+        self._spans, size = {}, 0
         for name, kind in types.items():
-            self._offsets[name] = self._size
-            self._size += math.ceil(kind.size / _ALIGNMENT) * _ALIGNMENT
-        self._memory = ort.OrtValue.ortvalue_from_shape_and_type(
-            [max(1, self._size)], np.uint8, *self._device
-        )
-
-    def locations(self) -> dict[str, tuple[Any, ...]]:
-        """For each tensor, the arguments that follow its name in `bind_input` or `bind_output`."""
-        start = self._memory.data_ptr()
-        return {
-            name: (*self._device, kind.dtype, kind.shape, start + self._offsets[name])
-            for name, kind in self._types.items()
+            self._spans[name] = slice(size, size + kind.size)
+            size += math.ceil(kind.size / _ALIGNMENT) * _ALIGNMENT
+        self._host, self._device = self._stream.allocate(size, self)
+        self._mirror = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(self._host))
+        self._views = {
+            name: self._mirror[self._spans[name]].view(kind.dtype).reshape(kind.shape)
+            for name, kind in types.items()
+        }
+        device = ("cpu", 0) if gpu is None else ("cuda", gpu)
+        # For each tensor, the arguments that follow its name in `bind_input` or `bind_output`.
+        self.locations: dict[str, tuple[Any, ...]] = {
+            name: (*device, kind.dtype, kind.shape, self._device + self._spans[name].start)
+            for name, kind in types.items()
         }
 
-    def upload(self, tensors: Tensors) -> None:
+    def upload(self, names: Sequence[str], tensors: Tensors) -> None:
         """Rows beyond those given become zeros, which a search takes as already finished."""
-        staging = np.zeros(self._size, np.uint8)
-        for name in self._types.keys() & tensors.keys():
-            # Assigning converts the dtype, which `update_inplace` would not even check.
-            self._view(staging, name)[: len(tensors[name])] = tensors[name]
-        self._memory.update_inplace(staging)
+        span = self._span(names)
+        self._mirror[span] = 0
+        for name in names:
+            if name in tensors:
+                self._views[name][: len(tensors[name])] = tensors[name]
+        self._send(span)
 
-    def download(self, rows: int) -> Tensors:
-        raw = self._memory.numpy()
-        return {name: self._view(raw, name)[:rows].copy() for name in self._types}
+    def download(self, names: Sequence[str], rows: int) -> Tensors:
+        """Waits for all the work so far. Until then, the mirror may still be being read."""
+        self._fetch(self._span(names))
+        return {name: self._views[name][:rows].copy() for name in names}
 
-    def _view(self, raw: NDArray[np.uint8], name: str) -> NDArray[Any]:
-        kind, start = self._types[name], self._offsets[name]
-        return raw[start : start + kind.size].view(kind.dtype).reshape(kind.shape)
+    def save(self) -> bytes:
+        self._fetch(slice(0, len(self._mirror)))
+        return self._mirror.tobytes()
+
+    def restore(self, saved: bytes) -> None:
+        self._mirror[:] = np.frombuffer(saved, np.uint8)
+        self._send(slice(0, len(saved)))
+
+    def _span(self, names: Sequence[str]) -> slice:
+        return slice(self._spans[names[0]].start, self._spans[names[-1]].stop)
+
+    def _send(self, span: slice) -> None:
+        start, size = span.start, span.stop - span.start
+        self._stream.copy(self._device + start, self._host + start, size, UPLOAD)
+
+    def _fetch(self, span: slice) -> None:
+        start, size = span.start, span.stop - span.start
+        self._stream.copy(self._host + start, self._device + start, size, DOWNLOAD)
+        self._stream.synchronise()

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import io
+import logging
 import math
 import os
 import re
@@ -10,12 +11,22 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.errors import DeviceError, InputError, needs_extra
 
+_log = logging.getLogger(__name__)
+
 
 def open_driver(bundle: Bundle, device: str, threads: int | None) -> Driver:
+    driver = _choose_driver(bundle, device, threads)
+    _log.debug("device=%r chose %s, with %d threads", device, driver.device, driver.threads)
+    return driver
+
+
+def _choose_driver(bundle: Bundle, device: str, threads: int | None) -> Driver:
     choice = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", str(device))
     if choice is None:
         raise InputError(f"unknown device {device!r}; choose auto, cpu, cuda or cuda:N")
@@ -25,11 +36,13 @@ def open_driver(bundle: Bundle, device: str, threads: int | None) -> Driver:
         from cfx_runtime.drivers.loop import LoopDriver
     if choice[0].startswith("cuda"):
         return _open_cuda(bundle, int(choice[1] or 0))
-    if choice[0] == "auto" and why_no_cuda() is None:
+    if choice[0] == "auto" and (reason := why_no_cuda()):
+        _log.debug("no CUDA: %s", reason)
+    elif choice[0] == "auto":
         try:
             return _open_cuda(bundle, 0)
         except DeviceError as error:
-            warnings.warn(f"device='auto' chose the CPU: {error}", RuntimeWarning, stacklevel=3)
+            warnings.warn(f"device='auto' chose the CPU: {error}", RuntimeWarning, stacklevel=5)
     return LoopDriver(bundle, threads or usable_cores())
 
 
@@ -72,8 +85,11 @@ def _open_cuda(bundle: Bundle, gpu: int) -> Driver:
     with contextlib.redirect_stdout(io.StringIO()) as complaints:
         ort.preload_dlls()
     driver = BoundDriver(bundle, Provider(gpu))
+    method = bundle.manifest.methods[bundle.manifest.default_method]
+    blank = {"pixels": np.zeros((1, *bundle.manifest.preprocessing.shape), np.uint8)}
     try:
-        driver.row_shape(bundle.manifest.predict[0], "pixels")
+        # Sessions open on a GPU that cannot run them. Only kernels, and cuDNN's among them, tell.
+        driver.search(method, method.rules[method.default_rule], blank, deadline=0)
     except DeviceError as error:
         missing = complaints.getvalue().partition("\n")[0]
         raise DeviceError(f"cannot use {driver.device}: {error} {missing}".strip()) from error

@@ -3,17 +3,20 @@
 import itertools
 import time
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
+from cfx_runtime.bundle.manifest import Search
 from cfx_runtime.drivers.buffers import Block, TensorType
-from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, row_count
-from cfx_runtime.drivers.sessions import Provider
+from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, initial_state, no_lap, row_count
+from cfx_runtime.drivers.turns import Turns
 
 # A replay uses the addresses of its capture, so every binding needs a graph id of its own.
 _graph_ids = itertools.count(1)
+_RUNNING = ("running",)
 
 
 class _BoundRun:
@@ -26,97 +29,133 @@ class _BoundRun:
             self._binding.bind_output(port.name, *locations[port.name])
         self._options = ort.RunOptions()
         self._options.add_run_config_entry("gpu_graph_id", str(next(_graph_ids)))
+        # Runs and copies share a stream, so only a download has to wait.
+        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
     def __call__(self) -> None:
         self._session.run_with_iobinding(self._binding, self._options)
 
 
-class _Memory:
-    """Blocks for what the host sends, what it reads back, and what stays on the device."""
-
-    def __init__(
-        self,
-        sessions: Sequence[ort.InferenceSession],
-        reads: Sequence[Collection[str]],
-        rows: int,
-        provider: Provider,
-    ) -> None:
-        sent: dict[str, TensorType] = {}
-        made: dict[str, TensorType] = {}
-        for session in sessions:
-            sent |= {
-                port.name: TensorType.of(port, rows)
-                for port in session.get_inputs()
-                if port.name not in made
-            }
-            made |= {port.name: TensorType.of(port, rows) for port in session.get_outputs()}
-        self.sent = Block(sent, provider)
-        self.reads = [Block({name: made.pop(name) for name in read}, provider) for read in reads]
-        self._kept = Block(made, provider)
-        self.locations = {
-            name: location
-            for block in (self.sent, self._kept, *self.reads)
-            for name, location in block.locations().items()
-        }
+def _lay_out(
+    sessions: Sequence[ort.InferenceSession],
+    state: Collection[str],
+    read: Sequence[str],
+    rows: int,
+    gpu: int | None,
+) -> tuple[Block, list[str]]:
+    """A block with what the host gives, then the state, then what it reads; and the first names."""
+    types: dict[str, TensorType] = {}
+    given = []
+    for session in sessions:
+        inputs = [port.name for port in session.get_inputs()]
+        given += [name for name in inputs if name not in types and name not in state]
+        for port in (*session.get_inputs(), *session.get_outputs()):
+            types[port.name] = TensorType.of(port, rows)
+    order = [*given, *state, *read, *types]
+    return Block({name: types[name] for name in order}, gpu), given
 
 
 class ForwardPipeline:
     def __init__(
-        self, sessions: Sequence[ort.InferenceSession], output: str, rows: int, provider: Provider
+        self, sessions: Sequence[ort.InferenceSession], output: str, rows: int, gpu: int | None
     ) -> None:
-        self._memory = _Memory(sessions, [[output]], rows, provider)
-        self._runs = [_BoundRun(session, self._memory.locations) for session in sessions]
+        self._read = [output]
+        self._block, self._given = _lay_out(sessions, (), self._read, rows, gpu)
+        self._runs = [_BoundRun(session, self._block.locations) for session in sessions]
 
     def __call__(self, inputs: Tensors, rows: int) -> Tensors:
-        self._memory.sent.upload(inputs)
+        self._block.upload(self._given, inputs)
         for run in self._runs:
             run()
-        return self._memory.reads[0].download(rows)
+        return self._block.download(self._read, rows)
+
+
+@dataclass
+class _Paused:
+    """A search between two turns. `saved` has its block, if another search has used it since."""
+
+    saved: bytes | None = None
 
 
 class SearchPipeline:
-    """The sessions end with `advance` and `finish`.
+    """The sessions end with `prepare`, `unrolled` and `finish`.
 
     The state alternates between two buffers. No run overwrites its own input, so the repeated
-    executions of a capture change nothing, and the upload of each request resets the state.
+    executions of a capture change nothing.
     """
 
     def __init__(
         self,
         sessions: Sequence[ort.InferenceSession],
-        state: Collection[str],
+        opening: ort.InferenceSession | None,
+        search: Search,
         results: Collection[str],
         rows: int,
-        provider: Provider,
+        gpu: int | None,
     ) -> None:
-        *before, advance, finish = sessions
-        self._memory = _Memory(sessions, [["running"], results], rows, provider)
-        straight = self._memory.locations
+        *embed, prepare, advance, finish = sessions
+        openings = [opening] if opening else []
+        self._search, self._read = search, [*_RUNNING, *results]
+        self._block, self._given = _lay_out(
+            [*sessions, *openings], search.state, self._read, rows, gpu
+        )
+        straight = self._block.locations
         swapped = dict(straight)
-        for name in state:
+        for name in search.state:
             swapped[name], swapped[NEXT + name] = straight[NEXT + name], straight[name]
-        self._before = [_BoundRun(session, straight) for session in before]
+        self._embed = [_BoundRun(session, straight) for session in embed]
+        self._prepare = _BoundRun(prepare, straight)
+        self._opening = [_BoundRun(session, straight) for session in openings]
         self._advance = [_BoundRun(advance, side) for side in (straight, swapped)]
         self._finish = [_BoundRun(finish, side) for side in (straight, swapped)]
+        self._paused: _Paused | None = None
         # Capture every binding now, so that no later request pays for one.
-        self._memory.sent.upload({})
-        for run in (*self._before, *self._advance, *self._finish):
+        self._block.upload([*straight], {})
+        for run in (*self._embed, self._prepare, *self._opening, *self._advance, *self._finish):
             run()
+        self._block.download(_RUNNING, 0)
 
-    def __call__(self, inputs: Tensors, deadline: float, lap: Lap) -> Tensors:
-        (flags, results), rows = self._memory.reads, row_count(inputs)
-        self._memory.sent.upload(inputs)
-        for run in self._before:
-            run()
-        lap("encode")
-        side = 0
-        running = np.ones((rows, 1), np.float32)
-        while running.any() and time.monotonic() < deadline:
+    def __call__(self, inputs: Tensors, deadline: float, lap: Lap) -> Turns[Tensors]:
+        rows, block, state = row_count(inputs), self._block, self._search.state
+        self._clear_block()
+        afresh = lap is no_lap and state.keys().isdisjoint(inputs)
+        if self._opening and afresh and time.monotonic() < deadline:
+            block.upload(self._given, inputs)
+            for run in (*self._embed, *self._opening):
+                run()
+            outputs, side = block.download(self._read, rows), 1
+            if not (running := outputs["running"]).any():
+                return outputs
+            yield from self._pause()
+        else:
+            block.upload([*self._given, *state], initial_state(self._search, rows) | inputs)
+            for run in (*self._embed, self._prepare):
+                run()
+            if lap is not no_lap:
+                block.download(_RUNNING, 0)  # Only to wait for the device.
+            lap("encode")
+            running, side = np.ones((rows, 1), np.float32), 0
+        while time.monotonic() < deadline:
             self._advance[side]()
-            side = 1 - side
-            running = flags.download(rows)["running"]
+            running, side = block.download(_RUNNING, rows)["running"], 1 - side
+            if not running.any():
+                break
+            yield from self._pause()
         lap("search")
         self._finish[side]()
-        outputs = results.download(rows) | {"running": running}
+        outputs = block.download(self._read, rows) | {"running": running}
         lap("decode")
         return outputs
+
+    def _pause(self) -> Turns[None]:
+        self._paused = paused = _Paused()
+        yield
+        if paused.saved is not None:
+            self._clear_block()
+            self._block.restore(paused.saved)
+        self._paused = None
+
+    def _clear_block(self) -> None:
+        """Searches of one bucket share the block, so one that is paused moves to the host."""
+        if self._paused:
+            self._paused.saved, self._paused = self._block.save(), None

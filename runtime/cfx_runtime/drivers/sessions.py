@@ -1,11 +1,13 @@
 """Create ONNX Runtime sessions with the options that the runtime relies on."""
 
+import logging
 from dataclasses import dataclass
 
 import onnxruntime as ort
 
-from cfx_runtime.bundle.manifest import WEIGHTS_FILE
+from cfx_runtime.bundle.manifest import WEIGHTS_FILE, Manifest
 from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.streams import stream_of
 from cfx_runtime.errors import DeviceError, Error, OutOfMemoryError
 
 BATCH_AXIS = "batch"
@@ -20,6 +22,19 @@ _OUT_OF_MEMORY = (
     "bad_alloc",
     "is smaller than requested bytes",
 )
+_NO_CUDNN = "cuDNN was not found; install cfx-runtime with the 'gpu' extra"
+# The words of CUDA or ONNX Runtime, and what they mean for the user.
+_CAUSES = {
+    "no kernel image": "this onnxruntime-gpu has no code for this GPU; install a build that has",
+    "driver version is insufficient": "the NVIDIA driver is too old for this onnxruntime-gpu; "
+    "update the driver",
+    "cudnn is unavailable": _NO_CUDNN,
+    "cudnn is not available": _NO_CUDNN,
+    "invalid device ordinal": "there is no GPU of that number; see nvidia-smi and "
+    "CUDA_VISIBLE_DEVICES",
+}
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,7 +75,9 @@ def open_session(
         name = CUDA
         settings = {
             "enable_cuda_graph": str(int(provider.cuda_graphs)),
-            "use_tf32": "0",
+            "user_compute_stream": str(stream_of(provider.gpu).handle),
+            # Off, it keeps float32 exact, but also keeps float16 convolutions off the tensor cores.
+            "use_tf32": str(int(_has_float16(bundle.manifest, graph))),
             # Shapes are fixed, so an arena that doubles would only waste memory.
             "arena_extend_strategy": "kSameAsRequested",
         }
@@ -75,7 +92,14 @@ def open_session(
             "onnxruntime could not load its CUDA provider; check that the CUDA and cuDNN "
             "libraries of onnxruntime-gpu are installed"
         )
+    _log.debug("opened %s on %s, for %s rows", graph, provider.device, rows or "any number of")
     return session
+
+
+def _has_float16(manifest: Manifest, graph: str) -> bool:
+    """Where a method has an `embed` graph, no other graph sees a picture."""
+    embeds = {method.embed for method in manifest.methods.values() if method.embed}
+    return manifest.producer.get("precision") == "float16" and (graph in embeds or not embeds)
 
 
 def device_error(error: Exception, device: str) -> Error:
@@ -83,6 +107,9 @@ def device_error(error: Exception, device: str) -> Error:
     message = " ".join(str(error).split())
     if isinstance(error, MemoryError) or any(sign in message.lower() for sign in _OUT_OF_MEMORY):
         return OutOfMemoryError(f"{device} is out of memory; free some, or pass smaller batches")
+    for sign, cause in _CAUSES.items():
+        if sign in message.lower():
+            return DeviceError(cause)
     if isinstance(error, DeviceError):
         return DeviceError(message)
     return DeviceError(f"onnxruntime failed on {device}: {message}")
