@@ -2,7 +2,6 @@
 
 import json
 
-import open_clip
 import torch
 
 CONFIG = {
@@ -18,6 +17,8 @@ CONCEPTS = (
 
 def tiny_clip(folder, seed=0):
     """Write the model to `folder`, and return its SPEC."""
+    import open_clip  # The GPU check imports this module where there is no open_clip.
+
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": CONFIG}))
     torch.manual_seed(seed)

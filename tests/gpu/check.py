@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 import torch
@@ -17,8 +18,10 @@ from cfx_runtime.drivers.sessions import Provider
 from cfx_training.fitting import training_device
 from cfx_training.runs import read_run
 from tests.explainers import other_classes
-from tests.gpu import agreement, timings, torch_search
-from tests.tiny_runs import BUNDLES, TinyRuns, shape_cases
+from tests.gpu import agreement, pictures, timings, torch_search
+from tests.gpu.command_line import explain_and_bench
+from tests.gpu.plain_runs import plain_runs
+from tests.tiny_runs import BUNDLES, shape_cases
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,31 +31,74 @@ class Plan:
     compared_batches: tuple = (1, 5)
     shipped_batches: tuple = (1, 3, 16, 50, 200, 1000, 4096)
     timed_batches: tuple = BUCKETS
+    bench_batches: tuple = (1, 64)
     seconds: float = 0.3
     digits: int = 4096
     epochs: int = 12
-    backbone: tuple = ("resnet50", 224)
+    backbone: str = "resnet50"
+    side: int = 224
+    clip_width: int = 512
 
 
-def check(provider, plan, tiny, out, capture=torch_search.captured):
-    """Write the report after each part, so that a crash keeps what came before. True if passed."""
-    started = time.monotonic()
-    report = {"machine": describe_machine() | {"torch": torch.__version__}, "passed": False}
-    report |= {"device": provider.device, "training": [], "agreement": [], "timings": []}
-    parts = {
-        "training": _training(tiny),
-        "agreement": _agreement(provider, plan, tiny),
-        "timings": _timings(provider, plan, tiny, capture),
-    }
-    for name, rows in parts.items():
-        for row in rows:
-            print(name, json.dumps(row), flush=True)
-            report[name].append(row)
+def check(provider, plan, out, capture=torch_search.captured):
+    """True if every part passed."""
+    digits = pictures.digits(plan.digits)
+    report = {"machine": describe_machine() | {"torch": torch.__version__}}
+    report |= {"device": provider.device, "digits": digits.source}
+    with tempfile.TemporaryDirectory() as folder, plain_runs(Path(folder), plan.clip_width) as tiny:
+        shipped = digits.images[: plan.cases], other_classes(digits.labels[: plan.cases], 10)
+        parts = {
+            "shipped timings": timings.shipped_timings(digits, provider, plan),
+            "shipped commands": explain_and_bench(
+                mnist_bundle(), digits.images, provider.device, plan
+            ),
+            "shipped agreement": _agreement(mnist_bundle, provider, shipped, plan.shipped_batches),
+            "beside PyTorch": timings.clarity_timings(digits, tiny, provider, plan, capture),
+            "countex": _countex(tiny, provider, plan),
+            "training": _training(tiny),
+        }
+        for name in plan.bundles:
+            parts[f"{name} agreement"] = _agreement(
+                lambda name=name: getattr(tiny, name),
+                *(provider, shape_cases(plan.cases), plan.compared_batches),
+            )
+        return run_parts(parts, report, out)
+
+
+def run_parts(parts, report, out):
+    """Write the report after each row, and go on after a part that fails."""
+    started, rows = time.monotonic(), []
+    report = report | {"passed": False, "rows": rows}
+    for name, part in parts.items():
+        for row in _until_it_fails(part):
+            rows.append({"part": name} | row)
+            print(json.dumps(rows[-1]), flush=True)
             out.write_text(json.dumps(report, indent=1))
-    passed = all(row["passed"] for row in report["training"] + report["agreement"])
+    passed = all(row.get("passed", True) for row in rows)
     report |= {"passed": passed, "seconds": time.monotonic() - started}
     out.write_text(json.dumps(report, indent=1))
     return passed
+
+
+def _until_it_fails(part):
+    try:
+        yield from part
+    except Exception:
+        yield {"passed": False, "error": traceback.format_exc()}
+
+
+def _agreement(make_bundle, provider, cases, sizes):
+    for cuda_graphs in (True, False):
+        each = dataclasses.replace(provider, cuda_graphs=cuda_graphs)
+        yield from agreement.compare(make_bundle(), each, *cases, sizes)
+
+
+def _countex(tiny, provider, plan):
+    source, images, _ = pictures.photographs(48, plan.side)
+    bundle = timings.countex_bundle(images, tiny, plan)
+    yield {"backbone": plan.backbone, "images": source}
+    yield from timings.countex_timings(bundle, images, provider, plan)
+    yield from explain_and_bench(bundle, images, provider.device, plan)
 
 
 def _training(tiny):
@@ -60,33 +106,13 @@ def _training(tiny):
     yield {"device": str(training_device()), "accuracy": accuracy, "passed": accuracy > 0.9}
 
 
-def _agreement(provider, plan, tiny):
-    digits, labels = timings.drawn_digits(plan.cases)
-    shipped = digits, other_classes(labels, 10), plan.shipped_batches
-    for cuda_graphs in (True, False):
-        each = dataclasses.replace(provider, cuda_graphs=cuda_graphs)
-        yield from agreement.compare(mnist_bundle(), each, *shipped)
-        for name in plan.bundles:
-            cases = shape_cases(plan.cases)
-            yield from agreement.compare(getattr(tiny, name), each, *cases, plan.compared_batches)
-
-
-def _timings(provider, plan, tiny, capture):
-    yield from timings.clarity_timings(tiny, provider, plan, capture)
-    yield from timings.countex_timings(tiny, provider, plan)
-
-
 def main():
     try:
         cfx.load(mnist_bundle(), device="cuda")
     except cfx.Error as error:
         sys.exit(f"gpu-check needs a GPU: {error}")
-    if not torch.cuda.is_available():
-        sys.exit("gpu-check needs a PyTorch that can use the GPU; install a CUDA build of torch")
     torch.backends.cudnn.allow_tf32 = False  # As in cfx, so that both do the same arithmetic.
-    out = Path("gpu-check.json")
-    with tempfile.TemporaryDirectory() as folder:
-        passed = check(Provider(gpu=0), Plan(), TinyRuns(Path(folder)), out)
+    passed = check(Provider(gpu=0), Plan(), out := Path("gpu-check.json"))
     print(f"wrote {out}")
     sys.exit(0 if passed else 'gpu-check failed; see the rows with "passed": false')
 

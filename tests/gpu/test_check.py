@@ -1,35 +1,58 @@
 """`make gpu-check` itself, on the CPU provider."""
 
 import json
+import subprocess
+import sys
+from collections import Counter
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
+import cfx_runtime as cfx
 from cfx_runtime.drivers.buffers import Block
 from cfx_runtime.drivers.sessions import Provider
-from tests.gpu import agreement, check, torch_search
+from tests.conftest import ROOT
+from tests.gpu import agreement, check, pictures, torch_search
 from tests.tiny_runs import shape_cases
 
+_KINDS_OF_ROW = ("cuda_graphs", "command", "contender")
 
-def test_the_whole_check_runs_and_writes_its_report(tiny, tmp_path):
-    plan = check.Plan(
-        bundles=("concepts", "onnx_model"),
-        cases=6,
-        compared_batches=(3,),
-        shipped_batches=(1, 5),
-        timed_batches=(1, 4),
-        seconds=0,
-        digits=200,
-        epochs=1,
-        backbone=("test_resnet", 32),
-    )
+
+def test_the_whole_check_runs_with_only_torch_onnx_and_the_runtimes_packages(tmp_path):
     out = tmp_path / "report.json"
-    assert check.check(Provider(), plan, tiny, out, capture=lambda function: function)
+    subprocess.run([sys.executable, "-m", "tests.gpu.bare_machine", out], check=True, cwd=ROOT)
     report = json.loads(out.read_text())
+    assert [row for row in report["rows"] if not row.get("passed", True)] == []
+    assert report["passed"]
     assert {"cpu", "onnxruntime", "torch"} <= report["machine"].keys()
-    assert {row["cuda_graphs"] for row in report["agreement"]} == {True, False}
-    assert len(report["timings"]) == (5 + 1) * 2
+    assert report["rows"][0]["part"] == "shipped timings"
+    seen = {key: Counter(row.get(key) for row in report["rows"]) for key in _KINDS_OF_ROW}
+    assert seen["cuda_graphs"][True] == seen["cuda_graphs"][False] > 0
+    assert seen["command"]["cfx explain"] == 2 <= seen["command"]["cfx bench"]
+    assert (seen["contender"]["cfx"], seen["contender"]["PyTorch with CUDA graphs"]) == (2 * 2, 2)
+
+
+def test_without_real_data_it_makes_up_its_pictures(monkeypatch, tmp_path, mnist_bundle):
+    monkeypatch.setenv("CFX_DATA", str(tmp_path))
+    source, images, labels = pictures.digits(20)
+    assert source == "drawn by the shipped bundle"
+    assert np.mean(cfx.load(mnist_bundle).predict(images).argmax(1) == labels) >= 0.8
+    assert pictures.photographs(3, 32).images.shape == (3, 32, 32, 3)
+
+
+def test_a_part_that_fails_loses_no_row_and_stops_no_other_part(tmp_path):
+    def failing():
+        yield {"p50_ms": 1}
+        assert json.loads(out.read_text())["rows"] == [{"part": "first", "p50_ms": 1}]
+        raise MemoryError("no room")
+
+    out = tmp_path / "report.json"
+    assert not check.run_parts({"first": failing(), "second": [{"passed": True}]}, {}, out)
+    _, failure, last = json.loads(out.read_text())["rows"]
+    assert failure["error"].endswith("MemoryError: no room\n")
+    assert last == {"part": "second", "passed": True}
 
 
 def test_it_notices_a_stale_buffer(tiny, monkeypatch):
@@ -55,7 +78,7 @@ def test_pytorchs_search_is_the_same_as_ours(tiny, shapes_model):
 
 
 def test_the_capture_fits_pytorchs_signatures(monkeypatch):
-    for name in ("Stream", "CUDAGraph", "graph", "stream", "current_stream"):
+    for name in ("Stream", "CUDAGraph", "graph", "stream", "current_stream", "is_available"):
         monkeypatch.setattr(torch.cuda, name, mock.create_autospec(getattr(torch.cuda, name)))
     torch.cuda.current_stream.return_value = torch.cuda.Stream()
     torch_search.captured(function := mock.Mock())()

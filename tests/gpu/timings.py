@@ -1,7 +1,8 @@
-"""Time the CUDA driver beside the CPU driver and PyTorch, on models that need no data set."""
+"""Time the CUDA driver beside the CPU driver and PyTorch."""
 
 import statistics
 import time
+from functools import partial
 
 import numpy as np
 
@@ -14,62 +15,74 @@ from cfx_training.runs import read_run
 from tests.explainers import other_classes, share_found
 from tests.gpu.agreement import on_provider
 from tests.gpu.torch_search import TorchSearch
-from tests.shapes import shapes
 
 _BRODEN_CONCEPTS = 1153
+# Random weights cost what trained ones do, but their search would go on to the step limit.
+_COUNTEX_STEPS = 4
 
 
-def drawn_digits(count):
-    """Pictures from the shipped bundle's decoder, each moved by a few pixels, and their classes."""
-    random = np.random.default_rng(0)
-    digits = np.load(mnist_bundle() / "reference-pixels.npy")[..., 0]
-    shipped, labels = cfx.load(mnist_bundle(), device="cpu"), np.arange(count) % 10
-    results = shipped.explain_batch(digits[random.integers(10, size=count)], labels)
-    moved = [np.roll(result.image, random.integers(-1, 2, 2), (0, 1)) for result in results]
-    return np.array(moved), labels
-
-
-def clarity_timings(tiny, provider, plan, capture):
-    """PyTorch needs a run and not a bundle, so a model of MNIST's size is trained."""
-    images, labels = drawn_digits(plan.digits)
-    cfx_training.train_clarity((images, labels), run := tiny.folder / "digits", epochs=plan.epochs)
-    bundle, model = tiny.export(run), ClarityRun.read(read_run(run)).model.to(training_device())
-    explainers = {
-        "cfx": on_provider(bundle, provider),
-        "cfx on the CPU": cfx.load(bundle, device="cpu"),
-        "cfx, the shipped bundle": on_provider(mnist_bundle(), provider),
-    }
+def shipped_timings(digits, provider, plan):
+    contenders = _on_both(mnist_bundle(), provider)
     for rows in plan.timed_batches:
-        chosen = np.arange(max(rows, 32)) % len(images)
-        targets = np.array(other_classes(labels[chosen], 10))
-        cases = [
-            (images[chosen[i : i + rows], :, :, None], targets[i : i + rows].tolist())
-            for i in range(0, len(chosen) - rows + 1, rows)
-        ]
-        contenders = {name: _with_cfx(explainer) for name, explainer in explainers.items()}
-        contenders["eager PyTorch"] = _with_torch(TorchSearch(model, rows))
-        contenders["PyTorch with CUDA graphs"] = _with_torch(TorchSearch(model, rows, capture))
-        for name, contender in contenders.items():
-            yield {"model": "clarity", "contender": name} | _timed(contender, cases, plan.seconds)
+        yield from _side_by_side(contenders, _cases(digits, rows), plan)
 
 
-def countex_timings(tiny, provider, plan):
-    """Random weights cost what trained ones do, though the search may take other steps."""
-    name, side = plan.backbone
-    images = shapes(48, side, side)[0]
-    model = {"factory": "timm:create_model", "arguments": {"model_name": name}}
-    model |= {"height": side, "width": side, "classes": list(range(1000))}
+def clarity_timings(digits, tiny, provider, plan, capture):
+    """PyTorch needs a run and not a bundle, so a model of the shipped one's size is trained."""
+    run = tiny.folder / "digits"
+    cfx_training.train_clarity((digits.images, digits.labels), run, epochs=plan.epochs)
+    ours = _on_both(tiny.export(run), provider)
+    model = ClarityRun.read(read_run(run)).model.to(training_device())
+    for rows in plan.timed_batches:
+        theirs = {
+            "eager PyTorch": _with_torch(TorchSearch(model, rows)),
+            "PyTorch with CUDA graphs": _with_torch(TorchSearch(model, rows, capture)),
+        }
+        yield from _side_by_side(ours | theirs, _cases(digits, rows), plan)
+
+
+def countex_bundle(images, tiny, plan):
+    model = {"factory": f"torchvision.models:{plan.backbone}", "classes": list(range(1000))}
+    model |= {"height": plan.side, "width": plan.side}
     concepts = [f"concept {number}" for number in range(_BRODEN_CONCEPTS)]
-    run = tiny.folder / name
+    run = tiny.folder / plan.backbone
     cfx_training.train_countex(
         (images, None), run, model, clip=tiny.clip, concepts=concepts, subject="shape"
     )
-    contender = _with_cfx(on_provider(tiny.export(run), provider))
+    return tiny.export(run)
+
+
+def countex_timings(bundle, images, provider, plan):
+    explainer = on_provider(bundle, provider)
+    explain = partial(explainer.explain_batch, max_steps=_COUNTEX_STEPS)
+    contenders = {
+        f"cfx, {_COUNTEX_STEPS} steps": lambda images, _: (explain(images), None),
+        "cfx, prediction only": lambda images, _: (explainer.predict(images), None),
+    }
     for rows in (rows for rows in plan.timed_batches if rows <= 64):
         cases = [(images[np.arange(i, i + rows) % len(images)], None) for i in range(4)]
-        yield {"model": f"countex {name}", "contender": "cfx"} | _timed(
-            contender, cases, plan.seconds
-        )
+        yield from _side_by_side(contenders, cases, plan)
+
+
+def _cases(digits, rows):
+    chosen = np.arange(max(rows, 32)) % len(digits.images)
+    targets = other_classes(digits.labels[chosen], 10)
+    return [
+        (digits.images[chosen[i : i + rows], :, :, None], targets[i : i + rows])
+        for i in range(0, len(chosen) - rows + 1, rows)
+    ]
+
+
+def _on_both(bundle, provider):
+    return {
+        "cfx": _with_cfx(on_provider(bundle, provider)),
+        "cfx on the CPU": _with_cfx(cfx.load(bundle, device="cpu")),
+    }
+
+
+def _side_by_side(contenders, cases, plan):
+    for name, contender in contenders.items():
+        yield {"contender": name} | _timed(contender, cases, plan.seconds)
 
 
 def _with_cfx(explainer):
@@ -87,7 +100,7 @@ def _timed(contender, cases, duration):
         case, started = cases[len(seconds) % len(cases)], time.perf_counter()
         outcome, share_of = contender(*case)
         seconds.append(time.perf_counter() - started)
-        found.append(share_of(outcome))
+        found += [share_of(outcome)] if share_of else []
     rows, median = len(cases[0][0]), statistics.median(seconds)
-    figures = {"p50_ms": median * 1e3, "per_second": rows / median, "found": float(np.mean(found))}
-    return {"batch": rows} | figures
+    figures = {"batch": rows, "p50_ms": median * 1e3, "per_second": rows / median}
+    return figures | ({"found": float(np.mean(found))} if found else {})

@@ -12,6 +12,8 @@ _THRESHOLD, _AIM, _RADIUS, _MAX_STEPS = math.log(99), 0.3, 2.0, 200
 
 def captured(function):
     """`function` must read and write only tensors that exist already."""
+    if not torch.cuda.is_available():
+        raise RuntimeError("this PyTorch cannot use the GPU; install a CUDA build of torch")
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
