@@ -22,9 +22,8 @@ def explain_and_bench(bundle, images, device, plan):
         statuses = Counter(json.loads(line)["status"] for line in lines)
         yield {"command": "cfx explain", "statuses": statuses}
         batches = [f"--batch={rows}" for rows in plan.bench_batches]
-        for row in json.loads(_run("bench", *given, *batches, "--seconds", plan.seconds))[
-            "results"
-        ]:
+        report = json.loads(_run("bench", *given, *batches, "--seconds", plan.seconds))
+        for row in report["results"]:
             yield {"command": "cfx bench"} | row
 
 
