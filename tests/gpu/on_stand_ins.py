@@ -101,12 +101,12 @@ def cost_of_each_request(path, sizes):
         for rows in sizes:
             explainer.explain_batch(_blank(path, rows))
             ends.append(len(calls))
-    sizes_of_graphs, costs = _sizes_of_graphs(calls), []
+    graphs, costs = _graphs(calls), []
     for start, end in itertools.pairwise(ends):
         costs.append(cost := Counter())
         for name, arguments, _ in calls[start:end]:
             if name == "cudaGraphLaunch":
-                cost.update(replays=1, operations=sizes_of_graphs[arguments[0]])
+                cost.update(replays=1, operations=len(graphs[arguments[0]]))
             elif name == "cudaMemcpyAsync":
                 cost[_DIRECTIONS.get(arguments[3] & 0xFF, name)] += 1
             elif name != "cudaSetDevice":
@@ -114,19 +114,29 @@ def cost_of_each_request(path, sizes):
     return costs
 
 
-def _sizes_of_graphs(calls):
-    """ONNX Runtime launches each graph as soon as it has captured it."""
-    sizes, count, capturing = {}, 0, False
+def captured_operations(path):
+    """The names of the calls that are made while any graph of any method is captured."""
+    with cuda.watched() as calls:
+        explainer = cfx.load(path, device="cuda")
+        for name, method in read_bundle(path).manifest.methods.items():
+            for rule in method.rules:
+                explainer.warm_up(method=name, step_rule=rule)
+    return {name for names in _graphs(calls).values() for name in names}
+
+
+def _graphs(calls):
+    """Each graph's operations. ONNX Runtime launches a graph as soon as it has captured it."""
+    graphs, operations, capturing = {}, [], False
     for name, arguments, _ in calls:
         if name == "cudaStreamBeginCapture":
-            count, capturing = 0, True
+            operations, capturing = [], True
         elif name == "cudaStreamEndCapture":
             capturing = False
         elif name == "cudaGraphLaunch":
-            sizes.setdefault(arguments[0], count)
+            graphs.setdefault(arguments[0], operations)
         elif capturing and not _HOST_ONLY.search(name):
-            count += 1
-    return sizes
+            operations.append(name)
+    return graphs
 
 
 def run_out_of_memory(path):

@@ -33,6 +33,7 @@ static long handle(long out) {
 /* The numbers follow a name and a UUID. Their order varies, and 9 is a workable value for each. */
 static long describe(int *fields) {
     for (int i = 0; i < 160; i++) fields[i] = i < 72 ? 0 : 9;
+    fields[77] = 32, fields[80] = 1024; /* The threads of a warp, and of a block. */
     return 0;
 }
 
@@ -64,6 +65,8 @@ _RESULTS = {
     "cudaGetDevice": "*(int *) a = device, 0",
     "cudaSetDevice": "(int) a < 2 ? device = a, 0 : 101",
     "cudaGetDeviceProperties": "describe((int *) a)",
+    "cudaDeviceGetAttribute": "*(int *) a = 1024, 0",
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags": "*(int *) a = 1, 0",
     "cudaMemGetInfo": "*(long *) a = *(long *) b = 1L << 34, 0",
     "cudaMalloc": _ALLOCATE,
     "cudaMallocHost": _ALLOCATE,

@@ -64,6 +64,13 @@ def test_every_graph_stays_on_the_gpu_in_every_bucket(on_cuda, tiny, name):
     assert_all_on_the_gpu(on_cuda(on_stand_ins.placement, getattr(tiny, name)))
 
 
+@pytest.mark.parametrize("name", BUNDLES)
+def test_no_capture_makes_a_call_that_cuda_forbids_there(on_cuda, tiny, name):
+    operations = on_cuda(on_stand_ins.captured_operations, getattr(tiny, name))
+    assert "__cudaLaunchKernel" in operations
+    assert [*filter(re.compile("Synchronize|Query|Malloc|Free|Memcpy$").search, operations)] == []
+
+
 def test_the_shipped_bundle_stays_on_the_gpu(on_cuda, mnist_bundle):
     placement = on_cuda(on_stand_ins.placement, mnist_bundle)
     assert {rows for _, rows in placement} == {1, 4, 16, 64, 256, 1024, 4096}
