@@ -8,7 +8,7 @@ import torch
 
 import cfx_export
 import cfx_training
-from cfx_runtime.answers.explanation import Status
+from cfx_runtime.answers.status import Status
 from cfx_runtime.commands.demo import PAIRS
 from cfx_runtime.inputs.images import Pixels
 from cfx_training.clarity.models import Ensemble

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw
 
-from cfx_runtime.answers.explanation import Status
 from cfx_runtime.answers.figures import FAINT, INK, write
+from cfx_runtime.answers.status import Status
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.search.options import Options

@@ -7,7 +7,7 @@ import torch
 
 import cfx_export
 import cfx_training
-from cfx_runtime.answers.explanation import Status
+from cfx_runtime.answers.status import Status
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.search.options import Options
 from cfx_training.data.arrays import array_split

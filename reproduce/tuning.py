@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cfx_runtime.answers.explanation import Status
+from cfx_runtime.answers.status import Status
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.search.options import Options

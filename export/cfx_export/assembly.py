@@ -6,9 +6,10 @@ from dataclasses import replace
 from cfx_export.graphs.serialise import Weights, serialise
 from cfx_export.graphs.sparse_rows import SparseRow
 from cfx_export.graphs.values import Port, Value
-from cfx_export.search import lowerings, stages
+from cfx_export.search import from_the_start, lowerings, stages
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan, Stage
 from cfx_export.search.rules import Sparse
+from cfx_runtime.bundle.declarations import STANDARD_OPTIONS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_training.runs import RunIndex
@@ -27,46 +28,59 @@ class _Graphs:
         return self.add(name, {stage.output: stage.value}) if stage else None
 
     def method(self, name: str, plan: MethodPlan, classes: int, embed: str | None) -> Method:
-        prepare, finish = stages.prepare(plan, classes), stages.finish(plan, classes)
-
-        def search(key: str, each: SearchPlan, fuse: bool) -> Search:
+        def search(key: str, each: SearchPlan, from_zero: bool) -> Search:
             parts, prefix = (each.objective, each.rule, plan.width), f"{name}-{key}"
-            loop, state = lowerings.looped(*parts), lowerings.declare_state(each.rule, plan.width)
+            fused = opening = None
+            if from_zero:
+                fused = self.add(f"{prefix}-fused", _fused(plan, each, classes))
+            if from_zero and each.opening_steps:
+                opening = self.add(f"{prefix}-opening", _opening(plan, each, classes))
             unrolled = lowerings.unrolled(*parts, each.steps_per_call)
-            one_row = _for_a_sparse_row(plan, each, classes) or (loop, finish)
-            whole = stages.fused(prepare, *one_row, state) if fuse else None
             return Search(
-                loop=self.add(f"{prefix}-loop", loop),
+                loop=self.add(f"{prefix}-loop", lowerings.looped(*parts)),
                 unrolled=self.add(f"{prefix}-unrolled", unrolled),
                 steps_per_call=each.steps_per_call,
-                state=state,
+                state=lowerings.declare_state(each.rule, plan.width),
                 defaults=each.defaults,
                 fallback=each.fallback,
-                fused=self.add(f"{prefix}-fused", whole) if whole else None,
+                fused=fused,
+                opening=opening,
             )
 
+        searches = [*plan.rules.values(), *plan.fallbacks.values()]
+        used = dict.fromkeys(["target", *(option for each in searches for option in each.defaults)])
         return Method(
             answer=plan.kind,
             embed=embed,
-            prepare=self.add(f"{name}-prepare", prepare),
-            finish=self.add(f"{name}-finish", finish),
+            prepare=self.add(f"{name}-prepare", stages.prepare(plan, classes)),
+            finish=self.add(f"{name}-finish", stages.finish(plan, classes)),
             rules={key: search(key, each, True) for key, each in plan.rules.items()},
             default_rule=next(iter(plan.rules)),
+            inputs=dict(plan.inputs),
+            options={option: {**STANDARD_OPTIONS, **plan.options}[option] for option in used},
+            outputs=stages.declare_outputs(plan),
             fallbacks={key: search(key, each, False) for key, each in plan.fallbacks.items()},
             concepts=plan.concepts,
         )
 
 
-def _for_a_sparse_row(
-    method: MethodPlan, search: SearchPlan, classes: int
-) -> tuple[dict[Port, Value], dict[Port, Value]] | None:
-    """The `Loop` and `finish` of one row, where the rule leaves most of the vector at 0."""
-    if not isinstance(search.rule, Sparse):
-        return None
-    width = method.width
-    loop = lowerings.looped(lambda w: search.objective(SparseRow(w, width)), search.rule, width)
-    sparse = replace(method, outcome=lambda w: method.outcome(SparseRow(w, width)))
-    return loop, stages.finish(sparse, classes)
+def _fused(method: MethodPlan, search: SearchPlan, classes: int) -> dict[Port, Value]:
+    """A whole search of one row."""
+
+    def row(vector: Value) -> Value:
+        return SparseRow(vector, method.width) if isinstance(search.rule, Sparse) else vector
+
+    state = from_the_start.one_row(lambda w: search.objective(row(w)), search.rule, method.width)
+    finish = stages.finish(replace(method, outcome=lambda w: method.outcome(row(w))), classes)
+    return stages.joined(stages.prepare(method, classes), state, finish)
+
+
+def _opening(method: MethodPlan, search: SearchPlan, classes: int) -> dict[Port, Value]:
+    parts, prepare = (search.objective, search.rule, method.width), stages.prepare(method, classes)
+    state, running = from_the_start.first_steps(*parts, search.opening_steps)
+    ports = lowerings.state_ports(search.rule, method.width)
+    outputs = stages.finish(method, classes) | lowerings.state_outputs(ports, state, running)
+    return prepare | stages.joined(prepare, state, outputs)
 
 
 def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex) -> Bundle:

@@ -17,7 +17,7 @@ import torch
 
 from cfx_export.assembly import assemble
 from cfx_export.expectations import read_expectations
-from cfx_export.measuring import reconstruction_limit, share_found
+from cfx_export.measuring import share_found
 from cfx_export.methods.clarity import plan_clarity
 from cfx_export.methods.countex import plan_countex
 from cfx_export.methods.custom import ObjectiveFunction
@@ -56,11 +56,22 @@ def export(
 ) -> dict[str, float]:
     """Write the bundle of a run, and return its held-out quality.
 
-    `methods` chooses among those that the run supports, and the first is the default.
-    `objectives` adds methods of one's own, by name. `gradient` is analytic, autodiff or auto.
-    `expect` is a CSV of files with the probabilities that production gave them.
-    `fp16` halves the networks that take or make pictures; the search stays in float32.
     Nothing is written unless every graph agrees with PyTorch.
+
+    Args:
+        run: The folder that `cfx-train` wrote.
+        bundle: The folder to write. An earlier bundle there is replaced.
+        methods: Names among those that the run supports. The first is the default.
+        objectives: Methods of one's own, by name: each a function of a `Case`.
+        gradient: `"analytic"`, `"autodiff"`, or `"auto"` for analytic where that exists.
+        expect: A CSV of files with the probabilities that production gave them.
+        fp16: Halve the networks that take or make pictures. The search stays in float32.
+
+    Raises:
+        FileNotFoundError: The run, the table or one of its files is missing.
+        FileExistsError: `bundle` holds files that cfx did not write.
+        ValueError: An argument is bad, or the run is damaged or from a later release.
+        cfx_runtime.Error: A model cannot be exported, or disagrees with PyTorch or `expect`.
     """
     if gradient not in get_args(Gradient):
         raise unknown_name("gradient", gradient, get_args(Gradient))
@@ -84,7 +95,6 @@ def export(
     manifest = replace(
         built.manifest,
         quality=quality,
-        reconstruction_limit=reconstruction_limit(plan),
         producer=producer | {"precision": precision, "training seed": trained.index.model["seed"]},
     )
     _write(_with_reference(replace(built, manifest=manifest), explainer, plan), folder)
@@ -118,8 +128,9 @@ def _chosen_methods(
 def _with_reference(bundle: Bundle, explainer: Explainer, plan: BundlePlan) -> Bundle:
     fitting = _REFERENCE_BYTES // int(np.prod(bundle.manifest.preprocessing.shape))
     pixels = plan.samples(min(_MOST_REFERENCE_IMAGES, max(2, fitting)), 0)
+    outputs = reference_outputs(bundle.manifest, explainer, pixels)
     files, names = dict(bundle.files), {}
-    for key, array in ({"pixels": pixels} | reference_outputs(explainer, pixels)).items():
+    for key, array in ({"pixels": pixels} | outputs).items():
         np.save(file := io.BytesIO(), array)
         names[key] = f"reference-{key}.npy"
         files[names[key]] = file.getvalue()

@@ -1,16 +1,11 @@
 """Figures that a bundle records about itself, from its run's held-out inputs."""
 
 import numpy as np
-import torch
 
 from cfx_export.search.plans import BundlePlan
-from cfx_runtime.answers.explanation import Status
+from cfx_runtime.answers.status import Status
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.preprocessing import Preprocessing
-
-_TIMES_THE_USUAL_ERROR = 3
-# Keeps a VAE that is nearly exact from warning about compression noise.
-_LEAST_LIMIT = 0.01
 
 
 def share_found(
@@ -27,12 +22,3 @@ def share_found(
         "found": float(np.mean([result.status is Status.FOUND for result in results])),
         "median_steps": float(np.median([result.steps for result in results])),
     }
-
-
-def reconstruction_limit(plan: BundlePlan) -> float | None:
-    """The error past which an image counts as unlike the training images."""
-    if plan.reconstruct is None:
-        return None
-    drawn = torch.cat([plan.reconstruct.in_torch(piece) for piece in plan.held_out.split(64)])
-    usual = ((drawn.float() - plan.held_out) / 255).square().mean((1, 2, 3)).quantile(0.99)
-    return max(_LEAST_LIMIT, _TIMES_THE_USUAL_ERROR * float(usual))

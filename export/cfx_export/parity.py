@@ -13,14 +13,15 @@ from torch import Tensor
 from cfx_export.errors import ExportError
 from cfx_export.search.parts import Settings, Slopes
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
-from cfx_runtime.bundle.manifest import LOWEST, REPORT, SETTINGS, Method, Search
+from cfx_runtime.bundle.declarations import LOWEST, REPORTED
+from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.bound import BoundDriver
 from cfx_runtime.drivers.devices import usable_cores
 from cfx_runtime.drivers.loop import LoopDriver
 from cfx_runtime.drivers.protocol import Driver, Tensors
 from cfx_runtime.drivers.sessions import Provider
-from cfx_runtime.search.options import settings_row
+from cfx_runtime.search.values import packed
 
 # Neither the batch size nor the inputs of the trace.
 _ROWS = 4
@@ -65,24 +66,24 @@ def check_parity(
         twin = methods[name]
         twins = [*twin.rules.values(), *twin.fallbacks.values()]
         for search, search_twin in zip(method.searches, twins, strict=True):
-            settings = _settings(method, search, twin.verdict_in_torch(inputs).scores)
-            allowed = np.ones((_ROWS, len(method.concepts)), np.float32)
-            tensors = fed | {"settings": settings.numpy(), "allowed": allowed}
-            expected = torch_search(search_twin, inputs, settings, twin.width)
+            options = _options(method, search, twin.verdict_in_torch(inputs).scores)
+            expected = torch_search(search_twin, inputs, options, twin.width)
             for graph, driver, rows, chosen in (
                 (search.loop, loop, loop.max_rows, replace(search, fused=None)),
-                (search.unrolled, bound, bound.max_rows, search),
+                (search.unrolled, bound, bound.max_rows, replace(search, opening=None)),
+                (search.opening, bound, bound.max_rows, search),
                 (search.fused, loop, 1, search),
             ):
                 if graph:
-                    outputs = _search(driver, method, chosen, _pieces(tensors, rows))
+                    outputs = _search(driver, method, chosen, _pieces(fed | options, rows))
                     _compare_points(graph, outputs["point"], expected, tolerance)
                     _compare_ends(method, twin, inputs, outputs, tolerance)
 
 
-def torch_search(plan: SearchPlan, inputs: Tensor, table: Tensor, width: int) -> Tensor:
+def torch_search(plan: SearchPlan, inputs: Tensor, options: Tensors, width: int) -> Tensor:
     """The best vector of a few steps, with gradients from autograd."""
-    settings = Settings(**dict(zip(SETTINGS, table.split(1, dim=1), strict=True)))
+    own = {name: torch.from_numpy(tensor) for name, tensor in options.items()}
+    settings = Settings.by_name(lambda name: own.get(name, torch.zeros(len(inputs), 1)), own)
     objective, move_of = plan.in_torch(inputs, settings), plan.rule.in_torch(inputs, settings)
     vector = best = torch.zeros(len(inputs), width)
     best_score = torch.full((len(inputs), 1), LOWEST)
@@ -111,12 +112,17 @@ def _search(driver: Driver, method: Method, search: Search, pieces: list[Tensors
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _settings(method: Method, search: Search, scores: Tensor) -> Tensor:
-    defaults = method.rules[method.default_rule].defaults | search.defaults
-    table = torch.from_numpy(settings_row(defaults | {"max_steps": _STEPS})).repeat(_ROWS, 1)
+def _options(method: Method, search: Search, scores: Tensor) -> Tensors:
+    """Each row has its own target, and its own random half of every input."""
+    values = method.rules[method.default_rule].defaults | search.defaults | {"max_steps": _STEPS}
+    tensors = {name: row.repeat(_ROWS, 0) for name, row in packed(method, values).items()}
     others = 1 + torch.arange(_ROWS) % (scores.shape[1] - 1)
-    table[:, SETTINGS.index("target")] = (scores.argmax(1) + others) % scores.shape[1]
-    return table
+    tensors["target"][:, 0] = ((scores.argmax(1) + others) % scores.shape[1]).numpy()
+    random = np.random.default_rng(_SEED)
+    for name in sorted({each.tensor for each in method.inputs.values()}):
+        alternating = np.indices(tensors[name].shape).sum(0) % 2
+        tensors[name][:] = random.permuted(alternating, axis=-1)
+    return tensors
 
 
 def _compare_points(graph: str, actual: NDArray[Any], expected: Tensor, limit: Tolerance) -> None:
@@ -130,17 +136,19 @@ def _compare_points(graph: str, actual: NDArray[Any], expected: Tensor, limit: T
 def _compare_ends(
     method: Method, twin: MethodPlan, inputs: Tensor, outputs: Tensors, limit: Tolerance
 ) -> None:
-    report = dict(zip(REPORT, outputs["report"].T[:, :, None], strict=True))
-    target = torch.from_numpy(report["target"]).long()
+    report = dict(zip(REPORTED, outputs["report"].T[:, :, None], strict=True))
+    target = torch.from_numpy(report["target_index"]).long()
     before = twin.verdict_in_torch(inputs).probabilities.gather(1, target)
     point, answer = torch.from_numpy(outputs["point"]), torch.from_numpy(outputs["answer"])
     outcome = twin.outcome_in_torch(inputs, point, answer)
     after = outcome.verdict.probabilities.gather(1, target)
     # Adding 1 makes the tolerance absolute, for probabilities near 0.
-    _compare(method.prepare, 1 + report["before"], 1 + before, limit)
+    _compare(method.prepare, 1 + report["probability_before"], 1 + before, limit)
     _compare(method.finish, 1 + report["probability"], 1 + after, limit)
     _compare(method.finish, outputs["answer"], outcome.answer, limit)
     _compare(method.finish, report["distance"], outcome.distance, limit)
+    for name, output in twin.outputs.items():
+        _compare(f"{name} of {method.finish}", outputs[output.tensor], outcome.extras[name], limit)
     top_two = outcome.verdict.scores.topk(2).values
     clear = (top_two[:, :1] - top_two[:, 1:] > limit.relative).numpy()
     confirmed = outcome.verdict.scores.argmax(1, keepdim=True) == target

@@ -2,7 +2,8 @@
 
 import os
 
-from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
 from cfx_runtime.errors import Error
 from cfx_runtime.explainer import Explainer, load
 

@@ -3,12 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Unpack
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.drivers.protocol import Driver
@@ -17,7 +19,7 @@ from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.batches import Batch
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.targets import ClassIndex, Target, one_each
-from cfx_runtime.search.options import Options, Request, resolve_options
+from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.search.running import run_search, warm_search
 
 Targets = Target | Sequence[Target] | NDArray[Any]
@@ -27,9 +29,18 @@ OnError = Literal["raise", "return"]
 def load(
     path: str | os.PathLike[str], device: str = "auto", threads: int | None = None
 ) -> "Explainer":
-    """Open a bundle on `"cpu"`, `"cuda"`, `"cuda:N"`, or with `"auto"` on a GPU if one works.
+    """Open a bundle.
 
-    `threads` caps the CPU threads that one call uses. The default is the cores available.
+    Args:
+        path: The folder that `cfx-export` wrote.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for a GPU if one works.
+        threads: The most CPU threads that one call uses. By default, the cores available.
+
+    Raises:
+        FileNotFoundError: The folder is not a bundle, or lacks a file.
+        ValueError: The bundle is damaged or from a later release, or an argument is bad.
+        RuntimeError: The device that was asked for cannot be used.
+        ImportError: ONNX Runtime is not installed.
     """
     return open_explainer(read_bundle(path), device, threads)
 
@@ -39,7 +50,11 @@ def open_explainer(bundle: Bundle, device: str, threads: int | None = None) -> "
 
 
 class Explainer:
-    """Answers questions about one bundle's classifier, from any thread. Made by `load`."""
+    """Answers questions about one bundle's classifier, from any thread. Made by `load`.
+
+    Each error that it raises is a `cfx_runtime.Error` as well as the builtin that is named. Any
+    call raises `RuntimeError` if the device fails, and `MemoryError` if it runs out of memory.
+    """
 
     def __init__(self, bundle: Bundle, driver: Driver) -> None:
         self._bundle = bundle
@@ -55,33 +70,63 @@ class Explainer:
 
     @property
     def classes(self) -> list[str]:
+        """The class names, in the order of `predict`'s columns."""
         return list(self._manifest.classes)
 
     @property
     def methods(self) -> list[str]:
+        """The names that the option `method` takes. The first is the default."""
         return list(self._manifest.methods)
 
     @property
     def device(self) -> str:
+        """Where the graphs run: `"cpu"`, `"cuda"` or `"cuda:N"`."""
         return self._driver.device
 
     def predict(self, images: Batch) -> NDArray[np.float32]:
-        """The classifier's probabilities, [N, classes]."""
+        """The classifier's probabilities, [N, classes].
+
+        Args:
+            images: A sequence of what `explain` takes, or one stacked uint8 array.
+
+        Raises:
+            ValueError: An image cannot be used. The message gives its position.
+            FileNotFoundError: A path leads to no file.
+        """
         shape = (len(self._manifest.classes),)
         return self._forward(self._manifest.predict, images, "probabilities", shape, np.float32)
 
     def reconstruct(self, images: Batch) -> Pixels:
-        """What the VAE makes of each image before any step: uint8, [N, H, W] or [N, H, W, 3]."""
+        """What the VAE makes of each image before any step: uint8, [N, H, W] or [N, H, W, 3].
+
+        Args:
+            images: As for `predict`.
+
+        Raises:
+            ValueError: The bundle has no VAE, or an image cannot be used.
+            FileNotFoundError: A path leads to no file.
+        """
         if self._manifest.reconstruct is None:
             raise InputError("this bundle has no VAE, so there is nothing to reconstruct")
         graphs, shape = [self._manifest.reconstruct], self._preprocessing.shape
         pictures = self._forward(graphs, images, "answer", shape, np.uint8)
         return without_grey_axis(self._preprocessing.framed(pictures))
 
-    def explain(
-        self, image: ImageSource, target: Target = None, **options: Unpack[Options]
-    ) -> Explanation:
-        """What must change for the classifier to say `target` (by default, its runner-up)."""
+    def explain(self, image: ImageSource, target: Target = None, **options: Any) -> Explanation:
+        """What must change for the classifier to say `target`. A failed search is a status.
+
+        Args:
+            image: A path, encoded bytes, a PIL image or a uint8 array, of any size.
+            target: A class name or index. By default, the classifier's runner-up.
+            **options: `method`, `step_rule`, `time_limit` in seconds, and the options and inputs
+                that the method declares, such as `confidence`, `max_steps` and `exclude`.
+                `cfx inspect` lists them. `None` stands for the default.
+
+        Raises:
+            ValueError: The image, the target or an option cannot be used.
+            TypeError: An argument is of the wrong type, or an option is unknown.
+            FileNotFoundError: The path leads to no file.
+        """
         request, deadline = self._request(options)
         targets = [self._class_index.resolve(target)]
         inputs = {"pixels": self._preprocessing.apply(image)[None]}
@@ -93,14 +138,23 @@ class Explainer:
         targets: Targets = None,
         *,
         on_error: OnError = "raise",
-        **options: Unpack[Options],
+        **options: Any,
     ) -> list[Explanation]:
-        """One explanation for each image, in order. Pass one target, or one for each image.
+        """One explanation for each image, in order.
 
-        With `on_error="return"`, a bad image or target gives an `invalid_input` row.
+        Args:
+            images: As for `predict`.
+            targets: One target, or one for each image.
+            on_error: With `"return"`, an image that is bad, or whose own target or option is,
+                gives an `invalid_input` row in place of an error.
+            **options: As for `explain`. Each that the method declares takes one value, or one
+                for each image.
+
+        Raises:
+            ValueError, TypeError, FileNotFoundError: As `explain` does, with the item's position.
         """
-        request, deadline = self._request(options)
         images = batches.image_batch(images, self._preprocessing)
+        request, deadline = self._request(options, len(images))
         read = self._preprocessing.apply
         return self._explain_each("pixels", images, read, targets, on_error, request, deadline)
 
@@ -110,38 +164,58 @@ class Explainer:
         targets: Targets = None,
         *,
         on_error: OnError = "raise",
-        **options: Unpack[Options],
+        **options: Any,
     ) -> list[Explanation]:
-        """Like `explain_batch`, for concept methods, from f_bottom's output: [N, features]."""
-        request, deadline = self._request(options)
-        if request.method.answer != "concepts":
-            raise InputError("only concept methods start from features; this one needs images")
-        shape = self._driver.row_shape(request.method.prepare, "features")
-        rows, read = batches.feature_batch(features, shape), batches.finite_features
+        """Like `explain_batch`, for concept methods, without running f_bottom again.
+
+        Args:
+            features: f_bottom's output, as floats: [N, features].
+            targets, on_error, **options: As for `explain_batch`.
+
+        Raises:
+            ValueError: The method needs images, or the features have another shape or hold NaN.
+            TypeError: As `explain_batch` does, or the features are not floats.
+        """
+        rows, read = batches.feature_batch(features, self._feature_shape), batches.finite_features
+        request, deadline = self._request(options, len(rows))
         return self._explain_each("features", rows, read, targets, on_error, request, deadline)
 
-    def warm_up(self, batch_size: int = 1, **options: Unpack[Options]) -> None:
+    def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.
 
         It covers `predict` and one method and step rule; call it again for each other in use.
+
+        Args:
+            batch_size: The largest batch that calls will have.
+            **options: As for `explain`.
+
+        Raises:
+            ValueError, TypeError: `batch_size` or an option cannot be used.
         """
         if type(batch_size) is not int or batch_size < 1:
             raise InputError(f"batch_size must be a whole number above 0, not {batch_size!r}")
         request, _ = self._request(options)
-        method = request.method
         for rows in self._driver.warm_sizes(batch_size):
             pixels = {"pixels": np.zeros((rows, *self._preprocessing.shape), np.uint8)}
             self._driver.forward(self._manifest.predict, pixels, "probabilities")
             warm_search(self._driver, request, pixels)
             if self._manifest.reconstruct:
                 self._driver.forward([self._manifest.reconstruct], pixels, "answer")
-            if method.embed:
-                shape = self._driver.row_shape(method.prepare, "features")
-                warm_search(self._driver, request, {"features": np.ones((rows, *shape), "f4")})
+            if request.method.embed:
+                features = np.ones((rows, *self._feature_shape), np.float32)
+                warm_search(self._driver, request, {"features": features})
 
-    def _request(self, options: Options) -> tuple[Request, float]:
-        started = time.monotonic()
-        request = resolve_options(self._manifest, options) if options else self._default_request
+    @cached_property
+    def _feature_shape(self) -> tuple[int, ...]:
+        method = self._default_request.method
+        if method.embed is None:
+            raise InputError("only concept methods start from features; this one needs images")
+        return self._driver.row_shape(method.prepare, "features")
+
+    def _request(self, options: dict[str, Any], images: int | None = None) -> tuple[Request, float]:
+        started, request = time.monotonic(), self._default_request
+        if options:
+            request = resolve_options(self._manifest, options, images)
         return request, started + request.time_limit
 
     def _explain_each(
@@ -164,11 +238,15 @@ class Explainer:
         found: dict[int, Explanation] = {}
         for start in range(0, len(items), self._driver.max_rows):
             piece = items[start : start + self._driver.max_rows]
+            numbers = range(start, start + len(piece)) if request.each else ()
+            own = batches.read_each(numbers, request.own_row, errors, start)
             rows = batches.read_each(piece, read, errors, start)
             if on_error == "raise":
                 _raise_first(errors)
             if rows:
                 inputs = {input_name: np.array([*rows.values()])}
+                for name in request.row if own else ():
+                    inputs[name] = np.concatenate([own[index][name] for index in rows])
                 wanted = [indices[index] for index in rows]
                 results = run_search(self._bundle, self._driver, request, inputs, wanted, deadline)
                 found.update(zip(rows, results, strict=True))

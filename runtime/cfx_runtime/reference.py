@@ -5,37 +5,53 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.answers.explanation import Status
+from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels
 
 _PROBABILITY_TOLERANCE = {"float32": 2e-3, "float16": 5e-2}
-_DISTANCE_TOLERANCE = 0.1
+# Of the distance, and of the answer's spread about its own mean.
+_ANSWER_TOLERANCE = 0.1
+# Rounding may send a rare search down another path.
+_ROWS_FOR_EACH_FORGIVEN = 10
 
 
-def reference_outputs(explainer: Explainer, pixels: Pixels) -> dict[str, NDArray[Any]]:
-    """The probabilities, and for each method whether its search succeeds and how far it goes."""
+def reference_outputs(
+    manifest: Manifest, explainer: Explainer, pixels: Pixels
+) -> dict[str, NDArray[Any]]:
+    """The probabilities and, for each method, its answers, their success and their distance."""
     outputs = {"probabilities": explainer.predict(pixels)}
-    for method in explainer.methods:
-        results = explainer.explain_batch(pixels, method=method)
-        rows = [(result.status is Status.FOUND, result.distance) for result in results]
-        outputs[method] = np.array(rows, np.float32)
+    for name, method in manifest.methods.items():
+        kind, results = KINDS[method.answer], explainer.explain_batch(pixels, method=name)
+        found = [each.status is Status.FOUND and kind.confirms(each, explainer) for each in results]
+        outputs[name] = np.array([found, [each.distance for each in results]], np.float32).T
+        outputs[f"{name}.answers"] = np.array([kind.to_array(method, each) for each in results])
     return outputs
 
 
 def check_reference(bundle: Bundle, explainer: Explainer) -> None:
     expected = {key: bundle.array(name) for key, name in bundle.manifest.reference.items()}
-    actual = reference_outputs(explainer, expected["pixels"])
+    actual = reference_outputs(bundle.manifest, explainer, expected["pixels"])
     error = np.abs(actual["probabilities"] - expected["probabilities"]).max()
     if not error <= _PROBABILITY_TOLERANCE[bundle.manifest.producer["precision"]]:
         raise DeviceError(f"on {explainer.device}, probabilities are off by {error:.3g}")
     for method in explainer.methods:
-        agree = np.isclose(actual[method], expected[method], rtol=_DISTANCE_TOLERANCE).all(axis=1)
-        # Rounding may send a single search down another path.
-        if (~agree).sum() > 1:
+        agree = np.isclose(actual[method], expected[method], rtol=_ANSWER_TOLERANCE).all(axis=1)
+        if (key := f"{method}.answers") in expected:  # Format 1 stored none.
+            agree &= _are_close(actual[key], expected[key])
+        if (~agree).sum() > len(agree) // _ROWS_FOR_EACH_FORGIVEN:
             raise DeviceError(
                 f"on {explainer.device}, {(~agree).sum()} of {len(agree)} reference answers of "
                 f"{method} differ"
             )
+
+
+def _are_close(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
+    actual, expected = (x.reshape(len(x), -1).astype(np.float32) for x in (actual, expected))
+    errors = np.sqrt(np.square(actual - expected).mean(axis=1))
+    close: NDArray[np.bool_] = errors <= _ANSWER_TOLERANCE * expected.std(axis=1)
+    return close

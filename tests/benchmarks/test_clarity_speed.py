@@ -11,7 +11,7 @@ import cfx_training
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.runs import read_run
 from tests.benchmarks import eager_baselines, eager_clarity
-from tests.explainers import other_classes, same_answer
+from tests.explainers import other_classes, same_answers
 
 BASELINES = ["wachter", "schut", "revise", "revise-ensemble"]
 
@@ -90,7 +90,7 @@ def test_a_batch_of_256(race, report, model, explainer, cases):
 def test_both_gradients(race, report, exported, mnist_run, explainer, cases):
     other, (images, targets) = exported(mnist_run, gradient="autodiff"), cases
     answers = (each.explain_batch(*cases) for each in (explainer, other))
-    assert np.mean([*map(same_answer, *answers)]) >= 0.99
+    assert same_answers(*answers).mean() >= 0.99
     contenders = {
         "Clarity, autodiff": lambda i: other.explain(images[i], targets[i]),
         "Clarity, analytic": lambda i: explainer.explain(images[i], targets[i]),

@@ -14,7 +14,7 @@ from cfx_training.countex.stored import CountexRun
 from cfx_training.evaluation.concept_metrics import weight_matrix
 from cfx_training.runs import read_run
 from tests.benchmarks import eager_countex
-from tests.explainers import other_classes, same_answer, share_found
+from tests.explainers import other_classes, same_answers, share_found
 from tests.shapes import write_class_folders
 
 
@@ -78,7 +78,7 @@ def test_both_gradients(race, report, model):
     ours, other = model.explainer, cfx.load(model.folder / "other", "cpu")
     arrays, targets = model.features.numpy(), model.targets
     answers = (each.explain_features(arrays[:, 0], targets) for each in (ours, other))
-    assert np.mean([*map(same_answer, *answers)]) >= 0.95
+    assert same_answers(*answers).mean() >= 0.95
     contenders = {
         f"CounTEX, autodiff, {model.name}": lambda i: other.explain_features(arrays[i], targets[i]),
         "analytic": lambda i: ours.explain_features(arrays[i], targets[i]),

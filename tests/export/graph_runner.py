@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime as ort
 
 from cfx_export.graphs.serialise import Weights, serialise
-from cfx_runtime.bundle.manifest import SETTINGS, WEIGHTS_FILE
+from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.protocol import initial_state
 from cfx_runtime.drivers.sessions import Provider, open_session
@@ -34,8 +34,7 @@ def search_path(path, method, inputs, target, **options):
     bundle = read_bundle(path)
     request = resolve_options(bundle.manifest, {"method": method} | options)
     tensors = inputs | initial_state(request.search, 1) | {"iterations": np.array(1)}
-    tensors |= {"settings": request.settings.copy(), "allowed": request.allowed}
-    tensors["settings"][:, SETTINGS.index("target")] = target
+    tensors |= request.row | {"target": np.full((1, 1), target, np.float32)}
     prepare, advance = (
         open_session(bundle, graph, Provider())
         for graph in (request.method.prepare, request.search.loop)

@@ -5,7 +5,6 @@ from torch.nn import functional
 from cfx_export.graphs.values import Port
 from cfx_export.methods.clarity import Clarity
 from cfx_export.search.plans import Choices
-from cfx_runtime.search.options import settings_row
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.runs import read_run
 from tests.benchmarks.eager_clarity import algorithm_1
@@ -32,9 +31,9 @@ def test_the_gradient_equals_autograd(graphs, shapes_model, spread):
         Port("score_gradient", (latent,)): slopes.score_gradient,
         Port("loss_gradient", (latent,)): slopes.loss_gradient,
     }
-    settings = settings_row({"confidence": 0.5, "distance_weight": 0.3}).repeat(40, 0)
+    settings = {"confidence": torch.zeros(40, 1), "distance_weight": torch.full((40, 1), 0.3)}
     goal = functional.one_hot(target, 3).float()
-    actual = evaluate(outputs, vector=offset, start=start, goal=goal, settings=settings)
+    actual = evaluate(outputs, vector=offset, start=start, goal=goal, **settings)
 
     logits = shapes_model.ensemble(start + offset.requires_grad_()).double()
     members = (logits.softmax(-1) * goal).sum(-1)

@@ -9,7 +9,7 @@ from cfx_training.evaluation.concept_metrics import weight_matrix
 from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
 from tests.benchmarks import eager_countex
-from tests.explainers import same_answer
+from tests.explainers import same_answers
 from tests.export.graph_runner import assert_same_path, search_path
 from tests.tiny_runs import shape_cases
 
@@ -65,7 +65,7 @@ def test_analytic_and_differentiated_graphs_give_the_same_answers(tiny, name):
             cfx.load(each).explain_batch(*cases, step_rule=rule, max_steps=40)
             for each in (bundle, other)
         )
-        assert all(map(same_answer, ours, theirs))
+        assert same_answers(ours, theirs).all()
 
 
 def test_a_head_without_an_analytic_gradient_says_so(tiny, tmp_path):

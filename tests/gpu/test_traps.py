@@ -109,7 +109,7 @@ def test_after_warm_up_no_batch_opens_a_session_or_binds_a_buffer(mnist_bundle, 
     spy(ort.IOBinding, "bind_input")
     spy(ort.IOBinding, "bind_output")
     explainer.warm_up(64)
-    assert calls["open_session"] == 5 * len([1, 4, 16, 64])
+    assert calls["open_session"] == 6 * len([1, 4, 16, 64])
     calls.clear()
     for rows in (*range(1, 19), 63, 64):
         explainer.explain_batch(digits.repeat(7, 0)[:rows], 8, confidence=0.05)

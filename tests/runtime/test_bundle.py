@@ -26,7 +26,7 @@ def test_every_missing_or_altered_file_is_named(copy):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(format_version=2, novelty=1), "format version 2.*upgrade"),
+        (lambda m: m.update(format_version=99, novelty=1), "format version 99.*upgrade"),
         (lambda m: m.pop("format_version"), "damaged"),
         (lambda m: m.pop("classes"), "lacks 'classes'"),
         (lambda m: m.update(classes=7), "manifest.classes should be a list"),
@@ -38,6 +38,10 @@ def test_every_missing_or_altered_file_is_named(copy):
         (lambda m: m["preprocessing"].update(height=32), "altered.*input size"),
         (lambda m: m.pop("reference"), "altered"),
         (lambda m: m.update(default_method="other"), "other"),
+        (lambda m: m["methods"]["clarity"]["outputs"].pop("score"), "score"),
+        (lambda m: m["methods"]["clarity"]["options"].pop("radius"), "radius"),
+        (lambda m: m["methods"]["clarity"]["options"]["radius"].update(type="text"), "one of"),
+        (lambda m: m.update(format_version=1, methods=[]), "damaged"),
     ],
 )
 def test_a_bad_manifest_is_refused(copy, edit, message):

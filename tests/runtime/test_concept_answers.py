@@ -8,7 +8,7 @@ from PIL import Image
 import cfx_runtime as cfx
 from cfx_training.pixels import to_unit
 from tests.commands import cfx_command, succeeded
-from tests.explainers import DRIVERS, open_with, same_answer
+from tests.explainers import DRIVERS, open_with, same_answers
 from tests.tiny_runs import shape_cases
 
 
@@ -21,7 +21,7 @@ def test_features_give_the_answers_of_their_images(explainer, tiny):
     images, targets = shape_cases(9)
     features = tiny.cnn[:3](to_unit(torch.tensor(images))).numpy()
     expected = [*map(explainer.explain, images, targets)]
-    assert all(map(same_answer, explainer.explain_features(features, targets), expected))
+    assert same_answers(explainer.explain_features(features, targets), expected).all()
     features[4, 0] = np.nan
     assert "NaN" in explainer.explain_features(features, on_error="return")[4].error
     with pytest.raises(ValueError, match=r"shape \(N, 12\)"):

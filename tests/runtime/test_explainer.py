@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from tests.explainers import DRIVERS, open_with, other_classes, same_answer
+from tests.explainers import DRIVERS, open_with, other_classes, same_answers
 
 
 @pytest.fixture(scope="module", params=DRIVERS)
@@ -117,13 +117,13 @@ def test_an_answer_does_not_depend_on_its_batch(explainer, cases, rule):
     for size in (2, 4, 5, 17, 300):
         rows = random.integers(len(images), size=size)
         together = explainer.explain_batch(images[rows], np.array(targets)[rows], step_rule=rule)
-        assert all(map(same_answer, together, [alone[row] for row in rows]))
+        assert same_answers(together, [alone[row] for row in rows]).all()
 
 
 def test_an_answer_does_not_depend_on_its_thread(explainer, cases):
     expected = list(map(explainer.explain, *cases))
     with ThreadPoolExecutor(8) as pool:
-        assert all(map(same_answer, pool.map(explainer.explain, *cases), expected))
+        assert same_answers([*pool.map(explainer.explain, *cases)], expected).all()
 
 
 @pytest.mark.parametrize("rule", ["adaptive", "adam", "sgd"])
@@ -132,7 +132,7 @@ def test_the_two_lowerings_agree(mnist_bundle, cases, rule):
         open_with(driver, mnist_bundle).explain_batch(*cases, step_rule=rule, max_steps=60)
         for driver in DRIVERS
     )
-    assert all(map(same_answer, loop, bound))
+    assert same_answers(loop, bound).all()
 
 
 def test_a_result_survives_later_calls(explainer, digits):
@@ -149,7 +149,7 @@ def test_a_result_survives_later_calls(explainer, digits):
 def test_warming_up_changes_no_answer(explainer, cases):
     before = explainer.explain_batch(*cases)
     explainer.warm_up(70)
-    assert all(map(same_answer, explainer.explain_batch(*cases), before))
+    assert same_answers(explainer.explain_batch(*cases), before).all()
 
 
 def test_bad_rows_are_returned_in_place_or_raised(explainer, digits):

@@ -51,7 +51,7 @@ class Weights:
 def serialise(outputs: Mapping[Port, Value], weights: Weights) -> bytes:
     """The model that computes `outputs`. Its inputs are the ports that they depend on."""
     writer = _Writer(weights)
-    nodes = writer.nodes(_in_order(outputs.values()), outputs)
+    nodes = writer.nodes(in_order(outputs.values()), outputs)
     graph = helper.make_graph(
         nodes,
         "cfx",
@@ -124,7 +124,7 @@ def _needs(node: Node) -> list[Value]:
     return values
 
 
-def _in_order(values: Iterable[Value]) -> list[Node]:
+def in_order(values: Iterable[Value]) -> list[Node]:
     """Nodes after the nodes that they need. Unrolled graphs are too deep for recursion."""
     order: list[Node] = []
     seen: set[Node] = set()
@@ -142,12 +142,14 @@ def _in_order(values: Iterable[Value]) -> list[Node]:
 
 def _inside(body: Body) -> list[Node]:
     varying: dict[Node, None] = {}
-    for node in _in_order(body.outputs.values()):
+    for node in in_order(body.outputs.values()):
         if any(value in body.inputs or value.node in varying for value in _needs(node)):
             varying[node] = None
     return list(varying)
 
 
 def _declare(port: Port) -> onnx.ValueInfoProto:
+    if port.dtype == onnx.TensorProto.UNDEFINED:  # In a loop's body, ONNX infers it.
+        return helper.make_empty_tensor_value_info(port.name)
     shape: list[str | int] = [] if port.row is None else [BATCH_AXIS, *port.row]
     return helper.make_tensor_value_info(port.name, port.dtype, shape)

@@ -17,4 +17,10 @@ class SparseRow(Value):
         self._entries = op("Compress", row, self._kept, axis=1)
 
     def __matmul__(self, matrix: Operand) -> Value:
-        return self._entries @ op("Compress", matrix, self._kept, axis=0)
+        return self._entries @ self._rows_of(matrix)
+
+    def affine(self, weight: Operand, bias: Operand) -> Value:
+        return self._entries.affine(self._rows_of(weight), bias)
+
+    def _rows_of(self, matrix: Operand) -> Value:
+        return op("Compress", matrix, self._kept, axis=0)

@@ -1,33 +1,49 @@
-"""Feed one graph's outputs into another's inputs."""
+"""Copy expressions with some of their values replaced."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from cfx_export.graphs.values import Body, Node, Port, Value
 
+Key = TypeVar("Key")
 
-def substituted(outputs: Mapping[Port, Value], inputs: Mapping[str, Value]) -> dict[Port, Value]:
-    """A copy of `outputs` in which each port that `inputs` names is replaced by that value."""
+
+def rewritten(
+    outputs: Mapping[Key, Value], replacement: Callable[[Value], Value | None]
+) -> dict[Key, Value]:
+    """`replacement` gives what stands for a value, or `None` to keep it. Nodes that depend on
+    no replaced value are shared with the original."""
     copies: dict[Node, Node] = {}
 
     def copy(value: Value) -> Value:
-        if value.node:
+        if (other := replacement(value)) is not None:
+            return other
+        if value.node and copies[value.node] is not value.node:
             return Value(copies[value.node], value.index)
-        return inputs.get(value.name, value) if isinstance(value, Port) else value
+        return value
+
+    def uncopied(values: Iterable[Value | None]) -> list[Node]:
+        return [x.node for x in values if x and x.node and x.node not in copies]
 
     # Differentiated graphs are too deep for recursion.
-    stack = [value.node for value in outputs.values() if value.node]
+    stack = uncopied(outputs.values())
     while stack:
         node = stack[-1]
         body = node.attributes.get("body")
-        operands = [*node.inputs, *(body.outputs.values() if isinstance(body, Body) else ())]
-        if pending := [x.node for x in operands if x and x.node and x.node not in copies]:
+        results = body.outputs if isinstance(body, Body) else {}
+        if pending := uncopied([*node.inputs, *results.values()]):
             stack += pending
         elif stack.pop() not in copies:
-            attributes = dict(node.attributes)
-            if isinstance(body, Body):
-                results = {port: copy(value) for port, value in body.outputs.items()}
-                attributes["body"] = Body(body.inputs, results)
             given = tuple(value and copy(value) for value in node.inputs)
-            copies[node] = replace(node, inputs=given, attributes=attributes)
-    return {port: copy(value) for port, value in outputs.items()}
+            if isinstance(body, Body):
+                body = Body(body.inputs, {port: copy(value) for port, value in results.items()})
+                copies[node] = replace(node, inputs=given, attributes={"body": body})
+            else:
+                copies[node] = node if given == node.inputs else replace(node, inputs=given)
+    return {key: copy(value) for key, value in outputs.items()}
+
+
+def substituted(outputs: Mapping[Key, Value], inputs: Mapping[str, Value]) -> dict[Key, Value]:
+    """`outputs`, with each port that `inputs` names replaced by that value."""
+    return rewritten(outputs, lambda x: inputs.get(x.name) if isinstance(x, Port) else None)

@@ -60,6 +60,10 @@ class Value:
     def __and__(self, other: "Value") -> "Value":
         return op("And", self, other)
 
+    def affine(self, weight: "Operand", bias: "Operand") -> "Value":
+        """[N, in] @ [in, out] + bias, in one node."""
+        return op("Gemm", self, weight, bias)
+
     def sum(self, *axes: int, keep: bool = True) -> "Value":
         return self.reduce("Sum", *axes, keep=keep)
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from cfx_export.errors import ExportError
-from cfx_export.graphs.values import Differentiable, Port, Pullback, Value, op
+from cfx_export.graphs.values import Differentiable, Port, Value, op
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
 from cfx_export.methods.image_baselines import image_baselines
-from cfx_export.methods.latents import LatentGraphs, LatentsInTorch
+from cfx_export.methods.latents import RECONSTRUCTION_ERROR, LatentGraphs, LatentsInTorch
 from cfx_export.methods.margins import loss_and_margin, margin_slopes
 from cfx_export.methods.pictures import pixel_port
 from cfx_export.networks.tracing import trace
@@ -34,6 +34,7 @@ from cfx_training.clarity.stored import ClarityRun
 _CONFIDENCE = 0.99
 _ADAPTIVE = Adaptive(aim=0.3)
 _RADIUS = 2.0
+_OPENING_STEPS = 3
 _FURTHER = "further"
 _SAMPLE_SPREAD = 0.3
 
@@ -44,7 +45,7 @@ class Clarity:
     def __init__(self, run: ClarityRun, choices: Choices) -> None:
         self._run, self._size, self._gradient = run, run.model.size, choices.gradient
         self.graphs, self.twin = LatentGraphs(run, choices.half), LatentsInTorch(run)
-        self._ensemble: Differentiable = self._analytic_ensemble
+        self._ensemble: Differentiable = self.graphs.ensemble.with_pullback
         if choices.gradient == "autodiff":
             self._ensemble = trace(run.model.ensemble, (self._size.latent,)).with_pullback
 
@@ -75,19 +76,19 @@ class Clarity:
         return MethodPlan(
             kind="image",
             width=self._size.latent,
-            verdict=self.graphs.verdict(self.graphs.pixels),
+            verdict=self.graphs.verdict(self.graphs.levels),
             constants={self.graphs.start: self.graphs.encoded},
             rules={
-                "adaptive": search(_ADAPTIVE, adaptive, fallback=_FURTHER),
+                "adaptive": search(_ADAPTIVE, adaptive, 4, _OPENING_STEPS, _FURTHER),
                 "adam": paper(Adam(), limits | {"learning_rate": 0.05}),
                 "sgd": paper(Sgd(), limits | {"learning_rate": 0.1}),
             },
             fallbacks={_FURTHER: self._further()},
             answer=pixel_port("answer", self._size.image_shape),
-            outcome=self._outcome,
+            outcome=self.graphs.latent_outcome,
             verdict_in_torch=self.twin.verdict,
             outcome_in_torch=self._outcome_in_torch,
-            misfit=self.graphs.misfit,
+            outputs={RECONSTRUCTION_ERROR: self.twin.reconstruction_warning(self._run.held_out)},
         )
 
     def case(self, offset: Tensor, start: Tensor, goal: Tensor) -> Case:
@@ -102,16 +103,12 @@ class Clarity:
         noise = torch.randn(centres.shape, generator=torch.Generator().manual_seed(seed))
         return np.ascontiguousarray(self.twin.decode(centres + _SAMPLE_SPREAD * noise).numpy())
 
-    def _analytic_ensemble(self, latents: Value) -> tuple[Value, Pullback]:
-        logits, pullback = self.graphs.ensemble.with_pullback(latents)
-        return logits, lambda gradient: pullback(gradient).sum(0, keep=False)
-
     def _further(self) -> SearchPlan:
         """After an unconfirmed answer: follow the user's model, or ask more of the ensemble."""
         classifier, graphs = self._run.classifier, self.graphs
         if classifier is None or classifier.onnx or self._gradient == "analytic":
             radius: Defaults = {"radius": _RADIUS} if classifier else {}
-            return SearchPlan(self.objective, self.objective_in_torch, _ADAPTIVE, radius)
+            return SearchPlan(self.objective, self.objective_in_torch, _ADAPTIVE, radius, 4)
         logit_offsets = classifier.decision.logit_offsets(self._size.classes)
 
         def objective(offset: Value) -> Slopes[Value]:
@@ -131,13 +128,9 @@ class Clarity:
         defaults: Defaults = {"confidence": 0.5, "radius": 0.5}
         return SearchPlan(objective, in_torch, _ADAPTIVE, defaults, steps_per_call=2)
 
-    def _outcome(self, offset: Value) -> Outcome[Value]:
-        picture = self.graphs.decode(self.graphs.start + offset)
-        return Outcome(picture, self.graphs.verdict(picture), offset.reduce("L1", 1))
-
     def _outcome_in_torch(self, pixels: Tensor, offset: Tensor, answer: Tensor) -> Outcome[Tensor]:
         picture = self.twin.decode(self.twin.encode(pixels) + offset)
-        return Outcome(picture, self.twin.verdict(answer), offset.abs().sum(1, keepdim=True))
+        return self.twin.outcome(pixels, picture, offset, answer)
 
 
 def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:

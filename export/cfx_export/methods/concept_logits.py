@@ -75,4 +75,4 @@ def _along_directions(
     (weight, bias), *deeper = head
     at_zero = Port("at_zero", (len(bias),))
     folded = Mlp([(directions @ weight, at_zero), *deeper])
-    return folded.with_pullback, {at_zero: start @ weight + bias}
+    return folded.with_pullback, {at_zero: start.affine(weight, bias)}

@@ -29,7 +29,9 @@ from cfx_export.search.plans import (
     Stage,
     TorchObjective,
 )
+from cfx_export.search.restriction import restricted
 from cfx_export.search.rules import Adaptive, Rule, Sgd, Sparse
+from cfx_runtime.bundle.declarations import concept_inputs
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
 from cfx_training.countex.stored import CountexRun
@@ -37,6 +39,7 @@ from cfx_training.pixels import to_pixels, to_unit
 from cfx_training.runs import RunIndex
 
 _AIM = 0.1
+_OPENING_STEPS = 6
 _IDENTITY_WEIGHT = 0.1
 _LIMITS: Defaults = {"confidence": None, "max_steps": 100}
 _Rules = dict[str, tuple[Rule, Defaults]]
@@ -76,8 +79,7 @@ class ConceptSearch:
         if self._identity_weight:
             per_value = 2 * self._identity_weight / self._bank.array.shape[1]
             loss_gradient += w @ self._bank @ self._bank.transpose(1, 0) * per_value
-        allowed = Port("allowed", (len(self._bank.array),))
-        return Slopes(slopes.score, slopes.score_gradient * allowed, loss_gradient * allowed)
+        return replace(slopes, loss_gradient=loss_gradient)
 
     def objective_in_torch(self, features: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         def loss_and_score(w: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,18 +125,28 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
 
     def method(model: ConceptLogits, rules: _Rules, identity_weight: float) -> MethodPlan:
         search = ConceptSearch(model, classes, choices, identity_weight)
-        plan = partial(SearchPlan, search.objective, search.objective_in_torch)
+        inputs = concept_inputs(len(model.run.concepts))
+
+        def plan(rule: Rule, defaults: Defaults) -> SearchPlan:
+            opening = _OPENING_STEPS if layers and not isinstance(rule, Sgd) else 0
+            steps = 8 if layers else 2
+            free = SearchPlan(
+                search.objective, search.objective_in_torch, rule, defaults, steps, opening
+            )
+            return restricted(free, inputs["concepts"])
+
         return MethodPlan(
             kind="concepts",
             width=len(model.run.concepts),
             verdict=verdict,
             constants=search.constants,
-            rules={name: plan(*rule, 8 if layers else 2) for name, rule in rules.items()},
+            rules={name: plan(*rule) for name, rule in rules.items()},
             answer=Port("answer", (len(model.run.concepts),)),
             outcome=search.outcome,
             verdict_in_torch=verdict_in_torch,
             outcome_in_torch=search.outcome_in_torch,
             concepts=model.run.concepts,
+            inputs=inputs,
         )
 
     def cce() -> MethodPlan:

@@ -11,6 +11,7 @@ from cfx_export.graphs.values import Port, Value
 from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import Settings, Slopes, goal_port
 from cfx_export.search.plans import MethodPlan, SearchPlan, TorchObjective
+from cfx_export.search.restriction import restricted
 from cfx_export.search.rules import Adam, Adaptive, Sgd, Sparse
 from cfx_runtime.errors import InputError
 
@@ -62,9 +63,6 @@ def custom_method(
     def objective(vector: Value) -> Slopes[Value]:
         outputs = network.outputs_with_pullbacks(vector, given, goal_port(classes))
         loss_gradient, score_gradient = (pullback(value * 0 + 1) for value, pullback in outputs)
-        if like.concepts:
-            allowed = Port("allowed", (like.width,))
-            loss_gradient, score_gradient = loss_gradient * allowed, score_gradient * allowed
         return Slopes(outputs[1][0], score_gradient, loss_gradient)
 
     def in_torch(inputs: Tensor, settings: Settings[Tensor]) -> TorchObjective:
@@ -80,4 +78,5 @@ def custom_method(
     }
     if like.concepts:
         rules["sparse"] = search(Sparse(_AIM), {"max_steps": _MAX_STEPS, "radius": 0.4})
+        rules = {name: restricted(each, like.inputs["concepts"]) for name, each in rules.items()}
     return replace(like, rules=rules, fallbacks={})

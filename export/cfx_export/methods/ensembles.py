@@ -4,8 +4,14 @@ import torch
 from torch import Tensor
 
 from cfx_export.graphs.values import Constant, Pullback, Value, op
-from cfx_export.search.parts import SETTING, Settings, Slopes
-from cfx_runtime.bundle.manifest import LOWEST
+from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
+from cfx_runtime.bundle.declarations import LOWEST
+
+
+def ensemble_verdict(logits: Value, members: int) -> Verdict[Value]:
+    """In the score's own nodes, so that a search's first score shares them."""
+    total = op("Exp", op("LogSoftmax", logits, axis=-1)).sum(0, keep=False)
+    return Verdict(total, total / members)
 
 
 def ensemble_slopes(logits: Value, pullback: Pullback, goal: Value, members: int) -> Slopes[Value]:

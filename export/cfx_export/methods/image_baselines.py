@@ -13,8 +13,8 @@ from torch import Tensor
 
 from cfx_export.graphs.values import Differentiable, Pullback, Value, integers, op
 from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
-from cfx_export.methods.latents import LatentGraphs
-from cfx_export.methods.pictures import pixel_value, unit_value
+from cfx_export.methods.latents import LatentGraphs, LatentsInTorch
+from cfx_export.methods.pictures import unit_value
 from cfx_export.networks.tracing import trace
 from cfx_export.search.parts import SETTING, Settings, Slopes, goal_port
 from cfx_export.search.pixel_rules import InRange, Schut, original_port
@@ -49,6 +49,7 @@ class _Guide:
 class _Baselines:
     def __init__(self, run: ClarityRun, graphs: LatentGraphs, clarity: MethodPlan) -> None:
         self._model, self._graphs, self._clarity = run.model, graphs, clarity
+        self._twin = LatentsInTorch(run)
         self._width = math.prod(graphs.image_row)
         self._original = original_port(self._width)
         self._constants = {self._original: unit_value(graphs.pixels).reshape_rows(self._width)}
@@ -63,12 +64,12 @@ class _Baselines:
             return to_unit(pixels) + offset.view(-1, *self._graphs.image_row)
 
         def outcome(offset: Value) -> Outcome[Value]:
-            picture = pixel_value((self._original + offset).reshape_rows(*self._graphs.image_row))
-            return Outcome(picture, self._graphs.verdict(picture), offset.reduce("L1", 1))
+            picture = (self._original + offset).reshape_rows(*self._graphs.image_row)
+            return self._graphs.pixel_outcome(picture * 255, offset)
 
         def outcome_in_torch(pixels: Tensor, offset: Tensor, answer: Tensor) -> Outcome[Tensor]:
-            picture, verdict = draw_in_torch(pixels, offset), self._clarity.verdict_in_torch(answer)
-            return Outcome(to_pixels(picture), verdict, offset.abs().sum(1, keepdim=True))
+            picture = to_pixels(draw_in_torch(pixels, offset))
+            return self._twin.outcome(pixels, picture, offset, answer)
 
         return replace(
             self._clarity,
@@ -116,9 +117,10 @@ class _Baselines:
             slopes = ensemble_slopes(
                 logits, lambda g: to_picture(g).reshape_rows(self._width), goal, guide.members
             )
-            pull = op("Sign", picture - self._original) * SETTING.distance_weight
-            gradients = slopes.score_gradient, slopes.loss_gradient + pull
-            return Slopes(slopes.score, *map(to_vector, gradients))
+            descent = slopes.loss_gradient
+            if "distance_weight" in defaults:
+                descent += op("Sign", picture - self._original) * SETTING.distance_weight
+            return Slopes(slopes.score, to_vector(slopes.score_gradient), to_vector(descent))
 
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
             def loss_and_score(offset: Tensor) -> tuple[Tensor, Tensor]:

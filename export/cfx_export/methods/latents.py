@@ -1,20 +1,31 @@
 """A Clarity run's VAE and classifier, each as a graph and again in PyTorch."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
-from cfx_export.graphs.values import Port, Value, op
+from cfx_export.graphs.values import Port, Value, op, op_with_outputs
+from cfx_export.methods.ensembles import ensemble_verdict
 from cfx_export.methods.margins import verdict_tensor, verdict_value
-from cfx_export.methods.pictures import pixel_port, pixel_value, unit_value
+from cfx_export.methods.pictures import levels_value, pixel_port, pixel_value
 from cfx_export.networks.imported import Network
-from cfx_export.networks.mlp import Mlp
+from cfx_export.networks.mlp import StackedMlps
 from cfx_export.networks.onnx_files import onnx_function
 from cfx_export.networks.tracing import Function, trace, trace_forward
+from cfx_export.networks.vae import Vae
 from cfx_export.search.parts import Verdict
+from cfx_export.search.plans import Outcome
+from cfx_runtime.bundle.declarations import POOR_RECONSTRUCTION, Output
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.pixels import to_pixels, to_unit
+
+RECONSTRUCTION_ERROR = "reconstruction_error"
+_TIMES_THE_USUAL_ERROR = 3
+# Keeps a VAE that is nearly exact from warning about compression noise.
+_LEAST_LIMIT = 0.01
 
 
 class LatentGraphs:
@@ -25,33 +36,46 @@ class LatentGraphs:
         self.size = size = run.model.size
         height, width, channels = size.image_shape
         self.image_row = channels, height, width
-        self._encoder = trace_forward(run.model.encoder, self.image_row, half)
-        self._decoder = trace_forward(run.model.decoder, (size.latent,), half)
-        self.ensemble = Mlp(zip(run.model.ensemble.weights, run.model.ensemble.biases, strict=True))
+        self._vae = Vae(run.model, half)
+        self.ensemble = StackedMlps([*run.model.ensemble.weights], [*run.model.ensemble.biases])
         self.pixels = pixel_port("pixels", size.image_shape)
+        self.levels = levels_value(self.pixels)
         self.start = Port("start", (size.latent,))
-        self.encoded = self._encoder(picture := unit_value(self.pixels))
-        error = (self._decoder(self.encoded) - picture).reshape_rows(height * width * channels)
-        self.misfit = (error * error).reduce("Mean", 1)
+        self.encoded = self._vae.encode(self.levels)
 
     def decode(self, latents: Value) -> Value:
-        return pixel_value(self._decoder(latents))
+        return pixel_value(op("Round", self._vae.decode(latents)), self.size.image_shape)
 
-    def verdict(self, pixels: Value) -> Verdict[Value]:
+    def latent_outcome(self, offset: Value) -> Outcome[Value]:
+        """One call of the decoder draws the answer and the reconstruction."""
+        both = self._vae.decode(op("Concat", self.start + offset, self.start, axis=0))
+        answer, reconstruction = op_with_outputs("Split", 2, both, axis=0, num_outputs=2)
+        return self._outcome(answer, reconstruction, offset)
+
+    def pixel_outcome(self, levels: Value, offset: Value) -> Outcome[Value]:
+        return self._outcome(levels, self._vae.decode(self.encoded), offset)
+
+    def verdict(self, levels: Value) -> Verdict[Value]:
         """What the bundle's classifier says: the user's model if there is one, or the ensemble."""
         if classifier := self._run.classifier:
             logit_offsets = classifier.decision.logit_offsets(self.size.classes)
-            return verdict_value(self._user_logits(unit_value(pixels)), logit_offsets)
-        latents = self.encoded if pixels is self.pixels else self._encoder(unit_value(pixels))
-        members = op("Softmax", self.ensemble(latents), axis=-1)
-        probabilities = members.sum(0, keep=False) / self.size.members
-        return Verdict(probabilities, probabilities)
+            return verdict_value(self._user_logits(levels / 255), logit_offsets)
+        latents = self.encoded if levels is self.levels else self._vae.encode(levels)
+        return ensemble_verdict(self.ensemble(latents), self.size.members)
+
+    def _outcome(self, answer: Value, reconstruction: Value, offset: Value) -> Outcome[Value]:
+        whole, values = op("Round", answer), math.prod(self.image_row)
+        squares = (reconstruction - self.levels).reshape_rows(values).reduce("SumSquare", 1)
+        return Outcome(
+            pixel_value(whole, self.size.image_shape),
+            self.verdict(whole),
+            offset.reduce("L1", 1),
+            {RECONSTRUCTION_ERROR: squares / (values * 255**2)},
+        )
 
     @cached_property
     def decoder(self) -> Network:
-        """In float32, for gradients."""
-        if isinstance(self._decoder, Network):
-            return self._decoder
+        """In float32 and 0..1, for gradients."""
         return trace(self._run.model.decoder, (self.size.latent,))
 
     @cached_property
@@ -91,6 +115,20 @@ class LatentsInTorch:
 
     def decode(self, latents: Tensor) -> Tensor:
         return to_pixels(self._model.decoder(latents))
+
+    def outcome(
+        self, pixels: Tensor, picture: Tensor, offset: Tensor, answer: Tensor
+    ) -> Outcome[Tensor]:
+        error = (self._model.decoder(self.encode(pixels)) - to_unit(pixels)).square().flatten(1)
+        extras = {RECONSTRUCTION_ERROR: error.mean(1, keepdim=True)}
+        return Outcome(picture, self.verdict(answer), offset.abs().sum(1, keepdim=True), extras)
+
+    def reconstruction_warning(self, held_out: Tensor) -> Output:
+        """Its limit is the error past which an image counts as unlike the training images."""
+        drawn = torch.cat([self.decode(self.encode(piece)) for piece in held_out.split(64)])
+        usual = ((drawn.float() - held_out) / 255).square().mean((1, 2, 3)).quantile(0.99)
+        limit = max(_LEAST_LIMIT, _TIMES_THE_USUAL_ERROR * float(usual))
+        return Output("number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION)
 
     def verdict(self, pixels: Tensor) -> Verdict[Tensor]:
         if classifier := self._classifier:

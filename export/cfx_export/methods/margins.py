@@ -4,7 +4,7 @@ from torch import Tensor
 
 from cfx_export.graphs.values import Pullback, Value, op
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict, goal_port
-from cfx_runtime.bundle.manifest import LOWEST
+from cfx_runtime.bundle.declarations import LOWEST
 
 
 def verdict_value(logits: Value, logit_offsets: Tensor) -> Verdict[Value]:

@@ -1,4 +1,7 @@
-"""Between uint8 pixels and the floats that networks take, in a graph."""
+"""Between uint8 pixels and the floats that networks take, in a graph.
+
+Levels are floats from 0 to 255, [N, C, H, W].
+"""
 
 from onnx import TensorProto
 
@@ -9,11 +12,20 @@ def pixel_port(name: str, shape: tuple[int, int, int]) -> Port:
     return Port(name, shape, TensorProto.UINT8)
 
 
-def unit_value(pixels: Value) -> Value:
+def levels_value(pixels: Port) -> Value:
+    assert pixels.row
+    height, width, channels = pixels.row
+    if channels == 1:  # On CUDA, a new shape is free and a transpose is not.
+        return pixels.to_float().reshape_rows(1, height, width)
+    return pixels.to_float().transpose(0, 3, 1, 2)
+
+
+def unit_value(pixels: Port) -> Value:
     """uint8 [N, H, W, C] to floats in 0..1, [N, C, H, W]."""
-    # Transposed first: ONNX Runtime broadcasts very slowly over a last axis of length 1.
-    return pixels.to_float().transpose(0, 3, 1, 2) / 255
+    return levels_value(pixels) / 255
 
 
-def pixel_value(images: Value) -> Value:
-    return op("Cast", op("Round", images * 255).transpose(0, 2, 3, 1), to=TensorProto.UINT8)
+def pixel_value(whole_levels: Value, shape: tuple[int, int, int]) -> Value:
+    grey = shape[2] == 1
+    levels = whole_levels.reshape_rows(*shape) if grey else whole_levels.transpose(0, 2, 3, 1)
+    return op("Cast", levels, to=TensorProto.UINT8)

@@ -1,16 +1,15 @@
-"""One step of the search, and the two ways to repeat it."""
+"""The two ways to repeat a step for a batch, from any state: a `Loop`, and unrolled steps."""
 
 import numpy as np
 from onnx import TensorProto
 
 from cfx_export.graphs.values import Body, Constant, Port, Value, op_with_outputs, where
-from cfx_export.search.parts import Objective
+from cfx_export.search.parts import BUDGET, Objective
 from cfx_export.search.rules import Rule, State
-from cfx_runtime.bundle.manifest import LOWEST, StateTensor
+from cfx_runtime.bundle.declarations import LOWEST
+from cfx_runtime.bundle.manifest import StateTensor
 from cfx_runtime.drivers.protocol import NEXT
 
-# The steps that a row may take: none if it already has the target. `prepare` makes it.
-BUDGET = Port("budget", (1,))
 _RUNNING = Port("running", (1,))
 
 
@@ -18,6 +17,23 @@ def declare_state(rule: Rule, width: int) -> dict[str, StateTensor]:
     """The vector is the offset from the start, so every search begins at 0."""
     wide = {name: StateTensor(width) for name in ("vector", "best", *rule.memory)}
     return wide | {"best_score": StateTensor(1, LOWEST), "steps": StateTensor(1)}
+
+
+def better(state: State, vector: Value, score: Value) -> State:
+    improved = score > state["best_score"]
+    return {
+        "best": where(improved, vector, state["best"]),
+        "best_score": where(improved, score, state["best_score"]),
+    }
+
+
+def may_move(score: Value, steps: Value) -> Value:
+    """NaN fails every comparison, so a score that is not finite also stops a row."""
+    return (score <= 0) & (steps < BUDGET)
+
+
+def is_a_move(move: Value) -> Value:
+    return move.reduce("L1", 1) > 0
 
 
 def step(objective: Objective, rule: Rule, state: State, width: int) -> tuple[State, Value]:
@@ -28,31 +44,27 @@ def step(objective: Objective, rule: Rule, state: State, width: int) -> tuple[St
     """
     slopes = objective(state["vector"])
     move, memory = rule.move(slopes, state, width)
-    improved = slopes.score > state["best_score"]
-    # NaN fails every comparison, so a non-finite score or move also stops the row.
-    moving = (slopes.score <= 0) & (state["steps"] < BUDGET) & (move.reduce("L1", 1) > 0)
-    running = moving.to_float()
+    running = (may_move(slopes.score, state["steps"]) & is_a_move(move)).to_float()
     return {
         **memory,
+        **better(state, state["vector"], slopes.score),
         "vector": state["vector"] + move * running,
-        "best": where(improved, state["vector"], state["best"]),
-        "best_score": where(improved, slopes.score, state["best_score"]),
         "steps": state["steps"] + running,
     }, running
 
 
 def unrolled(objective: Objective, rule: Rule, width: int, steps: int) -> dict[Port, Value]:
     """`advance` for CUDA: a fixed number of masked steps, with no control flow."""
-    ports = _state_ports(rule, width)
+    ports = state_ports(rule, width)
     state: State = ports
     for _ in range(steps):
         state, running = step(objective, rule, state, width)
-    return _outputs(ports, state, running)
+    return state_outputs(ports, state, running)
 
 
 def looped(objective: Objective, rule: Rule, width: int) -> dict[Port, Value]:
     """`advance` for the CPU: up to `iterations` steps, until no row moves."""
-    ports = _state_ports(rule, width)
+    ports = state_ports(rule, width)
     carried = ports | {"running": _RUNNING}
     before = {name: port.renamed(f"before_{name}") for name, port in carried.items()}
     state, running = step(objective, rule, before, width)
@@ -67,13 +79,13 @@ def looped(objective: Objective, rule: Rule, width: int) -> dict[Port, Value]:
     # The first value of `running` is never read, so any tensor of its shape serves.
     start = (iterations, Constant(np.array(True)), *ports.values(), BUDGET)
     *final, running = op_with_outputs("Loop", len(carried), *start, body=body)
-    return _outputs(ports, dict(zip(ports, final, strict=True)), running)
+    return state_outputs(ports, dict(zip(ports, final, strict=True)), running)
 
 
-def _state_ports(rule: Rule, width: int) -> dict[str, Port]:
+def state_ports(rule: Rule, width: int) -> dict[str, Port]:
     return {name: Port(name, (kind.width,)) for name, kind in declare_state(rule, width).items()}
 
 
-def _outputs(ports: dict[str, Port], state: State, running: Value) -> dict[Port, Value]:
+def state_outputs(ports: dict[str, Port], state: State, running: Value) -> dict[Port, Value]:
     outputs = {port.renamed(NEXT + name): state[name] for name, port in ports.items()}
     return outputs | {_RUNNING: running}

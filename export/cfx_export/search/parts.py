@@ -1,13 +1,13 @@
 """What the objectives, the step rules and the stages hand to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from torch import Tensor
 
-from cfx_export.graphs.values import Port, Value, op_with_outputs
-from cfx_runtime.bundle.manifest import SETTINGS
+from cfx_export.graphs.values import Port, Value
+from cfx_runtime.bundle.declarations import Input
 
 # Graph code works on values, and its PyTorch twin on tensors.
 Array = TypeVar("Array", Value, Tensor)
@@ -15,7 +15,10 @@ Array = TypeVar("Array", Value, Tensor)
 
 @dataclass(frozen=True)
 class Settings(Generic[Array]):
-    """The columns of the `settings` tensor, each [N, 1]. `threshold` is a confidence's log-odds."""
+    """The standard options, each [N, 1]. `threshold` is a confidence's log-odds.
+
+    In a twin, `own` holds the tensors of every option and input that the method declares.
+    """
 
     target: Array
     max_steps: Array
@@ -23,6 +26,19 @@ class Settings(Generic[Array]):
     radius: Array
     learning_rate: Array
     distance_weight: Array
+    own: Mapping[str, Array]
+
+    @classmethod
+    def by_name(cls, tensor: Callable[[str], Array], own: Mapping[str, Array]) -> "Settings[Array]":
+        return cls(
+            target=tensor("target"),
+            max_steps=tensor("max_steps"),
+            threshold=tensor("confidence"),
+            radius=tensor("radius"),
+            learning_rate=tensor("learning_rate"),
+            distance_weight=tensor("distance_weight"),
+            own=own,
+        )
 
 
 @dataclass(frozen=True)
@@ -44,10 +60,13 @@ class Verdict(Generic[Array]):
 
 Objective = Callable[[Value], Slopes[Value]]
 
-_columns = op_with_outputs(
-    "Split", len(SETTINGS), Port("settings", (len(SETTINGS),)), axis=1, num_outputs=len(SETTINGS)
-)
-SETTING = Settings(**dict(zip(SETTINGS, _columns, strict=True)))
+SETTING = Settings[Value].by_name(lambda name: Port(name, (1,)), {})
+# The steps that a row may take: none if it already has the target. `prepare` makes it.
+BUDGET = Port("budget", (1,))
+
+
+def input_port(declared: Input) -> Port:
+    return Port(declared.tensor, declared.shape)
 
 
 def goal_port(classes: int) -> Port:

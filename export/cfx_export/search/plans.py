@@ -9,6 +9,7 @@ from torch import Tensor
 from cfx_export.graphs.values import Port, Value
 from cfx_export.search.parts import Array, Objective, Settings, Verdict
 from cfx_export.search.rules import Rule
+from cfx_runtime.bundle.declarations import Input, Option, Output
 from cfx_runtime.inputs.images import Pixels
 
 # From a vector [N, width] to its loss and its score, each [N, 1].
@@ -25,30 +26,39 @@ class Choices:
 
 @dataclass(frozen=True)
 class Outcome(Generic[Array]):
-    """The answer as the user receives it, what the classifier says of it, and its distance."""
+    """The answer as the user receives it, what the classifier says of it, and its distance.
+
+    `extras` has a tensor for each of the method's own outputs: [N, 1], or [N, *shape].
+    """
 
     answer: Array
     verdict: Verdict[Array]
     distance: Array
+    extras: Mapping[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class SearchPlan:
-    """`in_torch` takes the method's input (pixels or features) and the settings."""
+    """`in_torch` takes the method's input (pixels or features) and the settings.
+
+    `defaults` names every option that the search reads. A rule that mostly ends within a few
+    steps gives their number as `opening_steps`, and CUDA then runs such a request as one graph.
+    """
 
     objective: Objective
     in_torch: Callable[[Tensor, Settings[Tensor]], TorchObjective]
     rule: Rule
     defaults: Defaults
     steps_per_call: int = 8
+    opening_steps: int = 0
     fallback: str | None = None
 
 
 @dataclass(frozen=True)
 class MethodPlan:
-    """The first of `rules` is the default. `prepare` computes `verdict`, `constants` and `misfit`,
-    the VAE's mean squared error on the input.
+    """The first of `rules` is the default. `prepare` computes `verdict` and `constants`.
 
+    `inputs`, `options` and `outputs` declare those beyond the standard ones.
     `outcome_in_torch` takes the method's input, the vector, and the graph's answer to classify.
     """
 
@@ -63,7 +73,9 @@ class MethodPlan:
     outcome_in_torch: Callable[[Tensor, Tensor, Tensor], Outcome[Tensor]]
     fallbacks: Mapping[str, SearchPlan] = field(default_factory=dict)
     concepts: tuple[str, ...] = ()
-    misfit: Value | None = None
+    inputs: Mapping[str, Input] = field(default_factory=dict)
+    options: Mapping[str, Option] = field(default_factory=dict)
+    outputs: Mapping[str, Output] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

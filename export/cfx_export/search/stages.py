@@ -1,63 +1,73 @@
 """The stages around every search: `prepare` chooses the target, and `finish` confirms it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from cfx_export.graphs.substitution import substituted
-from cfx_export.graphs.values import Constant, Port, Value, argmax, one_hot, op, where
-from cfx_export.search.lowerings import BUDGET
-from cfx_export.search.parts import SETTING, goal_port
+from cfx_export.graphs.values import Port, Value, argmax, one_hot, op, where
+from cfx_export.search.parts import BUDGET, SETTING, goal_port
 from cfx_export.search.plans import MethodPlan
-from cfx_runtime.bundle.manifest import LOWEST, REPORT, StateTensor
-from cfx_runtime.drivers.protocol import NEXT
-from cfx_runtime.limits import MAX_STEPS
+from cfx_runtime.bundle.declarations import LOWEST, REPORTED, Output
 
-# The first columns of the report: those that are known before the search.
-_CASE = Port("case", (4,))
+_SOURCE, _TARGET, _BEFORE = (
+    Port(name, (1,)) for name in ("source_index", "target_index", "probability_before")
+)
 
 
 def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
     scores = method.verdict.scores
     source = argmax(scores)
-    runner_up = argmax(scores + one_hot(source, classes) * LOWEST)
+    is_source = op("Equal", source, np.arange(classes, dtype=np.float32))
+    runner_up = argmax(where(is_source, LOWEST, scores))
     target = where(SETTING.target < 0, runner_up, SETTING.target)
     goal = one_hot(target, classes)
-    before = (method.verdict.probabilities * goal).sum(1)
     return {
         **method.constants,
         goal_port(classes): goal,
-        BUDGET: op("Sign", abs(source - target)) * SETTING.max_steps,
-        _CASE: op("Concat", source, target, before, method.misfit or before * 0, axis=1),
+        BUDGET: where(op("Equal", source, target), 0.0, SETTING.max_steps),
+        _SOURCE: source,
+        _TARGET: target,
+        _BEFORE: (method.verdict.probabilities * goal).sum(1),
     }
 
 
 def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
-    best, goal = Port("best", (method.width,)), goal_port(classes)
+    best = Port("best", (method.width,))
     outcome = method.outcome(best)
-    probability = (outcome.verdict.probabilities * goal).sum(1)
+    probability = (outcome.verdict.probabilities * goal_port(classes)).sum(1)
     # ArgMax picks some class even from NaN, so a confirmation also needs a real probability.
-    agrees = (one_hot(argmax(outcome.verdict.scores), classes) * goal).sum(1)
-    confirmed = (agrees * probability > 0).to_float()
-    progress = Port("steps", (1,)), Port("best_score", (1,))
-    report = op("Concat", _CASE, *progress, probability, confirmed, outcome.distance, axis=1)
+    confirmed = op("Equal", argmax(outcome.verdict.scores), _TARGET) & (probability > 0)
+    columns = {
+        **{port.name: port for port in (_SOURCE, _TARGET, _BEFORE)},
+        "steps": Port("steps", (1,)),
+        "score": Port("best_score", (1,)),
+        "probability": probability,
+        "confirmed": confirmed.to_float(),
+        "distance": outcome.distance,
+    }
+    report = op("Concat", *(columns[name] for name in REPORTED), axis=1)
     return {
-        Port("report", (len(REPORT),)): report,
+        Port("report", (len(REPORTED),)): report,
         method.answer: outcome.answer,
         best.renamed("point"): best,
+        **{Port(x.tensor, x.shape or (1,)): outcome.extras[k] for k, x in method.outputs.items()},
     }
 
 
-def fused(
-    before: dict[Port, Value],
-    loop: dict[Port, Value],
-    after: dict[Port, Value],
-    state: dict[str, StateTensor],
+def declare_outputs(method: MethodPlan) -> dict[str, Output]:
+    """What `finish` gives."""
+    return {
+        **{name: Output(REPORTED[name], "report", column) for column, name in enumerate(REPORTED)},
+        "answer": Output("array", method.answer.name, shape=method.answer.row or ()),
+        "point": Output("array", "point", shape=(method.width,)),
+        **method.outputs,
+    }
+
+
+def joined(
+    before: Mapping[Port, Value], state: Mapping[str, Value], after: Mapping[Port, Value]
 ) -> dict[Port, Value]:
-    """A whole search of one row, from the outputs of `prepare`, the `Loop` and `finish`."""
-    known = {port.name: value for port, value in before.items()}
-    start = {
-        name: Constant(np.full((1, tensor.width), tensor.initial, np.float32))
-        for name, tensor in state.items()
-    }
-    ended = substituted(loop, known | start | {"iterations": Constant(np.array(MAX_STEPS + 1))})
-    final = {port.name.removeprefix(NEXT): value for port, value in ended.items()}
-    return substituted(after, known | final)
+    """`after` as one graph with `prepare`'s outputs and the state that a search of them ends in."""
+    prepared = {port.name: value for port, value in before.items()}
+    return substituted(substituted(after, state), prepared)

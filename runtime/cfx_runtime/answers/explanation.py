@@ -1,29 +1,23 @@
 """What a search returns."""
 
-import math
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-
-class Status(StrEnum):
-    FOUND = "found"
-    ALREADY_TARGET = "already_target"
-    STEP_LIMIT = "step_limit"
-    TIME_LIMIT = "time_limit"
-    STALLED = "stalled"
-    NOT_CONFIRMED = "not_confirmed"
-    INVALID_INPUT = "invalid_input"
+from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.answers.status import Status, steps_in_words
+from cfx_runtime.answers.strict_json import strict
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
     """One answer. Unless `status` is `found`, it is the best attempt and no counterfactual.
 
-    With `invalid_input`, `error` says why, and the classes and numbers are `None`.
+    The answer is `image` or `concepts`, as the method gives, and `probability` is the target's for
+    it. `extras` holds the further outputs that the method declares, by name. With `invalid_input`,
+    `error` says why, and the classes and numbers are `None`.
     """
 
     status: Status
@@ -39,17 +33,13 @@ class Explanation:
     warnings: tuple[str, ...] = ()
     error: str | None = None
     bundle_id: str = ""
+    extras: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field as strict JSON: the image is nested lists, and NaN is `None`."""
-        return vars(self) | {
-            "status": self.status.value,
-            "probability": _finite(self.probability),
-            "image": None if self.image is None else self.image.tolist(),
-            "concepts": [[name, _finite(weight)] for name, weight in self.concepts],
-            "distance": _finite(self.distance),
-            "warnings": list(self.warnings),
-        }
+        """Every field as strict JSON: arrays are nested lists, and NaN is `None`."""
+        answers = {kind.field: kind.to_json(self) for kind in KINDS.values()}
+        fields = {k: answers[k] if k in answers else strict(v) for k, v in vars(self).items()}
+        return fields | {"status": self.status.value}
 
     def __str__(self) -> str:
         if self.status is Status.INVALID_INPUT:
@@ -61,22 +51,6 @@ class Explanation:
             claim = (
                 f"no way found from {self.source} to {self.target} ({self.status}); best attempt"
             )
-        changes = [
-            f'{"more" if weight > 0 else "less"} "{name}"'
-            for name, weight in self.concepts[:_CONCEPTS_IN_A_SENTENCE]
-        ]
-        if len(self.concepts) > len(changes):
-            changes.append(f"and {len(self.concepts) - len(changes)} smaller changes")
+        changes = "".join(kind.words(self) for kind in KINDS.values())
         outcome = f"probability {self.probability:.3f} after {steps_in_words(self.steps)}"
-        return f"{claim}: {', '.join(changes) or outcome}"
-
-
-_CONCEPTS_IN_A_SENTENCE = 16
-
-
-def steps_in_words(steps: int) -> str:
-    return "1 step" if steps == 1 else f"{steps} steps"
-
-
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None
+        return f"{claim}: {changes or outcome}"

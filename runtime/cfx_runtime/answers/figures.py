@@ -1,38 +1,36 @@
 """Draw explanations. Each function gives one strip, and `stacked` joins strips into a figure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from cfx_runtime.answers.explanation import Explanation, Status, steps_in_words
+from cfx_runtime.answers.status import steps_in_words
 from cfx_runtime.inputs.images import Pixels
+
+if TYPE_CHECKING:
+    from cfx_runtime.answers.explanation import Explanation
 
 _PANEL, _GAP, _LINE = 168, 14, 19
 _WIDTH = 4 * _PANEL + 5 * _GAP
 INK, FAINT = (30, 30, 30), (105, 105, 105)
 _MORE, _LESS = (202, 58, 44), (38, 104, 188)
-_MOST_BARS = 16
 
 
-def picture_strip(
-    title: str,
-    result: Explanation,
-    pictures: Sequence[Pixels],
-    probabilities: NDArray[np.float32],
+def heading(title: str, result: "Explanation") -> str:
+    outcome = f"{result.status}, {steps_in_words(result.steps)}"
+    return f"{result.source} to {result.target}: {outcome} ({title})"
+
+
+def panel_strip(
+    heading: str,
+    warnings: Sequence[str],
+    panels: Mapping[str, Pixels],
+    captions: Sequence[Sequence[str]],
 ) -> Image.Image:
-    """`pictures` and `probabilities` are the original's, the reconstruction's and the answer's."""
-    strip, draw = _blank(title, result, _PANEL + 3 * _LINE)
-    answer = "counterfactual" if result.status is Status.FOUND else str(result.status)
-    panels = dict(zip(("original", "reconstruction", answer), pictures, strict=True))
-    classes = {result.source_index: result.source, result.target_index: result.target}
-    captions = [
-        [f"{row[index]:.3f} for {name}" for index, name in classes.items()] for row in probabilities
-    ]
-    start = "original" if result.status is Status.ALREADY_TARGET else "reconstruction"
-    panels["difference"] = _difference(pictures[2], panels[start])
-    captions.append([f"from the {start}", "red brighter, blue darker"])
+    """Up to four pictures, each above its name and two lines of caption."""
+    strip, draw = _blank(heading, warnings, _PANEL + 3 * _LINE)
     for column, (name, pixels) in enumerate(panels.items()):
         left, top = _GAP + column * (_PANEL + _GAP), _GAP + _LINE + 4
         strip.paste(_panel(pixels), (left, top))
@@ -42,10 +40,11 @@ def picture_strip(
     return strip
 
 
-def concept_strip(title: str, result: Explanation, original: Pixels) -> Image.Image:
-    """The image, beside a bar for each of the largest concepts."""
-    bars = sorted(result.concepts[:_MOST_BARS], key=lambda pair: -pair[1])
-    strip, draw = _blank(title, result, max(_PANEL, (len(bars) + 1) * (_LINE + 3)))
+def bar_strip(
+    heading: str, warnings: Sequence[str], original: Pixels, bars: Sequence[tuple[str, float]]
+) -> Image.Image:
+    """A picture, beside a bar for each name and weight."""
+    strip, draw = _blank(heading, warnings, max(_PANEL, (len(bars) + 1) * (_LINE + 3)))
     top = _GAP + _LINE + 4
     strip.paste(_panel(original), (_GAP, top))
     half = (_WIDTH - _PANEL - 3 * _GAP) // 2
@@ -54,7 +53,7 @@ def concept_strip(title: str, result: Explanation, original: Pixels) -> Image.Im
     write(draw, (axis + 6, top), "more", half, _MORE)
     for row, (name, weight) in enumerate(bars, 1):
         y = top + row * (_LINE + 3)
-        end = axis + weight / abs(result.concepts[0][1]) * half
+        end = axis + weight / max(abs(other) for _, other in bars) * half
         colour, side, anchor = (_MORE, -6, "ra") if weight > 0 else (_LESS, 6, "la")
         draw.rectangle((min(axis, end), y, max(axis, end), y + _LINE - 2), colour)
         write(draw, (axis + side, y), f"{weight:+.2g}  {name}", half - 6, INK, anchor)
@@ -66,14 +65,14 @@ def stacked(strips: Sequence[Image.Image]) -> Image.Image:
     return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
 
 
-def _blank(title: str, result: Explanation, height: int) -> tuple[Image.Image, ImageDraw.ImageDraw]:
-    height += (1 + len(result.warnings)) * _LINE + 2 * _GAP
+def _blank(
+    heading: str, warnings: Sequence[str], height: int
+) -> tuple[Image.Image, ImageDraw.ImageDraw]:
+    height += (1 + len(warnings)) * _LINE + 2 * _GAP
     strip = Image.new("RGB", (_WIDTH, height), "white")
     draw = ImageDraw.Draw(strip)
-    outcome = f"{result.status}, {steps_in_words(result.steps)}"
-    heading = f"{result.source} to {result.target}: {outcome} ({title})"
     write(draw, (_GAP, _GAP), heading, _WIDTH - 2 * _GAP, INK)
-    for line, warning in enumerate(result.warnings, 1):
+    for line, warning in enumerate(warnings, 1):
         write(draw, (_GAP, strip.height - line * _LINE), warning, _WIDTH - 2 * _GAP, _MORE)
     return strip, draw
 
@@ -100,7 +99,7 @@ def _panel(pixels: Pixels) -> Image.Image:
     return image.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS)
 
 
-def _difference(after: Pixels, before: Pixels) -> Pixels:
+def difference(after: Pixels, before: Pixels) -> Pixels:
     """Strength shows the channel that changed most, so a change of hue alone is seen too."""
     change = np.atleast_3d((after.astype(np.float32) - before) / 255)
     colour = np.where(change.sum(axis=2, keepdims=True) > 0, _MORE, _LESS)

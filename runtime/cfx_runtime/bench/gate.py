@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cfx_runtime.answers.explanation import Status
+from cfx_runtime.answers.status import Status
 from cfx_runtime.bench.measuring import timed
 from cfx_runtime.bench.workloads import Setup, Workload
 from cfx_runtime.bundle.reading import Bundle

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cfx_runtime.answers.explanation import Status
+from cfx_runtime.answers.status import Status
 from cfx_runtime.bench.machine import peak_memory_mb
 from cfx_runtime.bench.workloads import Setup, Workload
 from cfx_runtime.bundle.reading import Bundle, read_bundle

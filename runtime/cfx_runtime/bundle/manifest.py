@@ -1,23 +1,22 @@
 """The schema of `manifest.json`. docs/bundle.md explains each field."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
+from cfx_runtime.bundle.declarations import (
+    COMMON_OUTPUTS,
+    STANDARD_OPTIONS,
+    Input,
+    Option,
+    Output,
+    concept_inputs,
+)
 from cfx_runtime.inputs.preprocessing import Preprocessing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.bin"
-
-# Columns of the `settings` tensor that every search reads, and of the `report` that it returns.
-SETTINGS = ("target", "max_steps", "threshold", "radius", "learning_rate", "distance_weight")
-REPORT = (
-    *("source", "target", "before", "misfit"),
-    *("steps", "score", "probability", "confirmed", "distance"),
-)
-RUNNER_UP = -1
-# Stands in for minus infinity, which would turn products with zero into NaN.
-LOWEST = -1e30
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Search:
     unrolled: str
     steps_per_call: int
     state: dict[str, StateTensor]
-    defaults: dict[str, int | float | None]
+    defaults: dict[str, bool | int | float | None]
     fallback: str | None = None
     fused: str | None = None
     opening: str | None = None
@@ -52,14 +51,33 @@ class Method:
     finish: str
     rules: dict[str, Search]
     default_rule: str
+    inputs: dict[str, Input]
+    options: dict[str, Option]
+    outputs: dict[str, Output]
     fallbacks: dict[str, Search] = field(default_factory=dict)
     embed: str | None = None
     concepts: tuple[str, ...] = ()
 
-    @property
+    @cached_property
+    def option_widths(self) -> dict[str, int]:
+        """The number of columns in each tensor of options."""
+        options = sorted(self.options.values(), key=lambda option: option.column)
+        return {option.tensor: option.column + 1 for option in options}
+
+    @cached_property
     def results(self) -> tuple[str, ...]:
-        """The outputs of `finish` that the host reads."""
-        return "report", "answer", "point"
+        """The tensors of `finish` that the host reads."""
+        return tuple(dict.fromkeys(output.tensor for output in self.outputs.values()))
+
+    @cached_property
+    def own_outputs(self) -> dict[str, Output]:
+        """Those that reach the caller beside the fields that every explanation has."""
+        others = ((name, each) for name, each in self.outputs.items() if name not in COMMON_OUTPUTS)
+        return {name: output for name, output in others if not output.warning}
+
+    @cached_property
+    def warnings(self) -> list[Output]:
+        return [output for output in self.outputs.values() if output.warning]
 
     @property
     def searches(self) -> list[Search]:
@@ -76,12 +94,18 @@ class Manifest:
     default_method: str
     methods: dict[str, Method]
     one_row_at_a_time: bool = False
-    reconstruction_limit: float | None = None
     probes: dict[str, str] = field(default_factory=dict)
     reference: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     producer: dict[str, Any] = field(default_factory=dict)
     quality: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def option_names(self) -> list[str]:
+        """What a caller may name: the standard options, and all that any method declares."""
+        declared = [name for m in self.methods.values() for name in (*m.options, *m.inputs)]
+        names = dict.fromkeys([*STANDARD_OPTIONS, *concept_inputs(0), *declared])
+        return [name for name in names if name != "target"]
 
     def graphs(self, lowering: Literal["loop", "unrolled"]) -> set[str]:
         """Every graph that the driver of one lowering may load."""

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import records
+from cfx_runtime.bundle import format_1, records
+from cfx_runtime.bundle.declarations import COMMON_OUTPUTS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, WEIGHTS_FILE, Manifest
 from cfx_runtime.errors import BundleError, InputError, MissingFileError
 
@@ -29,21 +30,31 @@ class Bundle:
         return array
 
 
-def read_bundle(path: str | os.PathLike[str]) -> Bundle:
-    folder = Path(path).resolve()
-    if not (folder / MANIFEST_FILE).is_file():
+def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
+    """A bundle's id and description, without reading its other files."""
+    file = Path(path).resolve() / MANIFEST_FILE
+    if not file.is_file():
         raise MissingFileError(
             f"{path} is not a bundle: it has no {MANIFEST_FILE}; cfx-export makes one from a run"
         )
-    text = (folder / MANIFEST_FILE).read_bytes()
-    fields = read_versioned(text, FORMAT_VERSION, folder / MANIFEST_FILE)
+    text = file.read_bytes()
+    fields = read_versioned(text, FORMAT_VERSION, file)
     try:
+        if fields["format_version"] == 1:
+            fields = format_1.lifted(fields)
         manifest = records.parse(Manifest, fields, "manifest")
     except InputError as error:
-        raise BundleError(f"{folder / MANIFEST_FILE} is damaged: {error}") from error
+        raise BundleError(f"{file} is damaged: {error}") from error
+    except (AttributeError, KeyError, TypeError) as error:
+        raise BundleError(f"{file} is damaged: its methods are not those of format 1") from error
+    return hashlib.sha256(text).hexdigest()[:16], manifest
+
+
+def read_bundle(path: str | os.PathLike[str]) -> Bundle:
+    folder, (bundle_id, manifest) = Path(path).resolve(), read_manifest(path)
     files = {name: read_checked(folder, name, digest) for name, digest in manifest.files.items()}
     _check_references(manifest, folder)
-    bundle = Bundle(hashlib.sha256(text).hexdigest()[:16], manifest, files)
+    bundle = Bundle(bundle_id, manifest, files)
     _check_sizes(bundle, folder)
     return bundle
 
@@ -82,6 +93,9 @@ def _check_references(manifest: Manifest, folder: Path) -> None:
     for method in manifest.methods.values():
         dangling |= {method.default_rule} - method.rules.keys()
         dangling |= {s.fallback for s in method.searches if s.fallback} - method.fallbacks.keys()
+        dangling |= {name for s in method.searches for name in s.defaults} - method.options.keys()
+        dangling |= {"target", "max_steps"} - method.options.keys()
+        dangling |= COMMON_OUTPUTS - method.outputs.keys()
     if dangling:
         raise BundleError(f"the manifest of {folder} names {min(dangling)!r}, outside the bundle")
 
@@ -99,7 +113,7 @@ def _check_sizes(bundle: Bundle, folder: Path) -> None:
         )
     ]
     for method in manifest.methods.values():
-        if method.answer == "concepts":
+        if method.concepts:
             width = method.rules[method.default_rule].state["vector"].width
             sizes.append(("concepts", (len(method.concepts),), (width,)))
     for name, stated, actual in sizes:

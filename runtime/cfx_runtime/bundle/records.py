@@ -25,7 +25,7 @@ def _convert(kind: Any, value: Any, where: str) -> Any:
         return float(value)
     if origin in (Union, types.UnionType):
         return _first_fit(arguments, value, where)
-    if origin is tuple and isinstance(value, list):
+    if origin is tuple and isinstance(value, list | tuple):
         kinds = arguments[:1] * len(value) if arguments[-1] is ... else arguments
         if len(kinds) == len(value):
             return tuple(_convert(*pair, where) for pair in zip(kinds, value, strict=True))

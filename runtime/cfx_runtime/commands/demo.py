@@ -30,7 +30,7 @@ def demo(out: Path, device: str) -> None:
     """Explain six digits with the MNIST bundle that ships with cfx, and draw them."""
     bundle = read_bundle(mnist_bundle())
     explainer = open_explainer(bundle, device)
-    folder = OutputFolder(out, explainer, bundle.manifest.preprocessing)
+    folder = OutputFolder(out, explainer, bundle.manifest, bundle.manifest.methods["clarity"])
     digits = bundle.array(bundle.manifest.reference["pixels"])
     for digit, target in PAIRS:
         result = explainer.explain(digits[digit], target)

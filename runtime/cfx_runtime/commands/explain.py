@@ -11,32 +11,23 @@ from tqdm import tqdm
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.reading import read_bundle
+from cfx_runtime.commands.declared import SearchCommand, array_files, given_options, read_array
 from cfx_runtime.commands.output import OutputFolder
-from cfx_runtime.commands.reporting import Command, device_option, note
+from cfx_runtime.commands.reporting import device_option, note
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import image_files
+from cfx_runtime.search.options import resolve_options
 
 _FILES_PER_CALL = 64
 
 
-@click.command(cls=Command)
+@click.command(cls=SearchCommand)
 @click.argument("path", metavar="BUNDLE", type=Path)
 @click.argument("inputs", metavar="IMAGE_OR_FOLDER...", type=Path, nargs=-1, required=True)
-@click.option("--target", help="A class name or index. By default, each image's runner-up.")
-@click.option("--method", help="One of the bundle's methods; cfx inspect lists them.")
 @device_option
 @click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
 @click.option("--out", type=Path, help="Write the counterfactuals and a figure to this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each image.")
-@click.option("--step-rule", help="adaptive, sparse, adam or sgd, as the method offers.")
-@click.option("--confidence", type=float, help="The probability to reach, before any decoding.")
-@click.option("--max-steps", type=int, help="Give up after this many steps.")
-@click.option("--time-limit", type=float, help="Seconds for each image's search.")
-@click.option("--learning-rate", type=float, help="For adam and sgd.")
-@click.option("--distance-weight", type=float, help="The distance term's weight, for adam and sgd.")
-@click.option("--radius", type=float, help="The longest step, or the sparse rule's largest weight.")
-@click.option("--concept", "concepts", multiple=True, help="Use only these concepts. Repeatable.")
-@click.option("--exclude", multiple=True, help="Never use this concept. Repeatable.")
 def explain(
     path: Path,
     inputs: Sequence[Path],
@@ -47,21 +38,29 @@ def explain(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Say what would have to change for each image to be classified as the target."""
-    options = {name: value for name, value in given.items() if value != ()}
+    """Say what would have to change for each image to be classified as the target.
+
+    Name a BUNDLE before --help to see the flags that its own methods add.
+    """
+    folders = {name: x for name, x in given.items() if isinstance(x, Path) and x.is_dir()}
+    options = given_options({name: x for name, x in given.items() if name not in folders})
     bundle = read_bundle(path)
     explainer = open_explainer(bundle, device, threads)
-    explainer.explain_batch([], target, **options)  # Refuses a bad option before any output.
-    folder = out and OutputFolder(out, explainer, bundle.manifest.preprocessing)
+    method = resolve_options(bundle.manifest, options).method
+    explainer.explain_batch([], target)  # Refuses a bad target before any output.
+    folder = out and OutputFolder(out, explainer, bundle.manifest, method)
     files = image_files(inputs)
+    arrays = {name: array_files(place, files, inputs) for name, place in folders.items()}
     # A time limit counts from the start of a call, so each image then needs a call of its own.
-    size = _FILES_PER_CALL if options["time_limit"] is None else 1
-    if options["time_limit"] is not None:
+    size = _FILES_PER_CALL if "time_limit" not in options else 1
+    if "time_limit" in options:
         explainer.warm_up(**options)
     failed = False
     with tqdm(total=len(files), unit="image", delay=1, leave=False, disable=None) as progress:
         for start in range(0, len(files), size):
             piece = files[start : start + size]
+            for name, paths in arrays.items():
+                options[name] = [*map(read_array, paths[start : start + size])]
             results = explainer.explain_batch(piece, target, on_error="return", **options)
             with tqdm.external_write_mode():
                 for file, result in zip(piece, results, strict=True):

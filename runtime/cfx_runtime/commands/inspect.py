@@ -47,6 +47,9 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
                 f"  {rule}",
                 _pairs(search.defaults) + " (default)" * (rule == method.default_rule),
             )
+        for each in (method.inputs, method.own_outputs):
+            if types := {key: f"{x.type} {[*x.shape] or ''}".strip() for key, x in each.items()}:
+                yield "  inputs" if each is method.inputs else "  outputs", _pairs(types)
         if method.concepts:
             yield "  concepts", names(method.concepts)
 

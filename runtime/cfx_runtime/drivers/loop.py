@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, initial_state, no_lap, rows_that_fit
+from cfx_runtime.drivers.protocol import (
+    NEXT,
+    Lap,
+    Tensors,
+    initial_state,
+    no_lap,
+    row_count,
+    rows_that_fit,
+)
 from cfx_runtime.drivers.sessions import Provider, device_error, open_session
 
 # Row-steps in one call of the loop: past this, dropping finished rows saves more than it costs.
@@ -27,7 +35,8 @@ _SERIAL_WEIGHTS = 1 << 18
 
 class _Stage:
     def __init__(self, bundle: Bundle, graph: str, provider: Provider) -> None:
-        self._session = open_session(bundle, graph, provider)
+        fused = (s.fused for method in bundle.manifest.methods.values() for s in method.searches)
+        self._session = open_session(bundle, graph, provider, 1 if graph in fused else None)
         self.inputs = {port.name: tuple(port.shape[1:]) for port in self._session.get_inputs()}
         self._outputs = [port.name for port in self._session.get_outputs()]
 
@@ -92,7 +101,7 @@ class LoopDriver:
     def search(
         self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
     ) -> Tensors:
-        rows = len(inputs["settings"])
+        rows = row_count(inputs)
         try:
             if method.embed and "features" not in inputs:
                 inputs = inputs | self._stages_for(inputs)[method.embed](inputs)
@@ -128,7 +137,7 @@ def _advance(advance: _Stage, search: Search, tensors: Tensors, deadline: float)
     """Replace the state in `tensors` with its final value. Returns which rows still run."""
     most = _WORK_PER_CALL if deadline == math.inf else search.steps_per_call
     active, rows, running = tensors, None, None
-    count = len(tensors["settings"])
+    count = row_count(tensors)
     while count and time.monotonic() < deadline:
         active["iterations"] = np.array(min(most, max(1, _WORK_PER_CALL // count)))
         outputs = advance(active)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cfx_runtime.bundle.manifest import RUNNER_UP
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
 
 Target = int | str | None
+RUNNER_UP = -1
 
 
 class ClassIndex:

@@ -14,7 +14,8 @@ import ray.data
 from ray.exceptions import RayError
 from tqdm import tqdm
 
-from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.errors import (
     BundleError,
@@ -26,7 +27,7 @@ from cfx_runtime.errors import (
 from cfx_runtime.inputs.images import find_images
 from cfx_runtime.inputs.targets import ClassIndex, Target
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
-from cfx_runtime.ray.stage import SCHEMA, Explain, storable, with_results
+from cfx_runtime.ray.stage import Explain, result_schema, storable
 from cfx_runtime.search.options import Options, resolve_options
 
 OUTPUT_FILE = "explanations.parquet"
@@ -48,7 +49,7 @@ def explain_folder(
 ) -> tuple[Pool, Counter[str]]:
     """Returns the actors used, and the number of rows with each status."""
     bundle = read_bundle(path)
-    resolve_options(bundle.manifest, options)
+    schema = result_schema(resolve_options(bundle.manifest, options).method)
     ClassIndex(bundle.manifest.classes).resolve(target)
     if not folder.is_dir():
         raise MissingFileError(f"there is no folder {folder}")
@@ -76,7 +77,7 @@ def explain_folder(
         )
         try:
             tables = rows.iter_batches(batch_size=None, batch_format="pyarrow")
-            return pool, _write(iter(tables), len(names), out / OUTPUT_FILE)
+            return pool, _write(iter(tables), schema, len(names), out / OUTPUT_FILE)
         except RayError as error:
             cause = str(error).strip().splitlines()[-1]
             raise DeviceError(f"the Ray job failed, and wrote nothing: {cause}") from error
@@ -101,7 +102,7 @@ class _ExplainFiles(Explain):
         names = [os.fsdecode(name) for name in batch["name"].to_pylist()]
         refusals = {name: self._refusal(name) for name in names}
         files = [self._folder / name for name in names if not refusals[name]]
-        found = iter(self._explain(files, [self._target] * len(files)))
+        found = iter(self._explain(files, [self._target] * len(files), {}))
         results = [
             Explanation(Status.INVALID_INPUT, error=refusal, bundle_id=self._bundle_id)
             if refusal
@@ -112,7 +113,7 @@ class _ExplainFiles(Explain):
             raise BundleError(
                 "an actor loaded another bundle than the job began with; run it again"
             )
-        return with_results(pa.table({"file": [storable(name) for name in names]}), results)
+        return self._with_results(pa.table({"file": [storable(name) for name in names]}), results)
 
     def _refusal(self, name: str) -> str | None:
         path = self._folder / name
@@ -128,11 +129,13 @@ def _quieten_ray_data() -> None:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
 
-def _write(tables: Iterator[pa.Table], expected: int, path: Path) -> Counter[str]:
+def _write(
+    tables: Iterator[pa.Table], schema: pa.Schema, expected: int, path: Path
+) -> Counter[str]:
     """Only this process writes, so an actor that dies leaves neither a gap nor a duplicate."""
     statuses: Counter[str] = Counter()
     partial = path.with_name(f".{path.name}.partial")
-    schema = SCHEMA.insert(0, pa.field("file", pa.string()))
+    schema = schema.insert(0, pa.field("file", pa.string()))
     file = partial.open("xb")
     try:
         with (

@@ -1,9 +1,10 @@
 """The stage for `Dataset.map_batches`."""
 
+import functools
 import io
 import os
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 import ray
@@ -11,14 +12,17 @@ from PIL import Image
 from ray.data.block import BlockAccessor
 
 from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.strict_json import strict
+from cfx_runtime.bundle.manifest import Method
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.errors import InputError, unknown_name
-from cfx_runtime.explainer import load
+from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import Target
-from cfx_runtime.search.options import Options
+from cfx_runtime.search.options import resolve_options
 
 # Stated, because types inferred from a batch of bad images would differ from other batches'.
-SCHEMA = pa.schema(
+_FIELDS = pa.schema(
     {
         "status": pa.string(),
         "source": pa.string(),
@@ -35,14 +39,37 @@ SCHEMA = pa.schema(
         "bundle_id": pa.string(),
     }
 )
+_TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
+
+
+def result_schema(method: Method) -> pa.Schema:
+    extras = {
+        name: functools.reduce(lambda item, _: pa.list_(item), output.shape, _TYPES[output.type])
+        for name, output in method.own_outputs.items()
+    }
+    # Parquet cannot store a struct without fields.
+    return _FIELDS.append(pa.field("extras", pa.struct(extras) if extras else pa.null()))
 
 
 class Explain:
     """Gives one row for each row, with the fields of `Explanation`. Each actor loads once.
 
-    `column` holds encoded files, uint8 arrays or paths. It and `target_column` are dropped, and
-    other columns are kept. `"auto"` is the GPU if Ray gave the actor one, and else the CPU.
-    With `num_gpus`, Ray requires a `batch_size`.
+    With `num_gpus`, Ray requires a `batch_size`. The columns that are read are dropped, and the
+    others are kept. A bad image, target or option in a row gives an `invalid_input` row.
+
+    Args:
+        bundle: The folder that `cfx-export` wrote, on every node.
+        column: The column of encoded files, uint8 arrays or paths.
+        target: A class name or index for every row. By default, each image's runner-up.
+        target_column: A column with each row's own target.
+        option_columns: From an option or input of the method to a column with each row's own.
+        device: As for `load`, but `"auto"` is the GPU if Ray gave the actor one, and else the CPU.
+        threads: The CPU threads of each actor.
+        **options: As for `Explainer.explain`.
+
+    Raises:
+        ValueError: An argument is bad or, when a batch arrives, a column is missing or in the way.
+        TypeError, FileNotFoundError, RuntimeError: As `load` and `Explainer.explain` do.
     """
 
     def __init__(
@@ -52,58 +79,77 @@ class Explain:
         column: str = "image",
         target: Target = None,
         target_column: str | None = None,
+        option_columns: Mapping[str, str] | None = None,
         device: str = "auto",
         threads: int = 1,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> None:
         if target is not None and target_column is not None:
             raise InputError("pass target or target_column, not both")
         if device == "auto":
             device = "cuda" if ray.is_initialized() and ray.get_gpu_ids() else "cpu"
-        self._explainer = load(bundle, device, threads)
+        self._explainer = open_explainer(opened := read_bundle(bundle), device, threads)
+        self._option_columns = dict(option_columns or {})
+        for name in self._option_columns.keys() & options.keys():
+            raise InputError(f"pass {name} or a column for it, not both")
+        self._schema = result_schema(resolve_options(opened.manifest, options).method)
         self._column, self._target, self._target_column = column, target, target_column
         self._options = options
-        self._explainer.explain_batch([], target, **options)  # Refuses a bad target or option.
+        # Refuses a bad target, or a column for an option that the method lacks.
+        gaps: dict[str, Any] = {name: [None] for name in self._option_columns}
+        self._explainer.explain_batch([b""], target, on_error="return", **options, **gaps)
         if options.get("time_limit") is not None:
             self._explainer.warm_up(**options)
 
     def __call__(self, batch: Any) -> pa.Table:
         table = BlockAccessor.for_block(BlockAccessor.batch_to_block(batch)).to_arrow()
-        used = {self._column, self._target_column or self._column}
+        used = {self._column, self._target_column or self._column, *self._option_columns.values()}
         for name in used - {*table.column_names}:
             raise unknown_name("column", name, table.column_names)
         kept = table.drop_columns(list(used))
-        for name in {*kept.column_names} & {*SCHEMA.names}:
+        for name in {*kept.column_names} & {*self._schema.names}:
             raise InputError(f"the explanations would overwrite the column {name!r}; rename it")
         images = list(BlockAccessor.for_block(table).to_numpy(self._column))
         targets = [self._target] * len(images)
         if self._target_column:
             targets = table[self._target_column].to_pylist()
-        return with_results(kept, self._explain(images, targets))
+        each = {name: _values(table, column) for name, column in self._option_columns.items()}
+        return self._with_results(kept, self._explain(images, targets, each))
 
-    def _explain(self, images: Sequence[Any], targets: Sequence[Target]) -> list[Explanation]:
+    def _explain(
+        self, images: Sequence[Any], targets: Sequence[Target], each: Mapping[str, list[Any]]
+    ) -> list[Explanation]:
         # A time limit counts from the start of a call, so each image then needs a call of its own.
         size = max(1, len(images)) if self._options.get("time_limit") is None else 1
         results = []
         for start in range(0, len(images), size):
             piece = slice(start, start + size)
+            options = self._options | {name: values[piece] for name, values in each.items()}
             results += self._explainer.explain_batch(
-                images[piece], targets[piece], on_error="return", **self._options
+                images[piece], targets[piece], on_error="return", **options
             )
         return results
 
+    def _with_results(self, table: pa.Table, results: Sequence[Explanation]) -> pa.Table:
+        rows = [
+            vars(result)
+            | {
+                "image": None if result.image is None else _png(result.image),
+                "error": result.error and storable(result.error),
+                "extras": strict(result.extras) or None,
+            }
+            for result in results
+        ]
+        added = pa.Table.from_pylist(rows, self._schema)
+        names = [*table.column_names, *added.column_names]
+        return pa.table([*table.columns, *added.columns], names)
 
-def with_results(table: pa.Table, results: Sequence[Explanation]) -> pa.Table:
-    rows = [
-        vars(result)
-        | {
-            "image": None if result.image is None else _png(result.image),
-            "error": result.error and storable(result.error),
-        }
-        for result in results
-    ]
-    added = pa.Table.from_pylist(rows, SCHEMA)
-    return pa.table([*table.columns, *added.columns], [*table.column_names, *SCHEMA.names])
+
+def _values(table: pa.Table, column: str) -> list[Any]:
+    """Arrow would flatten the rows of a column of tensors."""
+    if isinstance(table[column].type, pa.BaseExtensionType):
+        return list(BlockAccessor.for_block(table).to_numpy(column))
+    return list(table[column].to_pylist())
 
 
 def storable(text: str) -> str:

@@ -1,29 +1,21 @@
-"""Run one batch of searches on a driver, and turn its tensors into explanations."""
+"""Run one batch of searches on a driver."""
 
 import math
 import time
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.answers.explanation import Explanation, Status
-from cfx_runtime.bundle.manifest import REPORT, SETTINGS
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.bundle.declarations import Option, Output
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap
-from cfx_runtime.inputs.images import without_grey_axis
-from cfx_runtime.search.options import Request, settings_row
+from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap, row_count
+from cfx_runtime.search.options import Request
+from cfx_runtime.search.results import explanations
+from cfx_runtime.search.values import packed
 
-_TARGET, _MAX_STEPS, _THRESHOLD = map(SETTINGS.index, ("target", "max_steps", "threshold"))
-_SOURCE, _GOAL, _STEPS, _SCORE, _CONFIRMED = map(
-    REPORT.index, ("source", "target", "steps", "score", "confirmed")
-)
 _FALLBACK_ROUNDS = 6
 _LOG_ODDS_PER_ROUND = 1.0
-_UNLIKE = (
-    "the VAE cannot reconstruct this image (squared error {:.2g}, limit {:.2g}), so the answer may "
-    "not resemble it; check that its colours, background and framing are like the training images'"
-)
 
 
 def run_search(
@@ -35,21 +27,22 @@ def run_search(
     deadline: float,
     lap: Lap = no_lap,
 ) -> list[Explanation]:
-    """`inputs` holds `pixels` or `features`, for at most the driver's `max_rows`."""
-    inputs = inputs | _row_options(request, len(targets))
-    inputs["settings"][:, _TARGET] = targets
-    outputs = driver.search(request.method, request.search, inputs, deadline, lap)
-    if request.search.fallback and not outputs["report"][:, _CONFIRMED].all():
+    """`inputs` holds `pixels` or `features`, for at most the driver's `max_rows`, and the tensors
+    of the options if those differ between rows."""
+    method = request.method
+    inputs = _with_options(request, inputs, len(targets))
+    _column(inputs, method.options["target"])[:] = targets
+    outputs = driver.search(method, request.search, inputs, deadline, lap)
+    if request.search.fallback and 0 in _column(outputs, method.outputs["confirmed"]).tolist():
         _search_further(driver, request, inputs, outputs, deadline)
         lap("search")
-    return _explanations(bundle, request, inputs, outputs)
+    return explanations(bundle, method, inputs, outputs)
 
 
 def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
     """Run every graph that the request may need, for no steps."""
-    rows = len(next(iter(inputs.values())))
-    inputs = inputs | _row_options(request, rows)
-    inputs["settings"][:, _MAX_STEPS] = 0
+    inputs = _with_options(request, inputs, row_count(inputs))
+    _column(inputs, request.method.options["max_steps"])[:] = 0
     fallback = request.method.fallbacks.get(request.search.fallback or "")
     for search in filter(None, (request.search, fallback)):
         # A call with a time limit may take other graphs than one without.
@@ -57,76 +50,37 @@ def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
             driver.search(request.method, search, inputs, deadline)
 
 
-def _row_options(request: Request, rows: int) -> Tensors:
-    tensors = {"settings": request.settings.repeat(rows, axis=0)}
-    if request.allowed is not None:
-        tensors["allowed"] = request.allowed.repeat(rows, axis=0)
-    return tensors
+def _with_options(request: Request, inputs: Tensors, rows: int) -> Tensors:
+    return {name: row.repeat(rows, 0) for name, row in request.row.items()} | inputs
+
+
+def _column(tensors: Tensors, declared: Option | Output) -> NDArray[Any]:
+    return tensors[declared.tensor][:, declared.column]
 
 
 def _search_further(
     driver: Driver, request: Request, inputs: Tensors, outputs: Tensors, deadline: float
 ) -> None:
     """Go on from answers that the classifier did not confirm, asking for more each round."""
-    fallback = request.method.fallbacks[request.search.fallback or ""]
-    columns = [_THRESHOLD if n == "confidence" else SETTINGS.index(n) for n in fallback.defaults]
-    report = outputs["report"]
-    met_the_rule = (report[:, _SCORE] > 0) & (report[:, _SOURCE] != report[:, _GOAL])
+    method = request.method
+    fallback = method.fallbacks[request.search.fallback or ""]
+    defaults, point = packed(method, fallback.defaults), outputs[method.outputs["point"].tensor]
+    source, target, steps, score, confirmed = (
+        _column(outputs, method.outputs[name])
+        for name in ("source_index", "target_index", "steps", "score", "confirmed")
+    )
+    met_the_rule = (score > 0) & (source != target)
     for round_number in range(1, _FALLBACK_ROUNDS + 1):
-        steps_left = report[:, _STEPS] < inputs["settings"][:, _MAX_STEPS]
-        rows = (met_the_rule & steps_left & (report[:, _CONFIRMED] == 0)).nonzero()[0]
+        steps_left = steps < _column(inputs, method.options["max_steps"])
+        rows = (met_the_rule & steps_left & (confirmed == 0)).nonzero()[0]
         if not len(rows) or time.monotonic() >= deadline:
             return
         resumed = {name: tensor[rows] for name, tensor in inputs.items()}
-        resumed["vector"] = resumed["best"] = outputs["point"][rows]
-        resumed["steps"] = report[rows, _STEPS : _STEPS + 1]
-        resumed["settings"][:, columns] = settings_row(fallback.defaults)[:, columns]
-        resumed["settings"][:, _THRESHOLD] += round_number * _LOG_ODDS_PER_ROUND
-        further = driver.search(request.method, fallback, resumed, deadline)
-        further["report"][:, _SCORE] = report[rows, _SCORE]  # The rule asked for stays met.
+        resumed |= {"vector": point[rows], "best": point[rows], "steps": steps[rows, None]}
+        for name in fallback.defaults:
+            _column(resumed, method.options[name])[:] = _column(defaults, method.options[name])
+        _column(resumed, method.options["confidence"])[:] += round_number * _LOG_ODDS_PER_ROUND
+        further = driver.search(method, fallback, resumed, deadline)
+        _column(further, method.outputs["score"])[:] = score[rows]  # The rule asked for stays met.
         for name, tensor in further.items():
             outputs[name][rows] = tensor
-
-
-def _explanations(
-    bundle: Bundle, request: Request, inputs: Tensors, outputs: Tensors
-) -> list[Explanation]:
-    classes, names = bundle.manifest.classes, request.method.concepts
-    max_steps, framed = request.settings.item(_MAX_STEPS), bundle.manifest.preprocessing.framed
-    answers = outputs["answer"] if names else without_grey_axis(framed(outputs["answer"]))
-    explanations, limit = [], bundle.manifest.reconstruction_limit or math.inf
-    for row, report in enumerate(outputs["report"].tolist()):
-        source, target, before, misfit, steps, score, probability, confirmed, distance = report
-        answer = answers[row]
-        if source == target:
-            status, probability, distance = Status.ALREADY_TARGET, before, 0.0
-            answer = answer if names else without_grey_axis(framed(inputs["pixels"][[row]])[0])
-        elif score > 0:
-            status = Status.FOUND if confirmed else Status.NOT_CONFIRMED
-        elif outputs["running"][row, 0]:
-            status = Status.TIME_LIMIT
-        else:
-            status = Status.STEP_LIMIT if steps >= max_steps else Status.STALLED
-        explanations.append(
-            Explanation(
-                status=status,
-                source=classes[int(source)],
-                target=classes[int(target)],
-                source_index=int(source),
-                target_index=int(target),
-                probability=probability,
-                steps=int(steps),
-                image=None if names else answer.copy(),
-                concepts=_listed(names, answer) if names else (),
-                distance=distance,
-                warnings=(_UNLIKE.format(misfit, limit),) if misfit > limit else (),
-                bundle_id=bundle.id,
-            )
-        )
-    return explanations
-
-
-def _listed(names: tuple[str, ...], weights: NDArray[Any]) -> tuple[tuple[str, float], ...]:
-    used = weights.nonzero()[0]
-    used = used[np.argsort(-np.abs(weights[used]), kind="stable")]
-    return tuple(zip([names[i] for i in used.tolist()], weights[used].tolist(), strict=True))

@@ -11,7 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from cfx_runtime.answers.explanation import Explanation, Status
+import numpy as np
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
 from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.server.admission import too_late
 from cfx_runtime.server.models import Model, Question, Row
@@ -121,13 +124,14 @@ class Batcher:
         self, rows: list[Row], options: dict[str, Any], deadline: float
     ) -> list[Explanation]:
         options = options | {"time_limit": max(0.0, deadline - time.monotonic())}
+        options |= {name: [row.values[name] for row in rows] for name in rows[0].values}
         images, targets = [row.pixels for row in rows], [row.target for row in rows]
         return self._model.explainer.explain_batch(images, targets, **options)
 
 
 def _lane(request: Request) -> Hashable:
-    allowed = None if request.allowed is None else request.allowed.tobytes()
-    return id(request.search), request.settings.tobytes(), allowed
+    values = {name: np.float64(value).tobytes() for name, value in request.values.items()}
+    return id(request.search), frozenset(request.each), frozenset(values.items())
 
 
 def _keep_better(results: dict[int, Explanation], index: int, new: Explanation) -> None:

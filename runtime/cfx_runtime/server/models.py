@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfx_runtime.bundle.manifest import RUNNER_UP
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.images import IMAGE_SUFFIXES, Pixels
-from cfx_runtime.inputs.targets import ClassIndex, Target
+from cfx_runtime.inputs.targets import RUNNER_UP, ClassIndex, Target
 from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
@@ -48,8 +47,11 @@ class Question:
 
 @dataclass(frozen=True)
 class Row:
+    """`values` are those of the options that differ between a request's images."""
+
     pixels: Pixels
     target: int | None
+    values: dict[str, Any]
 
 
 class Model:
@@ -58,6 +60,8 @@ class Model:
         self.name, self.bundle_id, self.manifest = name, bundle.id, bundle.manifest
         self._preprocessing = bundle.manifest.preprocessing
         self._class_index = ClassIndex(bundle.manifest.classes)
+        inputs = [item for m in bundle.manifest.methods.values() for item in m.inputs.items()]
+        self.name_lists = {name for name, each in inputs if each.type != "array"}
         shape = self._preprocessing.shape
         self.picture_shape = shape[:2] if shape[2] == 1 else shape
         self._most_images = max(1, min(MAX_IMAGES, MAX_BODY_BYTES // math.prod(shape)))
@@ -82,15 +86,24 @@ class Model:
         images: Sequence[bytes] | NDArray[Any],
         targets: Sequence[Target],
         options: dict[str, Any],
+        each: dict[str, list[Any]],
     ) -> Question:
-        for name, value in options.items():
+        """`options` hold for every image. `each` lists one value for all of them, or one each."""
+        for name in options.keys() & each.keys():
+            raise InputError(f"{name} is both a parameter and an input; pass one of them")
+        listed = [(key, value) for key, values in each.items() for value in values]
+        for name, value in [*options.items(), *listed]:
             for item in (name, *(value if isinstance(value, list) else [value])):
                 _check_scalar(item)
         for target in targets:
             _check_scalar(target)
         if isinstance(images, np.ndarray) and not self.needs_no_decoding(images):
             batches.image_batch(images, self._preprocessing)
-        return Question(images, targets, options, resolve_options(self.manifest, options))
+        options = options | {name: values[0] for name, values in each.items() if len(values) == 1}
+        request = resolve_options(self.manifest, options)
+        if each := {name: values for name, values in each.items() if len(values) > 1}:
+            request = resolve_options(self.manifest, options | each, len(images))
+        return Question(images, targets, options, request)
 
     def needs_no_decoding(self, images: Sequence[bytes] | NDArray[Any]) -> bool:
         return isinstance(images, np.ndarray) and self._preprocessing.is_ready(
@@ -104,11 +117,17 @@ class Model:
             check_limit("pixels in a request", declared, MAX_REQUEST_PIXELS)
         errors: dict[int, Error] = {}
         targets = batches.read_each(question.targets, self._class_index.resolve, errors)
+        if each := question.request.each:
+            batches.read_each(range(len(question.images)), question.request.own_row, errors)
         pixels = batches.read_each(question.images, self._preprocessing.apply, errors)
         if not pixels:
             raise errors[0]
         named = {index: target for index, target in targets.items() if target != RUNNER_UP}
-        return {index: Row(image, named.get(index)) for index, image in pixels.items()}, errors
+        rows = {
+            index: Row(image, named.get(index), {name: each[name][index] for name in each})
+            for index, image in pixels.items()
+        }
+        return rows, errors
 
 
 def open_models(paths: Sequence[Path], device: str, threads: int | None) -> list[Model]:

@@ -1,4 +1,4 @@
-"""Requests, responses and metadata of the Open Inference Protocol, version 2."""
+"""Requests of the Open Inference Protocol, version 2."""
 
 import base64
 import json
@@ -7,37 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
-from starlette.responses import Response
 
-from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.server import tensors
-from cfx_runtime.server.admission import MAX_JSON_BYTES, MAX_JSON_VALUES, check_limit
+from cfx_runtime.server.admission import (
+    MAX_BODY_BYTES,
+    MAX_JSON_BYTES,
+    MAX_JSON_VALUES,
+    check_limit,
+)
 from cfx_runtime.server.models import Model, Question
-
-JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
-VERSION = "1"
+from cfx_runtime.server.responses import JSON_LENGTH_HEADER, output_types
 
 _INPUTS = {"image": ("UINT8", "BYTES"), "target": ("BYTES", "INT64", "INT32")}
-# Fields of `Explanation`: the datatype, and what stands for `None`.
-_FIELDS = {
-    "status": ("BYTES", ""),
-    "source": ("BYTES", ""),
-    "target": ("BYTES", ""),
-    "source_index": ("INT64", -1),
-    "target_index": ("INT64", -1),
-    "probability": ("FP32", 0),
-    "steps": ("INT64", 0),
-    "distance": ("FP32", 0),
-    "warnings": ("BYTES", ""),
-    "error": ("BYTES", ""),
-}
-_ANSWERS = {"image": {"image": "UINT8"}, "concepts": {"concepts": "BYTES", "weights": "FP32"}}
-_DATATYPES = {name: kind for name, (kind, _) in _FIELDS.items()}
-_DATATYPES |= _ANSWERS["image"] | _ANSWERS["concepts"]
+_NUMBERS = ("FP32", "FP64", "INT64", "INT32", "UINT8", "BOOL")
 
 
 @dataclass(frozen=True)
@@ -49,26 +34,6 @@ class InferRequest:
     outputs: dict[str, bool]
 
 
-def metadata(model: Model) -> dict[str, Any]:
-    shapes = {"image": model.picture_shape, "concepts": (-1,), "weights": (-1,)}
-    answers = (name for m in model.manifest.methods.values() for name in _ANSWERS[m.answer])
-    return {
-        "name": model.name,
-        "versions": [VERSION],
-        "platform": "cfx",
-        "inputs": [
-            {"name": "image", "datatype": "UINT8", "shape": [-1, *model.picture_shape]},
-            {"name": "target", "datatype": "BYTES", "shape": [-1]},
-        ],
-        "outputs": [
-            {"name": name, "datatype": _DATATYPES[name], "shape": [-1, *shapes.get(name, ())]}
-            for name in dict.fromkeys([*_FIELDS, *answers])
-        ],
-        "parameters": {"bundle_id": model.bundle_id, "device": model.explainer.device},
-        "classes": model.manifest.classes,
-    }
-
-
 def read_request(model: Model, body: bytes, json_length: str | None) -> InferRequest:
     fields, binary = _split(body, json_length)
     if not isinstance(fields.get("id"), str | None):
@@ -77,43 +42,20 @@ def read_request(model: Model, body: bytes, json_length: str | None) -> InferReq
     all_binary = _flag(parameters.pop("binary_data_output", False), "binary_data_output")
     inputs = _inputs(model, _named(fields, "inputs"), binary)
     images = _images(inputs["image"])
-    question = model.question(images, _targets(inputs, len(images)), _options(parameters))
-    offered = [*_FIELDS, *_ANSWERS[question.request.method.answer]]
+    each = {name: _values(model, name, inputs[name]) for name in inputs.keys() - _INPUTS.keys()}
+    options = _options(model, parameters)
+    question = model.question(images, _targets(inputs, len(images)), options, each)
+    offered = output_types(model.manifest, question.request.method)
     outputs = {}
     for name, output in _named(fields, "outputs").items():
         if name not in offered:
             raise unknown_name("output", name[:100], offered)
         outputs[name] = _flag(_parameters(output).get("binary_data", all_binary), "binary_data")
     outputs = outputs or dict.fromkeys(offered, all_binary)
-    if outputs.get("image") is False:
-        values = len(images) * math.prod(model.picture_shape)
-        check_limit("pixel values in a JSON answer", values, MAX_JSON_VALUES, "ask for binary")
+    for name in (name for name, binary in outputs.items() if not binary):
+        values = len(images) * math.prod(offered[name][1])
+        check_limit("values in a JSON answer", values, MAX_JSON_VALUES, "ask for binary")
     return InferRequest(fields.get("id"), question, outputs)
-
-
-def write_response(model: Model, request: InferRequest, results: list[Explanation]) -> Response:
-    outputs, blobs = [], []
-    for name, binary in request.outputs.items():
-        tensor = tensors.as_tensor(_DATATYPES[name], _column(model, name, results))
-        output: dict[str, Any] = {"name": name, "datatype": _DATATYPES[name], "shape": tensor.shape}
-        if binary:
-            blobs.append(tensors.to_binary(tensor))
-            output["parameters"] = {"binary_data_size": len(blobs[-1])}
-        else:
-            output["data"] = tensors.to_json(tensor)
-        outputs.append(output)
-    fields = {
-        "model_name": model.name,
-        "model_version": VERSION,
-        "id": request.id or "",
-        "parameters": {"bundle_id": model.bundle_id},
-        "outputs": outputs,
-    }
-    text = json.dumps(fields, separators=(",", ":")).encode()
-    if not blobs:
-        return Response(text, media_type="application/json")
-    headers = {JSON_LENGTH_HEADER: str(len(text))}
-    return Response(b"".join([text, *blobs]), 200, headers, "application/octet-stream")
 
 
 def _split(body: bytes, json_length: str | None) -> tuple[dict[str, Any], memoryview]:
@@ -161,12 +103,13 @@ def _inputs(
 ) -> dict[str, NDArray[Any]]:
     inputs = {}
     for name, fields in given.items():
-        if name not in _INPUTS:
-            raise unknown_name("input", name[:100], _INPUTS)
+        if name not in (known := [*_INPUTS, *model.manifest.option_names]):
+            raise unknown_name("input", name[:100], known)
+        datatypes = _INPUTS.get(name, ("BYTES",) if name in model.name_lists else _NUMBERS)
         datatype = fields.get("datatype")
-        if datatype not in _INPUTS[name]:
+        if datatype not in datatypes:
             advice = "; scale pixels to 0..255" * (name == "image")
-            raise InputError(f"the datatype of {name} must be {' or '.join(_INPUTS[name])}{advice}")
+            raise InputError(f"the datatype of {name} must be {' or '.join(datatypes)}{advice}")
         shape = _shape(name, datatype, fields.get("shape"))
         model.check_count(shape[0])
         size = _parameters(fields).get("binary_data_size")
@@ -187,6 +130,11 @@ def _inputs(
 def _shape(name: str, datatype: str, shape: object) -> list[int]:
     if not isinstance(shape, list) or not all(type(n) is int and 0 < n < 1 << 31 for n in shape):
         raise InputError(f"the shape of {name} must be a list of whole numbers above 0")
+    if name not in _INPUTS:
+        if not 0 < len(shape) < 9:
+            raise InputError(f"{name} has a row for each image, or one for all, not {shape[:9]}")
+        check_limit(f"values of {name}", math.prod(shape), MAX_BODY_BYTES // 8)
+        return shape
     if datatype == "UINT8" and len(shape) not in (3, 4):
         raise InputError(f"UINT8 images have shape [N, H, W] or [N, H, W, C], not {shape[:9]}")
     if datatype != "UINT8" and not (shape and shape[1:] in ([], [1])):
@@ -212,11 +160,23 @@ def _targets(inputs: dict[str, NDArray[Any]], count: int) -> list[Target]:
     given = inputs["target"].ravel().tolist() if "target" in inputs else [None]
     if len(given) not in (1, count):
         raise InputError(f"got {len(given)} targets for {count} images; pass one, or one each")
-    targets = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in given]
-    return targets * (count // len(given))
+    return [*map(_decoded, given)] * (count // len(given))
 
 
-def _options(parameters: dict[str, Any]) -> dict[str, Any]:
+def _values(model: Model, name: str, tensor: NDArray[Any]) -> list[Any]:
+    """A value for each row. Lists of names are padded with empty ones."""
+    if name in model.name_lists:
+        rows = tensor.reshape(len(tensor), -1)
+        return [[_decoded(item) for item in row if item] or None for row in rows]
+    is_array = any(name in method.inputs for method in model.manifest.methods.values())
+    return list(tensor) if is_array or tensor.size > len(tensor) else tensor.ravel().tolist()
+
+
+def _decoded(item: Any) -> Any:
+    return item.decode(errors="replace") if isinstance(item, bytes) else item
+
+
+def _options(model: Model, parameters: dict[str, Any]) -> dict[str, Any]:
     # Triton's clients have arguments for these two. All requests here have one priority.
     parameters.pop("priority", None)
     if microseconds := parameters.pop("timeout", None):
@@ -224,7 +184,7 @@ def _options(parameters: dict[str, Any]) -> dict[str, Any]:
             raise InputError("timeout must be a whole number of microseconds")
         if parameters.setdefault("time_limit", microseconds / 1e6) != microseconds / 1e6:
             raise InputError("timeout and time_limit set the same limit; pass one of them")
-    for name in ("concepts", "exclude"):
+    for name in model.name_lists:
         # The protocol's parameters are scalars, so typed clients cannot send a list as such.
         if isinstance(text := parameters.get(name), str) and text.startswith("["):
             try:
@@ -232,17 +192,3 @@ def _options(parameters: dict[str, Any]) -> dict[str, Any]:
             except (ValueError, RecursionError) as error:
                 raise InputError(f"{name} is not a JSON list of names: {error}") from error
     return parameters
-
-
-def _column(model: Model, name: str, results: list[Explanation]) -> list[Any]:
-    if name == "image":
-        blank = np.zeros(model.picture_shape, np.uint8)
-        return [blank if result.image is None else result.image for result in results]
-    if name in ("concepts", "weights"):
-        part, width = int(name == "weights"), max(len(result.concepts) for result in results)
-        padded = (r.concepts + (("", 0.0),) * (width - len(r.concepts)) for r in results)
-        return [[pair[part] for pair in row] for row in padded]
-    if name == "warnings":
-        return ["\n".join(result.warnings) for result in results]
-    values = (getattr(result, name) for result in results)
-    return [_FIELDS[name][1] if value is None else value for value in values]

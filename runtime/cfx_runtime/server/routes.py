@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cfx_runtime.release import VERSION
-from cfx_runtime.server import protocol
+from cfx_runtime.server import responses
 from cfx_runtime.server.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -45,7 +45,7 @@ def create_app(service: Service, token: str | None) -> Starlette:
         return _json({"models": list(service.models)})
 
     async def model(request: Request) -> Response:
-        return _json(protocol.metadata(service.model(request)))
+        return _json(responses.metadata(service.model(request)))
 
     async def metrics(request: Request) -> Response:
         return service.metrics.response()

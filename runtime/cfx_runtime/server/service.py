@@ -14,10 +14,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
 from cfx_runtime.drivers.devices import usable_cores
 from cfx_runtime.errors import DeviceError, DeviceLostError, InputError, unknown_name
-from cfx_runtime.server import protocol, uploads
+from cfx_runtime.server import protocol, responses, uploads
 from cfx_runtime.server.admission import Admission, Reserve, read_body, too_late, unavailable
 from cfx_runtime.server.batching import Batcher
 from cfx_runtime.server.metrics import Metrics
@@ -63,8 +64,8 @@ class Service:
         name, version = request.path_params["model"], request.path_params.get("version")
         if name not in self.models:
             raise HTTPException(404, str(unknown_name("model", name[:255], self.models)))
-        if version not in (None, protocol.VERSION):
-            raise HTTPException(404, f"{name!r} has only the version {protocol.VERSION}")
+        if version not in (None, responses.VERSION):
+            raise HTTPException(404, f"{name!r} has only the version {responses.VERSION}")
         return self.models[name]
 
     async def infer(self, request: Request) -> Response:
@@ -104,7 +105,7 @@ class Service:
             self.metrics.requests.labels(name, code).inc()
 
     async def _infer(self, call: _Call) -> Response:
-        model, json_length = call.model, call.request.headers.get(protocol.JSON_LENGTH_HEADER)
+        model, json_length = call.model, call.request.headers.get(responses.JSON_LENGTH_HEADER)
         if len(call.body) <= _INLINE_SIZE:
             parsed = protocol.read_request(model, call.body, json_length)
         else:
@@ -112,11 +113,10 @@ class Service:
                 call.arrival + self.timeout, protocol.read_request, model, call.body, json_length
             )
         _, results = await self._explain(call, parsed.question)
+        answer = (model, parsed.question.request.method, parsed.id, parsed.outputs, results)
         if len(results) * math.prod(model.picture_shape) <= _INLINE_SIZE:
-            return protocol.write_response(model, parsed, results)
-        return await asyncio.wrap_future(
-            self._encoders.submit(protocol.write_response, model, parsed, results)
-        )
+            return responses.write_response(*answer)
+        return await asyncio.wrap_future(self._encoders.submit(responses.write_response, *answer))
 
     async def _upload(self, call: _Call) -> Response:
         question, with_originals = uploads.read_upload(call.model, call.request, call.body)

@@ -9,7 +9,21 @@ from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError
 
-_NUMBERS = {"UINT8": "u1", "INT32": "<i4", "INT64": "<i8", "FP32": "<f4"}
+_NUMBERS = {
+    "BOOL": "?",
+    "UINT8": "u1",
+    "INT32": "<i4",
+    "INT64": "<i8",
+    "FP32": "<f4",
+    "FP64": "<f8",
+}
+# What JSON may hold for a datatype, other than whole numbers.
+_JSON_TYPES: dict[str, tuple[set[type], str]] = {
+    "BYTES": ({str}, "strings"),
+    "BOOL": ({bool}, "true or false"),
+    "FP32": ({int, float}, "numbers"),
+    "FP64": ({int, float}, "numbers"),
+}
 _LENGTH_BYTES = 4
 
 
@@ -20,6 +34,8 @@ def from_binary(name: str, datatype: str, shape: list[int], raw: memoryview) -> 
         if len(raw) != (size := count * np.dtype(_NUMBERS[datatype]).itemsize):
             raise InputError(f"{name} of shape {shape} takes {size} bytes, not {len(raw)}")
         return np.frombuffer(raw, _NUMBERS[datatype]).reshape(shape)
+    if len(raw) < count * _LENGTH_BYTES:
+        raise InputError(f"{name} must be {count} elements, each after its length in 4 bytes")
     elements, end = np.empty(count, object), 0
     for index in range(count):
         start = end + _LENGTH_BYTES
@@ -42,8 +58,8 @@ def from_json(name: str, datatype: str, shape: list[int], data: object) -> NDArr
     if len(data) != math.prod(shape):
         raise InputError(f"{name} of shape {shape} has {math.prod(shape)} values, not {len(data)}")
     # NumPy would round floats and parse text, without a word.
-    kind, wanted = (str, "strings") if datatype == "BYTES" else (int, "whole numbers")
-    if set(map(type, data)) - {kind}:
+    kinds, wanted = _JSON_TYPES.get(datatype, ({int}, "whole numbers"))
+    if set(map(type, data)) - kinds:
         raise InputError(f"the data of {name} must be {wanted}, as its datatype is {datatype}")
     try:
         return np.array(data, _NUMBERS.get(datatype, object)).reshape(shape)

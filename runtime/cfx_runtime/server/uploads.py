@@ -9,7 +9,6 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
 from cfx_runtime.server.models import Model, Question
 
-_LISTS = ("concepts", "exclude")
 _TEXT = ("target", "method", "step_rule", "originals")
 
 
@@ -19,12 +18,12 @@ def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, 
         raise InputError("send the image file itself as the body: curl --data-binary @FILE")
     options: dict[str, Any] = {}
     for name, text in request.query_params.multi_items():
-        if name in _LISTS:
+        if name in model.name_lists:
             options.setdefault(name, []).append(text)
         elif name in options:
             raise InputError(f"{name!r} is given twice")
         else:
-            options[name] = text if name in _TEXT else _number(text)
+            options[name] = text if name in _TEXT else _value(text)
     target, wanted = options.pop("target", None), options.pop("originals", "false")
     # Unlike digits in `target`, this is never taken for a class that is named by a number.
     if (index := options.pop("target_index", None)) is not None:
@@ -33,7 +32,7 @@ def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, 
         target = index
     if wanted not in ("true", "false"):
         raise InputError(f"originals must be true or false, not {wanted!r}")
-    return model.question([body], [target], options), wanted == "true"
+    return model.question([body], [target], options, {}), wanted == "true"
 
 
 def originals(model: Model, pixels: Pixels) -> dict[str, Any]:
@@ -42,9 +41,9 @@ def originals(model: Model, pixels: Pixels) -> dict[str, Any]:
     return {"original": without_grey_axis(pixels).tolist(), "reconstruction": rebuilt}
 
 
-def _number(text: str) -> int | float | str:
+def _value(text: str) -> bool | int | float | str:
     """Other text passes through, for the option's own check to refuse."""
     for kind in (int, float):
         with contextlib.suppress(ValueError):
             return kind(text)
-    return text
+    return {"true": True, "false": False}.get(text, text)

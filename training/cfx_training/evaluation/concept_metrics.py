@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
 from cfx_training.evaluation.intervals import Metrics, bootstrap, mean, median, share
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from cfx_runtime.answers.explanation import Explanation, Status
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
 from cfx_runtime.bench.measuring import timed
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.search.options import Options

@@ -1,0 +1,100 @@
+"""Searches that begin at 0, for the graphs that hold a whole request.
+
+Their step moves first and scores last. So the last vector gets no gradient, and the first score
+shares its nodes with the prediction.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from onnx import TensorProto
+
+from cfx_export.graphs.serialise import in_order
+from cfx_export.graphs.substitution import rewritten, substituted
+from cfx_export.graphs.values import Body, Constant, Node, Port, Value, op, op_with_outputs
+from cfx_export.search import lowerings
+from cfx_export.search.parts import BUDGET, Objective
+from cfx_export.search.rules import Rule, State
+
+_SCORE = "kept_0"
+
+
+class _CutStep:
+    """A step cut in two: scoring a vector, and the move that follows.
+
+    What the move needs of the scoring, such as activations, is kept in the state.
+    """
+
+    def __init__(self, objective: Objective, rule: Rule, width: int) -> None:
+        self._rule, self._width = rule, width
+        ports = lowerings.state_ports(rule, width)
+        self._vector = ports["vector"]
+        slopes = objective(self._vector)
+        move, memory = rule.move(slopes, ports, width)
+        scoring: set[Node] = set()
+        for node in in_order([slopes.score]):
+            if any(x is self._vector or (x and x.node in scoring) for x in node.inputs):
+                scoring.add(node)
+        self._kept = {_SCORE: slopes.score}
+        names = {(slopes.score.node, slopes.score.index): _SCORE}
+        for node in in_order([move, *memory.values()]):
+            for value in node.inputs if node not in scoring else ():
+                if value and value.node in scoring:
+                    name = names.setdefault((value.node, value.index), f"kept_{len(names)}")
+                    self._kept[name] = value
+        self._moving = rewritten(
+            {"move": move, **memory},
+            lambda x: Port(names[key], None) if (key := (x.node, x.index)) in names else None,
+        )
+
+    def start(self, steps: Value, zeros: Value) -> dict[str, Value]:
+        def at_zero(value: Value) -> Value | None:
+            node = value.node
+            if node and node.operator == "Add" and node.inputs[1] is self._vector:
+                return node.inputs[0]
+            return zeros if value is self._vector else None
+
+        kept = rewritten(self._kept, at_zero)
+        wide = dict.fromkeys(("vector", "best", *self._rule.memory), zeros)
+        return wide | kept | {"best_score": kept[_SCORE], "steps": steps}
+
+    def move(self, state: State) -> tuple[Value, State]:
+        memory = substituted(self._moving, state)
+        return memory.pop("move"), memory
+
+    def scored(self, state: State, vector: Value) -> dict[str, Value]:
+        kept = substituted(self._kept, {"vector": vector})
+        return {"vector": vector, **kept, **lowerings.better(state, vector, kept[_SCORE])}
+
+
+def one_row(objective: Objective, rule: Rule, width: int) -> Mapping[str, Value]:
+    """The final state of a single row, from a `Loop` that needs no masks."""
+    step = _CutStep(objective, rule, width)
+    start = step.start(*(Constant(np.zeros((1, n), np.float32)) for n in (1, width)))
+    before = {name: Port(f"before_{name}", None, TensorProto.UNDEFINED) for name in start}
+    move, memory = step.move(before)
+    moved = lowerings.is_a_move(move)
+    after = step.scored(before, before["vector"] + move)
+    after |= {**memory, "steps": before["steps"] + moved.to_float()}
+    condition = Port("condition", None, TensorProto.UNDEFINED)
+    body = Body(
+        (Port("iteration", None, TensorProto.INT64), condition, *before.values()),
+        {condition.renamed("go_on"): (after[_SCORE] <= 0) & moved}
+        | {port.renamed(f"after_{name}"): after[name] for name, port in before.items()},
+    )
+    trips = op("Cast", BUDGET, to=TensorProto.INT64)
+    given = (trips, start[_SCORE] <= 0, *start.values())
+    return dict(zip(start, op_with_outputs("Loop", len(start), *given, body=body), strict=True))
+
+
+def first_steps(objective: Objective, rule: Rule, width: int, count: int) -> tuple[State, Value]:
+    """The state of a batch after `count` masked moves, and which rows may go on."""
+    step, steps = _CutStep(objective, rule, width), BUDGET * 0
+    state = step.start(steps, steps * np.zeros(width, np.float32))
+    for _ in range(count):
+        move, memory = step.move(state)
+        moving = lowerings.may_move(state[_SCORE], state["steps"]) & lowerings.is_a_move(move)
+        running = moving.to_float()
+        state |= step.scored(state, state["vector"] + move * running)
+        state |= {**memory, "steps": state["steps"] + running}
+    return state, (lowerings.may_move(state[_SCORE], state["steps"]) & moving).to_float()

@@ -1,0 +1,87 @@
+"""Answers that are pictures."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cfx_runtime.answers import figures
+from cfx_runtime.answers.classifiers import Classifier
+from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.manifest import Manifest, Method
+from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
+
+if TYPE_CHECKING:
+    from cfx_runtime.answers.explanation import Explanation
+
+# Wide enough for half precision.
+_PROBABILITY_TOLERANCE = 0.05
+
+
+class Pictures:
+    field = "image"
+
+    def received(self, manifest: Manifest, method: Method, answers: NDArray[Any]) -> list[Any]:
+        return [picture.copy() for picture in _as_given(manifest, answers)]
+
+    def unchanged(self, manifest: Manifest, inputs: dict[str, NDArray[Any]], row: int) -> Pixels:
+        picture: Pixels = _as_given(manifest, inputs["pixels"][[row]])[0]
+        return picture
+
+    def confirms(self, result: "Explanation", classifier: Classifier) -> bool:
+        assert result.image is not None
+        assert result.probability is not None
+        probability = classifier.predict([result.image])[0, result.target_index]
+        return bool(abs(probability - result.probability) <= _PROBABILITY_TOLERANCE)
+
+    def words(self, result: "Explanation") -> str:
+        return ""
+
+    def to_json(self, result: "Explanation") -> Any:
+        return None if result.image is None else result.image.tolist()
+
+    def to_array(self, method: Method, result: "Explanation") -> NDArray[Any]:
+        return np.asarray(result.image)
+
+    def tensor_types(self, manifest: Manifest) -> dict[str, tuple[str, tuple[int, ...]]]:
+        shape = manifest.preprocessing.shape
+        return {"image": ("UINT8", shape[:2] if shape[2] == 1 else shape)}
+
+    def tensor(self, manifest: Manifest, name: str, results: Sequence["Explanation"]) -> list[Any]:
+        blank = np.zeros(self.tensor_types(manifest)[name][1], np.uint8)
+        return [blank if result.image is None else result.image for result in results]
+
+    def picture(self, result: "Explanation") -> Image.Image | None:
+        return None if result.image is None else Image.fromarray(result.image)
+
+    def strip(
+        self,
+        title: str,
+        result: "Explanation",
+        image: ImageSource,
+        manifest: Manifest,
+        classifier: Classifier,
+    ) -> Image.Image:
+        """The original, its reconstruction, the answer and the difference."""
+        assert result.image is not None
+        pictures = [image, classifier.reconstruct([image])[0], result.image]
+        seen = [without_grey_axis(manifest.preprocessing.apply(each)) for each in pictures]
+        answer = "counterfactual" if result.status is Status.FOUND else str(result.status)
+        panels = dict(zip(("original", "reconstruction", answer), seen, strict=True))
+        classes = {result.source_index: result.source, result.target_index: result.target}
+        captions = [
+            [f"{row[index]:.3f} for {name}" for index, name in classes.items()]
+            for row in classifier.predict(pictures)
+        ]
+        start = "original" if result.status is Status.ALREADY_TARGET else "reconstruction"
+        panels["difference"] = figures.difference(panels[answer], panels[start])
+        captions.append([f"from the {start}", "red brighter, blue darker"])
+        return figures.panel_strip(
+            figures.heading(title, result), result.warnings, panels, captions
+        )
+
+
+def _as_given(manifest: Manifest, pictures: Pixels) -> Pixels:
+    return without_grey_axis(manifest.preprocessing.framed(pictures))

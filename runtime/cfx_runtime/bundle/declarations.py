@@ -1,0 +1,97 @@
+"""What a method takes and gives, by name. docs/bundle.md explains each type."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# Stands in for minus infinity, which would turn products with zero into NaN.
+LOWEST = -1e30
+
+OutputType = Literal["array", "count", "flag", "number"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """One number for each image, in a column of a tensor. Each step rule has its own default."""
+
+    type: Literal["count", "flag", "number", "non_negative", "positive", "probability", "target"]
+    tensor: str
+    column: int = 0
+    help: str = ""
+
+
+@dataclass(frozen=True)
+class Input:
+    """One array for each image, filled with `default` unless the caller gives it.
+
+    `chosen` and `excluded` are given as names among the method's concepts, and become 1 for each
+    concept that stays in. Inputs that share a tensor are multiplied.
+    """
+
+    type: Literal["array", "chosen", "excluded"]
+    tensor: str
+    shape: tuple[int, ...]
+    default: float = 1.0
+    help: str = ""
+
+
+@dataclass(frozen=True)
+class Output:
+    """A column of a tensor or, as an `array`, all of it, with `shape` for each image.
+
+    One with a `warning` reaches the caller only as that text, when it is above `limit`.
+    """
+
+    type: OutputType
+    tensor: str
+    column: int = 0
+    shape: tuple[int, ...] = ()
+    limit: float | None = None
+    warning: str | None = None
+
+    def warns(self, value: float) -> str | None:
+        if self.warning is None or self.limit is None or not value > self.limit:
+            return None
+        return self.warning.replace("{value}", f"{value:.2g}").replace(
+            "{limit}", f"{self.limit:.2g}"
+        )
+
+
+# The outputs of every method. Any other is passed on to the caller.
+REPORTED: dict[str, OutputType] = {
+    "source_index": "count",
+    "target_index": "count",
+    "probability_before": "number",
+    "steps": "count",
+    "score": "number",
+    "probability": "number",
+    "confirmed": "flag",
+    "distance": "number",
+}
+COMMON_OUTPUTS = frozenset({*REPORTED, "answer", "point"})
+
+# Those of cfx's own methods, which `cfx explain --help` shows without a bundle.
+STANDARD_OPTIONS = {
+    option.tensor: option
+    for option in (
+        Option("target", "target", help="A class name or index. By default, the runner-up."),
+        Option("probability", "confidence", help="The probability to reach, before any decoding."),
+        Option("count", "max_steps", help="Give up after this many steps."),
+        Option("positive", "learning_rate", help="For adam and sgd."),
+        Option("non_negative", "distance_weight", help="The weight of adam's and sgd's distance."),
+        Option("positive", "radius", help="The longest step, or the sparse rule's largest weight."),
+    )
+}
+
+
+def concept_inputs(count: int) -> dict[str, Input]:
+    return {
+        "concepts": Input("chosen", "allowed", (count,), help="Use only these concepts."),
+        "exclude": Input("excluded", "allowed", (count,), help="Never use these concepts."),
+    }
+
+
+POOR_RECONSTRUCTION = (
+    "the VAE cannot reconstruct this image (squared error {value}, limit {limit}), so the answer "
+    "may not resemble it; check that its colours, background and framing are like the training "
+    "images'"
+)

@@ -1,0 +1,45 @@
+"""Lift a manifest of format 1, whose columns were fixed, into today's description."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from cfx_runtime.bundle.declarations import (
+    POOR_RECONSTRUCTION,
+    REPORTED,
+    STANDARD_OPTIONS,
+    Output,
+    concept_inputs,
+)
+
+_SETTINGS = ("target", "max_steps", "confidence", "radius", "learning_rate", "distance_weight")
+_REPORT = (
+    *("source_index", "target_index", "probability_before", "reconstruction_error"),
+    *("steps", "score", "probability", "confirmed", "distance"),
+)
+
+
+def lifted(manifest: dict[str, Any]) -> dict[str, Any]:
+    fields = dict(manifest)
+    limit = fields.pop("reconstruction_limit", None)
+    methods = {name: _method(method, limit) for name, method in fields["methods"].items()}
+    return fields | {"methods": methods}
+
+
+def _method(method: dict[str, Any], limit: float | None) -> dict[str, Any]:
+    options = {
+        name: replace(STANDARD_OPTIONS[name], tensor="settings", column=column)
+        for column, name in enumerate(_SETTINGS)
+    }
+    outputs = {name: Output(kind, "report", _REPORT.index(name)) for name, kind in REPORTED.items()}
+    outputs |= {name: Output("array", name) for name in ("answer", "point")}
+    if limit is not None:
+        column = _REPORT.index("reconstruction_error")
+        outputs[_REPORT[column]] = Output(
+            "number", "report", column, (), limit, POOR_RECONSTRUCTION
+        )
+    inputs = concept_inputs(len(method["concepts"])) if method.get("concepts") else {}
+    groups: dict[str, dict[str, Any]] = {"inputs": inputs, "options": options, "outputs": outputs}
+    return method | {
+        group: {name: asdict(item) for name, item in items.items()}
+        for group, items in groups.items()
+    }

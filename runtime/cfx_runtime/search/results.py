@@ -1,0 +1,71 @@
+"""Turn the tensors of finished searches into explanations."""
+
+import logging
+from typing import Any
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.declarations import REPORTED, Output
+from cfx_runtime.bundle.manifest import Method
+from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.protocol import Tensors
+
+log = logging.getLogger(__name__)
+
+_PYTHON_TYPES = {"count": int, "flag": bool, "number": float}
+
+
+def explanations(
+    bundle: Bundle, method: Method, inputs: Tensors, outputs: Tensors
+) -> list[Explanation]:
+    manifest, kind, limit = bundle.manifest, KINDS[method.answer], method.options["max_steps"]
+    answers = kind.received(manifest, method, outputs[method.outputs["answer"].tensor])
+    reported = [_numbers(outputs, method.outputs[name]) for name in REPORTED]
+    warned = [(output, _numbers(outputs, output)) for output in method.warnings]
+    extras = {name: _values(outputs, output) for name, output in method.own_outputs.items()}
+    results = []
+    for row, report in enumerate(zip(*reported, strict=True)):
+        source, target, before, steps, score, probability, confirmed, distance = report
+        answer = answers[row]
+        if source == target:
+            status, probability, distance = Status.ALREADY_TARGET, before, 0.0
+            answer = kind.unchanged(manifest, inputs, row)
+        elif score > 0:
+            status = Status.FOUND if confirmed else Status.NOT_CONFIRMED
+        elif outputs["running"][row, 0]:
+            status = Status.TIME_LIMIT
+        else:
+            out_of_steps = steps >= inputs[limit.tensor][row, limit.column]
+            status = Status.STEP_LIMIT if out_of_steps else Status.STALLED
+        results.append(
+            Explanation(
+                status=status,
+                source=manifest.classes[int(source)],
+                target=manifest.classes[int(target)],
+                source_index=int(source),
+                target_index=int(target),
+                probability=probability,
+                steps=int(steps),
+                distance=distance,
+                warnings=tuple([text for x, values in warned if (text := x.warns(values[row]))]),
+                bundle_id=bundle.id,
+                extras={name: values[row] for name, values in extras.items()},
+                **{kind.field: answer},
+            )
+        )
+    if log.isEnabledFor(logging.DEBUG):
+        for each in results:
+            log.debug(f"{each.source} to {each.target}: {each.status}, {each.steps} steps")
+    return results
+
+
+def _numbers(outputs: Tensors, output: Output) -> list[float]:
+    numbers: list[float] = outputs[output.tensor][:, output.column].tolist()
+    return numbers
+
+
+def _values(outputs: Tensors, output: Output) -> list[Any]:
+    if output.type == "array":
+        return [row.copy() for row in outputs[output.tensor]]
+    return [*map(_PYTHON_TYPES[output.type], _numbers(outputs, output))]

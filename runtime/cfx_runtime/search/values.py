@@ -1,0 +1,105 @@
+"""Check one option or input against its declaration, and put it in the graphs' tensors."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.bundle.declarations import LOWEST, Input
+from cfx_runtime.bundle.manifest import Method
+from cfx_runtime.drivers.protocol import Tensors
+from cfx_runtime.errors import InputError, InputTypeError, unknown_name
+from cfx_runtime.limits import MAX_STEPS
+
+_LARGEST = 1e30
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "count": (
+        lambda value: isinstance(value, Integral) and 0 <= int(value) <= MAX_STEPS,
+        f"a whole number from 0 to {MAX_STEPS:,}",
+    ),
+    "flag": (lambda value: True, "true or false"),
+    "non_negative": (lambda value: 0 <= value < _LARGEST, "a finite number, 0 or more"),
+    "number": (lambda value: abs(value) < _LARGEST, "a finite number"),
+    "positive": (lambda value: 0 < value < _LARGEST, "a finite number above 0"),
+    "probability": (lambda value: 0 < value < 1, "above 0 and below 1"),
+    "seconds": (lambda value: 0 <= value < _LARGEST or value == math.inf, "0 or more seconds"),
+}
+
+
+def checked(method: Method, name: str, value: Any) -> Any:
+    """The value for one image, as `packed` takes it."""
+    if name in method.options:
+        return checked_number(name, method.options[name].type, value)
+    if method.inputs[name].type == "array":
+        return _array(name, method.inputs[name], value)
+    listed = _listed_concepts(name, method.concepts, value)
+    return listed if method.inputs[name].type == "chosen" else 1 - listed
+
+
+def checked_number(name: str, kind: str, value: Any) -> float:
+    holds, wanted = _RANGES[kind]
+    is_flag = isinstance(value, bool | np.bool_)
+    if is_flag != (kind == "flag") or not (is_flag or isinstance(value, Real)):
+        raise InputTypeError(f"{name} must be {wanted}, not {value!r:.60}")
+    if not holds(value):
+        raise InputError(f"{name} must be {wanted}, not {value!r:.60}")
+    return float(value)
+
+
+def packed(method: Method, values: Mapping[str, Any]) -> Tensors:
+    """One row of each tensor. An option that the step rule does not use is 0."""
+    tensors: Tensors = {
+        tensor: np.zeros((1, width), np.float32) for tensor, width in method.option_widths.items()
+    }
+    for name, option in method.options.items():
+        value = values.get(name)
+        if option.type == "probability":
+            value = LOWEST if value is None else math.log(value / (1 - value))
+        tensors[option.tensor][0, option.column] = value or 0
+    for name, each in method.inputs.items():
+        array = np.full((1, *each.shape), values.get(name, each.default), np.float32)
+        tensors[each.tensor] = tensors.get(each.tensor, 1) * array
+        if each.type != "array" and not tensors[each.tensor].any():
+            names = (name for name, other in method.inputs.items() if other.tensor == each.tensor)
+            raise InputError(f"{' and '.join(names)} leave no concept to search over")
+    return tensors
+
+
+def is_one_each(method: Method, name: str, value: Any) -> bool:
+    """Whether it lists a value for each image: it has an axis more than one value has."""
+    has_gaps = isinstance(value, list | tuple) and any(item is None for item in value)
+    return has_gaps or _axes(value) > (name in method.inputs and len(method.inputs[name].shape))
+
+
+def _axes(value: Any) -> int:
+    if isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object):
+        return 1 + max((_axes(item) for item in value[:1]), default=0)
+    return int(getattr(value, "ndim", 0))
+
+
+def _array(name: str, declared: Input, value: Any) -> NDArray[np.float32]:
+    try:
+        array = np.asarray(value)
+        array = array.astype(np.float32, casting="same_kind")
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputTypeError(f"{name} must be an array of numbers: {error}") from error
+    if array.shape != declared.shape:
+        raise InputError(f"{name} must have shape {declared.shape}, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity")
+    return array
+
+
+def _listed_concepts(name: str, concepts: tuple[str, ...], value: Any) -> NDArray[np.float32]:
+    if not isinstance(value, Iterable):
+        raise InputTypeError(f"{name} takes a list of names, not {value!r:.60}")
+    position = {concept.casefold(): index for index, concept in enumerate(concepts)}
+    listed = np.zeros(len(concepts), np.float32)
+    for concept in [value] if isinstance(value, str) else value:
+        if (key := str(concept).casefold()) not in position:
+            raise unknown_name("concept", concept, concepts)
+        listed[position[key]] = 1
+    return listed

@@ -1,0 +1,110 @@
+"""The Open Inference Protocol's metadata and responses, from what the methods declare."""
+
+import json
+from typing import Any
+
+import numpy as np
+from starlette.responses import Response
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.bundle.manifest import Manifest, Method
+from cfx_runtime.server import tensors
+from cfx_runtime.server.models import Model
+
+JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+VERSION = "1"
+
+# Fields of `Explanation`: the datatype, and what stands for `None`.
+_FIELDS = {
+    "status": ("BYTES", ""),
+    "source": ("BYTES", ""),
+    "target": ("BYTES", ""),
+    "source_index": ("INT64", -1),
+    "target_index": ("INT64", -1),
+    "probability": ("FP32", 0),
+    "steps": ("INT64", 0),
+    "distance": ("FP32", 0),
+    "warnings": ("BYTES", ""),
+    "error": ("BYTES", ""),
+}
+# The datatype of each tensor, and the shape of a row.
+_Types = dict[str, tuple[str, tuple[int, ...]]]
+_DATATYPES = {"array": "FP32", "count": "INT64", "flag": "BOOL", "number": "FP32"}
+
+
+def output_types(manifest: Manifest, method: Method) -> _Types:
+    return {
+        **{name: (datatype, ()) for name, (datatype, _) in _FIELDS.items()},
+        **KINDS[method.answer].tensor_types(manifest),
+        **{name: (_DATATYPES[each.type], each.shape) for name, each in method.own_outputs.items()},
+    }
+
+
+def metadata(model: Model) -> dict[str, Any]:
+    inputs: _Types = {"image": ("UINT8", model.picture_shape), "target": ("BYTES", ())}
+    outputs: _Types = {}
+    for method in model.manifest.methods.values():
+        inputs |= {
+            name: ("FP32", x.shape) for name, x in method.inputs.items() if x.type == "array"
+        }
+        outputs |= output_types(model.manifest, method)
+    return {
+        "name": model.name,
+        "versions": [VERSION],
+        "platform": "cfx",
+        **{
+            key: [
+                {"name": name, "datatype": datatype, "shape": [-1, *shape]}
+                for name, (datatype, shape) in types.items()
+            ]
+            for key, types in (("inputs", inputs), ("outputs", outputs))
+        },
+        "parameters": {"bundle_id": model.bundle_id, "device": model.explainer.device},
+        "classes": model.manifest.classes,
+    }
+
+
+def write_response(
+    model: Model,
+    method: Method,
+    request_id: str | None,
+    wanted: dict[str, bool],
+    results: list[Explanation],
+) -> Response:
+    """`wanted` maps the name of each output to whether it goes as binary."""
+    outputs, blobs, types = [], [], output_types(model.manifest, method)
+    for name, binary in wanted.items():
+        datatype = types[name][0]
+        tensor = tensors.as_tensor(datatype, _rows(model.manifest, method, name, results))
+        output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.shape}
+        if binary:
+            blobs.append(tensors.to_binary(tensor))
+            output["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            output["data"] = tensors.to_json(tensor)
+        outputs.append(output)
+    fields = {
+        "model_name": model.name,
+        "model_version": VERSION,
+        "id": request_id or "",
+        "parameters": {"bundle_id": model.bundle_id},
+        "outputs": outputs,
+    }
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    if not blobs:
+        return Response(text, media_type="application/json")
+    headers = {JSON_LENGTH_HEADER: str(len(text))}
+    return Response(b"".join([text, *blobs]), 200, headers, "application/octet-stream")
+
+
+def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanation]) -> list[Any]:
+    if name == "warnings":
+        return ["\n".join(result.warnings) for result in results]
+    if name in _FIELDS:
+        values = (getattr(result, name) for result in results)
+        return [_FIELDS[name][1] if value is None else value for value in values]
+    if name in method.own_outputs:
+        blank = np.zeros(method.own_outputs[name].shape)
+        return [result.extras.get(name, blank) for result in results]
+    return KINDS[method.answer].tensor(manifest, name, results)
