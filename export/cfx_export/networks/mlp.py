@@ -50,7 +50,8 @@ class StackedMlps:
 
     def with_pullback(self, values: Value) -> tuple[Value, Pullback]:
         values = op("Relu", values.affine(self._first, self._bias))
-        values, hidden = values.reshape_rows(self._members, self._width).transpose(1, 0, 2), []
+        values = values.reshape_rows(self._members, self._width).transpose(1, 0, 2)
+        hidden: list[Value] = []
         for weight, bias in self._deeper:
             hidden.append(op("Relu", values) if hidden else values)
             values = hidden[-1] @ weight + bias

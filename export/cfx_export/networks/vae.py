@@ -1,7 +1,11 @@
 """Clarity's encoder and decoder, written out in the forms that ONNX Runtime runs fastest."""
 
+import functools
+import itertools
+import operator
+
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from onnx import TensorProto
 from torch import Tensor, nn
 
@@ -36,8 +40,7 @@ class Vae:
         values = op("Cast", latents, to=TensorProto.FLOAT16) if self._half else latents
         for layer in early:
             values = self._apply(layer, values)
-        grid = [side << (len(size.channels) - 2) for side in size.grid]
-        values = self._two_doublings(values, first, second, grid)
+        values = self._two_doublings(values, first, second)
         values = values.to_float() if self._half else values
         if enlarge:
             scales = np.array([1, 1, size.shrink, size.shrink], np.float32)
@@ -52,8 +55,8 @@ class Vae:
             case nn.Linear():
                 return op("Gemm", values, *self._weights(layer), transB=1)
             case nn.Conv2d() | nn.ConvTranspose2d():
-                operator = "Conv" if isinstance(layer, nn.Conv2d) else "ConvTranspose"
-                return op(operator, values, *self._weights(layer), strides=[2, 2], pads=[1] * 4)
+                kind = "Conv" if isinstance(layer, nn.Conv2d) else "ConvTranspose"
+                return op(kind, values, *self._weights(layer), strides=[2, 2], pads=[1] * 4)
             case nn.ReLU():
                 return op("Relu", values)
             case nn.Flatten():
@@ -69,37 +72,26 @@ class Vae:
         return values
 
     def _two_doublings(
-        self, values: Value, first: nn.ConvTranspose2d, second: nn.ConvTranspose2d, grid: list[int]
+        self, values: Value, first: nn.ConvTranspose2d, second: nn.ConvTranspose2d
     ) -> Value:
         """Two transposed convolutions and the ReLU between them, as plain ones on the small grid.
 
-        Each cell holds its block of the larger picture as channels. The middle blocks are shifted
-        by one, with rows 2i − 1 and 2i, so that both kernels are 2×2. What lies outside is masked.
+        The middle picture's even and odd rows and columns make four phases. Each is a 2×2
+        convolution, and adds to the 4×4 block of every cell through another.
         """
-        cells, two, four = np.arange(2), np.arange(2), np.arange(4)
-        # Row r of a doubled picture takes tap r + 1 − 2s from row s, if that is within 0..3.
-        taps = (two[:, None, None] - 1) + 1 - 2 * (cells - 1)
-        values = op("Relu", op("Conv", values, *self._blocked(first, taps), pads=[1] * 4))
-        rows, columns = (np.pad(np.ones(2 * side), 1).reshape(-1, 2).T for side in grid)
-        inside = np.einsum("pi,qj->pqij", rows, columns).reshape(4, grid[0] + 1, grid[1] + 1)
-        channels = np.arange(4).repeat(first.out_channels)
-        values = values * op("Gather", self._constant(torch.from_numpy(inside).float()), channels)
-        taps = four[:, None, None] + 1 - 2 * (2 * cells + two[:, None] - 1)
-        return op("DepthToSpace", op("Conv", values, *self._blocked(second, taps)), blocksize=4)
-
-    def _blocked(self, layer: nn.ConvTranspose2d, taps: np.ndarray) -> tuple[Value, Value]:
-        """`taps` is [row in the output's block, row in the input's block, cell of the kernel].
-
-        ONNX Runtime folds these nodes at load, so the bundle holds no larger copy of the weights.
-        """
-        weight, bias = self._weights(layer)
-        taps = np.where((taps >= 0) & (taps < 4), taps, 4)
-        padded = op("Pad", weight, integers(*[0] * 6, 1, 1))
-        picked = op("Gather", op("Gather", padded, taps, axis=3), taps, axis=2)
-        blocks = len(taps) ** 2
-        kernel = picked.transpose(2, 5, 1, 3, 6, 0, 4, 7)
-        shape = integers(blocks * layer.out_channels, -1, 2, 2)
-        return op("Reshape", kernel, shape), op("Tile", bias, integers(blocks))
+        (inner, inner_bias), (outer, outer_bias) = self._weights(first), self._weights(second)
+        cells, block = np.arange(2), np.arange(4)[:, None]
+        bias = [op("Tile", outer_bias, integers(16))]
+        parts = []
+        for phase in itertools.product((0, 1), repeat=2):
+            # Row r of a doubled picture takes tap r + 1 − 2s from row s, if that is within 0..3.
+            before, after = [1 - p for p in phase], list(phase)
+            kernel = _kernel(inner, *((3 - p - 2 * cells)[None] for p in phase))
+            middle = op("Relu", op("Conv", values, kernel, inner_bias, pads=before + after))
+            kernel = _kernel(outer, *(block + 1 + 2 * p - 4 * cells for p in phase))
+            parts.append(op("Conv", middle, kernel, *bias, pads=after + before))
+            bias = []
+        return op("DepthToSpace", functools.reduce(operator.add, parts), blocksize=4)
 
     def _weights(self, layer: nn.Linear | nn.Conv2d | nn.ConvTranspose2d) -> tuple[Value, Value]:
         assert layer.bias is not None
@@ -109,3 +101,15 @@ class Vae:
         if tensor not in self._constants:
             self._constants[tensor] = Constant(tensor.half() if self._half else tensor)
         return self._constants[tensor]
+
+
+def _kernel(weight: Value, rows: NDArray[np.int_], columns: NDArray[np.int_]) -> Value:
+    """Taps of a [in, out, 4, 4] weight, each axis's given as [place in the block, kernel cell].
+
+    ONNX Runtime folds these nodes at load, so the bundle holds no second copy of the weights.
+    """
+    picked = op("Pad", weight, integers(*[0] * 6, 1, 1))
+    for axis, taps in ((3, columns), (2, rows)):
+        picked = op("Gather", picked, np.where((taps >= 0) & (taps < 4), taps, 4), axis=axis)
+    by_output = op("Flatten", picked.transpose(2, 4, 1, 0, 3, 5), axis=3)
+    return op("Reshape", by_output, integers(0, -1, 2, 2))

@@ -93,7 +93,7 @@ class _OpenGraphs:
         # Keyed on graph names and bucket, so the bundle bounds their number.
         self._sessions: dict[tuple[str, int], ort.InferenceSession] = {}
         self._forwards: dict[tuple[tuple[str, ...], str, int], ForwardPipeline] = {}
-        self._searches: dict[tuple[tuple[str, ...], int], SearchPipeline] = {}
+        self._searches: dict[tuple[tuple[str, ...], str | None, int], SearchPipeline] = {}
         self._started = False
         _held[id(self)] = self
 
@@ -111,13 +111,13 @@ class _OpenGraphs:
     def search(
         self, graphs: tuple[str, ...], method: Method, search: Search, rows: int
     ) -> SearchPipeline:
-        if (graphs, rows) not in self._searches:
+        if (key := (graphs, search.opening, rows)) not in self._searches:
             sessions = [self.session(graph, rows) for graph in graphs]
             opening = self.session(search.opening, rows) if search.opening else None
-            self._searches[graphs, rows] = SearchPipeline(
+            self._searches[key] = SearchPipeline(
                 sessions, opening, search, method.results, rows, self._provider.gpu
             )
-        return self._searches[graphs, rows]
+        return self._searches[key]
 
     def guarded(self, turns: Turns[Result]) -> Turns[Result | Exception]:
         """A failure is returned afresh, since its traceback would carry sessions off the thread."""
