@@ -83,7 +83,7 @@ def export(
     chosen = _chosen_methods(plan, methods, objectives or {})
     built = assemble(plan, chosen, trained.index)
     log.info("checking them against PyTorch")
-    check_parity(built, plan, chosen, FLOAT16 if fp16 else FLOAT32)
+    check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)
     explainer = open_explainer(built, "cpu")
     if expected:
         decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")

@@ -18,6 +18,7 @@ from cfx_training.runs import read_run
 from tests.benchmarks.eager_countex import anchored_logits
 from tests.commands import cfx_command, cfx_eval, cfx_export_command, cfx_train, succeeded
 from tests.explainers import other_classes, share_found
+from tests.onnx_files import resnet18_as_a_file
 
 RESNET, SIGLIP = "resnet18.a1_in1k", "hf:google/siglip-base-patch16-224"
 VIT = "google/vit-base-patch16-224"
@@ -96,6 +97,20 @@ def test_sparse_answers_are_short_and_complete(animals):
     w = torch.tensor(weight_matrix(sparse, run.concepts)).float()
     reached = anchored_logits(run, animals.features, w).argmax(1).numpy() == targets
     assert reached[[result.status == "found" for result in sparse]].all()
+
+
+def test_the_onnx_file_alone_gives_the_same_words(
+    animals, train, data_folder, attributes, tmp_path
+):
+    described = resnet18_as_a_file(animals.bundle.with_name("run"), tmp_path)
+    bundle = exported(train(data_folder / "animals", "--classifier", described, *attributes))
+    targets = other_classes(animals.run.top(animals.features).argmax(1), 39)
+    ours, theirs = (
+        cfx.load(each).explain_batch(animals.files, targets) for each in (bundle, animals.bundle)
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one.status, one.source) == (other.status, other.source)
+        assert dict(one.concepts) == pytest.approx(dict(other.concepts), abs=1e-3)
 
 
 def test_resnet_answers_agree_with_the_attribute_table(animals, data_folder):

@@ -1,5 +1,6 @@
 """ResNet18 over the 1,153 Broden concepts, with a head for the animals and with its own."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from cfx_training.evaluation.concept_metrics import weight_matrix
 from cfx_training.runs import read_run
 from tests.benchmarks import eager_countex
 from tests.explainers import other_classes, same_answers, share_found
+from tests.onnx_files import resnet18_as_a_file
 from tests.shapes import write_class_folders
 
 
@@ -24,15 +26,18 @@ def model(request, data_folder, tmp_path_factory):
     photographs = sorted((data_folder / "animals" / "val").glob("*/*"))[::4]
     images = [np.asarray(Image.open(file).convert("RGB")) for file in photographs]
     write_class_folders(folder / "examples", images, [file.parent.name for file in photographs])
-    cfx_training.train_countex(
+    train = partial(
+        cfx_training.train_countex,
         data,
-        folder / "run",
-        "timm:resnet18.a1_in1k",
         clip="hf:google/siglip-base-patch16-224",
         concepts=data_folder / "concepts" / "broden.csv",
         subject="object",
-        fit_head=request.param == "animals",
         features=data_folder / "features",
+    )
+    train(
+        folder / "run",
+        "timm:resnet18.a1_in1k",
+        fit_head=request.param == "animals",
         concept_images=folder / "examples",
     )
     cfx_export.export(folder / "run", folder / "bundle", methods=["countex", "cce"])
@@ -41,6 +46,7 @@ def model(request, data_folder, tmp_path_factory):
     return SimpleNamespace(
         name=f"{classes} classes",
         folder=folder,
+        train=train,
         run=run,
         explainer=explainer,
         images=images,
@@ -58,6 +64,20 @@ def test_an_explanation_against_a_prediction(race, report, model):
         "predict": lambda i: explainer.predict(images[i : i + 1]),
     }
     report(race(contenders, rounds=19, burst=5), *contenders, "(target: at most 1.25)")
+
+
+@pytest.mark.parametrize("model", ["animals"], indirect=True)
+def test_an_explanation_of_an_onnx_file_against_a_prediction(race, report, model, tmp_path):
+    model.train(tmp_path / "run", resnet18_as_a_file(model.folder / "run", tmp_path))
+    cfx_export.export(tmp_path / "run", tmp_path / "bundle")
+    explainer, images = cfx.load(tmp_path / "bundle", "cpu"), model.images
+    targets = other_classes(explainer.predict(images).argmax(1), len(explainer.classes))
+    assert share_found(explainer.explain_batch(images, targets)) >= 0.95
+    contenders = {
+        f"explain, ONNX file, {model.name}": lambda i: explainer.explain(images[i], targets[i]),
+        "predict": lambda i: explainer.predict(images[i : i + 1]),
+    }
+    report(race(contenders, rounds=19, burst=5), *contenders, "(target: at most 1.1)")
 
 
 def test_the_search_alone(race, report, model):

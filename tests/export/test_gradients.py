@@ -5,13 +5,14 @@ import pytest
 import timm
 import torch
 from torch import nn
+from torchvision import models
 
 import cfx_runtime as cfx
 from cfx_export.graphs.values import Port
-from cfx_export.networks.tracing import trace
+from cfx_export.networks.tracing import Function, trace
 from cfx_training.clarity.models import Architecture, Decoder
 from cfx_training.classifiers.classifier import Normalised
-from cfx_training.classifiers.programs import freeze, thaw
+from cfx_training.classifiers.stored_networks import StoredNetwork
 from tests.cnn import small_cnn
 from tests.export import layer_zoo
 from tests.export.graph_runner import evaluate, relative_error
@@ -71,12 +72,22 @@ def test_a_small_vit():
     assert gradient_error(model, (3, 48, 48)) < 1e-4
 
 
+def test_torchvisions_convnext():
+    stage = models.convnext.CNBlockConfig
+    model = models.ConvNeXt([stage(4, 8, 1), stage(8, None, 1)], layer_scale=1, num_classes=3)
+    assert gradient_error(Normalised(model), (3, 16, 24)) < 1e-4
+
+
+def test_torchvisions_swin_with_shifted_and_padded_windows():
+    model = models.SwinTransformer([2, 2], 8, [2], [2], [4, 4], num_classes=3)
+    assert gradient_error(Normalised(model), (3, 16, 20)) < 1e-4
+
+
 @pytest.mark.parametrize(
     ("function", "operator"),
     [(lambda x: x.cumsum(1), "CumSum"), (lambda x: x.digamma(), "digamma")],
 )
 def test_an_operator_without_a_gradient_is_named_with_its_module(function, operator):
     model = nn.Sequential(nn.Flatten(), nn.Sequential(nn.Linear(4, 4), layer_zoo.Apply(function)))
-    stored = thaw(freeze(Normalised(model), (1, 2, 2)))
     with pytest.raises(cfx.Error, match=rf"{operator}.* module '1\.1'"):
-        trace(stored, (1, 2, 2)).with_pullback(Port("x", (1, 2, 2)))[1](Port("seed", (4,)))
+        gradient_error(Function(StoredNetwork.of(Normalised(model), (1, 2, 2))), (1, 2, 2))

@@ -12,8 +12,9 @@ from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Normalised
 from cfx_training.classifiers.descriptions import call_factory
 from cfx_training.classifiers.hubs import from_processor
-from cfx_training.classifiers.programs import freeze, module_digest, thaw
+from cfx_training.classifiers.programs import module_digest
 from cfx_training.classifiers.splitting import position_axes, split
+from cfx_training.classifiers.stored_networks import StoredNetwork
 from tests.export.layer_zoo import Apply
 from tests.shapes import CLASSES, shapes
 from tests.tiny_runs import shape_cases
@@ -28,8 +29,9 @@ def test_a_plain_tensor_attribute_counts_in_the_digest():
         def forward(self, x):
             return x - self.mean
 
-    one, same, other = (module_digest(thaw(freeze(Centred(x), (3,)))) for x in (0.1, 0.1, 0.2))
-    assert one == same != other
+    for digest in (module_digest, lambda module: StoredNetwork.of(module, (3,)).digest()):
+        one, same, other = (digest(Centred(x)) for x in (0.1, 0.1, 0.2))
+        assert one == same != other
 
 
 def test_classes_in_the_wrong_order_are_refused(tiny):

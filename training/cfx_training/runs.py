@@ -17,7 +17,7 @@ from cfx_runtime.errors import BundleError, InputError, MissingFileError
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.folders import check_replaceable, replacing
 
-RUN_FORMAT_VERSION = 1
+RUN_FORMAT_VERSION = 2
 RUN_FILE = "run.json"
 CHECKPOINT_FILE = "checkpoint.pt"
 _UNFINISHED = (CHECKPOINT_FILE, f"{CHECKPOINT_FILE}.part")

@@ -48,11 +48,12 @@ def _clip(s: NodeContext) -> Value:
     return s.g * op("Equal", s.x, s.y).to_float()
 
 
-def _extreme_of_two(s: NodeContext) -> Value:
-    if len(s.node.input) != 2:
-        raise NoRuleError("it compares more than two tensors")
-    first_wins = op("Equal", s.input(0), s.y).to_float()
-    return s.unbroadcast(s.g * (1 - first_wins if s.index else first_wins))
+def _extreme(s: NodeContext) -> Value:
+    """A tie goes to the first input."""
+    wins = op("Equal", s.x, s.y).to_float()
+    for earlier in range(s.index):
+        wins = wins * (1 - op("Equal", s.input(earlier), s.y).to_float())
+    return s.unbroadcast(s.g * wins)
 
 
 def _where(s: NodeContext) -> Value:
@@ -69,8 +70,11 @@ def _log_softmax(s: NodeContext) -> Value:
 
 def _axes(s: NodeContext) -> list[int]:
     rank = len(s.x_shape)
-    axes = [axis % rank for axis in s.array(1).reshape(-1).tolist()] if s.has(1) else []
-    if not axes or any(s.x_shape[axis] == VARIES for axis in axes):
+    if s.node.op_type.startswith("Global"):
+        return [*range(2, rank)]
+    given = s.array(1).reshape(-1).tolist() if s.has(1) else []
+    axes = [axis % rank for axis in given or range(rank)]
+    if any(s.x_shape[axis] == VARIES for axis in axes):
         raise NoRuleError("it mixes the rows of a batch")
     return axes
 
@@ -91,8 +95,8 @@ def _reduce_extreme(s: NodeContext) -> Value:
 
 
 RULES: dict[str, Rule] = {
-    "Identity": lambda s: s.g,
-    "Cast": lambda s: s.g,
+    **dict.fromkeys(("Identity", "Cast", "Dropout"), lambda s: s.g),
+    "CastLike": lambda s: s.x * 0 if s.index else s.g,
     "Neg": lambda s: -s.g,
     "Abs": lambda s: s.g * op("Sign", s.x),
     "Exp": lambda s: s.g * s.y,
@@ -105,6 +109,7 @@ RULES: dict[str, Rule] = {
     "Tanh": lambda s: s.g * (1 - s.y * s.y),
     "Sigmoid": lambda s: s.g * s.y * op("Sigmoid", -s.x),
     "Softplus": lambda s: s.g * op("Sigmoid", s.x),
+    "Softsign": lambda s: s.g * op("Pow", 1 - abs(s.y), 2.0),
     "Relu": lambda s: s.g * is_positive(s.y),
     "LeakyRelu": lambda s: s.g * _two_slopes(s.x, s.attribute("alpha", 0.01)),
     "PRelu": _prelu,
@@ -116,17 +121,22 @@ RULES: dict[str, Rule] = {
     "Mish": _mish,
     "Clip": _clip,
     "Add": lambda s: s.unbroadcast(s.g),
+    "Sum": lambda s: s.unbroadcast(s.g),
+    "Mean": lambda s: s.unbroadcast(s.g / len(s.node.input)),
     "Sub": lambda s: s.unbroadcast(-s.g if s.index else s.g),
     "Mul": lambda s: s.unbroadcast(s.g * s.input(1 - s.index)),
     "Div": lambda s: s.unbroadcast((-s.g * s.y if s.index else s.g) / s.input(1)),
     "Pow": _power,
-    "Max": _extreme_of_two,
-    "Min": _extreme_of_two,
+    "Max": _extreme,
+    "Min": _extreme,
     "Where": _where,
     "Softmax": _softmax,
     "LogSoftmax": _log_softmax,
     "ReduceSum": lambda s: _spread(s, s.g),
     "ReduceMean": lambda s: _spread(s, s.g / math.prod(s.x_shape[axis] for axis in _axes(s))),
+    "ReduceSumSquare": lambda s: _with_axes(s, s.g * 2) * s.x,
+    "GlobalAveragePool": lambda s: _spread(s, s.g / math.prod(s.x_shape[2:])),
+    "GlobalMaxPool": _reduce_extreme,
     "ReduceMax": _reduce_extreme,
     "ReduceMin": _reduce_extreme,
     "ReduceL1": lambda s: _with_axes(s, s.g) * op("Sign", s.x),

@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper
 
-from cfx_export.gradients.probing import VARIES, Probe, Shape, as_function
+from cfx_export.gradients.probing import VARIES, Probe, Shape
 from cfx_export.graphs.values import Value, integers, op
+from cfx_training.onnx_graphs.editing import attributes
+from cfx_training.onnx_graphs.running import one_node
 
 
 class NoRuleError(Exception):
@@ -60,11 +62,12 @@ class NodeContext:
         return self.probe.arrays[self.node.input[index]]
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        found = (helper.get_attribute_value(a) for a in self.node.attribute if a.name == name)
-        return next(found, default)
+        return attributes(self.node).get(name, default)
 
     def as_function(self) -> Callable[[NDArray[Any]], NDArray[Any]]:
-        return as_function(self.node, self.probe.arrays)
+        """The node as a function of its first input, with the others as in the probe."""
+        function, first = one_node(self.node, self.probe.arrays), self.node.input[0]
+        return lambda array: function({first: np.ascontiguousarray(array, np.float32)})[0]
 
     def only_first_input(self) -> None:
         if self.index:

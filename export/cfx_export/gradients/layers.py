@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
 from cfx_export.graphs.values import Constant, Value, integers, op, op_with_outputs
+from cfx_training.onnx_graphs.editing import attributes
 
 
 def _swapped(matrix: Value, rank: int) -> Value:
@@ -32,11 +32,21 @@ def _gemm(s: NodeContext) -> Value:
     return op("Gemm", s.g, s.input(1), alpha=scale, transB=1 - flipped)
 
 
+def _einsum(s: NodeContext) -> Value:
+    """The same sum, with the output's gradient in x's place."""
+    given, arrow, result = s.attribute("equation").decode().replace(" ", "").partition("->")
+    terms = given.split(",")
+    own = terms.pop(s.index)
+    letters = own.replace("...", ".")
+    if not arrow or len(set(letters)) < len(letters) or set(own) - set("".join([*terms, result])):
+        raise NoRuleError("it sums over an axis of one operand alone, or names no output")
+    others = (s.input(index) for index in range(len(s.node.input)) if index != s.index)
+    return op("Einsum", s.g, *others, equation=f"{','.join([result, *terms])}->{own}")
+
+
 def _geometry(s: NodeContext) -> tuple[dict[str, Any], list[int]]:
     """The settings that a convolution shares with its transpose, and its kernel's reach."""
     s.only_first_input()
-    if s.attribute("auto_pad", b"NOTSET") != b"NOTSET":
-        raise NoRuleError("its padding is automatic")
     kernel = s.shape(1)[2:]
     settings = {
         "group": s.attribute("group", 1),
@@ -44,7 +54,15 @@ def _geometry(s: NodeContext) -> tuple[dict[str, Any], list[int]]:
         "dilations": s.attribute("dilations", [1] * len(kernel)),
         "pads": s.attribute("pads", [0] * 2 * len(kernel)),
     }
-    return settings, [d * (k - 1) for d, k in zip(settings["dilations"], kernel, strict=True)]
+    reach = [d * (k - 1) for d, k in zip(settings["dilations"], kernel, strict=True)]
+    if (padding := s.attribute("auto_pad", b"")).startswith(b"SAME") or s.attribute("output_shape"):
+        if s.node.op_type == "ConvTranspose":
+            raise NoRuleError("its padding is automatic")
+        covered = (np.array(s.y_shape[2:]) - 1) * settings["strides"] + reach + 1
+        total = np.maximum(covered - s.x_shape[2:], 0)
+        before = (total + (padding == b"SAME_LOWER")) // 2
+        settings["pads"] = [*before.tolist(), *(total - before).tolist()]
+    return settings, reach
 
 
 def _conv(s: NodeContext) -> Value:
@@ -101,9 +119,19 @@ def _layer_norm(s: NodeContext) -> Value:
     return _norm(s, s.input(1), range(s.attribute("axis", -1) % rank, rank))
 
 
+def _local_response_norm(s: NodeContext) -> Value:
+    """y = x·d^−β, where d = bias + α·mean(x²) over a window of channels."""
+    size, beta = s.attribute("size"), float(s.attribute("beta", 0.75))
+    apart = np.subtract.outer(*[np.arange(s.x_shape[1])] * 2)
+    window = (apart >= -(size // 2)) & (apart <= (size - 1) // 2)
+    weights = (window * s.attribute("alpha", 1e-4) / size).astype(np.float32)[:, :, None, None]
+    d = op("Conv", s.x * s.x, weights) + s.attribute("bias", 1.0)
+    shared = op("Conv", s.g * s.y / d, weights.swapaxes(0, 1))
+    return s.g * op("Pow", d, -beta) - s.x * shared * (2 * beta)
+
+
 def _max_pool(s: NodeContext) -> Value:
-    settings = {item.name: helper.get_attribute_value(item) for item in s.node.attribute}
-    _, winners = op_with_outputs("MaxPool", 2, s.x, **settings)
+    _, winners = op_with_outputs("MaxPool", 2, s.x, **attributes(s.node))
     zeros, indices, amounts = (op("Reshape", x, integers(-1)) for x in (s.x * 0, winners, s.g))
     return s.shaped_like_x(op("ScatterElements", zeros, indices, amounts, reduction="add"))
 
@@ -129,6 +157,8 @@ def _separable(s: NodeContext) -> Value:
 RULES: dict[str, Rule] = {
     "MatMul": _matmul,
     "Gemm": _gemm,
+    "Einsum": _einsum,
+    "LRN": _local_response_norm,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "BatchNormalization": _batch_norm,

@@ -11,10 +11,8 @@ from onnx import helper, numpy_helper
 from cfx_export.graphs.values import Body, Constant, Node, Port, Value
 from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.drivers.sessions import BATCH_AXIS
+from cfx_training.onnx_graphs.editing import IR_VERSION, OPSET
 
-# Later opsets lose CUDA kernels, and their nodes then move to the CPU without a word.
-OPSET = 18
-IR_VERSION = 10
 # Shape inference needs the values of small tensors, so they stay in the graph.
 _INLINE_BYTES = 512
 _ALIGNMENT = 64

@@ -106,7 +106,7 @@ class Clarity:
     def _further(self) -> SearchPlan:
         """After an unconfirmed answer: follow the user's model, or ask more of the ensemble."""
         classifier, graphs = self._run.classifier, self.graphs
-        if classifier is None or classifier.onnx or self._gradient == "analytic":
+        if classifier is None or self._gradient == "analytic" or not graphs.follows_the_user:
             radius: Defaults = {"radius": _RADIUS} if classifier else {}
             return SearchPlan(self.objective, self.objective_in_torch, _ADAPTIVE, radius, 4)
         logit_offsets = classifier.decision.logit_offsets(self._size.classes)
@@ -164,7 +164,5 @@ def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
                 lambda pixels: run.model.ensemble(twin.encode(pixels)).softmax(-1).transpose(0, 1),
             ),
         ),
-        one_row_at_a_time=bool(
-            run.classifier and run.classifier.onnx and run.classifier.onnx.fixed_batch
-        ),
+        one_row_at_a_time=bool(run.classifier and run.classifier.network.one_row_at_a_time),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from cfx_export.graphs.values import Constant, Differentiable, Port, Pullback, Value
+from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, trace
 from cfx_training.countex.heads import Pool
@@ -42,9 +43,9 @@ class ConceptLogits:
         return self.top(features + shift.view(-1, *spread))
 
 
-def differentiated_logits(model: ConceptLogits) -> Differentiable:
-    network = trace(Function(model, network=model.run.top), (len(model.run.bank),), model.row)
-    return lambda w: network.with_pullback(w, model.features_port)
+def traced_logits(model: ConceptLogits) -> Network:
+    """Of w and the features."""
+    return trace(Function(model), (len(model.run.bank),), model.row)
 
 
 def analytic_logits(model: ConceptLogits, head: Layers) -> tuple[Differentiable, dict[Port, Value]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from cfx_export.errors import ExportError
-from cfx_export.graphs.values import Constant, Port, Value, op
-from cfx_export.methods.concept_logits import ConceptLogits, analytic_logits, differentiated_logits
+from cfx_export.graphs.values import Constant, Differentiable, Port, Value, op
+from cfx_export.methods.concept_logits import ConceptLogits, analytic_logits, traced_logits
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.heads import mlp_layers
 from cfx_export.methods.margins import loss_and_margin, margin_slopes, verdict_tensor, verdict_value
 from cfx_export.methods.pictures import pixel_port, unit_value
+from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
@@ -63,11 +64,13 @@ class ConceptSearch:
         self._logit_offsets = model.run.decision.logit_offsets(classes)
         self._bank = Constant(model.run.bank)
         self.constants: dict[Port, Value] = {}
-        layers = mlp_layers(model.run.top, model.run.decision, model.run.held_out)
+        layers = mlp_layers(model.run.top, model.run.decision)
         if layers is None and choices.gradient == "analytic":
             raise ExportError("only a linear or ReLU f_top has an analytic gradient; choose auto")
         if layers is None or choices.gradient == "autodiff":
-            self._logits = differentiated_logits(model)
+            self._logits: Differentiable = lambda w: self._traced.with_pullback(
+                w, model.features_port
+            )
         else:
             self._logits, self.constants = analytic_logits(model, layers)
 
@@ -92,12 +95,19 @@ class ConceptSearch:
         return loss_and_score
 
     def outcome(self, w: Value) -> Outcome[Value]:
-        verdict = verdict_value(self._logits(w)[0], self._logit_offsets)
+        """A search goes without f_top's rounding, and its answer must hold with it."""
+        rounds, features = self._model.run.top.is_rounded, self._model.features_port
+        logits = self._traced(w, features) if rounds else self._logits(w)[0]
+        verdict = verdict_value(logits, self._logit_offsets)
         return Outcome(w, verdict, (w @ self._bank).reduce("L2", 1))
 
     def outcome_in_torch(self, features: Tensor, w: Tensor, answer: Tensor) -> Outcome[Tensor]:
         verdict = verdict_tensor(self._model(answer, features), self._logit_offsets)
         return Outcome(w, verdict, (w @ self._model.run.bank).norm(dim=1, keepdim=True))
+
+    @cached_property
+    def _traced(self) -> Network:
+        return traced_logits(self._model)
 
 
 def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
@@ -116,8 +126,8 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
     classes, (height, width, channels) = len(index.classes), index.preprocessing.shape
     logit_offsets, anchored = run.decision.logit_offsets(classes), ConceptLogits(run, anchored=True)
     features = anchored.features_port
-    layers = mlp_layers(run.top, run.decision, run.held_out)
-    top = Mlp(layers) if layers else trace(Function(anchored.top, network=run.top), anchored.row)
+    layers, rounds = mlp_layers(run.top, run.decision), run.top.is_rounded
+    top = Mlp(layers) if layers and not rounds else trace(Function(anchored.top), anchored.row)
     verdict = verdict_value(top(features), logit_offsets)
 
     def verdict_in_torch(given: Tensor) -> Verdict[Tensor]:
@@ -183,4 +193,6 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
         custom=custom,
         samples=samples,
         held_out=run.held_out,
+        one_row_at_a_time=run.bottom.one_row_at_a_time or run.top.one_row_at_a_time,
+        rounds_its_answers=rounds,
     )

@@ -141,7 +141,7 @@ def image_baselines(
     def guide(kind: str) -> _Guide:
         if choices.gradient == "analytic":
             raise InputError("the image baselines have no analytic gradient; choose auto")
-        if kind == "single" and run.classifier and not run.classifier.onnx:
+        if kind == "single" and run.classifier and graphs.follows_the_user:
             logits = run.classifier.logits
             return _Guide(partial(_as_one_member, graphs), lambda x: logits(x)[None], 1)
         if run.baselines is None:

@@ -1,5 +1,6 @@
 """A Clarity run's VAE and classifier, each as a graph and again in PyTorch."""
 
+import logging
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -7,13 +8,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Port, Value, op, op_with_outputs
 from cfx_export.methods.ensembles import ensemble_verdict
 from cfx_export.methods.margins import verdict_tensor, verdict_value
 from cfx_export.methods.pictures import levels_value, pixel_port, pixel_value
 from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import StackedMlps
-from cfx_export.networks.onnx_files import onnx_function
 from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.networks.vae import Vae
 from cfx_export.search.parts import Verdict
@@ -21,6 +22,8 @@ from cfx_export.search.plans import Outcome
 from cfx_runtime.bundle.declarations import POOR_RECONSTRUCTION, Output
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.pixels import to_pixels, to_unit
+
+log = logging.getLogger(__name__)
 
 RECONSTRUCTION_ERROR = "reconstruction_error"
 _TIMES_THE_USUAL_ERROR = 3
@@ -80,29 +83,36 @@ class LatentGraphs:
 
     @cached_property
     def user_model(self) -> Network:
-        """The logits of the user's PyTorch model, in float32."""
+        """The logits of the user's model, in its own precision."""
+        assert self._run.classifier
+        return trace(Function(self._run.classifier.logits), self.image_row)
+
+    @cached_property
+    def follows_the_user(self) -> bool:
+        """Whether searches get the gradient of the user's model.
+
+        An ONNX file may go without, since whoever has only the file cannot change an operator.
+        """
         classifier = self._run.classifier
-        assert classifier
-        return trace(Function(classifier.logits, network=classifier.module), self.image_row)
+        if classifier is None or classifier.network.program:
+            return classifier is not None
+        try:
+            logits, pullback = self.user_model.with_pullback(Port("pictures", self.image_row))
+            pullback(logits)
+        except ExportError as error:
+            log.warning(f"{error}; the classifier will confirm answers, and guide no search")
+            return False
+        return True
 
     @cached_property
     def _user_logits(self) -> Callable[[Value], Value]:
         classifier = self._run.classifier
         assert classifier
-        if not (classifier.onnx or self._half):
+        if not self._half:
             return self.user_model
-        columns = classifier.raw_output(to_unit(self._run.held_out[:2]))[0].numel()
-        stages = [trace_forward(classifier.module, self.image_row, half=not classifier.onnx)]
-        if classifier.onnx:
-            stages.append(onnx_function(classifier.onnx.content, classifier.onnx.fixed_batch))
-        decide = trace(Function(classifier.decision.logits), (columns,))
-
-        def logits(values: Value) -> Value:
-            for stage in stages:
-                values = stage(values)
-            return decide(values.reshape_rows(columns))
-
-        return logits
+        network = trace_forward(classifier.network, self.image_row, half=True)
+        decide = trace(Function(classifier.decision.logits), classifier.network.onnx.output_row)
+        return lambda pictures: decide(network(pictures))
 
 
 class LatentsInTorch:

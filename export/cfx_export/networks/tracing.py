@@ -1,7 +1,7 @@
 """Bring PyTorch code into an expression."""
 
 import copy
-import re
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +9,14 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from cfx_export.errors import ExportError, holder
-from cfx_export.graphs.serialise import OPSET
+from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Value
 from cfx_export.networks.imported import Network, in_half_precision
-from cfx_training.classifiers.programs import quiet
+from cfx_runtime.errors import InputError
+from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_training.onnx_graphs.modules import modules_in, quiet, root_cause, spliced, translated
+
+log = logging.getLogger(__name__)
 
 
 class Function(nn.Module):
@@ -31,43 +34,41 @@ class Function(nn.Module):
 
 
 def trace(module: nn.Module, *rows: tuple[int, ...]) -> Network:
-    """Export a module whose float inputs have these shapes after the batch axis."""
-    return Network(_exported(module, tuple(torch.rand(3, *row) for row in rows)))
+    """Export a module whose float inputs have these shapes after the batch axis.
+
+    It may call a run's stored networks, whose graphs are taken as they are.
+    """
+    outline = _exported(module, tuple(torch.rand(3, *row) for row in rows))
+    rounds = any(inner.smooth is not inner.model for inner in modules_in(outline))
+    return Network(spliced(outline), Network(spliced(outline, smooth=True)) if rounds else None)
 
 
-def trace_forward(module: nn.Module, row: tuple[int, ...], half: bool) -> Callable[[Value], Value]:
+def trace_forward(
+    network: nn.Module | StoredNetwork, row: tuple[int, ...], half: bool
+) -> Callable[[Value], Value]:
     """For a network that needs no gradient, and so may run in half precision."""
+    if isinstance(network, StoredNetwork):
+        if half and network.original is not None:
+            return trace_forward(network.original, row, half)
+        if half:
+            log.warning("the classifier is an ONNX graph, and keeps its own precision")
+        return Network(network.onnx.model)
     if not half:
-        return trace(module, row)
+        return trace(network, row)
     examples = (torch.rand(3, *row).half(),)
-    return in_half_precision(Network(_exported(copy.deepcopy(module).half(), examples)))
+    return in_half_precision(Network(_exported(copy.deepcopy(network).half(), examples)))
 
 
 def _exported(module: nn.Module, examples: tuple[Tensor, ...]) -> onnx.ModelProto:
     shapes = torch.export.ShapesCollection()
     for example in examples:
         shapes[example] = {0: torch.export.Dim.DYNAMIC}
-    program = None
     try:
         with quiet():
             program = torch.export.export(module, examples, dynamic_shapes=shapes)
-            exported = torch.onnx.export(program, opset_version=OPSET, verbose=False)
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
-        cause = _cause(error, program)
-        raise ExportError(f"PyTorch cannot export the model to ONNX: {cause}") from error
-    assert exported is not None
-    return exported.model_proto
-
-
-def _cause(error: BaseException, program: torch.export.ExportedProgram | None) -> str:
-    """The deepest message, and the module of the operator that it is about."""
-    place = ""
-    while error.__cause__:
-        call = re.search(r"translating node %(\w+)", str(error))
-        for node in program.graph.nodes if program and call else ():
-            if call and node.name == call[1]:
-                paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-                place = f" in {holder([*paths, node.name])}"
-        error = error.__cause__
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{first_line:.300}{place}"
+        raise ExportError(f"PyTorch cannot trace the model: {root_cause(error)}") from error
+    try:
+        return translated(program)
+    except InputError as error:
+        raise ExportError(str(error)) from error

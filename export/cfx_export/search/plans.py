@@ -105,3 +105,5 @@ class BundlePlan:
     reconstruct: Stage | None = None
     probes: tuple[Stage, ...] = ()
     one_row_at_a_time: bool = False
+    # A float16 or quantised f_top, whose next level the least error in the features may reach.
+    rounds_its_answers: bool = False

@@ -42,16 +42,21 @@ class ClarityRun:
 
     @classmethod
     def read(cls, run: Run) -> "ClarityRun":
-        if run.index.kind != "clarity":
-            raise InputError(f"this needs a clarity run, and was given a {run.index.kind} run")
-        samples = run.tensors("samples.pt")
+        model, samples = read_model(run), run.tensors("samples.pt")
         return cls(
-            _loaded(ClarityModel, run, "model.pt"),
+            model,
             samples["class_latents"],
             samples["held_out"],
             StoredClassifier.read(run),
             _loaded(Baselines, run, "baselines.pt") if "baselines.pt" in run.files else None,
         )
+
+
+def read_model(run: Run) -> ClarityModel:
+    """The VAE and the ensemble, which open even where the user's classifier does not."""
+    if run.index.kind != "clarity":
+        raise InputError(f"this needs a clarity run, and was given a {run.index.kind} run")
+    return _loaded(ClarityModel, run, "model.pt")
 
 
 def _loaded(kind: type[Networks], run: Run, file: str) -> Networks:

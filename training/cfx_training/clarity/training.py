@@ -11,7 +11,7 @@ from cfx_runtime.errors import InputError
 from cfx_training.clarity.baselines import fit_baselines
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
 from cfx_training.clarity.models import Architecture, ClarityModel, are_photographs
-from cfx_training.clarity.stored import ClarityRun
+from cfx_training.clarity.stored import ClarityRun, read_model
 from cfx_training.clarity.training_set import TrainingSet
 from cfx_training.clarity.vae import default_epochs, fit_vae
 from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
@@ -122,7 +122,7 @@ def train_clarity(
 
 
 def _take_vae(model: ClarityModel, earlier: Run, images_digest: str) -> None:
-    source = ClarityRun.read(earlier).model
+    source = read_model(earlier)
     if earlier.index.model["images_digest"] != images_digest:
         raise InputError(
             "the run to reuse was trained on other images, or with another size, crop or seed; "

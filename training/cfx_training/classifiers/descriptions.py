@@ -23,7 +23,7 @@ from cfx_training.classifiers.checkpoints import load_weights
 from cfx_training.classifiers.classifier import ONLY_PICTURES, Classifier, Normalised
 from cfx_training.classifiers.decisions import Decision, OutputKind
 from cfx_training.classifiers.hubs import loading
-from cfx_training.classifiers.onnx_models import OnnxModel
+from cfx_training.classifiers.onnx_models import check_ending, read_onnx, with_stated_keys
 from cfx_training.data.tables import read_text
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,8 @@ def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) ->
     plain |= {key: str(plain[key]).strip().lower() for key in _KEYWORDS if key in plain}
     if plain.get("channel_order") in ("rgba", "bgra", "cmyk"):
         raise InputError(f"{where}: {ONLY_PICTURES}")
+    if isinstance(file := plain.get("onnx"), str):
+        plain = with_stated_keys(_existing(folder / file, where), plain)
     model = records.parse(Description, plain, where)
     channels: Literal[1, 3] = 3 if model.channel_order in ("rgb", "bgr") else 1
     mean, std, thresholds = (
@@ -92,7 +94,7 @@ def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) ->
         model.scale,
         bgr=model.channel_order == "bgr",
         channels_last=model.layout == "nhwc",
-        output_key=None if model.output_key is None else str(model.output_key),
+        output_key=None if model.onnx or model.output_key is None else str(model.output_key),
     )
     return Classifier(
         network,
@@ -156,10 +158,20 @@ def _module(model: Description, folder: Path, where: str) -> nn.Module:
     if (model.factory is None) == (model.onnx is None) or (model.onnx and model.weights):
         raise InputError(f"{where} needs either 'factory', with any 'weights', or 'onnx'")
     if model.onnx is not None:
-        return OnnxModel.read(_existing(folder / model.onnx, where))
+        return _onnx_module(model, folder / model.onnx)
     module = call_factory(model.factory, model.arguments, folder)
     if model.weights is not None:
         load_weights(module, _existing(folder / model.weights, where), model.weights_key)
+    return module
+
+
+def _onnx_module(model: Description, path: Path) -> nn.Module:
+    size, channels = (model.height, model.width), 3 if model.channel_order in ("rgb", "bgr") else 1
+    row = (*size, channels) if model.layout == "nhwc" else (channels, *size)
+    mean, std = torch.tensor(model.mean), torch.tensor(model.std)
+    span = float((-mean / std).min()), float(((model.scale - mean) / std).max())
+    module = read_onnx(path, row, span, model.output_key, len(model.classes))
+    check_ending(module, model.output)
     return module
 
 

@@ -1,64 +1,105 @@
-"""A classifier that exists only as an ONNX file. It gives answers, and no gradient."""
+"""A classifier that exists only as an ONNX file, and what the file says about it."""
 
-import tempfile
+import logging
+import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import onnxruntime as ort
-import torch
-from torch import Tensor, nn
+import onnx
 
-from cfx_runtime.drivers.devices import usable_cores
-from cfx_runtime.errors import InputError
+from cfx_runtime.errors import InputError, unknown_name
+from cfx_training.classifiers.classifier import ONLY_PICTURES
+from cfx_training.classifiers.decisions import OutputKind
 from cfx_training.classifiers.hubs import loading
+from cfx_training.onnx_graphs.editing import row_shape, stated_shape
+from cfx_training.onnx_graphs.modules import OnnxModule, quiet
+from cfx_training.onnx_graphs.smoothing import last_operator
+from cfx_training.onnx_graphs.standard import image_input, standardised
 
-_DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
+log = logging.getLogger(__name__)
 
-
-class OnnxModel(nn.Module):
-    """Calling it gives the first output. `fixed_batch` is `None` where any batch size works."""
-
-    def __init__(self, content: bytes) -> None:
-        super().__init__()
-        self.content = content
-        self._session = _session(content, ort.SessionOptions())
-        port, *others = self._session.get_inputs()
-        if others or port.type not in _DTYPES or len(port.shape) != 4:
-            found = ", ".join(f"{p.type} {p.shape}" for p in self._session.get_inputs())
-            raise InputError(
-                f"the ONNX model must take one batch of float or uint8 images, not {found}"
-            )
-        self._name, self._dtype = port.name, _DTYPES[port.type]
-        self.fixed_batch = port.shape[0] if isinstance(port.shape[0], int) else None
-
-    @classmethod
-    def read(cls, path: Path) -> "OnnxModel":
-        """Saving it again draws in any weights that lie in files beside it."""
-        with tempfile.TemporaryDirectory() as folder, loading(str(path)):
-            options = ort.SessionOptions()
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            options.optimized_model_filepath = str(whole := Path(folder, "model.onnx"))
-            setting = "session.optimized_model_external_initializers"
-            options.add_session_config_entry(f"{setting}_file_name", "unused.bin")
-            options.add_session_config_entry(f"{setting}_min_size_in_bytes", str(2**31 - 1))
-            _session(path, options)
-            return cls(whole.read_bytes())
-
-    def forward(self, images: Tensor) -> Tensor:
-        rows = images.round() if self._dtype is np.uint8 else images
-        array, size = rows.cpu().numpy().astype(self._dtype), self.fixed_batch or len(rows)
-        outputs = []
-        for start in range(0, len(array), size):
-            piece = np.resize(array[start : start + size], (size, *array.shape[1:]))
-            try:
-                output = self._session.run(None, {self._name: piece})[0]
-            except Exception as error:  # ONNX Runtime's exceptions share no base class.
-                raise RuntimeError(f"{error}; check the size, channels and layout") from error
-            outputs.append(np.reshape(output, (size, -1)))
-        return torch.tensor(np.concatenate(outputs)[: len(array)]).float().to(images.device)
+_OUTPUT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+_CHANNELS = {"rgb": 3, "bgr": 3, "grey": 1, "gray": 1}
+_MOST_CHANNELS = 4
 
 
-def _session(model: Path | bytes, options: ort.SessionOptions) -> ort.InferenceSession:
-    options.log_severity_level = 4
-    options.intra_op_num_threads = usable_cores()
-    return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+def read_onnx(
+    path: Path, row: tuple[int, ...], span: tuple[float, float], key: str | int | None, classes: int
+) -> OnnxModule:
+    """`row` is the input's shape after the batch axis, and `span` its values for black and white.
+
+    `key` is the name or number of the output that holds the scores.
+    """
+    with loading(str(path)), quiet():
+        original = onnx.load(path, "protobuf")
+        if _takes_bytes(image_input(original)) and [*map(round, span)] != [0, 255]:
+            raise InputError(f"{path.name} takes uint8 pixels; leave out scale, mean and std")
+        return OnnxModule(standardised(original, row, _scores_output(original, key, classes)))
+
+
+def check_ending(module: OnnxModule, output: OutputKind | None) -> None:
+    """Rounding blurs what a model's outputs are, and its last operator does not."""
+    ending = last_operator(module.model)
+    if ending == "Softmax":
+        fitting = ["probabilities"]
+    elif ending == "Sigmoid":
+        fitting = ["probabilities"] * (module.output_row == (1,)) + ["label_probabilities"]
+    else:
+        return
+    if output not in fitting:
+        raise InputError(f'the ONNX model ends in {ending}; set output = "{fitting[0]}"')
+
+
+def with_stated_keys(path: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A description's `keys`, completed by what the file's input states. They may not disagree."""
+    with loading(str(path)):
+        port = image_input(onnx.load(path, "protobuf", load_external_data=False))
+    row = stated_shape(port)[1:] or (None, None, None)
+    first, last = (size is not None and size <= _MOST_CHANNELS for size in (row[0], row[2]))
+    layout = keys.get("layout", "nchw") if first == last else "nchw" if first else "nhwc"
+    channels, height, width = (row[2], *row[:2]) if layout == "nhwc" else row
+    takes = f"{path.name} takes {onnx.helper.printable_type(port.type)}"
+    if channels not in (None, 1, 3):
+        raise InputError(f"{takes}, and {ONLY_PICTURES}")
+    stated = {"layout": layout, "height": height, "width": width}
+    if channels and _CHANNELS.get(keys.get("channel_order", "rgb"), channels) != channels:
+        stated["channel_order"] = "grey" if channels == 1 else "rgb"
+    for key, value in stated.items():
+        if value is not None and keys.get(key, value) != value:
+            raise InputError(f"{takes}, which does not fit {key} = {keys[key]!r}")
+    if _takes_bytes(port) and "std" not in keys:
+        stated["scale"] = 255
+    return {key: value for key, value in stated.items() if value is not None} | dict(keys)
+
+
+def _scores_output(model: onnx.ModelProto, key: str | int | None, classes: int) -> int:
+    """Without a key, the first output of floats that is as wide as the classes, or else may be."""
+    ports = model.graph.output
+    floats = {
+        port.name: index
+        for index, port in enumerate(ports)
+        if port.type.tensor_type.elem_type in _OUTPUT_TYPES
+    }
+    if not floats:
+        found = ", ".join(map(onnx.helper.printable_value_info, ports))
+        raise InputError(
+            f"the ONNX model must give its logits or probabilities as floats, and gives {found}; "
+            "export it with that output too"
+        )
+    if key is not None:
+        known = {str(index): index for index in floats.values()} | floats
+        if str(key) not in known:
+            raise unknown_name("output_key", key, floats)
+        return known[str(key)]
+    # One column may stand for two classes, and 0 stands for a width that the file leaves open.
+    fitting = {0, classes, 1 if classes == 2 else classes}
+    suitable = [name for name, i in floats.items() if math.prod(row_shape(ports[i])) in fitting]
+    chosen = (suitable or [*floats])[0]
+    if len(suitable) > 1:
+        log.warning(f"assuming that output {chosen!r} holds the scores; if not, set output_key")
+    return floats[chosen]
+
+
+def _takes_bytes(port: onnx.ValueInfoProto) -> bool:
+    return bool(port.type.tensor_type.elem_type == onnx.TensorProto.UINT8)

@@ -1,20 +1,18 @@
-"""Freeze a module into a `torch.export` program, so that a run needs none of the model's code."""
+"""Trace a module into a `torch.export` program, so that a run needs none of the model's code."""
 
 import io
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import nn
+from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from cfx_runtime.errors import InputError
 from cfx_training.data.splits import fingerprint
+from cfx_training.onnx_graphs.modules import quiet
 
 
-def freeze(module: nn.Module, row: tuple[int, ...], prune: bool = False) -> bytes:
+def traced(module: nn.Module, row: tuple[int, ...], prune: bool = False) -> ExportedProgram:
     """`row` is the input's shape after the batch axis. `prune` drops what the output ignores."""
     try:
         with quiet():
@@ -29,6 +27,10 @@ def freeze(module: nn.Module, row: tuple[int, ...], prune: bool = False) -> byte
     except Exception as error:  # Tracing runs the user's code, which may raise anything.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"torch.export cannot trace the classifier: {cause:.300}") from error
+    return program
+
+
+def freeze(program: ExportedProgram) -> bytes:
     program.example_inputs = None
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It holds the paths of the machine that trained.
@@ -44,26 +46,13 @@ def thaw(content: bytes) -> GraphModule:
 
 
 def module_digest(module: nn.Module) -> str:
-    """Covers the weights, and the operators of a frozen module or the layers of any other."""
-    structure = module.code if isinstance(module, GraphModule) else repr(module)
-    # A frozen module keeps a plain attribute, such as a mean, as neither parameter nor buffer.
+    """Covers the layers and their weights."""
+    # A plain attribute, such as a mean, is neither parameter nor buffer.
     plain = (x for part in module.modules() for x in vars(part).values() if torch.is_tensor(x))
     tensors = [*module.parameters(), *module.buffers(), *plain]
-    return fingerprint(structure, *(tensor.detach().cpu().numpy() for tensor in tensors))
+    return fingerprint(repr(module), *(tensor.detach().cpu().numpy() for tensor in tensors))
 
 
-@contextmanager
-def quiet() -> Iterator[None]:
-    """PyTorch's exporters warn at length about their own internals."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
-
-
-def _export(module: nn.Module, row: tuple[int, ...]) -> torch.export.ExportedProgram:
+def _export(module: nn.Module, row: tuple[int, ...]) -> ExportedProgram:
     batch = {0: torch.export.Dim.DYNAMIC}
     return torch.export.export(module, (torch.rand(3, *row),), dynamic_shapes=(batch,))

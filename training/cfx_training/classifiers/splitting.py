@@ -11,6 +11,9 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.onnx_graphs import cutting
+from cfx_training.onnx_graphs.editing import row_shape
+from cfx_training.onnx_graphs.modules import OnnxModule
 
 _LAYERS_TRIED = 12
 _LAYERS_LISTED = 40
@@ -65,6 +68,28 @@ class Top(nn.Module):
         return output
 
 
+class GraphBottom(nn.Module):
+    def __init__(self, network: Normalised, graph: OnnxModule) -> None:
+        super().__init__()
+        self.network, self.features = network, graph
+
+    def forward(self, images: Tensor) -> Tensor:
+        features: Tensor = self.features(self.network.prepared(images))
+        return features
+
+
+def split_graph(
+    classifier: Classifier,
+) -> tuple[nn.Module, nn.Module, tuple[int, ...], tuple[int, ...]]:
+    """For a model that is an ONNX graph: what `split` gives, and the features' position axes."""
+    network = classifier.network
+    assert isinstance(network.model, OnnxModule)
+    parts = cutting.cut(network.model.model, classifier.split)
+    bottom = GraphBottom(network, OnnxModule(parts.bottom)).eval()
+    shape = row_shape(parts.top.graph.input[0])
+    return bottom, OnnxModule(parts.top), shape, _axes_of_positions(shape, parts.width)
+
+
 @torch.no_grad()
 def split(classifier: Classifier) -> tuple[Bottom, nn.Module, tuple[int, ...]]:
     """f_bottom, f_top and the features' shape. By default, f_top is the last layer with weights."""
@@ -114,7 +139,11 @@ def position_axes(bottom: Bottom, input_shape: tuple[int, ...]) -> tuple[int, ..
             hooks.enter_context(layer.register_forward_hook(record))
         hooks.enter_context(bottom.cut.tapped(bottom.network, cut))
         shape = bottom(torch.zeros(2, *input_shape)).shape[1:]
-    first, last = ([size] == at_the_cut for size in (shape[0], shape[-1]))
+    return _axes_of_positions(shape, at_the_cut[0] if at_the_cut else None)
+
+
+def _axes_of_positions(shape: tuple[int, ...], channels: int | None) -> tuple[int, ...]:
+    first, last = shape[0] == channels, shape[-1] == channels
     if first == last:  # The width does not tell, so a map is taken to be square.
         first = len(shape) > 2 and not shape[0] == shape[1] != shape[2]
     return tuple(axis + first for axis in range(1, len(shape)))

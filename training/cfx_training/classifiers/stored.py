@@ -1,71 +1,60 @@
 """The user's whole classifier, as a Clarity run keeps it."""
 
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from typing import Any
 
+import onnx
+import torch
 from torch import Tensor, nn
 
 from cfx_runtime.bundle import records
-from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.onnx_models import OnnxModel
-from cfx_training.classifiers.programs import freeze, thaw
+from cfx_training.classifiers.stored_networks import StoredNetwork, only_program
+from cfx_training.onnx_graphs.modules import OnnxModule
+from cfx_training.onnx_graphs.standard import standardised
 from cfx_training.runs import Run
 
-_PROGRAM_FILE, _ONNX_FILE = "classifier.pt2", "classifier.onnx"
-
-
-class _InputTransform(nn.Module):
-    def __init__(self, network: Normalised) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network.prepared(images)
+_NAME = "classifier"
 
 
 @dataclass(frozen=True)
 class StoredClassifier:
-    """`program` is the frozen model, or, where `onnx` holds the model, its input transform."""
+    """`network` takes floats in 0..1, [N, C, H, W], and gives the model's own output."""
 
-    program: bytes
-    onnx: OnnxModel | None
+    network: StoredNetwork
     decision: Decision
 
     @classmethod
     def of(cls, classifier: Classifier) -> "StoredClassifier":
-        network = classifier.network
-        onnx = network.model if isinstance(network.model, OnnxModel) else None
-        frozen = freeze(_InputTransform(network) if onnx else network, classifier.input_shape)
-        return cls(frozen, onnx, classifier.decision)
+        network = StoredNetwork.of(classifier.network, classifier.input_shape)
+        return cls(network, classifier.decision)
 
     @classmethod
     def read(cls, run: Run) -> "StoredClassifier | None":
-        if _PROGRAM_FILE not in run.files:
+        if "decision" not in run.index.model:
             return None
-        return cls(
-            run.files[_PROGRAM_FILE],
-            OnnxModel(run.files[_ONNX_FILE]) if _ONNX_FILE in run.files else None,
-            records.parse(Decision, run.index.model["decision"], "decision"),
-        )
+        height, width, channels = run.index.preprocessing.shape
+        row = channels, height, width
+        if run.index.format_version == 1 and f"{_NAME}.onnx" in run.files:
+            network = _file_of_format_1(run, row)
+        else:
+            network = StoredNetwork.read(run, _NAME, row)
+        return cls(network, records.parse(Decision, run.index.model["decision"], "decision"))
 
     def description(self) -> dict[str, Any]:
         return {"decision": asdict(self.decision)}
 
     def files(self) -> dict[str, bytes]:
-        return {_PROGRAM_FILE: self.program} | (
-            {_ONNX_FILE: self.onnx.content} if self.onnx else {}
-        )
-
-    @cached_property
-    def module(self) -> nn.Module:
-        return thaw(self.program)
-
-    def raw_output(self, images: Tensor) -> Tensor:
-        """From floats in 0..1, [N, C, H, W]."""
-        output: Tensor = self.onnx(self.module(images)) if self.onnx else self.module(images)
-        return output
+        return self.network.files(_NAME)
 
     def logits(self, images: Tensor) -> Tensor:
-        return self.decision.logits(self.raw_output(images))
+        return self.decision.logits(self.network(images))
+
+
+def _file_of_format_1(run: Run, row: tuple[int, ...]) -> StoredNetwork:
+    """Format 1 keeps the user's ONNX file as it came, and its input transform as a program."""
+    transform = only_program(run, _NAME)
+    original = onnx.load_from_string(run.files[f"{_NAME}.onnx"])
+    model = standardised(original, transform(torch.zeros(2, *row)).shape[1:])
+    return StoredNetwork.of(nn.Sequential(transform, OnnxModule(model)), row)

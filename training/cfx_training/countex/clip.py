@@ -13,8 +13,9 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Normalised
 from cfx_training.classifiers.hubs import from_processor, loading
-from cfx_training.classifiers.programs import module_digest, quiet
+from cfx_training.classifiers.programs import module_digest
 from cfx_training.data.splits import fingerprint
+from cfx_training.onnx_graphs.modules import quiet
 
 DEFAULT_CLIP = "open_clip:ViT-B-32-quickgelu/openai"
 

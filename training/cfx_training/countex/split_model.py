@@ -1,4 +1,4 @@
-"""The classifier that a CounTEX run explains, split and frozen."""
+"""The classifier that a CounTEX run explains, split and ready to store."""
 
 import math
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource
 from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.onnx_models import OnnxModel
-from cfx_training.classifiers.programs import freeze, module_digest, thaw
-from cfx_training.classifiers.splitting import Top, position_axes, split
+from cfx_training.classifiers.splitting import Top, position_axes, split, split_graph
+from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.countex.embeddings import ImageEmbedder
 from cfx_training.countex.heads import Pool, fit_linear_head
 from cfx_training.data.splits import fingerprint
+from cfx_training.onnx_graphs.editing import location
+from cfx_training.onnx_graphs.modules import OnnxModule
+from cfx_training.onnx_graphs.twin import without_a_gradient
 
 _SAMPLE_VALUES = 2_000_000
 _MOST_SAMPLES = 500
@@ -24,13 +26,13 @@ _MOST_SAMPLES = 500
 
 @dataclass(frozen=True)
 class SplitModel:
-    """`top` is `None` until a head is fitted. `spatial_axes` are the features' axes to pool."""
+    """`top` is `None` where a head is to be fitted. `spatial_axes` are the axes to pool."""
 
     classifier: Classifier
     classes: tuple[str, ...]
     bottom: nn.Module
-    frozen_bottom: bytes
-    top: nn.Module | None
+    stored_bottom: StoredNetwork
+    top: StoredNetwork | None
     feature_shape: tuple[int, ...]
     spatial_axes: tuple[int, ...] = ()
 
@@ -38,14 +40,15 @@ class SplitModel:
     def of_classifier(
         cls, classifier: Classifier, labels: Sequence[str], refit: bool
     ) -> "SplitModel":
-        if isinstance(classifier.network.model, OnnxModel):
-            raise InputError("CounTEX splits a PyTorch model; give its factory and weights")
         if refit:  # Its own head goes, so neither its training nor its names matter.
             classifier = replace(classifier, headless=False)
         classes = classifier.class_names(labels)
-        cut, top, shape = split(classifier)
-        bottom: nn.Module = cut
-        spatial_axes = position_axes(cut, classifier.input_shape)
+        bottom: nn.Module
+        if is_graph := isinstance(classifier.network.model, OnnxModule):
+            bottom, top, shape, spatial_axes = split_graph(classifier)
+        else:
+            bottom, top, shape = split(classifier)
+            spatial_axes = position_axes(bottom, classifier.input_shape)
         if refit:
             classifier, classes = replace(classifier, decision=Decision()), tuple(labels)
             if spatial_axes:
@@ -54,22 +57,24 @@ class SplitModel:
                     tuple(Pool(spatial_axes)(torch.zeros(1, *shape)).shape[1:]),
                     (),
                 )
-        frozen = freeze(bottom, classifier.input_shape, prune=True)
-        return cls(classifier, classes, bottom, frozen, None if refit else top, shape, spatial_axes)
+        stored_top = None if refit else _differentiable(top, shape)
+        stored = StoredNetwork.of(bottom, classifier.input_shape, prune=not is_graph)
+        return cls(classifier, classes, bottom, stored, stored_top, shape, spatial_axes)
 
     @classmethod
     @torch.no_grad()
     def of_clip(cls, encoder: Classifier, labels: Sequence[str]) -> "SplitModel":
         shape = tuple(encoder.network(torch.rand(1, *encoder.input_shape)).shape[1:])
-        frozen = freeze(encoder.network, encoder.input_shape)
-        return cls(encoder, tuple(labels), encoder.network, frozen, None, shape)
+        stored = StoredNetwork.of(encoder.network, encoder.input_shape)
+        return cls(encoder, tuple(labels), encoder.network, stored, None, shape)
 
-    def with_fitted_head(self, features: Tensor, labels: Tensor) -> "SplitModel":
-        return replace(self, top=fit_linear_head(features, labels, len(self.classes)))
+    def fitted_top(self, features: Tensor, labels: Tensor) -> StoredNetwork:
+        head = fit_linear_head(features, labels, len(self.classes))
+        return StoredNetwork.of(head, self.feature_shape)
 
     def pooled_embedder(self) -> ImageEmbedder:
         preprocessing = self.classifier.preprocessing
-        digest = fingerprint(module_digest(thaw(self.frozen_bottom)), preprocessing)
+        digest = fingerprint(self.stored_bottom.digest(), preprocessing)
         network = nn.Sequential(self.bottom, Pool(self.spatial_axes))
         return ImageEmbedder("classifier", network, preprocessing, digest)
 
@@ -84,6 +89,12 @@ class SplitModel:
         self.bottom.cpu()
         return features, rows
 
-    def frozen_top(self) -> bytes:
-        assert self.top is not None
-        return freeze(self.top, self.feature_shape, prune=isinstance(self.top, Top))
+
+def _differentiable(top: nn.Module, row: tuple[int, ...]) -> StoredNetwork:
+    stored = StoredNetwork.of(top, row, prune=isinstance(top, Top))
+    if node := without_a_gradient(stored.onnx.smooth):
+        raise InputError(
+            f"CounTEX needs the gradient of f_top, and cfx has none for {node.op_type} in "
+            f"{location(node)}; set split to a later place, or use Clarity"
+        )
+    return stored

@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
 
 from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.programs import thaw
+from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.concepts import Concept, Prompts
 from cfx_training.countex.projectors import Projector
@@ -52,8 +51,8 @@ class CountexRun:
     `spatial_axes` are the axes of the features that are positions, where they are a map or tokens.
     """
 
-    bottom: GraphModule
-    top: GraphModule
+    bottom: StoredNetwork
+    top: StoredNetwork
     decision: Decision
     projectors: tuple[Projector, Projector] | None
     concepts: tuple[str, ...]
@@ -69,14 +68,16 @@ class CountexRun:
             projectors = Projector.from_state(state, "0."), Projector.from_state(state, "1.")
         if "cce.pt" in run.files:
             cce = tuple(run.index.model["cce_concepts"]), run.tensors("cce.pt")["bank"]
+        height, width, channels = run.index.preprocessing.shape
+        held_out = run.tensors("samples.pt")["held_out"]
         return cls(
-            thaw(run.files["bottom.pt2"]),
-            thaw(run.files["top.pt2"]),
+            StoredNetwork.read(run, "bottom", (channels, height, width)),
+            StoredNetwork.read(run, "top", tuple(held_out.shape[1:])),
             records.parse(Decision, run.index.model["decision"], "decision"),
             projectors,
             tuple(concept.name for concept in Vocabulary.read(run)[0].concepts),
             run.tensors("bank.pt")["bank"],
-            run.tensors("samples.pt")["held_out"],
+            held_out,
             cce,
             tuple(run.index.model["places"]),
         )

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_training.classifiers.accuracy import labelled_accuracy
-from cfx_training.classifiers.programs import thaw
 from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
 from cfx_training.countex import concepts as wording
 from cfx_training.countex.activation_vectors import ConceptImages
@@ -134,12 +133,11 @@ def train_countex(
         chosen = chosen or relevant_concepts(space, p, seen, prompts)
     log.info(f"prompts such as {prompts.of(chosen[0])!r}, against {prompts.neutral_prompt!r}")
     bank = wording.concept_bank(space, chosen, prompts)
-    if model.top is None:
-        model = model.with_fitted_head(f, torch.from_numpy(train.indices(model.classes)))
+    top = model.top or model.fitted_top(f, torch.from_numpy(train.indices(model.classes)))
 
-    top, decision = model.frozen_top(), model.classifier.decision
+    decision = model.classifier.decision
     samples, rows = model.samples(held_out.images, held_f)
-    scores = decision.logits(thaw(top)(samples)) - decision.logit_offsets(len(model.classes))
+    scores = decision.logits(top.onnx(samples)) - decision.logit_offsets(len(model.classes))
     if len(said := scores.argmax(1).unique()) == 1:
         log.warning(
             f"warning: the classifier says {model.classes[said[0]]!r} for every held-out image; "
@@ -154,8 +152,8 @@ def train_countex(
     description, files = vocabulary.stored(space, bank)
     description |= {"decision": asdict(decision), "places": model.spatial_axes, "seed": seed}
     files |= {
-        "bottom.pt2": model.frozen_bottom,
-        "top.pt2": top,
+        **model.stored_bottom.files("bottom"),
+        **top.files("top"),
         "projectors.pt": tensor_file(projectors.state_dict()),
         "samples.pt": tensor_file({"held_out": samples}),
     }

@@ -1,0 +1,104 @@
+"""Twenty architectures, as modules and as ONNX files, through training, export and both methods."""
+
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import cfx_export
+import cfx_runtime as cfx
+import cfx_training
+from tests.acceptance.architectures import ARCHITECTURES, CLASSES, SIDE
+from tests.explainers import share_found
+from tests.export.layer_zoo import Apply
+from tests.onnx_files import as_input, exported, in_production
+from tests.tiny_clip import CONCEPTS
+
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+def normalised(images):
+    return (as_input(images) - torch.tensor(MEAN)[:, None, None]) / torch.tensor(STD)[:, None, None]
+
+
+@pytest.fixture(scope="module")
+def photographs(data_folder):
+    files = sorted((data_folder / "animals" / "val").glob("*/*"))[::8]
+    return np.array([Image.open(file).convert("RGB").resize((SIDE, SIDE)) for file in files])
+
+
+def logits_of(batch, model):
+    return getattr(output := model(batch), "logits", output)
+
+
+def trained(model, batch):
+    """A few steps on made-up classes, so that the norms settle and every class is given."""
+    labels = batch.mean((1, 2, 3)).argsort().argsort() * len(CLASSES) // len(batch)
+    optimiser = torch.optim.Adam(model.train().parameters(), 3e-4)
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 0.5
+    for _ in range(40):
+        optimiser.zero_grad()
+        # Smoothing keeps probabilities from 1, where they would hide an error.
+        nn.functional.cross_entropy(logits_of(batch, model), labels, label_smoothing=0.3).backward()
+        optimiser.step()
+    return model.eval()
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def architecture(request, photographs, tmp_path_factory):
+    torch.manual_seed(0)
+    model = trained(ARCHITECTURES[request.param](), batch := normalised(photographs))
+    file, plain = tmp_path_factory.mktemp("onnx") / "model.onnx", Apply(logits_of, model).eval()
+    # PyTorch's two exporters take turns: the older with an open batch, the newer as it comes.
+    if [*ARCHITECTURES].index(request.param) % 2:
+        exported(plain, batch[:2], file)
+    else:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(plain, (batch[:1],), file, verbose=False)
+    return SimpleNamespace(module=model, file=str(file))
+
+
+@pytest.fixture(params=["module", "onnx"])
+def classifier(request, architecture):
+    """Its description, and its own probabilities as a function of images."""
+    keys = {"classes": CLASSES, "mean": MEAN, "std": STD}
+    if request.param == "onnx":
+        file = architecture.file
+        return keys | {"onnx": file}, lambda x: in_production(file, normalised(x)).softmax(1)
+    keys |= {"factory": architecture.module, "height": SIDE, "width": SIDE}
+    return keys, lambda x: logits_of(normalised(x), architecture.module).softmax(1).detach()
+
+
+def explained(run, photographs, probabilities, **options):
+    cfx_export.export(run, bundle := run.with_name("bundle"))
+    explainer, expected = cfx.load(bundle), probabilities(photographs).numpy()
+    print("largest difference", np.abs(explainer.predict(photographs) - expected).max())
+    assert explainer.predict(photographs) == pytest.approx(expected, abs=1e-4)
+    results = explainer.explain_batch(photographs[:8], **options)
+    assert [result.source_index for result in results] == expected[:8].argmax(1).tolist()
+    print("found", share_found(results))
+    return results
+
+
+def test_words(classifier, photographs, tiny, tmp_path):
+    keys, probabilities = classifier
+    settings = {"clip": tiny.clip, "concepts": CONCEPTS, "subject": "animal"}
+    cfx_training.train_countex((photographs, None), tmp_path / "run", keys, **settings)
+    assert share_found(explained(tmp_path / "run", photographs, probabilities, radius=4)) >= 0.5
+
+
+def test_pictures(classifier, photographs, tmp_path, caplog):
+    keys, probabilities = classifier
+    cfx_training.train_clarity((photographs, None), tmp_path / "run", classifier=keys, epochs=1)
+    # So low a confidence leaves the search to the model's own gradient.
+    results = explained(tmp_path / "run", photographs, probabilities, confidence=0.01, max_steps=20)
+    assert "cannot differentiate" not in caplog.text
+    said = probabilities([result.image for result in results]).argmax(1).tolist()
+    for result, index in zip(results, said, strict=True):
+        assert result.status != "found" or index == result.target_index

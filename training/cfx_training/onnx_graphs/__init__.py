@@ -1,0 +1,1 @@
+"""Read, run, rewrite and split classifiers that are ONNX graphs."""

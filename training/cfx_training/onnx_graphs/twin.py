@@ -1,0 +1,105 @@
+"""Run a graph in PyTorch, so that autograd can check the gradient that the export builds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from cfx_training.onnx_graphs.editing import Arrays, attributes, carrying_a_gradient, fixed_batch
+from cfx_training.onnx_graphs.running import EveryTensor, one_node
+from cfx_training.onnx_graphs.torch_operators import OPERATORS, Call
+
+_RESHAPES = {
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Identity",
+    "Cast",
+    "CastLike",
+    "Dropout",
+}
+_COPIES = {
+    *("Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Pad"),
+    *("ScatterND", "Slice", "SpaceToDepth", "Split", "Tile", "Trilu"),
+}
+# The export has a gradient rule for each of these, and for no other.
+DIFFERENTIABLE = {*_RESHAPES, *_COPIES, *OPERATORS, "Resize"}
+
+
+def without_a_gradient(model: onnx.ModelProto) -> onnx.NodeProto | None:
+    """The first node through which cfx cannot carry a gradient."""
+    live = carrying_a_gradient(model.graph, EveryTensor(model).of_noise(2))
+    others = (node for node in model.graph.node if node.op_type not in DIFFERENTIABLE)
+    return next((node for node in others if live.intersection(node.output)), None)
+
+
+class Twin:
+    """Only the nodes that carry a gradient run in PyTorch. ONNX Runtime supplies the rest."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._graph, self._rows = model.graph, fixed_batch(model)
+        self._every_tensor = EveryTensor(model)
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        if self._rows is None:
+            return self._run(batch)
+        return torch.stack([self._run(row.expand(self._rows, *row.shape))[0] for row in batch])
+
+    def _run(self, batch: Tensor) -> Tensor:
+        arrays = self._every_tensor(batch.detach().contiguous().numpy())
+        live = {self._graph.input[0].name: batch}
+        carrying = carrying_a_gradient(self._graph, arrays)
+        for node in self._graph.node:
+            # An operator with no gradient may still lead to a comparison or an index.
+            if node.output[0] in carrying and node.op_type in DIFFERENTIABLE:
+                live |= zip(node.output, _outputs(node, live, arrays), strict=False)
+        return live[self._graph.output[0].name]
+
+
+def _outputs(node: onnx.NodeProto, live: Mapping[str, Tensor], arrays: Arrays) -> list[Tensor]:
+    if node.op_type in _COPIES:
+        return _copied(node, live, arrays)
+    inputs = [
+        live[name] if name in live else torch.tensor(arrays[name]) if name else None
+        for name in node.input
+    ]
+    result = torch.from_numpy(arrays[node.output[0]])
+    call = Call(inputs, attributes(node), result.shape)
+    if node.op_type in _RESHAPES:
+        return [call.x.reshape(result.shape).to(result.dtype)]
+    if node.op_type == "Resize":
+        return [_resized(node, call, arrays)]
+    return [OPERATORS[node.op_type](call)]
+
+
+def _copied(node: onnx.NodeProto, live: Mapping[str, Tensor], arrays: Arrays) -> list[Tensor]:
+    """Running the node on its inputs' positions, counted from 1, shows what to index."""
+    sources, positions, count = [torch.zeros(1)], {}, 1
+    for name in dict.fromkeys(filter(None, node.input)):
+        if name in live:
+            sources.append(live[name].flatten())
+            numbers = np.arange(count, count := count + arrays[name].size, dtype=np.float64)
+            positions[name] = numbers.reshape(arrays[name].shape)
+        elif arrays[name].dtype.kind == "f":
+            positions[name] = np.zeros(arrays[name].shape)
+    values, found = torch.cat(sources), one_node(node, {**arrays, **positions})({})
+    return [
+        values[index].where(index > 0, torch.from_numpy(arrays[name]))
+        for name, index in zip(node.output, (torch.tensor(x).long() for x in found), strict=True)
+    ]
+
+
+def _resized(node: onnx.NodeProto, call: Call, arrays: Arrays) -> Tensor:
+    """A resize is one matrix for each axis. Running the node on a lit slice gives a row of it."""
+    resize, x, shape = one_node(node, arrays), call.x, call.x.shape
+    for axis in (axis for axis, size in enumerate(call.shape) if size != shape[axis]):
+        rows = []
+        for index in range(shape[axis]):
+            lit = torch.zeros(shape).index_fill(axis, torch.tensor(index), 1).numpy()
+            response = torch.from_numpy(resize({node.input[0]: lit})[0])
+            rows.append(response.movedim(axis, -1).flatten(0, -2)[0])
+        x = (x.movedim(axis, -1) @ torch.stack(rows)).movedim(-1, axis)
+    return x
