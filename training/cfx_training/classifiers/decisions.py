@@ -121,4 +121,5 @@ def _sums_to_one(raw: Tensor) -> bool:
 
 
 def _log(probabilities: Tensor) -> Tensor:
-    return (probabilities + _LEAST_PROBABILITY).log()
+    # Not a sum: the exporter's optimiser takes so small a term for 0, and drops it.
+    return probabilities.clamp(min=_LEAST_PROBABILITY).log()
