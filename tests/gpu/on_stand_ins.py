@@ -96,6 +96,7 @@ def takes_the_tensor_cores(path):
 
 def cost_of_each_request(path, sizes):
     """`operations` counts the kernels, fills and copies in the graphs that a request replays."""
+    _free_dropped_explainers()
     with cuda.watched() as calls:
         explainer, ends = cfx.load(path, device="cuda"), [len(calls)]
         for rows in sizes:
@@ -161,13 +162,13 @@ def load_on_a_failing_gpu(path, device="cuda", functions="", error=0):
 
 def threads_that_free(path):
     """Of an explainer that is dropped, and of one whose error outlives it."""
+    _free_dropped_explainers()
     explainers = [cfx.load(path, device="cuda") for _ in range(2)]
     with cuda.watched(lambda call: call.name == "cudaGraphLaunch" and 1) as calls:
         with contextlib.suppress(cfx.Error):
             explainers.pop().explain_batch(_blank(path, 1))
         explainers.clear()
-        gc.collect()
-        device_thread().run(None for _ in ())
+        _free_dropped_explainers()
     return Counter((c.name, c.thread) for c in calls if re.search("Free|Destroy", c.name))
 
 
@@ -203,6 +204,11 @@ def lose_the_gpu(path):
     explainers.pop()
     gc.collect()
     return explainers
+
+
+def _free_dropped_explainers():
+    gc.collect()
+    device_thread().run(None for _ in ())
 
 
 def _blank(path, rows):

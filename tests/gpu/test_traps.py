@@ -1,5 +1,6 @@
 """The ways in which sessions and CUDA graphs go wrong, as far as the CPU provider can show."""
 
+import itertools
 import logging
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import methodcaller
 from unittest import mock
 
 import numpy as np
@@ -146,6 +148,16 @@ def test_a_request_is_one_upload_a_read_for_each_k_steps_and_one_download(
     steps = explainer.explain(digits[3], 8, step_rule="adam").steps
     assert steps > 16
     assert calls == {"upload": 1, "download": (steps // 16 + 1) + 1}
+
+
+def test_the_opening_graph_hands_over_at_any_step_limit(mnist_bundle, digits):
+    random = np.random.default_rng(0)
+    ours, theirs = (open_with(driver, mnist_bundle) for driver in ("bound", "loop"))
+    for max_steps, radius in itertools.product(range(9), (0.3, 2.0)):
+        images, targets = digits[random.integers(10, size=3)], random.integers(10, size=3)
+        ask = methodcaller("explain_batch", images, targets, max_steps=max_steps, radius=radius)
+        assert [*map(same_answer, ask(ours), ask(theirs))] == [True] * 3
+    assert ours.explain(digits[3], 8, time_limit=0).steps == 0
 
 
 def test_features_of_another_float_type_are_converted_and_not_copied_as_bytes(tiny):

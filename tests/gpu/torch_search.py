@@ -26,7 +26,7 @@ def captured(function):
 
 
 class TorchSearch:
-    """With `capture`, it reads the flags once for each 8 steps, as cfx does."""
+    """With `capture`, it reads the flags once for each 3 steps, as cfx does at first."""
 
     def __init__(self, model, rows, capture=None):
         self._model, size = model, model.size
@@ -34,7 +34,7 @@ class TorchSearch:
             self._pixels = torch.zeros(rows, *size.image_shape, dtype=torch.uint8)
             self._goal, self._z = torch.zeros(rows, size.classes), torch.zeros(rows, size.latent)
             self._running, self._said = torch.zeros(1), torch.zeros(rows, dtype=torch.long)
-        self._steps_per_call = 8 if capture else 1
+        self._steps_per_call = 3 if capture else 1
         stages = self._encode, self._advance, self._decode
         self._stages = [*map(capture, stages)] if capture else stages
 
