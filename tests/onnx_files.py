@@ -11,6 +11,7 @@ import timm
 import torch
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
+from onnxruntime.transformers import float16
 
 from cfx_training.countex.stored import CountexRun
 from cfx_training.pixels import to_unit
@@ -33,10 +34,13 @@ def exported(model, example, file, opset=17, open_axes=(0,)):
 
 
 def rounded(kind, model, batch, file):
-    """`kind` is float16, dynamic, QDQ or QOperator. `batch` calibrates the last two."""
+    """`kind` is float16, converted (to float16), dynamic, QDQ or QOperator. `batch` calibrates the last two."""
     if kind == "float16":
         return exported(copy.deepcopy(model).half(), batch[:2].half(), file)
     source = exported(model, batch[:2], file.with_name("float.onnx"))
+    if kind == "converted":
+        onnx.save(float16.convert_float_to_float16(onnx.load(source), keep_io_types=True), file)
+        return str(file)
     unsigned = quantization.QuantType.QUInt8
     if kind == "dynamic":
         quantization.quantize_dynamic(source, file, weight_type=unsigned)

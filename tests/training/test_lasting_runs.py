@@ -1,5 +1,6 @@
 """Runs whose PyTorch programs a later torch refuses to read."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnxruntime as ort
@@ -10,6 +11,7 @@ from torch import nn
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
+from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.countex.stored import CountexRun
 from cfx_training.runs import read_run
 from tests.explainers import same_answers
@@ -46,6 +48,16 @@ def test_a_run_of_format_1_says_what_to_do(kind, later_torch, tmp_path):
     later_torch()
     with pytest.raises(cfx.Error, match=r"schema version 8.*torch that trained it.*--reuse"):
         cfx_export.export(FIXTURES / "v1" / f"{kind}-run", tmp_path / "bundle")
+
+
+def test_an_onnx_file_in_a_run_of_format_1_is_still_its_model():
+    """The files are those of the fixture's model, given as NHWC in 0..255 for one image."""
+    run = read_run(FIXTURES / "v1" / "clarity-run")
+    files = {file.name: file.read_bytes() for file in (FIXTURES / "v1/onnx-classifier").iterdir()}
+    module, graph = map(StoredClassifier.read, (run, replace(run, files=run.files | files)))
+    batch = as_input(shapes(5, 8, 8)[0])
+    assert graph.network.program is None
+    torch.testing.assert_close(graph.logits(batch), module.logits(batch), atol=1e-4, rtol=0)
 
 
 def test_a_run_that_torch_refuses_can_be_reused(tiny, later_torch, tmp_path):

@@ -58,6 +58,18 @@ def test_old_and_new_opsets(tiny, file, opset):
     torch.testing.assert_close(classifier.network(BATCH), model(BATCH))
 
 
+def test_operators_newer_than_opset_18(file):
+    def forward(x, norm, rms):
+        tokens = rms(norm(x).flatten(2))[:, None]
+        mixed = nn.functional.scaled_dot_product_attention(tokens, tokens, tokens)
+        return nn.functional.gelu(mixed).mean(3).flatten(1)
+
+    model = Apply(forward, nn.GroupNorm(1, 3), nn.RMSNorm(252)).eval().requires_grad_(False)
+    torch.onnx.export(model, (BATCH,), file, opset_version=23, verbose=False)
+    assert {"Attention", "Gelu"} < {node.op_type for node in onnx.load(file).graph.node}
+    torch.testing.assert_close(loaded(file, output="logits").network(BATCH), model(BATCH))
+
+
 def test_open_sizes_a_squeeze_other_outputs_and_weights_beside_the_file(tiny, file):
     def forward(x, cnn):
         logits = cnn.head(cnn.pool[0](cnn[:2](x)).squeeze(3).squeeze(2))
@@ -105,7 +117,7 @@ def test_a_batch_gives_what_its_images_give_alone(tiny, file, function, rows, op
         torch.testing.assert_close(network(BATCH), alone, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("kind", ["float16", "dynamic", "QDQ", "QOperator"])
+@pytest.mark.parametrize("kind", ["float16", "converted", "dynamic", "QDQ", "QOperator"])
 def test_a_rounded_file_is_cut_before_a_linear_head(tiny, file, kind):
     classifier = loaded(rounded(kind, tiny.cnn, BATCH, file))
     bottom, top, shape, _ = split_graph(classifier)

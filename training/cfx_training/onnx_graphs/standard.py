@@ -54,7 +54,7 @@ def standardised(original: onnx.ModelProto, row: Sequence[int], output: int = 0)
     images = "cfx/images"
     levels = new.add("Round", images) if kind == TensorProto.UINT8 else images
     new.add("Cast", levels, output=source.name, to=kind)
-    _add_standard_nodes(new, _at_our_opset(_without_branches(original, row)).graph)
+    _add_standard_nodes(new, _at_our_opset(_in_order(original, row)).graph)
     scores = new.add("Cast", result.name, to=TensorProto.FLOAT)
     unshaped = helper.make_empty_tensor_value_info(scores)
     check_operators(new.model([batch_port(images, rows, row)], [unshaped]).graph)
@@ -107,16 +107,20 @@ def _has_body(node: onnx.NodeProto) -> bool:
     return any(item.HasField("g") for item in node.attribute)
 
 
-def _without_branches(model: onnx.ModelProto, row: Sequence[int]) -> onnx.ModelProto:
-    """PyTorch's older exporter writes `squeeze` as an `If` on a size, which `row` settles."""
-    if not any(map(_has_body, model.graph.node)):
-        return model
-    from onnxscript import optimizer
+def _in_order(model: onnx.ModelProto, row: Sequence[int]) -> onnx.ModelProto:
+    """A copy whose nodes follow their inputs, which those of a float16 converter do not.
 
-    (settled := onnx.ModelProto()).CopyFrom(model)
-    for axis, size in zip(image_input(settled).type.tensor_type.shape.dim[1:], row, strict=False):
+    PyTorch's older exporter writes `squeeze` as an `If` on a size, and `row` settles that.
+    """
+    from onnxscript import ir, optimizer
+
+    (editable := ir.from_proto(model)).graph.sort()
+    copy: onnx.ModelProto = ir.to_proto(editable)
+    if not any(map(_has_body, copy.graph.node)):
+        return copy
+    for axis, size in zip(image_input(copy).type.tensor_type.shape.dim[1:], row, strict=False):
         axis.dim_value = size
-    return optimizer.optimize(settled)
+    return optimizer.optimize(copy)
 
 
 def _at_our_opset(model: onnx.ModelProto) -> onnx.ModelProto:
