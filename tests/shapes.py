@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 from torch import nn
 
 CLASSES = ("bar", "box", "post")
+LABELS = ("wide", "tall")
 
 
 def shapes(count, height=14, width=18, colour=True, seed=0):
@@ -55,3 +56,17 @@ def trained_shapes_cnn(seed=0):
             nn.functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
             optimiser.step()
     return model.eval().requires_grad_(False)
+
+
+def trained_label_cnn(cnn):
+    """A new head for the labels, which a box has both of."""
+    inputs = torch.tensor(shapes(300)[0]).permute(0, 3, 1, 2) / 255
+    features, on = cnn[:3](inputs), torch.tensor([[1.0, 0], [1, 1], [0, 1]]).repeat(100, 1)
+    torch.manual_seed(0)
+    optimiser = torch.optim.Adam((head := nn.Linear(12, 2)).parameters(), 0.05)
+    with torch.enable_grad():
+        for _ in range(200):
+            optimiser.zero_grad()
+            nn.functional.binary_cross_entropy_with_logits(head(features), on).backward()
+            optimiser.step()
+    return nn.Sequential(*cnn[:3], head).eval().requires_grad_(False)

@@ -11,8 +11,17 @@ from cfx_export.exporting import plan_run
 from cfx_export.search.plans import Choices
 from cfx_training.runs import read_run
 from examples.keep_the_top import keep_the_top
-from tests.shapes import CLASSES, shapes, trained_shapes_cnn, write_class_folders
+from tests.shapes import (
+    CLASSES,
+    LABELS,
+    shapes,
+    trained_label_cnn,
+    trained_shapes_cnn,
+    write_class_folders,
+)
 from tests.tiny_clip import CONCEPTS, tiny_clip
+
+THRESHOLDS = (0.3, 0.8)
 
 
 def fewest_changes(case):
@@ -95,6 +104,25 @@ class TinyRuns:
     def half_concepts(self):
         return self.export(self.countex_run, "-half", fp16=True)
 
+    @cached_property
+    def label_cnn(self):
+        return trained_label_cnn(self.cnn)
+
+    @cached_property
+    def label_pictures(self):
+        run = self.clarity_again("label-pictures", classifier=self.labelled(self.label_cnn))
+        return self.export(run)
+
+    @cached_property
+    def label_concepts(self):
+        model = torch.nn.Sequential(*self.label_cnn, torch.nn.Sigmoid())
+        run = self.countex("label-concepts", self.labelled(model, "label_probabilities"))
+        return self.export(run, objectives={"own": fewest_changes})
+
+    def labelled(self, model, output="label_logits"):
+        keys = {"classes": LABELS, "output": output, "threshold": THRESHOLDS}
+        return self.described(factory=model, split=None, **keys)
+
     def described(self, **keys):
         model = {"factory": self.cnn, "height": 14, "width": 18, "classes": CLASSES}
         return model | {"split": "pool"} | keys
@@ -123,6 +151,7 @@ class TinyRuns:
 BUNDLES = (
     *("baselines", "users_model", "onnx_model", "half_clarity"),
     *("concepts", "mlp_projector", "early_split", "linear", "half_concepts"),
+    *("label_pictures", "label_concepts"),
 )
 
 

@@ -98,6 +98,7 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
             name: graphs.method(name, method, len(run.classes), embed)
             for name, method in methods.items()
         },
+        multi_label=any(method.verdict.multi_label for method in methods.values()),
         one_row_at_a_time=plan.one_row_at_a_time,
         probes={
             probe.output.name: graphs.add(probe.output.name, {probe.output: probe.value})

@@ -28,6 +28,7 @@ from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer, open_explainer
+from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.reference import reference_outputs
 from cfx_runtime.release import VERSION
 from cfx_training.clarity.stored import ClarityRun
@@ -76,7 +77,7 @@ def export(
     if gradient not in get_args(Gradient):
         raise unknown_name("gradient", gradient, get_args(Gradient))
     check_replaceable(folder := Path(bundle), MANIFEST_FILE)
-    trained = read_run(run)
+    trained = _with_normalisation(read_run(run))
     expected = None if expect is None else read_expectations(Path(expect), trained.index.classes)
     log.info("building the graphs")
     plan = plan_run(trained, Choices(gradient, fp16))
@@ -89,7 +90,7 @@ def export(
         decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")
         expected.check(explainer, decision)
         log.info(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
-    quality = trained.index.quality | share_found(explainer, plan, built.manifest.preprocessing)
+    quality = trained.index.quality | share_found(explainer, plan, built.manifest)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}
     precision = "float16" if fp16 else "float32"
     manifest = replace(
@@ -99,6 +100,14 @@ def export(
     )
     _write(_with_reference(replace(built, manifest=manifest), explainer, plan), folder)
     return quality
+
+
+def _with_normalisation(run: Run) -> Run:
+    """Without a classifier of the user's, the model is Clarity's own, which takes NCHW in 0..1."""
+    if "decision" in run.index.model:
+        return run
+    preprocessing = replace(run.index.preprocessing, normalisation=Normalisation())
+    return replace(run, index=replace(run.index, preprocessing=preprocessing))
 
 
 def plan_run(run: Run, choices: Choices) -> BundlePlan:

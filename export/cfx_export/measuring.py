@@ -4,19 +4,19 @@ import numpy as np
 
 from cfx_export.search.plans import BundlePlan
 from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.inputs.preprocessing import Preprocessing
 
 
-def share_found(
-    explainer: Explainer, plan: BundlePlan, preprocessing: Preprocessing
-) -> dict[str, float]:
-    """Search from each held-out input to a random other class, with the default method."""
+def share_found(explainer: Explainer, plan: BundlePlan, manifest: Manifest) -> dict[str, float]:
+    """Search from each held-out input to a random other class or label, with the default method."""
     inputs, classes = plan.held_out.numpy(), len(explainer.classes)
-    inputs = inputs if plan.embed else preprocessing.framed(inputs)
+    inputs = inputs if plan.embed else manifest.preprocessing.framed(inputs)
     explain = explainer.explain_features if plan.embed else explainer.explain_batch
     sources = np.array([result.source_index for result in explain(inputs, max_steps=0)])
-    shifts = np.random.default_rng(0).integers(1, classes, len(sources))
+    shifts = np.random.default_rng(0).integers(
+        0 if manifest.multi_label else 1, classes, len(sources)
+    )
     results = explain(inputs, (sources + shifts) % classes)
     return {
         "found": float(np.mean([result.status is Status.FOUND for result in results])),

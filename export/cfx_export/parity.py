@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cfx_export.errors import ExportError
-from cfx_export.search.parts import Settings, Slopes
+from cfx_export.search import labels
+from cfx_export.search.parts import Settings, Slopes, Verdict
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
 from cfx_runtime.bundle.declarations import LOWEST, REPORTED
 from cfx_runtime.bundle.manifest import Method, Search
@@ -66,8 +67,9 @@ def check_parity(
         twin = methods[name]
         twins = [*twin.rules.values(), *twin.fallbacks.values()]
         for search, search_twin in zip(method.searches, twins, strict=True):
-            options = _options(method, search, twin.verdict_in_torch(inputs).scores)
+            options = _options(method, search, twin.verdict_in_torch(inputs))
             expected = torch_search(search_twin, inputs, options, twin.width)
+            options["target"] %= len(manifest.classes)  # A graph finds a label's side itself.
             for graph, driver, rows, chosen in (
                 (search.loop, loop, loop.max_rows, replace(search, fused=None)),
                 (search.unrolled, bound, bound.max_rows, replace(search, opening=None)),
@@ -112,12 +114,17 @@ def _search(driver: Driver, method: Method, search: Search, pieces: list[Tensors
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _options(method: Method, search: Search, scores: Tensor) -> Tensors:
+def _options(method: Method, search: Search, verdict: Verdict[Tensor]) -> Tensors:
     """Each row has its own target, and its own random half of every input."""
     values = method.rules[method.default_rule].defaults | search.defaults | {"max_steps": _STEPS}
     tensors = {name: row.repeat(_ROWS, 0) for name, row in packed(method, values).items()}
-    others = 1 + torch.arange(_ROWS) % (scores.shape[1] - 1)
-    tensors["target"][:, 0] = ((scores.argmax(1) + others) % scores.shape[1]).numpy()
+    scores, rows = verdict.scores, torch.arange(_ROWS)
+    count = scores.shape[1]
+    if verdict.multi_label:
+        targets = rows % count + count * (scores[rows, rows % count] > 0)
+    else:
+        targets = (scores.argmax(1) + 1 + rows % (count - 1)) % count
+    tensors["target"][:, 0] = targets.numpy()
     random = np.random.default_rng(_SEED)
     for name in sorted({each.tensor for each in method.inputs.values()}):
         alternating = np.indices(tensors[name].shape).sum(0) % 2
@@ -138,10 +145,10 @@ def _compare_ends(
 ) -> None:
     report = dict(zip(REPORTED, outputs["report"].T[:, :, None], strict=True))
     target = torch.from_numpy(report["target_index"]).long()
-    before = twin.verdict_in_torch(inputs).probabilities.gather(1, target)
+    before, _ = _probability_and_lead(twin.verdict_in_torch(inputs), target)
     point, answer = torch.from_numpy(outputs["point"]), torch.from_numpy(outputs["answer"])
     outcome = twin.outcome_in_torch(inputs, point, answer)
-    after = outcome.verdict.probabilities.gather(1, target)
+    after, lead = _probability_and_lead(outcome.verdict, target)
     # Adding 1 makes the tolerance absolute, for probabilities near 0.
     _compare(method.prepare, 1 + report["probability_before"], 1 + before, limit)
     _compare(method.finish, 1 + report["probability"], 1 + after, limit)
@@ -149,10 +156,17 @@ def _compare_ends(
     _compare(method.finish, report["distance"], outcome.distance, limit)
     for name, output in twin.outputs.items():
         _compare(f"{name} of {method.finish}", outputs[output.tensor], outcome.extras[name], limit)
-    top_two = outcome.verdict.scores.topk(2).values
-    clear = (top_two[:, :1] - top_two[:, 1:] > limit.relative).numpy()
-    confirmed = outcome.verdict.scores.argmax(1, keepdim=True) == target
-    _compare(method.finish, report["confirmed"] * clear, confirmed * torch.tensor(clear), limit)
+    clear = (lead.abs() > limit.relative).numpy()
+    _compare(method.finish, report["confirmed"] * clear, lead > limit.relative, limit)
+
+
+def _probability_and_lead(verdict: Verdict[Tensor], target: Tensor) -> tuple[Tensor, Tensor]:
+    """The lead is above 0 where the classifier gives the target."""
+    if verdict.multi_label:
+        sides = labels.by_side(verdict)
+        return sides.probabilities.gather(1, target), sides.scores.gather(1, target)
+    rival = verdict.scores.scatter(1, target, LOWEST).amax(1, keepdim=True)
+    return verdict.probabilities.gather(1, target), verdict.scores.gather(1, target) - rival
 
 
 def _compare(graph: str, actual: NDArray[Any], expected: Tensor, limit: Tolerance) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfx_runtime.answers.cropping import warn_of_cropping, with_cropping_noted
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.reading import Bundle, read_bundle
@@ -18,7 +19,7 @@ from cfx_runtime.errors import Error, InputError, unknown_name
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.batches import Batch
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
-from cfx_runtime.inputs.targets import ClassIndex, Target, one_each
+from cfx_runtime.inputs.targets import Target, one_each
 from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.search.running import run_search, warm_search
 
@@ -61,7 +62,7 @@ class Explainer:
         self._driver = driver
         self._manifest = bundle.manifest
         self._preprocessing = bundle.manifest.preprocessing
-        self._class_index = ClassIndex(bundle.manifest.classes)
+        self._class_index = bundle.manifest.class_index
         self._default_request = resolve_options(bundle.manifest, {})
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,41 +84,54 @@ class Explainer:
         """Where the graphs run: `"cpu"`, `"cuda"` or `"cuda:N"`."""
         return self._driver.device
 
-    def predict(self, images: Batch) -> NDArray[np.float32]:
+    def predict(self, images: Batch, *, preprocessed: bool = False) -> NDArray[np.float32]:
         """The classifier's probabilities, [N, classes].
 
         Args:
-            images: A sequence of what `explain` takes, or one stacked uint8 array.
+            images: A sequence of what `explain` takes, or one stacked array or tensor.
+            preprocessed: As for `explain`.
 
         Raises:
             ValueError: An image cannot be used. The message gives its position.
             FileNotFoundError: A path leads to no file.
         """
         shape = (len(self._manifest.classes),)
-        return self._forward(self._manifest.predict, images, "probabilities", shape, np.float32)
+        reader = self._as_given if preprocessed else self
+        return reader._forward(self._manifest.predict, images, "probabilities", shape, np.float32)
 
-    def reconstruct(self, images: Batch) -> Pixels:
+    def reconstruct(self, images: Batch, *, preprocessed: bool = False) -> Pixels:
         """What the VAE makes of each image before any step: uint8, [N, H, W] or [N, H, W, 3].
 
         Args:
-            images: As for `predict`.
+            images, preprocessed: As for `predict`.
 
         Raises:
             ValueError: The bundle has no VAE, or an image cannot be used.
             FileNotFoundError: A path leads to no file.
         """
+        if preprocessed:
+            return self._as_given.reconstruct(images)
         if self._manifest.reconstruct is None:
             raise InputError("this bundle has no VAE, so there is nothing to reconstruct")
         graphs, shape = [self._manifest.reconstruct], self._preprocessing.shape
         pictures = self._forward(graphs, images, "answer", shape, np.uint8)
         return without_grey_axis(self._preprocessing.framed(pictures))
 
-    def explain(self, image: ImageSource, target: Target = None, **options: Any) -> Explanation:
+    def explain(
+        self,
+        image: ImageSource,
+        target: Target = None,
+        *,
+        preprocessed: bool = False,
+        **options: Any,
+    ) -> Explanation:
         """What must change for the classifier to say `target`. A failed search is a status.
 
         Args:
-            image: A path, encoded bytes, a PIL image or a uint8 array, of any size.
-            target: A class name or index. By default, the classifier's runner-up.
+            image: A path, encoded bytes, a binary file, a PIL image, or a uint8 array or tensor.
+            target: A class name or index, or a label to turn over. By default the runner-up, or
+                the label nearest its threshold.
+            preprocessed: The image is uint8 at the model's size, or the model's own float input.
             **options: `method`, `step_rule`, `time_limit` in seconds, and the options and inputs
                 that the method declares, such as `confidence`, `max_steps` and `exclude`.
                 `cfx inspect` lists them. `None` stands for the default.
@@ -127,10 +141,15 @@ class Explainer:
             TypeError: An argument is of the wrong type, or an option is unknown.
             FileNotFoundError: The path leads to no file.
         """
+        if preprocessed:
+            return self._as_given.explain(image, target, **options)
         request, deadline = self._request(options)
         targets = [self._class_index.resolve(target)]
         inputs = {"pixels": self._preprocessing.apply(image)[None]}
-        return run_search(self._bundle, self._driver, request, inputs, targets, deadline)[0]
+        results = run_search(self._bundle, self._driver, request, inputs, targets, deadline)
+        if self._preprocessing.resize:
+            with_cropping_noted(results, warn_of_cropping(self._preprocessing, [image]))
+        return results[0]
 
     def explain_batch(
         self,
@@ -138,12 +157,13 @@ class Explainer:
         targets: Targets = None,
         *,
         on_error: OnError = "raise",
+        preprocessed: bool = False,
         **options: Any,
     ) -> list[Explanation]:
         """One explanation for each image, in order.
 
         Args:
-            images: As for `predict`.
+            images, preprocessed: As for `predict`.
             targets: One target, or one for each image.
             on_error: With `"return"`, an image that is bad, or whose own target or option is,
                 gives an `invalid_input` row in place of an error.
@@ -153,10 +173,13 @@ class Explainer:
         Raises:
             ValueError, TypeError, FileNotFoundError: As `explain` does, with the item's position.
         """
+        if preprocessed:
+            return self._as_given.explain_batch(images, targets, on_error=on_error, **options)
         images = batches.image_batch(images, self._preprocessing)
         request, deadline = self._request(options, len(images))
-        read = self._preprocessing.apply
-        return self._explain_each("pixels", images, read, targets, on_error, request, deadline)
+        read, cropped = self._preprocessing.apply, warn_of_cropping(self._preprocessing, images)
+        results = self._explain_each("pixels", images, read, targets, on_error, request, deadline)
+        return with_cropping_noted(results, cropped)
 
     def explain_features(
         self,
@@ -206,6 +229,10 @@ class Explainer:
                 warm_search(self._driver, request, {"features": features})
 
     @cached_property
+    def _as_given(self) -> "Explainer":
+        return Explainer(self._bundle.for_preprocessed(), self._driver)
+
+    @cached_property
     def _feature_shape(self) -> tuple[int, ...]:
         method = self._default_request.method
         if method.embed is None:
@@ -242,7 +269,7 @@ class Explainer:
             own = batches.read_each(numbers, request.own_row, errors, start)
             rows = batches.read_each(piece, read, errors, start)
             if on_error == "raise":
-                _raise_first(errors)
+                batches.raise_first(errors)
             if rows:
                 inputs = {input_name: np.array([*rows.values()])}
                 for name in request.row if own else ():
@@ -260,18 +287,13 @@ class Explainer:
         self, graphs: Sequence[str], images: Batch, output: str, shape: tuple[int, ...], dtype: Any
     ) -> NDArray[Any]:
         images = batches.image_batch(images, self._preprocessing)
+        warn_of_cropping(self._preprocessing, images, depth=2)
         results = np.empty((len(images), *shape), dtype)
         errors: dict[int, Error] = {}
         for start in range(0, len(images), self._driver.max_rows):
             piece = slice(start, start + self._driver.max_rows)
             rows = batches.read_each(images[piece], self._preprocessing.apply, errors, start)
-            _raise_first(errors)
+            batches.raise_first(errors)
             pixels = np.array([*rows.values()])
             results[piece] = self._driver.forward(graphs, {"pixels": pixels}, output)
         return results
-
-
-def _raise_first(errors: dict[int, Error]) -> None:
-    if errors:
-        error = errors[index := min(errors)]
-        raise type(error)(f"item {index}: {error}") from error

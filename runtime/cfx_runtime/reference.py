@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.status import Status
@@ -11,7 +12,7 @@ from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.images import Pixels, without_grey_axis
 
 _PROBABILITY_TOLERANCE = {"float32": 2e-3, "float16": 5e-2}
 # Of the distance, and of the answer's spread about its own mean.
@@ -24,9 +25,11 @@ def reference_outputs(
     manifest: Manifest, explainer: Explainer, pixels: Pixels
 ) -> dict[str, NDArray[Any]]:
     """The probabilities and, for each method, its answers, their success and their distance."""
-    outputs = {"probabilities": explainer.predict(pixels)}
+    # They are resized and cropped like any picture, which as arrays would draw a warning.
+    images = [Image.fromarray(each) for each in without_grey_axis(pixels)]
+    outputs = {"probabilities": explainer.predict(images)}
     for name, method in manifest.methods.items():
-        kind, results = KINDS[method.answer], explainer.explain_batch(pixels, method=name)
+        kind, results = KINDS[method.answer], explainer.explain_batch(images, method=name)
         found = [each.status is Status.FOUND and kind.confirms(each, explainer) for each in results]
         outputs[name] = np.array([found, [each.distance for each in results]], np.float32).T
         outputs[f"{name}.answers"] = np.array([kind.to_array(method, each) for each in results])

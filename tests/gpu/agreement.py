@@ -24,6 +24,7 @@ def compare(path, provider, images, targets, sizes):
     """A row for `predict`, and for each method and rule."""
     manifest = read_bundle(path).manifest
     tested, reference = on_provider(path, provider), cfx.load(path, device="cpu")
+    targets = np.array(targets) % len(manifest.classes)
     error = float(np.abs(tested.predict(images) - reference.predict(images)).max())
     passed = error <= _PROBABILITY_TOLERANCE[manifest.producer["precision"]]
     rows = [{"method": "predict", "error": error, "passed": passed}]

@@ -17,7 +17,7 @@ from cfx_runtime.ray import Explain, folder_job
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from tests.explainers import same_answer
 from tests.ray_jobs.rows import as_explanation
-from tests.server.servers import CFX, COUNTEX_BUNDLE, encoded
+from tests.server.servers import CFX, COUNTEX_BUNDLE, edited_bundle, encoded
 from tests.shapes import shapes
 
 
@@ -39,6 +39,17 @@ def test_the_stage_explains_arrays_and_keeps_other_columns(address, mnist_bundle
     expected = cfx.load(mnist_bundle).explain_batch(digits[:9], range(1, 10), confidence=0.9)
     assert [*map(same_answer, map(as_explanation, rows), expected)] == [True] * 9
     assert "unknown class 10" in bad["error"]
+
+
+def test_the_stage_takes_preprocessed_images(tmp_path):
+    def crop(manifest):
+        manifest["preprocessing"] |= {"resize": 20, "normalisation": {}}
+
+    bundle, crops = edited_bundle(COUNTEX_BUNDLE, tmp_path / "bundle", crop), shapes(3)[0]
+    expected = cfx.load(COUNTEX_BUNDLE).explain_batch(crops)
+    for images in (crops, crops.transpose(0, 3, 1, 2) / 255):
+        rows = Explain(bundle, preprocessed=True)({"image": images}).to_pylist()
+        assert [*map(same_answer, map(as_explanation, rows), expected)] == [True] * 3
 
 
 def test_a_batch_of_bad_images_has_the_same_schema_as_any_other(mnist_bundle, digits):

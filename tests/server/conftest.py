@@ -9,6 +9,7 @@ from tests.shapes import shapes
 def bundles(mnist_bundle, tmp_path_factory):
     def crop_and_use_every_concept(manifest):
         manifest["preprocessing"]["resize"] = 20
+        manifest["preprocessing"]["normalisation"] = {"mean": [0.5]}
         manifest["methods"]["countex"]["default_rule"] = "adaptive"
 
     folder = tmp_path_factory.mktemp("bundles") / "cropping"

@@ -226,3 +226,20 @@ def test_what_cannot_be_served_is_one_line(mnist_bundle, tmp_path):
     assert "above 0" in refusal(mnist_bundle, "--timeout", "nan")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in refusal(mnist_bundle, "--port", taken.getsockname()[1])
+
+
+def test_preprocessed_images_are_not_cropped_and_others_of_that_size_are_warned_of(
+    server, library, pictures
+):
+    crops, route = pictures["countex-bundle"][:2], "/v2/models/cropping/infer"
+    expected = library["countex-bundle"].explain_batch(crops, step_rule="adaptive")
+    floats = crops.transpose(0, 3, 1, 2) / 255 - 0.5
+    as_floats = {"inputs": [tensor("image", "FP32", floats.shape, floats.tolist())]}
+    for request in (json_request(crops), as_floats):
+        answer = outputs(server.call(route, request | {"parameters": {"preprocessed": True}})[1])
+        assert answer["distance"] == pytest.approx([r.distance for r in expected], rel=1e-4)
+        assert answer["warnings"] == ["", ""]
+    _, answer = server.call("/explain/cropping?preprocessed=true", encoded(crops[0]))
+    assert answer["distance"] == pytest.approx(expected[0].distance, rel=1e-4)
+    assert "preprocessed" in outputs(server.call(route, json_request(crops))[1])["warnings"][0]
+    assert server.call(route, json_request(crops, preprocessed="yes"))[0] == 400

@@ -133,5 +133,13 @@ def test_a_wrong_output_is_refused_and_the_first_advice_is_right(ending):
         with pytest.raises(cfx.Error) as refusal:
             loaded(described(model, output=wrong, **keys)).class_names()
         assert re.search(r'set output = "(\w+)"', str(refusal.value))[1] == right
-    if right != "label_probabilities":
-        assert loaded(described(model, output=right, **keys)).class_names() == keys["classes"]
+    assert loaded(described(model, output=right, **keys)).class_names() == keys["classes"]
+
+
+@pytest.mark.parametrize(("columns", "output"), [(1, "probabilities"), (3, "label_probabilities")])
+def test_a_saturated_sigmoid_keeps_its_logits(columns, output):
+    logits = nn.Sequential(shapes_cnn(columns), Apply(lambda y: y + 30))
+    model = nn.Sequential(logits, Apply(lambda y: y.sigmoid().squeeze()))
+    stored = StoredClassifier.of(loaded(described(model, output=output)))
+    torch.testing.assert_close(stored.logits(IMAGES)[:, -columns:], logits(IMAGES))
+    torch.testing.assert_close(stored.network.onnx(IMAGES), logits(IMAGES))

@@ -60,3 +60,28 @@ def test_a_hugging_face_model_in_half_precision(tmp_path, dtype):
     model, given = tiny_vit(tmp_path, dtype)
     expected = model.float()(given).logits
     torch.testing.assert_close(output_of(loaded(f"hf:{tmp_path}")), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"num_labels": 3},
+        {"num_labels": 3, "problem_type": "multi_label_classification"},
+        {"num_labels": 1},
+    ],
+)
+def test_a_hugging_face_model_gives_the_probabilities_of_its_pipeline(tmp_path, settings):
+    tiny_vit(tmp_path, **settings)
+    pipeline = transformers.pipeline("image-classification", str(tmp_path), device="cpu")
+    expected = {each["label"]: each["score"] for each in pipeline(PHOTOGRAPH)}
+    classifier = loaded(f"hf:{tmp_path}")
+    logits = classifier.decision.logits(output_of(classifier))[0]
+    ours = logits.sigmoid() if classifier.decision.multi_label else logits.softmax(0)
+    named = dict(zip(classifier.class_names(), ours.tolist(), strict=True))
+    assert named == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_hugging_face_regression_is_refused(tmp_path):
+    tiny_vit(tmp_path, num_labels=1, problem_type="regression")
+    with pytest.raises(cfx.Error, match="regression"):
+        loaded(f"hf:{tmp_path}")

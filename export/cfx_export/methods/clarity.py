@@ -1,5 +1,6 @@
 """Clarity: descent in a VAE's latent space, against an ensemble that was trained there."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +17,7 @@ from cfx_export.methods.latents import RECONSTRUCTION_ERROR, LatentGraphs, Laten
 from cfx_export.methods.margins import loss_and_margin, margin_slopes
 from cfx_export.methods.pictures import pixel_port
 from cfx_export.networks.tracing import trace
+from cfx_export.search import labels
 from cfx_export.search.parts import SETTING, Settings, Slopes, goal_port
 from cfx_export.search.plans import (
     BundlePlan,
@@ -53,7 +55,7 @@ class Clarity:
         """Equation 1: the members' mean cross-entropy + λ‖z − z₀‖₁."""
         logits, pullback = self._ensemble(self.graphs.start + offset)
         goal = goal_port(self._size.classes)
-        slopes = ensemble_slopes(logits, pullback, goal, self._size.members)
+        slopes = ensemble_slopes(logits, pullback, goal, self._size.members, self._run.multi_label)
         distance_gradient = op("Sign", offset) * SETTING.distance_weight
         return replace(slopes, loss_gradient=slopes.loss_gradient + distance_gradient)
 
@@ -61,7 +63,9 @@ class Clarity:
         start, ensemble = self.twin.encode(pixels), self._run.model.ensemble
 
         def loss_and_score(offset: Tensor) -> tuple[Tensor, Tensor]:
-            loss, score = ensemble_loss_and_score(ensemble(start + offset), settings)
+            loss, score = ensemble_loss_and_score(
+                ensemble(start + offset), settings, self._run.multi_label
+            )
             return loss + settings.distance_weight * offset.abs().sum(1, keepdim=True), score
 
         return loss_and_score
@@ -93,9 +97,12 @@ class Clarity:
 
     def case(self, offset: Tensor, start: Tensor, goal: Tensor) -> Case:
         model = self._run.model
-        log_total = model.ensemble(start + offset).log_softmax(-1).logsumexp(0)
+        logits = model.ensemble(start + offset)
         pictures = model.decoder(start + offset), model.decoder(start)
-        return Case(offset, goal, log_total.log_softmax(-1), *pictures)
+        if self._run.multi_label:
+            log_total = labels.log_probabilities(logits, goal).logsumexp(0)
+            return Case(offset, goal * goal, log_total - math.log(self._size.members), *pictures)
+        return Case(offset, goal, logits.log_softmax(-1).logsumexp(0).log_softmax(-1), *pictures)
 
     def samples(self, count: int, seed: int) -> Pixels:
         """Each class in turn, drawn by the decoder."""
@@ -109,20 +116,20 @@ class Clarity:
         if classifier is None or self._gradient == "analytic" or not graphs.follows_the_user:
             radius: Defaults = {"radius": _RADIUS} if classifier else {}
             return SearchPlan(self.objective, self.objective_in_torch, _ADAPTIVE, radius, 4)
-        logit_offsets = classifier.decision.logit_offsets(self._size.classes)
+        boundary = classifier.decision.boundary(self._size.classes)
 
         def objective(offset: Value) -> Slopes[Value]:
             picture, to_latents = graphs.decoder.with_pullback(graphs.start + offset)
             logits, to_picture = graphs.user_model.with_pullback(picture)
             try:
-                return margin_slopes(logits, lambda g: to_latents(to_picture(g)), logit_offsets)
+                return margin_slopes(logits, lambda g: to_latents(to_picture(g)), boundary)
             except ExportError as error:
                 raise ExportError(f"{error}; --gradient analytic does without it") from error
 
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
             start, decoder = self.twin.encode(pixels), self._run.model.decoder
             return lambda offset: loss_and_margin(
-                classifier.logits(decoder(start + offset)), logit_offsets, settings
+                classifier.logits(decoder(start + offset)), boundary, settings
             )
 
         defaults: Defaults = {"confidence": 0.5, "radius": 0.5}
@@ -145,6 +152,11 @@ def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
     def reconstruct(pixels: Tensor) -> Tensor:
         return twin.decode(twin.encode(pixels))
 
+    def members_in_torch(pixels: Tensor) -> Tensor:
+        logits: Tensor = run.model.ensemble(twin.encode(pixels)).transpose(0, 1)
+        return logits.sigmoid() if run.multi_label else logits.softmax(-1)
+
+    members = op("Sigmoid" if run.multi_label else "Softmax", graphs.ensemble(graphs.encoded))
     return BundlePlan(
         predict=Stage(
             Port("probabilities", (size.classes,)),
@@ -160,8 +172,8 @@ def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
             Stage(Port("latents", (size.latent,)), graphs.encoded, twin.encode),
             Stage(
                 Port("members", (size.members, size.classes)),
-                op("Softmax", graphs.ensemble(graphs.encoded), axis=-1).transpose(1, 0, 2),
-                lambda pixels: run.model.ensemble(twin.encode(pixels)).softmax(-1).transpose(0, 1),
+                members.transpose(1, 0, 2),
+                members_in_torch,
             ),
         ),
         one_row_at_a_time=bool(run.classifier and run.classifier.network.one_row_at_a_time),

@@ -19,6 +19,7 @@ from cfx_export.methods.pictures import pixel_port, unit_value
 from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, trace, trace_forward
+from cfx_export.search import labels
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
 from cfx_export.search.plans import (
     BundlePlan,
@@ -61,7 +62,7 @@ class ConceptSearch:
         self, model: ConceptLogits, classes: int, choices: Choices, identity_weight: float
     ) -> None:
         self._model, self._identity_weight = model, identity_weight
-        self._logit_offsets = model.run.decision.logit_offsets(classes)
+        self._boundary = model.run.decision.boundary(classes)
         self._bank = Constant(model.run.bank)
         self.constants: dict[Port, Value] = {}
         layers = mlp_layers(model.run.top, model.run.decision)
@@ -75,7 +76,7 @@ class ConceptSearch:
             self._logits, self.constants = analytic_logits(model, layers)
 
     def objective(self, w: Value) -> Slopes[Value]:
-        slopes = margin_slopes(*self._logits(w), self._logit_offsets)
+        slopes = margin_slopes(*self._logits(w), self._boundary)
         # Adding a tiny length makes the gradient of ‖w‖₂ at 0 come out as 0.
         sparseness = op("Sign", w) + w / (w.reduce("L2", 1) + 1e-30)
         loss_gradient = slopes.loss_gradient + sparseness * SETTING.distance_weight
@@ -86,7 +87,7 @@ class ConceptSearch:
 
     def objective_in_torch(self, features: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         def loss_and_score(w: Tensor) -> tuple[Tensor, Tensor]:
-            loss, score = loss_and_margin(self._model(w, features), self._logit_offsets, settings)
+            loss, score = loss_and_margin(self._model(w, features), self._boundary, settings)
             sparseness = w.abs().sum(1, keepdim=True) + w.norm(dim=1, keepdim=True)
             identity = (w @ self._model.run.bank).square().mean(1, keepdim=True)
             penalty = settings.distance_weight * sparseness + self._identity_weight * identity
@@ -98,11 +99,11 @@ class ConceptSearch:
         """A search goes without f_top's rounding, and its answer must hold with it."""
         rounds, features = self._model.run.top.is_rounded, self._model.features_port
         logits = self._traced(w, features) if rounds else self._logits(w)[0]
-        verdict = verdict_value(logits, self._logit_offsets)
+        verdict = verdict_value(logits, self._boundary)
         return Outcome(w, verdict, (w @ self._bank).reduce("L2", 1))
 
     def outcome_in_torch(self, features: Tensor, w: Tensor, answer: Tensor) -> Outcome[Tensor]:
-        verdict = verdict_tensor(self._model(answer, features), self._logit_offsets)
+        verdict = verdict_tensor(self._model(answer, features), self._boundary)
         return Outcome(w, verdict, (w @ self._model.run.bank).norm(dim=1, keepdim=True))
 
     @cached_property
@@ -124,14 +125,14 @@ def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePl
 def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
     """Everything but f_bottom."""
     classes, (height, width, channels) = len(index.classes), index.preprocessing.shape
-    logit_offsets, anchored = run.decision.logit_offsets(classes), ConceptLogits(run, anchored=True)
+    boundary, anchored = run.decision.boundary(classes), ConceptLogits(run, anchored=True)
     features = anchored.features_port
     layers, rounds = mlp_layers(run.top, run.decision), run.top.is_rounded
     top = Mlp(layers) if layers and not rounds else trace(Function(anchored.top), anchored.row)
-    verdict = verdict_value(top(features), logit_offsets)
+    verdict = verdict_value(top(features), boundary)
 
     def verdict_in_torch(given: Tensor) -> Verdict[Tensor]:
-        return verdict_tensor(anchored.top(given), logit_offsets)
+        return verdict_tensor(anchored.top(given), boundary)
 
     def method(model: ConceptLogits, rules: _Rules, identity_weight: float) -> MethodPlan:
         search = ConceptSearch(model, classes, choices, identity_weight)
@@ -167,6 +168,8 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
 
     def custom(function: ObjectiveFunction) -> MethodPlan:
         def case(w: Tensor, given: Tensor, goal: Tensor) -> Case:
+            if boundary.multi_label:
+                return Case(w, goal * goal, labels.log_probabilities(anchored(w, given), goal))
             return Case(w, goal, anchored(w, given).log_softmax(-1))
 
         return custom_method(function, countex(), case, features, lambda given: given, classes)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from cfx_export.graphs.values import Port, Value
 from cfx_export.networks.tracing import Function, trace
+from cfx_export.search import labels
 from cfx_export.search.parts import Settings, Slopes, goal_port
 from cfx_export.search.plans import MethodPlan, SearchPlan, TorchObjective
 from cfx_export.search.restriction import restricted
@@ -25,7 +26,8 @@ class Case:
 
     `vector` is z − z₀ or the concept weights, [N, width]. `goal` is the target, one-hot, and
     `log_probabilities` are the ensemble's or f_top's, both [N, classes]. With Clarity, `picture`
-    is G(z) and `reconstruction` is G(z₀), both [N, C, H, W] in 0..1.
+    is G(z) and `reconstruction` is G(z₀), both [N, C, H, W] in 0..1. For a multi-label model,
+    `log_probabilities` are of each label being on, or, for one to turn off, of its being off.
     """
 
     vector: Tensor
@@ -66,7 +68,10 @@ def custom_method(
         return Slopes(outputs[1][0], score_gradient, loss_gradient)
 
     def in_torch(inputs: Tensor, settings: Settings[Tensor]) -> TorchObjective:
-        goal = functional.one_hot(settings.target[:, 0].long(), classes).float()
+        if like.verdict.multi_label:
+            goal = labels.goal_in_torch(settings.target, classes)
+        else:
+            goal = functional.one_hot(settings.target[:, 0].long(), classes).float()
         return partial(loss_and_score, context=given_in_torch(inputs), goal=goal)
 
     search = partial(SearchPlan, objective, in_torch, steps_per_call=4)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from cfx_export.graphs.values import Constant, Pullback, Value, op
+from cfx_export.search import labels
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
 from cfx_runtime.bundle.declarations import LOWEST
 
@@ -14,7 +15,9 @@ def ensemble_verdict(logits: Value, members: int) -> Verdict[Value]:
     return Verdict(total, total / members)
 
 
-def ensemble_slopes(logits: Value, pullback: Pullback, goal: Value, members: int) -> Slopes[Value]:
+def ensemble_slopes(
+    logits: Value, pullback: Pullback, goal: Value, members: int, multi_label: bool
+) -> Slopes[Value]:
     """With P_m a member's probabilities, p_m the target's, and p their mean:
 
     score = log(p / (1 − p)) − threshold, with d/dlogits_m = (goal − P_m) · p_m / (Σp_m · (1 − p));
@@ -22,6 +25,8 @@ def ensemble_slopes(logits: Value, pullback: Pullback, goal: Value, members: int
 
     log p comes from log-probabilities and 1 − p from the other classes, so neither rounds to 0.
     """
+    if multi_label:
+        (logits, pullback), goal = labels.as_two_classes(logits, pullback, goal), labels.SECOND_SIDE
     log_probabilities = op("LogSoftmax", logits, axis=-1)
     probabilities = op("Exp", log_probabilities)
     log_target = (log_probabilities * goal).sum(2)
@@ -36,9 +41,14 @@ def ensemble_slopes(logits: Value, pullback: Pullback, goal: Value, members: int
     )
 
 
-def ensemble_loss_and_score(logits: Tensor, settings: Settings[Tensor]) -> tuple[Tensor, Tensor]:
-    log_probabilities = logits.log_softmax(-1)
+def ensemble_loss_and_score(
+    logits: Tensor, settings: Settings[Tensor], multi_label: bool
+) -> tuple[Tensor, Tensor]:
     is_target = torch.arange(logits.shape[-1]) == settings.target
+    if multi_label:
+        is_target = torch.tensor([False, True])
+        logits = labels.side_logit(logits, settings.target) * is_target
+    log_probabilities = logits.log_softmax(-1)
     log_target = (log_probabilities * is_target).sum(-1, keepdim=True)
     log_others = log_probabilities.masked_fill(is_target, LOWEST).logsumexp(-1, keepdim=True)
     log_odds = log_target.logsumexp(0) - log_others.logsumexp(0)

@@ -109,13 +109,17 @@ class _Baselines:
         defaults: Defaults,
     ) -> SearchPlan:
         """The loss is the guide's mean cross-entropy at x′, + λ‖x′ − x‖₁."""
-        goal = goal_port(self._graphs.size.classes)
+        goal, multi_label = goal_port(self._graphs.size.classes), self._clarity.verdict.multi_label
 
         def objective(offset: Value) -> Slopes[Value]:
             picture, to_vector = draw(offset)
             logits, to_picture = guide.graph(picture.reshape_rows(*self._graphs.image_row))
             slopes = ensemble_slopes(
-                logits, lambda g: to_picture(g).reshape_rows(self._width), goal, guide.members
+                logits,
+                lambda g: to_picture(g).reshape_rows(self._width),
+                goal,
+                guide.members,
+                multi_label,
             )
             descent = slopes.loss_gradient
             if "distance_weight" in defaults:
@@ -125,7 +129,9 @@ class _Baselines:
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
             def loss_and_score(offset: Tensor) -> tuple[Tensor, Tensor]:
                 picture = draw_in_torch(pixels, offset)
-                loss, score = ensemble_loss_and_score(guide.in_torch(picture), settings)
+                loss, score = ensemble_loss_and_score(
+                    guide.in_torch(picture), settings, multi_label
+                )
                 distance = (picture - to_unit(pixels)).flatten(1).abs().sum(1, keepdim=True)
                 return loss + settings.distance_weight * distance, score
 

@@ -61,8 +61,8 @@ class LatentGraphs:
     def verdict(self, levels: Value) -> Verdict[Value]:
         """What the bundle's classifier says: the user's model if there is one, or the ensemble."""
         if classifier := self._run.classifier:
-            logit_offsets = classifier.decision.logit_offsets(self.size.classes)
-            return verdict_value(self._user_logits(levels / 255), logit_offsets)
+            boundary = classifier.decision.boundary(self.size.classes)
+            return verdict_value(self._user_logits(levels / 255), boundary)
         latents = self.encoded if levels is self.levels else self._vae.encode(levels)
         return ensemble_verdict(self.ensemble(latents), self.size.members)
 
@@ -142,7 +142,7 @@ class LatentsInTorch:
 
     def verdict(self, pixels: Tensor) -> Verdict[Tensor]:
         if classifier := self._classifier:
-            logit_offsets = classifier.decision.logit_offsets(self._model.size.classes)
-            return verdict_tensor(classifier.logits(to_unit(pixels)), logit_offsets)
+            boundary = classifier.decision.boundary(self._model.size.classes)
+            return verdict_tensor(classifier.logits(to_unit(pixels)), boundary)
         probabilities = self._model.ensemble.probabilities(self.encode(pixels))
         return Verdict(probabilities, probabilities)

@@ -52,10 +52,18 @@ class Slopes(Generic[Array]):
 
 @dataclass(frozen=True)
 class Verdict(Generic[Array]):
-    """A classifier's output, [N, classes]. It says the class with the largest `scores`."""
+    """A classifier's output, [N, classes]. It says the class with the largest `scores`.
+
+    A multi-label model has `thresholds`, and says each label whose score is above 0.
+    """
 
     scores: Array
     probabilities: Array
+    thresholds: Tensor | None = None
+
+    @property
+    def multi_label(self) -> bool:
+        return self.thresholds is not None
 
 
 Objective = Callable[[Value], Slopes[Value]]
@@ -70,5 +78,5 @@ def input_port(declared: Input) -> Port:
 
 
 def goal_port(classes: int) -> Port:
-    """The target, one-hot. `prepare` makes it."""
+    """The target, one-hot, or −1 at a label to turn off. `prepare` makes it."""
     return Port("goal", (classes,))

@@ -6,7 +6,8 @@ import numpy as np
 
 from cfx_export.graphs.substitution import substituted
 from cfx_export.graphs.values import Port, Value, argmax, one_hot, op, where
-from cfx_export.search.parts import BUDGET, SETTING, goal_port
+from cfx_export.search import labels
+from cfx_export.search.parts import BUDGET, SETTING, Verdict, goal_port
 from cfx_export.search.plans import MethodPlan
 from cfx_runtime.bundle.declarations import LOWEST, REPORTED, Output
 
@@ -16,28 +17,42 @@ _SOURCE, _TARGET, _BEFORE = (
 
 
 def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
-    scores = method.verdict.scores
-    source = argmax(scores)
-    is_source = op("Equal", source, np.arange(classes, dtype=np.float32))
-    runner_up = argmax(where(is_source, LOWEST, scores))
-    target = where(SETTING.target < 0, runner_up, SETTING.target)
-    goal = one_hot(target, classes)
+    choose = labels.sides if method.verdict.multi_label else _classes
+    source, target, goal = choose(method.verdict, classes)
     return {
         **method.constants,
         goal_port(classes): goal,
         BUDGET: where(op("Equal", source, target), 0.0, SETTING.max_steps),
         _SOURCE: source,
         _TARGET: target,
-        _BEFORE: (method.verdict.probabilities * goal).sum(1),
+        _BEFORE: _probability(method.verdict, goal),
     }
+
+
+def _classes(verdict: Verdict[Value], classes: int) -> tuple[Value, Value, Value]:
+    source = argmax(verdict.scores)
+    is_source = op("Equal", source, np.arange(classes, dtype=np.float32))
+    runner_up = argmax(where(is_source, LOWEST, verdict.scores))
+    target = where(SETTING.target < 0, runner_up, SETTING.target)
+    return source, target, one_hot(target, classes)
+
+
+def _probability(verdict: Verdict[Value], goal: Value) -> Value:
+    if verdict.multi_label:
+        return labels.side_probability(verdict.probabilities, goal)
+    return (verdict.probabilities * goal).sum(1)
 
 
 def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
     best = Port("best", (method.width,))
     outcome = method.outcome(best)
-    probability = (outcome.verdict.probabilities * goal_port(classes)).sum(1)
-    # ArgMax picks some class even from NaN, so a confirmation also needs a real probability.
-    confirmed = op("Equal", argmax(outcome.verdict.scores), _TARGET) & (probability > 0)
+    verdict, goal = outcome.verdict, goal_port(classes)
+    probability = _probability(verdict, goal)
+    if verdict.multi_label:
+        confirmed = (verdict.scores * goal).sum(1) > 0
+    else:
+        # ArgMax picks some class even from NaN, so a confirmation also needs a real probability.
+        confirmed = op("Equal", argmax(verdict.scores), _TARGET) & (probability > 0)
     columns = {
         **{port.name: port for port in (_SOURCE, _TARGET, _BEFORE)},
         "steps": Port("steps", (1,)),

@@ -10,6 +10,17 @@ from cfx_runtime.inputs.images import Pixels
 
 
 class Classifier(Protocol):
+    @property
+    def classes(self) -> list[str]: ...
+
     def predict(self, images: Batch) -> NDArray[np.float32]: ...
 
     def reconstruct(self, images: Batch) -> Pixels: ...
+
+
+def probability_of(
+    name: str | None, index: int | None, row: NDArray[np.float32], classifier: Classifier
+) -> float:
+    """Of a result's source or target, in a row from `predict`. It may be a label's `no X`."""
+    assert index is not None
+    return float(row[index] if name == classifier.classes[index] else 1 - row[index])

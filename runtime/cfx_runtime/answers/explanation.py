@@ -17,7 +17,8 @@ class Explanation:
 
     The answer is `image` or `concepts`, as the method gives, and `probability` is the target's for
     it. `extras` holds the further outputs that the method declares, by name. With `invalid_input`,
-    `error` says why, and the classes and numbers are `None`.
+    `error` says why, and the classes and numbers are `None`. For a multi-label model, `source`
+    and `target` read `X` or `no X`, and both indices are the label's.
     """
 
     status: Status
@@ -46,7 +47,8 @@ class Explanation:
             return f"{self.status}: {self.error}"
         if self.status is Status.ALREADY_TARGET:
             return f"already {self.target}"
-        claim = f"{self.target}, not {self.source}"
+        is_label = self.source_index is not None and self.source_index == self.target_index
+        claim = f"{self.target}" if is_label else f"{self.target}, not {self.source}"
         if self.status is not Status.FOUND:
             claim = (
                 f"no way found from {self.source} to {self.target} ({self.status}); best attempt"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.answers import figures
-from cfx_runtime.answers.classifiers import Classifier
+from cfx_runtime.answers.classifiers import Classifier, probability_of
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
@@ -33,7 +33,8 @@ class Pictures:
     def confirms(self, result: "Explanation", classifier: Classifier) -> bool:
         assert result.image is not None
         assert result.probability is not None
-        probability = classifier.predict([result.image])[0, result.target_index]
+        (row,) = classifier.predict([result.image])
+        probability = probability_of(result.target, result.target_index, row, classifier)
         return bool(abs(probability - result.probability) <= _PROBABILITY_TOLERANCE)
 
     def words(self, result: "Explanation") -> str:
@@ -70,9 +71,14 @@ class Pictures:
         seen = [without_grey_axis(manifest.preprocessing.apply(each)) for each in pictures]
         answer = "counterfactual" if result.status is Status.FOUND else str(result.status)
         panels = dict(zip(("original", "reconstruction", answer), seen, strict=True))
-        classes = {result.source_index: result.source, result.target_index: result.target}
+        classes = dict.fromkeys(
+            [(result.source, result.source_index), (result.target, result.target_index)]
+        )
         captions = [
-            [f"{row[index]:.3f} for {name}" for index, name in classes.items()]
+            [
+                f"{probability_of(name, index, row, classifier):.3f} for {name}"
+                for name, index in classes
+            ]
             for row in classifier.predict(pictures)
         ]
         start = "original" if result.status is Status.ALREADY_TARGET else "reconstruction"

@@ -23,7 +23,6 @@ from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.inputs.targets import ClassIndex
 from cfx_runtime.search.options import resolve_options
 from cfx_runtime.search.running import run_search
 
@@ -113,7 +112,7 @@ def _percentile(times: Sequence[float], percent: int) -> float | None:
 
 def _parts(bundle: Bundle, driver: Driver, setup: Setup, batch: Workload) -> Counter[str]:
     """Nanoseconds in each part. The stages run apart here, even where a call would fuse them."""
-    manifest, classes = bundle.manifest, ClassIndex(bundle.manifest.classes)
+    manifest, classes = bundle.manifest, bundle.manifest.class_index
     request = resolve_options(manifest, {"method": setup.method, "step_rule": setup.step_rule})
     parts, last = Counter[str](), time.perf_counter_ns()
 

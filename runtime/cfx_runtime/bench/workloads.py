@@ -69,12 +69,19 @@ def read_images(inputs: Sequence[Path], bundle: Bundle) -> list[ImageSource]:
     return images
 
 
-def with_targets(images: list[ImageSource], explainers: Sequence[Explainer]) -> Workload:
-    """Each image, more than once if there are few, with a seeded class that no explainer gives."""
+def with_targets(
+    images: list[ImageSource], explainers: Sequence[Explainer], multi_label: bool = False
+) -> Workload:
+    """Each image, more than once if there are few, with a seeded class that no explainer gives.
+
+    Any label will do, since a search turns it over.
+    """
     counts = [Counter(explainer.classes) for explainer in explainers]
     shared = {name for name in counts[0] if all(count[name] == 1 for count in counts)}
     said = [np.array(each.classes)[each.predict(images).argmax(1)] for each in explainers]
-    choices = [sorted(shared - set(sources)) for sources in zip(*said, strict=True)]
+    choices = [
+        sorted(shared - set(() if multi_label else sources)) for sources in zip(*said, strict=True)
+    ]
     usable = [row for row, names in enumerate(choices) if names]
     if not usable:
         raise InputError("no class can be a target: the bundles share too few class names")

@@ -13,6 +13,7 @@ from cfx_runtime.bundle.declarations import (
     concept_inputs,
 )
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.targets import ClassIndex
 
 FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
@@ -93,12 +94,22 @@ class Manifest:
     reconstruct: str | None
     default_method: str
     methods: dict[str, Method]
+    multi_label: bool = False
     one_row_at_a_time: bool = False
     probes: dict[str, str] = field(default_factory=dict)
     reference: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     producer: dict[str, Any] = field(default_factory=dict)
     quality: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def outcomes(self) -> tuple[str, ...]:
+        """What the graphs' indices name: the classes, or the labels and then their absences."""
+        return self.classes + tuple(f"no {name}" for name in self.classes if self.multi_label)
+
+    @cached_property
+    def class_index(self) -> ClassIndex:
+        return ClassIndex(self.classes, self.outcomes[len(self.classes) :])
 
     @cached_property
     def option_names(self) -> list[str]:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from cfx_runtime.bundle import format_1, records
 from cfx_runtime.bundle.declarations import COMMON_OUTPUTS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, WEIGHTS_FILE, Manifest
 from cfx_runtime.errors import BundleError, InputError, MissingFileError
+from cfx_runtime.inputs.preprocessed import Preprocessed
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class Bundle:
     def array(self, name: str) -> NDArray[Any]:
         array: NDArray[Any] = np.load(io.BytesIO(self.files[name]), allow_pickle=False)
         return array
+
+    def for_preprocessed(self) -> "Bundle":
+        """The same bundle, for images that are resized and cropped already."""
+        preprocessing = Preprocessed.after(self.manifest.preprocessing)
+        return replace(self, manifest=replace(self.manifest, preprocessing=preprocessing))
 
 
 def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:

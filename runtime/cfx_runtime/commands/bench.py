@@ -77,7 +77,8 @@ def bench(
         resolve_options(bundle.manifest, {"method": setup.method, "step_rule": step_rule})
         open_explainer(bundle, setup.device, setup.threads)
     images = read_images(inputs, bundles[0])
-    cases = with_targets(images, [open_explainer(bundle, "cpu") for bundle in bundles])
+    explainers = [open_explainer(bundle, "cpu") for bundle in bundles]
+    cases = with_targets(images, explainers, all(each.manifest.multi_label for each in bundles))
     progress = tqdm(setups, "timing", leave=False, disable=None)
     failures: list[str] = []
     if against:

@@ -33,6 +33,9 @@ class SearchCommand(Command):
                 ["--step-rule"], help="adaptive, sparse, adam or sgd, as the method offers."
             ),
             click.Option(["--time-limit"], type=float, help="Seconds for each image's search."),
+            click.Option(
+                ["--preprocessed"], is_flag=True, help="The images are resized and cropped already."
+            ),
             *(_flag(*item) for item in (_STANDARD | _declared_in(args)).items()),
         ]
         return super().parse_args(ctx, args)

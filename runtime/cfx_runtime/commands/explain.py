@@ -36,6 +36,7 @@ def explain(
     threads: int | None,
     out: Path | None,
     as_json: bool,
+    preprocessed: bool,
     **given: Any,
 ) -> None:
     """Say what would have to change for each image to be classified as the target.
@@ -44,7 +45,7 @@ def explain(
     """
     folders = {name: x for name, x in given.items() if isinstance(x, Path) and x.is_dir()}
     options = given_options({name: x for name, x in given.items() if name not in folders})
-    bundle = read_bundle(path)
+    bundle = read_bundle(path).for_preprocessed() if preprocessed else read_bundle(path)
     explainer = open_explainer(bundle, device, threads)
     method = resolve_options(bundle.manifest, options).method
     explainer.explain_batch([], target)  # Refuses a bad target before any output.

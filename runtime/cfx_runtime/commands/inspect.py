@@ -37,8 +37,10 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
     manifest, size = bundle.manifest, sum(map(len, bundle.files.values()))
     yield "bundle", f"{bundle.id}, format {manifest.format_version}, {size / 1e6:.1f} MB"
     yield "made by", _pairs(manifest.producer)
-    yield "input", _pairs(vars(manifest.preprocessing))
-    yield "classes", names(manifest.classes)
+    yield "input", _pairs(vars(manifest.preprocessing) | {"normalisation": None})
+    if normalisation := manifest.preprocessing.normalisation:
+        yield "as floats", _pairs(vars(normalisation))
+    yield "labels" if manifest.multi_label else "classes", names(manifest.classes)
     yield "held out", _pairs({name: f"{value:.4g}" for name, value in manifest.quality.items()})
     for name, method in manifest.methods.items():
         yield "method", name + " (default)" * (name == manifest.default_method)

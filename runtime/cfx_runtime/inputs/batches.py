@@ -70,6 +70,12 @@ def read_each(
     return values
 
 
+def raise_first(errors: dict[int, Error]) -> None:
+    if errors:
+        error = errors[index := min(errors)]
+        raise type(error)(f"item {index}: {error}") from error
+
+
 def _check_stacked(
     shape: tuple[int, ...], preprocessing: Preprocessing, channels_first: bool
 ) -> None:

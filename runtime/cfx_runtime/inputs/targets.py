@@ -13,11 +13,17 @@ RUNNER_UP = -1
 
 
 class ClassIndex:
-    def __init__(self, classes: Sequence[str]) -> None:
+    """A multi-label model's `absences`, such as `no scratch`, are numbered after its labels."""
+
+    def __init__(self, classes: Sequence[str], absences: Sequence[str] = ()) -> None:
         self._count = len(classes)
         self._by_name: dict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(classes):
             self._by_name[name].append(index)
+        own_names = set(classes)
+        for index, name in enumerate(absences, self._count):
+            if name not in own_names:
+                self._by_name[name].append(index)
 
     def resolve(self, target: Target) -> int:
         if target is None:
@@ -37,6 +43,7 @@ class ClassIndex:
                 return self.resolve(int(name))
             raise unknown_name("class", name, self._by_name)
         if len(indices) > 1:
+            indices = [index % self._count for index in indices]
             raise InputError(f"classes {indices} are all named {name!r}; pass one of the indices")
         return indices[0]
 

@@ -25,7 +25,7 @@ from cfx_runtime.errors import (
     OccupiedFolderError,
 )
 from cfx_runtime.inputs.images import find_images
-from cfx_runtime.inputs.targets import ClassIndex, Target
+from cfx_runtime.inputs.targets import Target
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from cfx_runtime.ray.stage import Explain, result_schema, storable
 from cfx_runtime.search.options import Options, resolve_options
@@ -49,8 +49,9 @@ def explain_folder(
 ) -> tuple[Pool, Counter[str]]:
     """Returns the actors used, and the number of rows with each status."""
     bundle = read_bundle(path)
-    schema = result_schema(resolve_options(bundle.manifest, options).method)
-    ClassIndex(bundle.manifest.classes).resolve(target)
+    searching = {name: value for name, value in options.items() if name != "preprocessed"}
+    schema = result_schema(resolve_options(bundle.manifest, searching).method)
+    bundle.manifest.class_index.resolve(target)
     if not folder.is_dir():
         raise MissingFileError(f"there is no folder {folder}")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):

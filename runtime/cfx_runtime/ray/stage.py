@@ -63,6 +63,7 @@ class Explain:
         target: A class name or index for every row. By default, each image's runner-up.
         target_column: A column with each row's own target.
         option_columns: From an option or input of the method to a column with each row's own.
+        preprocessed: The images are resized and cropped already, or are the model's own floats.
         device: As for `load`, but `"auto"` is the GPU if Ray gave the actor one, and else the CPU.
         threads: The CPU threads of each actor.
         **options: As for `Explainer.explain`.
@@ -80,6 +81,7 @@ class Explain:
         target: Target = None,
         target_column: str | None = None,
         option_columns: Mapping[str, str] | None = None,
+        preprocessed: bool = False,
         device: str = "auto",
         threads: int = 1,
         **options: Any,
@@ -88,7 +90,8 @@ class Explain:
             raise InputError("pass target or target_column, not both")
         if device == "auto":
             device = "cuda" if ray.is_initialized() and ray.get_gpu_ids() else "cpu"
-        self._explainer = open_explainer(opened := read_bundle(bundle), device, threads)
+        opened = read_bundle(bundle).for_preprocessed() if preprocessed else read_bundle(bundle)
+        self._explainer = open_explainer(opened, device, threads)
         self._option_columns = dict(option_columns or {})
         for name in self._option_columns.keys() & options.keys():
             raise InputError(f"pass {name} or a column for it, not both")
@@ -124,7 +127,8 @@ class Explain:
         results = []
         for start in range(0, len(images), size):
             piece = slice(start, start + size)
-            options = self._options | {name: values[piece] for name, values in each.items()}
+            own: dict[str, Any] = {name: values[piece] for name, values in each.items()}
+            options = self._options | own
             results += self._explainer.explain_batch(
                 images[piece], targets[piece], on_error="return", **options
             )

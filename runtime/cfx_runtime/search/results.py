@@ -24,7 +24,7 @@ def explanations(
     reported = [_numbers(outputs, method.outputs[name]) for name in REPORTED]
     warned = [(output, _numbers(outputs, output)) for output in method.warnings]
     extras = {name: _values(outputs, output) for name, output in method.own_outputs.items()}
-    results = []
+    results, classes = [], len(manifest.classes)
     for row, report in enumerate(zip(*reported, strict=True)):
         source, target, before, steps, score, probability, confirmed, distance = report
         answer = answers[row]
@@ -41,10 +41,10 @@ def explanations(
         results.append(
             Explanation(
                 status=status,
-                source=manifest.classes[int(source)],
-                target=manifest.classes[int(target)],
-                source_index=int(source),
-                target_index=int(target),
+                source=manifest.outcomes[int(source)],
+                target=manifest.outcomes[int(target)],
+                source_index=int(source) % classes,
+                target_index=int(target) % classes,
                 probability=probability,
                 steps=int(steps),
                 distance=distance,

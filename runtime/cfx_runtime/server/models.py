@@ -1,7 +1,6 @@
 """A served bundle: checks one request's images, targets and options, apart from any batch."""
 
 import contextlib
-import dataclasses
 import io
 import math
 import os
@@ -20,7 +19,9 @@ from cfx_runtime.errors import Error, InputError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.images import IMAGE_SUFFIXES, Pixels
-from cfx_runtime.inputs.targets import RUNNER_UP, ClassIndex, Target
+from cfx_runtime.inputs.preprocessed import cropped_again
+from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.targets import Target
 from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
@@ -43,6 +44,10 @@ class Question:
     targets: Sequence[Target]
     options: dict[str, Any]
     request: Request
+    preprocessing: Preprocessing
+
+    def cropped_again(self) -> list[int]:
+        return cropped_again(self.preprocessing, self.images)
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Row:
     """`values` are those of the options that differ between a request's images."""
 
     pixels: Pixels
-    target: int | None
+    target: Target
     values: dict[str, Any]
 
 
@@ -59,7 +64,6 @@ class Model:
         bundle = read_bundle(path)
         self.name, self.bundle_id, self.manifest = name, bundle.id, bundle.manifest
         self._preprocessing = bundle.manifest.preprocessing
-        self._class_index = ClassIndex(bundle.manifest.classes)
         inputs = [item for m in bundle.manifest.methods.values() for item in m.inputs.items()]
         self.name_lists = {name for name, each in inputs if each.type != "array"}
         shape = self._preprocessing.shape
@@ -68,9 +72,8 @@ class Model:
         driver = open_driver(bundle, device, threads)
         self.batch_size = min(driver.max_rows, self._most_images)
         # Images are resized before they queue, so the explainer must not resize them again.
-        as_given = dataclasses.replace(self._preprocessing, resize=None)
-        manifest = dataclasses.replace(bundle.manifest, preprocessing=as_given)
-        self.explainer = Explainer(dataclasses.replace(bundle, manifest=manifest), driver)
+        self.explainer = Explainer(as_given := bundle.for_preprocessed(), driver)
+        self._as_given = as_given.manifest.preprocessing
 
     def warm_up(self) -> None:
         for method in self.explainer.methods:
@@ -97,18 +100,17 @@ class Model:
                 _check_scalar(item)
         for target in targets:
             _check_scalar(target)
-        if isinstance(images, np.ndarray) and not self.needs_no_decoding(images):
-            batches.image_batch(images, self._preprocessing)
-        options = options | {name: values[0] for name, values in each.items() if len(values) == 1}
+        options = dict(options)
+        if not isinstance(preprocessed := options.pop("preprocessed", False), bool):
+            raise InputError(f"preprocessed must be true or false, not {preprocessed!r:.60}")
+        preprocessing = self._as_given if preprocessed else self._preprocessing
+        if isinstance(images, np.ndarray) and not needs_no_decoding(images, preprocessing):
+            batches.image_batch(images, preprocessing)
+        options |= {name: values[0] for name, values in each.items() if len(values) == 1}
         request = resolve_options(self.manifest, options)
         if each := {name: values for name, values in each.items() if len(values) > 1}:
             request = resolve_options(self.manifest, options | each, len(images))
-        return Question(images, targets, options, request)
-
-    def needs_no_decoding(self, images: Sequence[bytes] | NDArray[Any]) -> bool:
-        return isinstance(images, np.ndarray) and self._preprocessing.is_ready(
-            images.shape[1:], images.dtype
-        )
+        return Question(images, targets, options, request, preprocessing)
 
     def rows(self, question: Question) -> tuple[dict[int, Row], dict[int, Error]]:
         """The usable rows and the errors of the rest, by position. Raises if none is usable."""
@@ -116,18 +118,21 @@ class Model:
             declared = sum(map(_declared_pixels, question.images))
             check_limit("pixels in a request", declared, MAX_REQUEST_PIXELS)
         errors: dict[int, Error] = {}
-        targets = batches.read_each(question.targets, self._class_index.resolve, errors)
+        batches.read_each(question.targets, self.manifest.class_index.resolve, errors)
         if each := question.request.each:
             batches.read_each(range(len(question.images)), question.request.own_row, errors)
-        pixels = batches.read_each(question.images, self._preprocessing.apply, errors)
+        pixels = batches.read_each(question.images, question.preprocessing.apply, errors)
         if not pixels:
             raise errors[0]
-        named = {index: target for index, target in targets.items() if target != RUNNER_UP}
         rows = {
-            index: Row(image, named.get(index), {name: each[name][index] for name in each})
+            index: Row(image, question.targets[index], {name: each[name][index] for name in each})
             for index, image in pixels.items()
         }
         return rows, errors
+
+
+def needs_no_decoding(images: Sequence[bytes] | NDArray[Any], preprocessing: Preprocessing) -> bool:
+    return isinstance(images, np.ndarray) and preprocessing.is_ready(images.shape[1:], images.dtype)
 
 
 def open_models(paths: Sequence[Path], device: str, threads: int | None) -> list[Model]:

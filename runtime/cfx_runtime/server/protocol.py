@@ -22,6 +22,7 @@ from cfx_runtime.server.models import Model, Question
 from cfx_runtime.server.responses import JSON_LENGTH_HEADER, output_types
 
 _INPUTS = {"image": ("UINT8", "BYTES"), "target": ("BYTES", "INT64", "INT32")}
+_FLOAT_ADVICE = "; scale pixels to 0..255, or send the model's own input as FP32, with preprocessed"
 _NUMBERS = ("FP32", "FP64", "INT64", "INT32", "UINT8", "BOOL")
 
 
@@ -40,7 +41,9 @@ def read_request(model: Model, body: bytes, json_length: str | None) -> InferReq
         raise InputError("'id' must be a string")
     parameters = dict(_parameters(fields))
     all_binary = _flag(parameters.pop("binary_data_output", False), "binary_data_output")
-    inputs = _inputs(model, _named(fields, "inputs"), binary)
+    inputs = _inputs(
+        model, _named(fields, "inputs"), binary, parameters.get("preprocessed") is True
+    )
     images = _images(inputs["image"])
     each = {name: _values(model, name, inputs[name]) for name in inputs.keys() - _INPUTS.keys()}
     options = _options(model, parameters)
@@ -99,16 +102,17 @@ def _flag(value: object, name: str) -> bool:
 
 
 def _inputs(
-    model: Model, given: dict[str, dict[str, Any]], binary: memoryview
+    model: Model, given: dict[str, dict[str, Any]], binary: memoryview, preprocessed: bool
 ) -> dict[str, NDArray[Any]]:
     inputs = {}
     for name, fields in given.items():
         if name not in (known := [*_INPUTS, *model.manifest.option_names]):
             raise unknown_name("input", name[:100], known)
         datatypes = _INPUTS.get(name, ("BYTES",) if name in model.name_lists else _NUMBERS)
+        datatypes += ("FP32",) * (name == "image" and preprocessed)
         datatype = fields.get("datatype")
         if datatype not in datatypes:
-            advice = "; scale pixels to 0..255" * (name == "image")
+            advice = _FLOAT_ADVICE * (name == "image")
             raise InputError(f"the datatype of {name} must be {' or '.join(datatypes)}{advice}")
         shape = _shape(name, datatype, fields.get("shape"))
         model.check_count(shape[0])
@@ -135,9 +139,10 @@ def _shape(name: str, datatype: str, shape: object) -> list[int]:
             raise InputError(f"{name} has a row for each image, or one for all, not {shape[:9]}")
         check_limit(f"values of {name}", math.prod(shape), MAX_BODY_BYTES // 8)
         return shape
-    if datatype == "UINT8" and len(shape) not in (3, 4):
-        raise InputError(f"UINT8 images have shape [N, H, W] or [N, H, W, C], not {shape[:9]}")
-    if datatype != "UINT8" and not (shape and shape[1:] in ([], [1])):
+    are_pixels = datatype in ("UINT8", "FP32")
+    if are_pixels and len(shape) not in (3, 4):
+        raise InputError(f"{datatype} images have shape [N, H, W] or [N, H, W, C], not {shape[:9]}")
+    if not are_pixels and not (shape and shape[1:] in ([], [1])):
         raise InputError(f"{name} as {datatype} has shape [N] or [N, 1], not {shape[:9]}")
     return shape
 

@@ -62,6 +62,7 @@ def metadata(model: Model) -> dict[str, Any]:
         },
         "parameters": {"bundle_id": model.bundle_id, "device": model.explainer.device},
         "classes": model.manifest.classes,
+        "multi_label": model.manifest.multi_label,
     }
 
 

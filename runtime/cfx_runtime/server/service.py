@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from cfx_runtime.answers.cropping import with_cropping_noted
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.drivers.devices import usable_cores
@@ -22,7 +23,7 @@ from cfx_runtime.server import protocol, responses, uploads
 from cfx_runtime.server.admission import Admission, Reserve, read_body, too_late, unavailable
 from cfx_runtime.server.batching import Batcher
 from cfx_runtime.server.metrics import Metrics
-from cfx_runtime.server.models import Model, Question, Row
+from cfx_runtime.server.models import Model, Question, Row, needs_no_decoding
 
 # Up to this many bytes or values, going to a thread costs more than the work.
 _INLINE_SIZE = 16_384
@@ -138,7 +139,7 @@ class Service:
         deadline = call.arrival + min(question.request.time_limit, self.timeout)
         size = count * math.prod(model.picture_shape)
         call.reserve(2 * size)  # The decoded images, and the answers.
-        if size <= _INLINE_SIZE and model.needs_no_decoding(question.images):
+        if size <= _INLINE_SIZE and needs_no_decoding(question.images, question.preprocessing):
             rows, errors = model.rows(question)
         else:
             rows, errors = await self._decode(deadline, model.rows, question)
@@ -149,7 +150,8 @@ class Service:
             )
         for result in results.values():
             self.metrics.explanations.labels(model.name, result.status).inc()
-        return rows, [results[index] for index in range(count)]
+        ordered = [results[index] for index in range(count)]
+        return rows, with_cropping_noted(ordered, question.cropped_again())
 
     async def _decode(
         self, deadline: float, read: Callable[..., Result], *arguments: Any

@@ -4,9 +4,9 @@ import itertools
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from cfx_training.adversarial import adversarial_loss
+from cfx_training.clarity.labels import label_loss
 from cfx_training.clarity.models import Architecture, Encoder
 from cfx_training.fitting import Schedule, fit
 from cfx_training.pixels import to_unit
@@ -74,7 +74,7 @@ def fit_image_classifier(
 
     def loss_of(rows: Tensor) -> Tensor:
         return adversarial_loss(
-            lambda images: functional.cross_entropy(model(images), labels[rows]),
+            lambda images: label_loss(model(images), labels[rows]),
             to_unit(pixels[rows].to(labels.device)),
             epsilon,
             in_unit_range=True,

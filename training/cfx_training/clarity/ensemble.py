@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from cfx_training.adversarial import adversarial_loss
+from cfx_training.clarity.labels import label_loss
 from cfx_training.clarity.models import Architecture, Ensemble
 from cfx_training.fitting import Schedule, fit
 
@@ -50,6 +50,8 @@ def choose_ensemble(
 @torch.no_grad()
 def accuracy(ensemble: Ensemble, labelled: Labelled) -> float:
     latents, labels = labelled
+    if labels.ndim == 2:
+        return float(((ensemble(latents).sigmoid().mean(0) > 0.5) == labels).float().mean())
     return (ensemble.probabilities(latents).argmax(1) == labels).float().mean().item()
 
 
@@ -78,10 +80,10 @@ def _fit_ensemble(
     def loss_of(rows: Tensor) -> Tensor:
         batch, wanted = (
             latents[rows].expand(size.members, -1, -1),
-            labels[rows].repeat(size.members),
+            torch.cat([labels[rows]] * size.members),
         )
         return adversarial_loss(
-            lambda z: functional.cross_entropy(ensemble(z).flatten(0, 1), wanted),
+            lambda z: label_loss(ensemble(z).flatten(0, 1), wanted),
             batch + noise * torch.randn_like(batch),
             epsilon,
         )

@@ -26,6 +26,10 @@ class ClarityRun:
     classifier: StoredClassifier | None = None
     baselines: Baselines | None = None
 
+    @property
+    def multi_label(self) -> bool:
+        return self.classifier is not None and self.classifier.decision.multi_label
+
     def description(self) -> dict[str, Any]:
         size = {"architecture": asdict(self.model.size)}
         return size | (self.classifier.description() if self.classifier else {})

@@ -10,6 +10,7 @@ from torch import Tensor
 from cfx_runtime.errors import InputError
 from cfx_training.clarity.baselines import fit_baselines
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
+from cfx_training.clarity.labels import membership
 from cfx_training.clarity.models import Architecture, ClarityModel, are_photographs
 from cfx_training.clarity.stored import ClarityRun, read_model
 from cfx_training.clarity.training_set import TrainingSet
@@ -105,7 +106,7 @@ def train_clarity(
     kept = min(_KEPT_IMAGES, max(8, _KEPT_BYTES // pixels[0].numel()))
     stored = ClarityRun(
         model,
-        torch.stack([latents[labels == c].mean(0).nan_to_num() for c in range(classes)]),
+        torch.stack([latents[has].mean(0).nan_to_num() for has in membership(labels, classes).T]),
         training_set.held_pixels[torch.randperm(len(training_set.held_pixels))[:kept]],
         training_set.classifier,
         fit_baselines(architecture, pixels, labels, epochs, adversarial, seed)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.accuracy import labelled_accuracy
+from cfx_training.classifiers.accuracy import labelled_accuracy, one_answer
 from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.data.splits import Data, Split, set_aside
@@ -51,20 +51,19 @@ class TrainingSet:
         network, decision = classifier.network.to(device), classifier.decision
 
         def said(batch: Tensor) -> Tensor:
-            logits = decision.logits(network(to_unit(batch.to(device)))).cpu()
-            return (logits - decision.logit_offsets(len(classes))).argmax(1)
+            return decision.said(decision.logits(network(to_unit(batch.to(device))))).cpu()
 
         log.info("asking the classifier about every image")
         labels, held_labels = (in_batches(said, each, 64) for each in (pixels, held_pixels))
         quality = labelled_accuracy(held_labels, held_out, classes)
         if quality:
             log.info(f"it gets {quality['accuracy']:.2%} of the held-out labels right")
-        if (seen := len(labels.unique())) < 2:
-            raise InputError(
-                f"the classifier says {classes[labels[0]]!r} for every image; "
-                "check its weights, output, scale, mean and std"
-            )
-        if seen < len(classes):
+        if problem := one_answer(labels, classes):
+            raise InputError(problem)
+        if labels.ndim == 2:
+            for index in (labels == labels[0]).all(0).nonzero()[:, 0].tolist():
+                log.warning(f"{classes[index]!r} never changes; no search will turn it over")
+        elif (seen := len(labels.unique())) < len(classes):
             log.warning(
                 f"it gives {seen} of its {len(classes)} classes; no search will reach the others"
             )
@@ -74,7 +73,8 @@ class TrainingSet:
         return replace(training_set, classifier=stored, quality=quality)
 
     def fitting_and_tuning_rows(self, seed: int) -> tuple[list[int], list[int]]:
-        names = [self.classes[label] for label in self.labels.tolist()]
+        alike = [0] * len(self.labels) if self.labels.ndim == 2 else self.labels.tolist()
+        names = [self.classes[label] for label in alike]
         rows = set_aside(Split(names, names), min(0.05, _TUNING_IMAGES / len(names)), seed)
         if not rows[1]:
             raise InputError("too few images: no class has two")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cfx_training.clarity.labels import label_loss
 from cfx_training.clarity.models import ClarityModel
 from cfx_training.fitting import Checkpoint, Schedule, fit
 from cfx_training.pixels import to_unit
@@ -53,7 +54,7 @@ def fit_vae(
             model.decoder.logits(latents), images, reduction="sum"
         )
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
-        guidance = functional.cross_entropy(guide(latents), labels[rows])
+        guidance = label_loss(guide(latents), labels[rows])
         return (pixel_weight * reconstruction + divergence) / len(rows) + label_weight * guidance
 
     batch_size = max(16, min(128 if size.dense else _PHOTOGRAPH_BATCH, len(pixels) // 100))

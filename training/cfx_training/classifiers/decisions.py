@@ -11,12 +11,20 @@ from cfx_runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
-OutputKind = Literal["logits", "probabilities", "logit"]
+OutputKind = Literal["logits", "probabilities", "logit", "label_logits", "label_probabilities"]
 
 _LEAST_PROBABILITY = 1e-30
 # A softmax in float16, or quantised to 8 bits, sums to 1 no better.
 _SUM_TOLERANCE = 0.02
 _EIGHT_BIT_STEPS = (255, 256)
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """With `offsets` taken off the logits, the largest wins, or each label above 0 is on."""
+
+    offsets: Tensor
+    multi_label: bool
 
 
 @dataclass(frozen=True)
@@ -46,14 +54,14 @@ class Decision:
             return _log(torch.cat([1 - raw, raw], 1) if raw.shape[1] == 1 else raw)
         return torch.cat([raw * 0, raw], 1) if raw.shape[1] == 1 else raw
 
-    def logit_offsets(self, classes: int) -> Tensor:
-        """What to take off the logits, so that the largest wins, or each label above 0 is on."""
+    def boundary(self, classes: int) -> Boundary:
         offsets = torch.tensor(self.threshold, dtype=torch.float64).logit().float().expand(classes)
-        return offsets * (self.multi_label | (torch.arange(classes) == classes - 1))
+        applies = self.multi_label | (torch.arange(classes) == classes - 1)
+        return Boundary(offsets * applies, self.multi_label)
 
     def said(self, logits: Tensor) -> Tensor:
         """Each row's class, [N], or which labels are on, [N, labels]."""
-        scores = logits - self.logit_offsets(logits.shape[1]).to(logits.device)
+        scores = logits - self.boundary(logits.shape[1]).offsets.to(logits.device)
         return scores > 0 if self.multi_label else scores.argmax(1)
 
     def check(self, raw: Tensor, stated: bool) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.classifiers.decisions import Decision
 from cfx_training.pixels import to_unit
 
 _TOLERANCE = 0.03
@@ -75,7 +77,13 @@ def hugging_face_classifier(name: str) -> Classifier:
     labels = [label for _, label in sorted(model.config.id2label.items())]
     # ImageNet's labels list synonyms. Elsewhere, a comma is part of the name.
     names = map(_first_name, labels) if "tench, Tinca tinca" in labels else labels
-    return from_processor(model, AutoImageProcessor.from_pretrained(name), tuple(names))
+    classifier = from_processor(model, AutoImageProcessor.from_pretrained(name), tuple(names))
+    # These are the rules of transformers' own pipeline.
+    if model.config.problem_type == "regression":
+        raise InputError(f"hf:{name} is a regression model, so it has no class to change")
+    if model.config.problem_type == "multi_label_classification" or len(labels) == 1:
+        return replace(classifier, decision=Decision("label_logits"))
+    return classifier
 
 
 def from_processor(model: Any, processor: Any, classes: tuple[str, ...] | None) -> Classifier:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from cfx_runtime.bundle import records
 from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.decisions import Decision
+from cfx_training.classifiers.sigmoids import before_sigmoid
 from cfx_training.classifiers.stored_networks import StoredNetwork, only_program
 from cfx_training.onnx_graphs.modules import OnnxModule
 from cfx_training.onnx_graphs.standard import standardised
@@ -28,7 +29,7 @@ class StoredClassifier:
     @classmethod
     def of(cls, classifier: Classifier) -> "StoredClassifier":
         network = StoredNetwork.of(classifier.network, classifier.input_shape)
-        return cls(network, classifier.decision)
+        return cls(*before_sigmoid(network, classifier.decision))
 
     @classmethod
     def read(cls, run: Run) -> "StoredClassifier | None":

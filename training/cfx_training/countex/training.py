@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError, unknown_name
-from cfx_training.classifiers.accuracy import labelled_accuracy
+from cfx_training.classifiers.accuracy import labelled_accuracy, one_answer
+from cfx_training.classifiers.sigmoids import before_sigmoid
 from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
 from cfx_training.countex import concepts as wording
 from cfx_training.countex.activation_vectors import ConceptImages
@@ -135,15 +136,12 @@ def train_countex(
     bank = wording.concept_bank(space, chosen, prompts)
     top = model.top or model.fitted_top(f, torch.from_numpy(train.indices(model.classes)))
 
-    decision = model.classifier.decision
+    top, decision = before_sigmoid(top, model.classifier.decision)
     samples, rows = model.samples(held_out.images, held_f)
-    scores = decision.logits(top.onnx(samples)) - decision.logit_offsets(len(model.classes))
-    if len(said := scores.argmax(1).unique()) == 1:
-        log.warning(
-            f"warning: the classifier says {model.classes[said[0]]!r} for every held-out image; "
-            "check its weights, output, scale, mean and std"
-        )
-    quality = labelled_accuracy(scores.argmax(1), held_out.subset(rows.tolist()), model.classes)
+    said = decision.said(decision.logits(top.onnx(samples)))
+    if problem := one_answer(said, model.classes):
+        log.warning(f"warning: among those held out, {problem}")
+    quality = labelled_accuracy(said, held_out.subset(rows.tolist()), model.classes)
     projectors = nn.ModuleList([] if on_clip else fit_projectors(projector, f, p, seed))
     if projectors:
         quality |= projector_quality(projectors[0], projectors[1], held_f, held_p)

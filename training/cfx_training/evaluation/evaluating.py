@@ -42,6 +42,10 @@ def evaluate(
     if table and not in_words:
         raise InputError("an attribute table judges concepts, and this bundle answers in pictures")
     train, held_out = data.splits(subject.manifest.producer.get("training seed", 0))
+    if subject.manifest.multi_label:
+        if table:
+            raise InputError("an attribute table compares two classes, and this bundle has labels")
+        return _turning_labels(subject, held_out, variants, settings, in_words)
     pixels, labels = _sample(subject, held_out, settings.count, settings.seed)
     images = subject.manifest.preprocessing.framed(pixels)
     sources = subject.explainer.predict(images).argmax(1).tolist()
@@ -65,6 +69,24 @@ def evaluate(
         for variant, given in answers.items()
     }
     return Evaluation(len(pixels), overall, methods)
+
+
+def _turning_labels(
+    subject: Subject, split: Split, variants: Sequence[Variant], settings: Settings, in_words: bool
+) -> Evaluation:
+    """Each image has a random label turned over. The data's one label an image trains no judge."""
+    pixels, _ = _read(subject, split, settings.count, settings.seed)
+    random = np.random.default_rng(settings.seed)
+    targets = random.integers(len(subject.manifest.classes), size=len(pixels)).tolist()
+    if in_words:
+        methods = _concept_methods(subject, pixels, targets, variants, None)
+        return Evaluation(len(pixels), _projector_errors(subject), methods)
+    methods = {
+        variant: outcome_metrics(subject, given, None)
+        | picture_metrics(subject, pixels, given, None)
+        for variant, given in ask_in_turns(subject, variants, pixels, targets).items()
+    }
+    return Evaluation(len(pixels), {}, methods)
 
 
 def referees_for(subject: Subject, train: Split, settings: Settings) -> MetricNetworks:
@@ -108,11 +130,16 @@ def _sample(
     subject: Subject, split: Split, count: int, seed: int
 ) -> tuple[Pixels, NDArray[np.int64]]:
     _labels(subject, split)  # Refuses the labels before the images are read.
+    pixels, readable = _read(subject, split, count, seed)
+    return pixels, _labels(subject, readable)
+
+
+def _read(subject: Subject, split: Split, count: int, seed: int) -> tuple[Pixels, Split]:
     rows = np.random.default_rng(seed).permutation(len(split))[:count]
     pixels, readable = split.subset(rows.tolist()).read(subject.manifest.preprocessing)
     if not readable:
         raise InputError("none of the images can be read")
-    return pixels, _labels(subject, readable)
+    return pixels, readable
 
 
 def _labels(subject: Subject, split: Split) -> NDArray[np.int64]:

@@ -51,36 +51,47 @@ def ask_in_turns(
     return answers
 
 
-def outcome_metrics(subject: Subject, answers: Answers, metric_networks: MetricNetworks) -> Metrics:
+def outcome_metrics(
+    subject: Subject, answers: Answers, metric_networks: MetricNetworks | None
+) -> Metrics:
     """A search that met its rule may yet be unconfirmed. The judge sees the answers found."""
     statuses = np.array([result.status for result in answers.results])
     found, pictures = _found(subject, answers)
     targets = [result.target_index for result in found]
+    judged = {}
+    if metric_networks:
+        judged["judge agrees"] = share(
+            metric_networks.sees(torch.tensor(pictures)).numpy() == targets
+        )
     return {
         "rule met": share(np.isin(statuses, [Status.FOUND, Status.NOT_CONFIRMED])),
         "found": share(statuses == Status.FOUND),
-        "judge agrees": share(metric_networks.sees(torch.tensor(pictures)).numpy() == targets),
+        **judged,
         "steps": median([result.steps for result in answers.results]),
         "ms": median(answers.milliseconds),
     }
 
 
 def picture_metrics(
-    subject: Subject, pixels: Pixels, answers: Answers, metric_networks: MetricNetworks
+    subject: Subject, pixels: Pixels, answers: Answers, metric_networks: MetricNetworks | None
 ) -> Metrics:
     """Means over the answers found. z is that of each picture encoded again, whatever drew it."""
     found, pictures = _found(subject, answers)
     if not found:
-        return dict.fromkeys(("L1 pixels", "L1 z", "IM1", "IM2", "spread"))
+        realism = ("IM1", "IM2") if metric_networks else ()
+        return dict.fromkeys(("L1 pixels", "L1 z", *realism, "spread"))
     originals = pixels[[result.status is Status.FOUND for result in answers.results]]
     sources, targets = torch.tensor([(r.source_index, r.target_index) for r in found]).T
     move = subject.inside("latents", pictures) - subject.inside("latents", originals)
     members = subject.inside("members", pictures)[np.arange(len(found)), :, targets.numpy()]
+    judged = {}
+    if metric_networks:
+        judged["IM1"] = mean(metric_networks.im1(torch.tensor(pictures), sources, targets).numpy())
+        judged["IM2"] = mean(metric_networks.im2(torch.tensor(pictures), targets).numpy())
     return {
         "L1 pixels": mean(np.abs(pictures / 255 - originals / 255).sum((1, 2, 3))),
         "L1 z": mean(np.abs(move).sum(1)),
-        "IM1": mean(metric_networks.im1(torch.tensor(pictures), sources, targets).numpy()),
-        "IM2": mean(metric_networks.im2(torch.tensor(pictures), targets).numpy()),
+        **judged,
         "spread": mean(members.std(1)),
     }
 

@@ -61,26 +61,28 @@ async function listTargets() {
   if (target.dataset.model === modelName()) return;
   target.replaceChildren();
   delete target.dataset.model;
-  const { classes } = await call(`v2/models/${modelName()}`);
+  const { classes, multi_label } = await call(`v2/models/${modelName()}`);
   const options = classes.map((name, index) => {
     const shared = classes.indexOf(name) !== classes.lastIndexOf(name);
     return new Option(shared ? `${name} (${index})` : name, index);
   });
-  target.replaceChildren(new Option("the runner-up", ""), ...options);
+  const nearest = multi_label ? "the label nearest its threshold" : "the runner-up";
+  target.replaceChildren(new Option(nearest, ""), ...options);
   target.dataset.model = modelName();
 }
 
 async function explain() {
   await listTargets();
   if (!file) return;
-  const query = new URLSearchParams({ originals: true });
+  const query = new URLSearchParams({ originals: true, preprocessed: byId("preprocessed").checked });
   if (byId("target").value) query.set("target_index", byId("target").value);
   show(await call(`explain/${modelName()}?${query}`, { method: "POST", body: file }));
 }
 
 function show(result) {
   const { status, source, target, steps, original, reconstruction, image } = result;
-  const claims = { found: `${target}, not ${source}`, already_target: `Already ${target}` };
+  const found = result.source_index === result.target_index ? target : `${target}, not ${source}`;
+  const claims = { found, already_target: `Already ${target}` };
   byId("claim").textContent =
     claims[status] ?? `No way found from ${source} to ${target} (${status.replace("_", " ")})`;
   byId("facts").textContent = [
@@ -154,6 +156,7 @@ byId("login").addEventListener("submit", (event) => {
 });
 byId("model").addEventListener("change", () => act(explain));
 byId("target").addEventListener("change", () => act(explain));
+byId("preprocessed").addEventListener("change", () => act(explain));
 byId("file").addEventListener("change", (event) => choose(event.target.files));
 document.addEventListener("dragover", (event) => event.preventDefault());
 document.addEventListener("drop", (event) => {
