@@ -34,7 +34,7 @@ def exported(model, example, file, opset=17, open_axes=(0,)):
 
 
 def rounded(kind, model, batch, file):
-    """`kind` is float16, converted (to float16), dynamic, QDQ or QOperator. `batch` calibrates the last two."""
+    """`kind` is float16, converted (to float16), dynamic, or else QDQ or QOperator on `batch`."""
     if kind == "float16":
         return exported(copy.deepcopy(model).half(), batch[:2].half(), file)
     source = exported(model, batch[:2], file.with_name("float.onnx"))
