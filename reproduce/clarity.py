@@ -11,7 +11,7 @@ from reproduce.faces import read_faces
 from reproduce.hair import measure_hair, train_hair
 from reproduce.page import Page, page_option, runs_option
 
-_FACE_SETTINGS = Settings(count=250, referee_steps=600)
+_FACE_SETTINGS = Settings(count=250, network_steps=600)
 
 
 @click.command(cls=Command, context_settings={"show_default": True})

@@ -37,8 +37,8 @@ def embedded(
     images = dict(zip(keys, split.images, strict=True))
     features = embeddings = space.of_images(images, archives)
     if classifier != "linear":
-        halves = SplitModel.of_classifier(load_classifier(classifier, split), (), refit=False)
-        features = halves.pooled_embedder().all(images, archives, unit=False)
+        split_model = SplitModel.of_classifier(load_classifier(classifier, split), (), refit=False)
+        features = split_model.pooled_embedder().all(images, archives, unit=False)
     return torch.stack([features[k] for k in keys]), torch.stack([embeddings[k] for k in keys])
 
 

@@ -16,15 +16,15 @@ _CELL, _GAP, _MARGIN, _LINE = 112, 8, 120, 20
 def method_grid(
     explainer: Explainer,
     methods: Sequence[str],
-    cases: Mapping[str, tuple[Pixels, str]],
+    examples: Mapping[str, tuple[Pixels, str]],
     tuned: Mapping[str, Options],
 ) -> Image.Image:
     """A row for each image and target. A failed search shows its status under its best attempt."""
     titles, height = ["original", "reconstruction", *methods], _CELL + _LINE
-    size = _MARGIN + len(titles) * (_CELL + _GAP), _LINE + _GAP + len(cases) * height
+    size = _MARGIN + len(titles) * (_CELL + _GAP), _LINE + _GAP + len(examples) * height
     grid = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(grid)
-    for row, (name, (image, target)) in enumerate(cases.items()):
+    for row, (name, (image, target)) in enumerate(examples.items()):
         top = _LINE + _GAP + row * height
         write(draw, (_GAP, top + _CELL // 2), name, _MARGIN - _GAP, INK, "lm")
         results = [explainer.explain(image, target, **tuned.get(m, {"method": m})) for m in methods]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from cfx_export.graphs.forms import SparseRows, in_form
 from cfx_export.graphs.serialise import Weights, serialise
-from cfx_export.graphs.sparse_rows import SparseRow
 from cfx_export.graphs.values import Port, Value
 from cfx_export.search import from_the_start, lowerings, stages
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan, Stage
@@ -35,7 +35,7 @@ class _Graphs:
                 fused = self.add(f"{prefix}-fused", _fused(plan, each, classes))
             if from_zero and each.opening_steps:
                 opening = self.add(f"{prefix}-opening", _opening(plan, each, classes))
-            unrolled = lowerings.unrolled(*parts, each.steps_per_call)
+            unrolled = in_form("cuda", lowerings.unrolled(*parts, each.steps_per_call))
             return Search(
                 loop=self.add(f"{prefix}-loop", lowerings.looped(*parts)),
                 unrolled=self.add(f"{prefix}-unrolled", unrolled),
@@ -68,18 +68,20 @@ def _fused(method: MethodPlan, search: SearchPlan, classes: int) -> dict[Port, V
     """A whole search of one row."""
 
     def row(vector: Value) -> Value:
-        return SparseRow(vector, method.width) if isinstance(search.rule, Sparse) else vector
+        return SparseRows(vector, method.width) if isinstance(search.rule, Sparse) else vector
 
     state = from_the_start.one_row(lambda w: search.objective(row(w)), search.rule, method.width)
     finish = stages.finish(replace(method, outcome=lambda w: method.outcome(row(w))), classes)
-    return stages.joined(stages.prepare(method, classes), state, finish)
+    prepare = in_form("one_row", stages.prepare(method, classes))
+    return stages.joined(prepare, state, in_form("one_row", finish))
 
 
 def _opening(method: MethodPlan, search: SearchPlan, classes: int) -> dict[Port, Value]:
-    parts, prepare = (search.objective, search.rule, method.width), stages.prepare(method, classes)
+    prepare, finish = (in_form("cuda", x(method, classes)) for x in (stages.prepare, stages.finish))
+    parts = search.objective, search.rule, method.width
     state, running = from_the_start.first_steps(*parts, search.opening_steps)
     ports = lowerings.state_ports(search.rule, method.width)
-    outputs = stages.finish(method, classes) | lowerings.state_outputs(ports, state, running)
+    outputs = finish | lowerings.state_outputs(ports, state, running)
     return prepare | stages.joined(prepare, state, outputs)
 
 

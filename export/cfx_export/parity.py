@@ -14,7 +14,7 @@ from cfx_export.errors import ExportError
 from cfx_export.search import labels
 from cfx_export.search.parts import Settings, Slopes, Verdict
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
-from cfx_runtime.bundle.declarations import LOWEST, REPORTED
+from cfx_runtime.bundle.declarations import LOWEST
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.bound import BoundDriver
@@ -143,7 +143,9 @@ def _compare_points(graph: str, actual: NDArray[Any], expected: Tensor, limit: T
 def _compare_ends(
     method: Method, twin: MethodPlan, inputs: Tensor, outputs: Tensors, limit: Tolerance
 ) -> None:
-    report = dict(zip(REPORTED, outputs["report"].T[:, :, None], strict=True))
+    report = {
+        name: outputs[x.tensor][:, [x.column]] for name, x in method.outputs.items() if not x.shape
+    }
     target = torch.from_numpy(report["target_index"]).long()
     before, _ = _probability_and_lead(twin.verdict_in_torch(inputs), target)
     point, answer = torch.from_numpy(outputs["point"]), torch.from_numpy(outputs["answer"])
@@ -154,8 +156,9 @@ def _compare_ends(
     _compare(method.finish, 1 + report["probability"], 1 + after, limit)
     _compare(method.finish, outputs["answer"], outcome.answer, limit)
     _compare(method.finish, report["distance"], outcome.distance, limit)
-    for name, output in twin.outputs.items():
-        _compare(f"{name} of {method.finish}", outputs[output.tensor], outcome.extras[name], limit)
+    for name, expected in outcome.extras.items():
+        actual = outputs[method.outputs[name].tensor] if name not in report else report[name]
+        _compare(f"{name} of {method.finish}", actual, expected, limit)
     clear = (lead.abs() > limit.relative).numpy()
     _compare(method.finish, report["confirmed"] * clear, lead > limit.relative, limit)
 

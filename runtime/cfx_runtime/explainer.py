@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from cfx_runtime.answers.cropping import warn_of_cropping, with_cropping_noted
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.drivers.protocol import Driver
@@ -21,6 +20,7 @@ from cfx_runtime.inputs.batches import Batch
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.targets import Target, one_each
 from cfx_runtime.search.options import Request, resolve_options
+from cfx_runtime.search.pieces import explain_rows, forward_rows
 from cfx_runtime.search.running import run_search, warm_search
 
 Targets = Target | Sequence[Target] | NDArray[Any]
@@ -175,11 +175,9 @@ class Explainer:
         """
         if preprocessed:
             return self._as_given.explain_batch(images, targets, on_error=on_error, **options)
-        images = batches.image_batch(images, self._preprocessing)
-        request, deadline = self._request(options, len(images))
-        read, cropped = self._preprocessing.apply, warn_of_cropping(self._preprocessing, images)
-        results = self._explain_each("pixels", images, read, targets, on_error, request, deadline)
-        return with_cropping_noted(results, cropped)
+        rows = batches.image_rows(images, self._preprocessing)
+        cropped = warn_of_cropping(self._preprocessing, rows.items)
+        return with_cropping_noted(self._explain_each(rows, targets, on_error, options), cropped)
 
     def explain_features(
         self,
@@ -199,9 +197,8 @@ class Explainer:
             ValueError: The method needs images, or the features have another shape or hold NaN.
             TypeError: As `explain_batch` does, or the features are not floats.
         """
-        rows, read = batches.feature_batch(features, self._feature_shape), batches.finite_features
-        request, deadline = self._request(options, len(rows))
-        return self._explain_each("features", rows, read, targets, on_error, request, deadline)
+        rows = batches.feature_rows(features, self._feature_shape)
+        return self._explain_each(rows, targets, on_error, options)
 
     def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.
@@ -246,54 +243,24 @@ class Explainer:
         return request, started + request.time_limit
 
     def _explain_each(
-        self,
-        input_name: str,
-        items: Batch,
-        read: Callable[[Any], NDArray[Any]],
-        targets: Any,
-        on_error: OnError,
-        request: Request,
-        deadline: float,
+        self, rows: batches.Rows, targets: Any, on_error: OnError, options: dict[str, Any]
     ) -> list[Explanation]:
+        count = len(rows.items)
+        request, deadline = self._request(options, count)
         if on_error not in ("raise", "return"):
             raise unknown_name("on_error", on_error, ("raise", "return"))
         errors: dict[int, Error] = {}
-        if (listed := one_each(targets, len(items))) is None:
-            indices = dict.fromkeys(range(len(items)), self._class_index.resolve(targets))
+        if (listed := one_each(targets, count)) is None:
+            indices = dict.fromkeys(range(count), self._class_index.resolve(targets))
         else:
             indices = batches.read_each(listed, self._class_index.resolve, errors)
-        found: dict[int, Explanation] = {}
-        for start in range(0, len(items), self._driver.max_rows):
-            piece = items[start : start + self._driver.max_rows]
-            numbers = range(start, start + len(piece)) if request.each else ()
-            own = batches.read_each(numbers, request.own_row, errors, start)
-            rows = batches.read_each(piece, read, errors, start)
-            if on_error == "raise":
-                batches.raise_first(errors)
-            if rows:
-                inputs = {input_name: np.array([*rows.values()])}
-                for name in request.row if own else ():
-                    inputs[name] = np.concatenate([own[index][name] for index in rows])
-                wanted = [indices[index] for index in rows]
-                results = run_search(self._bundle, self._driver, request, inputs, wanted, deadline)
-                found.update(zip(rows, results, strict=True))
-        for index, error in errors.items():
-            found[index] = Explanation(
-                Status.INVALID_INPUT, error=str(error), bundle_id=self._bundle.id
-            )
-        return [found[index] for index in range(len(items))]
+        where = self._bundle, self._driver
+        return explain_rows(*where, request, rows, indices, deadline, errors, on_error == "return")
 
     def _forward(
         self, graphs: Sequence[str], images: Batch, output: str, shape: tuple[int, ...], dtype: Any
     ) -> NDArray[Any]:
-        images = batches.image_batch(images, self._preprocessing)
-        warn_of_cropping(self._preprocessing, images, depth=2)
-        results = np.empty((len(images), *shape), dtype)
-        errors: dict[int, Error] = {}
-        for start in range(0, len(images), self._driver.max_rows):
-            piece = slice(start, start + self._driver.max_rows)
-            rows = batches.read_each(images[piece], self._preprocessing.apply, errors, start)
-            batches.raise_first(errors)
-            pixels = np.array([*rows.values()])
-            results[piece] = self._driver.forward(graphs, {"pixels": pixels}, output)
-        return results
+        rows = batches.image_rows(images, self._preprocessing)
+        warn_of_cropping(self._preprocessing, rows.items, depth=2)
+        results = np.empty((len(rows.items), *shape), dtype)
+        return forward_rows(self._driver, graphs, rows, output, results)

@@ -50,12 +50,14 @@ def cce(run, features, target, max_steps=100):
 
 class FoldedSparse:
     """The sparse rule with the graph's own short cuts: one folded matrix, no autograd, and no
-    product with a weight of 0. Like the graph, it confirms and measures its answer."""
+    product with a weight of 0, and among very many classes only the near rivals. Like the graph,
+    it confirms and measures its answer."""
 
     def __init__(self, run):
         zero = torch.zeros(1, run.held_out.shape[1])
         self._top, self._bank = run.top, run.bank
         self._matrix = run.top(run.bank @ run.projectors[1].layers[0][0]) - run.top(zero)
+        self._by_class = self._matrix.T.contiguous()
 
     @torch.inference_mode()
     def __call__(self, features, target, cap=0.4, aim=0.1, max_steps=100):
@@ -67,9 +69,14 @@ class FoldedSparse:
             others[target] = -torch.inf
             if (lead := logits[target] - others.max()) > 0:
                 break
-            weights = -others.softmax(0)
-            weights[target] = 1
-            g = self._matrix @ weights
+            rivals = others.softmax(0)
+            if len(rivals) > 256:
+                near = (rivals - 0.01 * rivals.max()).relu()
+                kept = near.nonzero()[:, 0]
+                g = self._by_class[target] - near[kept] @ self._by_class[kept] / near.sum()
+            else:
+                rivals[target] = -1
+                g = -(self._matrix @ rivals)
             pick = (g.abs() * (cap - g.sign() * w > 1e-6)).argmax().item()
             before = w[pick].item()
             w[pick] = after = (before + (aim - lead) / g[pick]).clamp(-cap, cap)

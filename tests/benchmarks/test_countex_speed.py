@@ -63,7 +63,7 @@ def test_an_explanation_against_a_prediction(race, report, model):
         f"explain, {model.name}": lambda i: explainer.explain(images[i], targets[i]),
         "predict": lambda i: explainer.predict(images[i : i + 1]),
     }
-    report(race(contenders, rounds=19, burst=5), *contenders, "(target: at most 1.25)")
+    report(race(contenders, rounds=19, burst=5), *contenders, "(target: at most 1.1)")
 
 
 @pytest.mark.parametrize("model", ["animals"], indirect=True)

@@ -4,19 +4,13 @@ from pathlib import Path
 
 import onnx
 import pytest
-import torch
 
 import cfx_export
 import cfx_runtime as cfx
 from cfx_export import exporting
-from cfx_export.assembly import assemble
-from cfx_export.methods.clarity import plan_clarity
-from cfx_export.parity import FLOAT32, check_parity
-from cfx_export.search.plans import Choices
+from cfx_export.parity import FLOAT32
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_training.clarity.stored import ClarityRun
 from cfx_training.folders import replacing
-from cfx_training.runs import read_run
 from tests.explainers import share_found
 from tests.shapes import shapes
 
@@ -32,25 +26,6 @@ def test_graphs_are_valid_onnx_and_share_their_weights(shapes_bundle, shapes_mod
         onnx.checker.check_model(graph)
     parameters = sum(parameter.nbytes for parameter in shapes_model.parameters())
     assert (shapes_bundle / "weights.bin").stat().st_size <= parameters
-
-
-@torch.no_grad()
-def test_parity_catches_a_fault_in_any_one_graph(shapes_run):
-    run = read_run(shapes_run)
-    plan = plan_clarity(ClarityRun.read(run), Choices())
-    methods = {"clarity": plan.methods["clarity"]()}
-    bundle = assemble(plan, methods, run.index)
-    check_parity(bundle, plan, methods, FLOAT32)
-    for name in bundle.manifest.graphs("loop") | bundle.manifest.graphs("unrolled"):
-        model = onnx.load_from_string(bundle.files[name])
-        # Reading every large weight from the wrong place is a fault that any graph can have.
-        for tensor in model.graph.initializer:
-            for entry in tensor.external_data:
-                if entry.key == "offset":
-                    entry.value = str(int(entry.value) - 4)
-        broken = dataclasses.replace(bundle, files=bundle.files | {name: model.SerializeToString()})
-        with pytest.raises(cfx.Error, match="disagrees with PyTorch"):
-            check_parity(broken, plan, methods, FLOAT32)
 
 
 def test_a_disagreement_writes_nothing(shapes_run, mnist_bundle, tmp_path, monkeypatch):

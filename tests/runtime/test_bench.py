@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.bench import gate
-from cfx_runtime.bench.charts import Axis
+from cfx_runtime.bench.charts import line_chart
 from cfx_runtime.bench.workloads import Workload, with_targets
 from tests.commands import cfx_command, refusal, succeeded
 from tests.server.servers import edited_bundle
@@ -101,9 +102,10 @@ def test_bad_input_is_refused_before_the_timing(mnist_bundle, options, message):
     assert message in refusal(cfx_command("bench", mnist_bundle, *options))
 
 
-@pytest.mark.parametrize("logarithmic", [False, True])
 @pytest.mark.parametrize("values", [[1], [0.003, 0.97], [7, 12_345], [10, 1000], [0.6, 0.61]])
-def test_an_axis_encloses_its_values(values, logarithmic):
-    ticks = (axis := Axis("", logarithmic)).ticks(values)
-    assert 2 <= len(ticks) <= 8
-    assert all(0 <= axis.share(value, ticks) <= 1 for value in values)
+def test_a_chart_shows_every_point(values):
+    chart = np.asarray(line_chart({"": [(value, value) for value in values]}, "", ""))
+    blue = (chart == (38, 104, 188)).all(2)
+    assert blue.sum() > 20 * len(values)
+    assert not blue[[0, -1]].any()
+    assert not blue[:, [0, -1]].any()

@@ -174,3 +174,12 @@ def test_an_idle_explainer_uses_no_cpu(explainer, cases):
     started = time.process_time()
     time.sleep(0.3)
     assert time.process_time() - started < 0.03
+
+
+def test_debug_logging_tells_the_device_the_graphs_and_each_outcome(mnist_bundle, digits, caplog):
+    cfx.load(mnist_bundle, "cpu").explain(digits[3], 8)
+    assert not caplog.messages
+    caplog.set_level("DEBUG", "cfx_runtime")
+    cfx.load(mnist_bundle, "cpu").explain_batch(digits[3:5], [8, 4])
+    for words in ("on cpu", "opened clarity-finish.onnx", "3 to 8: found", "4 to 4: already"):
+        assert words in caplog.text

@@ -7,6 +7,7 @@ import cfx_runtime as cfx
 from cfx_training import train_clarity
 from cfx_training.clarity.models import Architecture, ClarityModel
 from cfx_training.fitting import Checkpoint
+from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
 from tests.shapes import shapes
 
@@ -79,3 +80,11 @@ def test_the_vae_keeps_the_shape_of_any_picture(shape):
     model = ClarityModel(Architecture.for_images(shape, 2))
     images = torch.rand(2, shape[2], *shape[:2])
     assert model.decoder(model.encoder(images)).shape == images.shape
+
+
+def test_exactly_the_units_that_never_fire_are_cut_off(shapes_model):
+    fires = (shapes_model.encoder.trunk(to_unit(torch.tensor(shapes(600)[0]))) > 0).sum(0)
+    read = shapes_model.encoder.mean.weight.any(0)
+    assert not read[fires == 0].any()
+    assert (fires == 0).any()
+    assert read[fires > 60].all()  # A few of the images were held out.

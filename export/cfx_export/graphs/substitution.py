@@ -10,21 +10,25 @@ Key = TypeVar("Key")
 
 
 def rewritten(
-    outputs: Mapping[Key, Value], replacement: Callable[[Value], Value | None]
+    outputs: Mapping[Key, Value],
+    replacement: Callable[[Value], Value | None],
+    detour: Callable[[Value], Value] = lambda value: value,
 ) -> dict[Key, Value]:
     """`replacement` gives what stands for a value, or `None` to keep it. Nodes that depend on
-    no replaced value are shared with the original."""
+    no replaced value are shared with the original. What `detour` gives for a value is rewritten
+    in its place."""
     copies: dict[Node, Node] = {}
 
     def copy(value: Value) -> Value:
-        if (other := replacement(value)) is not None:
+        if (other := replacement(value := detour(value))) is not None:
             return other
         if value.node and copies[value.node] is not value.node:
             return Value(copies[value.node], value.index)
         return value
 
     def uncopied(values: Iterable[Value | None]) -> list[Node]:
-        return [x.node for x in values if x and x.node and x.node not in copies]
+        nodes = (detour(value).node for value in values if value)
+        return [node for node in nodes if node and node not in copies]
 
     # Differentiated graphs are too deep for recursion.
     stack = uncopied(outputs.values())

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from cfx_export.graphs.values import Constant, Differentiable, Port, Pullback, Value
-from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, trace
 from cfx_training.countex.heads import Pool
@@ -36,16 +35,37 @@ class ConceptLogits:
 
     def __call__(self, w: Tensor, features: Tensor) -> Tensor:
         g_proj, g_inv = self.run.projectors or (nn.Identity(), nn.Identity())
-        spatial_axes = self.run.spatial_axes
-        p = g_proj(pooled := Pool(spatial_axes)(features))
+        p = g_proj(pooled := Pool(self.run.spatial_axes)(features))
         shift = g_inv(p + w @ self.run.bank) - (g_inv(p) if self.anchored else pooled)
+        return self.shifted(shift, features)
+
+    def shifted(self, shift: Tensor, features: Tensor) -> Tensor:
+        spatial_axes = self.run.spatial_axes
         spread = [1 if axis in spatial_axes else size for axis, size in enumerate(self.row, 1)]
         return self.top(features + shift.view(-1, *spread))
 
 
-def traced_logits(model: ConceptLogits) -> Network:
-    """Of w and the features."""
-    return trace(Function(model), (len(model.run.bank),), model.row)
+class TracedLogits:
+    """For any f_top. Where each concept is a fixed direction, the trace begins after those."""
+
+    def __init__(self, model: ConceptLogits) -> None:
+        run, self._features = model.run, model.features_port
+        layers = run.projectors[1].layers if run.projectors else []
+        self._directions = None
+        function, width = Function(model), len(run.bank)
+        if model.anchored and len(layers) <= 1:
+            self._directions = Constant(run.bank @ layers[0][0] if layers else run.bank)
+            function, width = Function(model.shifted), self._directions.array.shape[1]
+        self._network = trace(function, (width,), model.row)
+
+    def __call__(self, w: Value) -> Value:
+        return self._network(w @ self._directions if self._directions else w, self._features)
+
+    def with_pullback(self, w: Value) -> tuple[Value, Pullback]:
+        if (directions := self._directions) is None:
+            return self._network.with_pullback(w, self._features)
+        logits, pullback = self._network.with_pullback(w @ directions, self._features)
+        return logits, lambda gradient: pullback(gradient) @ directions.transpose(1, 0)
 
 
 def analytic_logits(model: ConceptLogits, head: Layers) -> tuple[Differentiable, dict[Port, Value]]:

@@ -11,12 +11,11 @@ from torch.nn import functional
 
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Constant, Differentiable, Port, Value, op
-from cfx_export.methods.concept_logits import ConceptLogits, analytic_logits, traced_logits
+from cfx_export.methods.concept_logits import ConceptLogits, TracedLogits, analytic_logits
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.heads import mlp_layers
 from cfx_export.methods.margins import loss_and_margin, margin_slopes, verdict_tensor, verdict_value
 from cfx_export.methods.pictures import pixel_port, unit_value
-from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.search import labels
@@ -69,9 +68,7 @@ class ConceptSearch:
         if layers is None and choices.gradient == "analytic":
             raise ExportError("only a linear or ReLU f_top has an analytic gradient; choose auto")
         if layers is None or choices.gradient == "autodiff":
-            self._logits: Differentiable = lambda w: self._traced.with_pullback(
-                w, model.features_port
-            )
+            self._logits: Differentiable = self._traced.with_pullback
         else:
             self._logits, self.constants = analytic_logits(model, layers)
 
@@ -97,8 +94,7 @@ class ConceptSearch:
 
     def outcome(self, w: Value) -> Outcome[Value]:
         """A search goes without f_top's rounding, and its answer must hold with it."""
-        rounds, features = self._model.run.top.is_rounded, self._model.features_port
-        logits = self._traced(w, features) if rounds else self._logits(w)[0]
+        logits = self._traced(w) if self._model.run.top.is_rounded else self._logits(w)[0]
         verdict = verdict_value(logits, self._boundary)
         return Outcome(w, verdict, (w @ self._bank).reduce("L2", 1))
 
@@ -107,8 +103,8 @@ class ConceptSearch:
         return Outcome(w, verdict, (w @ self._model.run.bank).norm(dim=1, keepdim=True))
 
     @cached_property
-    def _traced(self) -> Network:
-        return traced_logits(self._model)
+    def _traced(self) -> TracedLogits:
+        return TracedLogits(self._model)
 
 
 def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:

@@ -1,9 +1,12 @@
 """An ensemble's score and loss for the target, from its members' logits [M, N, classes]."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from cfx_export.graphs.values import Constant, Pullback, Value, op
+from cfx_export.graphs.forms import Either, dot
+from cfx_export.graphs.values import Pullback, Value, op
 from cfx_export.search import labels
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
 from cfx_runtime.bundle.declarations import LOWEST
@@ -29,14 +32,13 @@ def ensemble_slopes(
         (logits, pullback), goal = labels.as_two_classes(logits, pullback, goal), labels.SECOND_SIDE
     log_probabilities = op("LogSoftmax", logits, axis=-1)
     probabilities = op("Exp", log_probabilities)
-    log_target = (log_probabilities * goal).sum(2)
+    log_target = Either((log_probabilities * goal).sum(2), log_probabilities @ goal.reshape_rows(1))
     log_total = log_target.reduce("LogSumExp", 0, keep=False)
-    others = (probabilities.sum(0, keep=False) * (1 - goal)).sum(1)
+    log_others = op("Log", dot(probabilities.sum(0, keep=False), (1 - goal) / members))
     toward_goal = goal - probabilities
-    share = op("Exp", log_target - log_total)
     return Slopes(
-        score=log_total - op("Log", others) - SETTING.threshold,
-        score_gradient=pullback(toward_goal * share) * (Constant(members) / others),
+        score=log_total - log_others - (SETTING.threshold + math.log(members)),
+        score_gradient=pullback(toward_goal * op("Exp", log_target - (log_total + log_others))),
         loss_gradient=pullback(toward_goal) * (-1 / members),
     )
 

@@ -14,7 +14,7 @@ from cfx_export.methods.ensembles import ensemble_verdict
 from cfx_export.methods.margins import verdict_tensor, verdict_value
 from cfx_export.methods.pictures import levels_value, pixel_port, pixel_value
 from cfx_export.networks.imported import Network
-from cfx_export.networks.mlp import StackedMlps
+from cfx_export.networks.stacked_mlps import StackedMlps
 from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.networks.vae import Vae
 from cfx_export.search.parts import Verdict

@@ -3,11 +3,16 @@
 from torch import Tensor
 from torch.nn import functional
 
+from cfx_export.graphs.forms import SparseRows, dot
 from cfx_export.graphs.values import Pullback, Value, op
 from cfx_export.search import labels
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict, goal_port
 from cfx_runtime.bundle.declarations import LOWEST
 from cfx_training.classifiers.decisions import Boundary
+
+_MANY_CLASSES = 256
+# As a share of the first rival's probability.
+_LEAST_RIVAL = 0.01
 
 
 def verdict_value(logits: Value, boundary: Boundary) -> Verdict[Value]:
@@ -27,18 +32,27 @@ def margin_slopes(logits: Value, pullback: Pullback, boundary: Boundary) -> Slop
     log-odds are above the threshold. The loss is the cross-entropy.
 
     The score climbs along the gradient of the log-odds. The lead's own gradient sees one rival at
-    a time, and a search that follows it zigzags between two.
+    a time, and a search that follows it zigzags between two. Among very many classes, rivals far
+    behind the first are left out of the gradient, so that a step need not read their weights.
     """
     goal = goal_port(len(boundary.offsets))
     if boundary.multi_label:
         return _label_slopes(logits, pullback, boundary, goal)
-    scores, not_goal = _scores(logits, boundary), goal * LOWEST
-    others = logits + not_goal
-    lead = (scores * goal).sum(1) - (scores + not_goal).reduce("Max", 1)
-    log_odds = (logits * goal).sum(1) - others.reduce("LogSumExp", 1)
+    not_goal, classes = goal * LOWEST, len(boundary.offsets)
+
+    def lead_of(scores: Value) -> Value:
+        return dot(scores, goal) - (scores + not_goal).reduce("Max", 1)
+
+    rivals = op("Softmax", logits + not_goal, axis=-1)
+    largest = rivals.reduce("Max", 1)
+    log_odds = lead_of(logits) + op("Log", largest)
+    climb = goal - rivals
+    if classes > _MANY_CLASSES:
+        near = op("Relu", rivals - largest * _LEAST_RIVAL)
+        climb = SparseRows(goal - near / near.sum(1), classes)
     return Slopes(
-        score=op("Min", lead, log_odds - SETTING.threshold),
-        score_gradient=pullback(goal - op("Softmax", others, axis=-1)),
+        score=op("Min", lead_of(_scores(logits, boundary)), log_odds - SETTING.threshold),
+        score_gradient=pullback(climb),
         loss_gradient=pullback(op("Softmax", logits, axis=-1) - goal),
     )
 
@@ -53,7 +67,12 @@ def loss_and_margin(
     lead = scores.gather(1, target) - scores.scatter(1, target, LOWEST).amax(1, keepdim=True)
     others = logits.scatter(1, target, LOWEST).logsumexp(1, keepdim=True)
     log_odds = logits.gather(1, target) - others
-    score = lead.minimum(log_odds - settings.threshold).detach() + (log_odds - log_odds.detach())
+    climbed = log_odds
+    if logits.shape[1] > _MANY_CLASSES:
+        rivals = logits.detach().scatter(1, target, LOWEST).softmax(1)
+        near = (rivals - rivals.amax(1, keepdim=True) * _LEAST_RIVAL).relu()
+        climbed = logits.gather(1, target) - (logits * near).sum(1, True) / near.sum(1, True)
+    score = lead.minimum(log_odds - settings.threshold).detach() + (climbed - climbed.detach())
     return -logits.log_softmax(1).gather(1, target), score
 
 

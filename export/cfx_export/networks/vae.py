@@ -1,5 +1,6 @@
 """Clarity's encoder and decoder, written out in the forms that ONNX Runtime runs fastest."""
 
+import copy
 import functools
 import itertools
 import operator
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto
 from torch import Tensor, nn
 
+from cfx_export.graphs.forms import Either
 from cfx_export.graphs.values import Constant, Value, integers, op
 from cfx_training.clarity.models import ClarityModel
 
@@ -19,13 +21,14 @@ class Vae:
     def __init__(self, model: ClarityModel, half: bool) -> None:
         self._model, self._half = model, half
         self._constants: dict[Tensor, Constant] = {}
-        first = next(x for x in model.encoder.trunk if isinstance(x, nn.Conv2d))
+        self._encoder = _without_unread_units([*model.encoder.trunk, model.encoder.mean])
+        first = next(x for x in self._encoder if isinstance(x, nn.Conv2d))
         if not half:  # In half precision, the scaled weights would lose digits.
             self._constants[first.weight] = Constant(first.weight / 255)
 
     def encode(self, levels: Value) -> Value:
         values = op("Cast", levels / 255, to=TensorProto.FLOAT16) if self._half else levels
-        for layer in (*self._model.encoder.trunk, self._model.encoder.mean):
+        for layer in self._encoder:
             values = self._apply(layer, values)
         return values.to_float() if self._half else values
 
@@ -40,7 +43,8 @@ class Vae:
         values = op("Cast", latents, to=TensorProto.FLOAT16) if self._half else latents
         for layer in early:
             values = self._apply(layer, values)
-        values = self._two_doublings(values, first, second)
+        plain = self._apply(second, op("Relu", self._apply(first, values)))
+        values = Either(self._two_doublings(values, first, second), cuda=plain)
         values = values.to_float() if self._half else values
         if enlarge:
             scales = np.array([1, 1, size.shrink, size.shrink], np.float32)
@@ -88,12 +92,21 @@ class Vae:
             before, after = [1 - p for p in phase], list(phase)
             kernel = _kernel(inner, *((3 - p - 2 * cells)[None] for p in phase))
             middle = op("Relu", op("Conv", values, kernel, inner_bias, pads=before + after))
-            kernel = _kernel(outer, *(block + 1 + 2 * p - 4 * cells for p in phase))
-            parts.append(op("Conv", middle, kernel, *bias, pads=after + before))
+            taps = [block + 1 + 2 * p - 4 * cells for p in phase]
+            whole = op("Conv", middle, _kernel(outer, *taps), *bias, pads=after + before)
+            products = op("Conv", middle, _kernel(outer, *(x[:, :1] % 4 for x in taps)))
+            shifts = np.einsum("ac,bd->abcd", *((x >= 0) & (x < 4) for x in taps))
+            shifts = (
+                shifts.reshape(16, 1, 2, 2).repeat(second.out_channels, 0).astype(outer.array.dtype)
+            )
+            shifted = op("Conv", products, shifts, *bias, pads=after + before, group=len(shifts))
+            parts.append(Either(shifted, one_row=whole))
             bias = []
         return op("DepthToSpace", functools.reduce(operator.add, parts), blocksize=4)
 
-    def _weights(self, layer: nn.Linear | nn.Conv2d | nn.ConvTranspose2d) -> tuple[Value, Value]:
+    def _weights(
+        self, layer: nn.Linear | nn.Conv2d | nn.ConvTranspose2d
+    ) -> tuple[Constant, Constant]:
         assert layer.bias is not None
         return self._constant(layer.weight), self._constant(layer.bias)
 
@@ -103,7 +116,18 @@ class Vae:
         return self._constants[tensor]
 
 
-def _kernel(weight: Value, rows: NDArray[np.int_], columns: NDArray[np.int_]) -> Value:
+def _without_unread_units(layers: list[nn.Module]) -> list[nn.Module]:
+    """The same function, less the units of the dense layer that training has cut off."""
+    *_, dense, _, last = layers
+    if not (isinstance(dense, nn.Linear) and isinstance(last, nn.Linear)):
+        return layers
+    read, dense, last = last.weight.any(0), copy.deepcopy(dense), copy.deepcopy(last)
+    dense.weight.data, dense.bias.data = dense.weight[read], dense.bias[read]
+    last.weight.data = last.weight[:, read]
+    return [*layers[:-3], dense, layers[-2], last]
+
+
+def _kernel(weight: Constant, rows: NDArray[np.int_], columns: NDArray[np.int_]) -> Value:
     """Taps of a [in, out, 4, 4] weight, each axis's given as [place in the block, kernel cell].
 
     ONNX Runtime folds these nodes at load, so the bundle holds no second copy of the weights.
@@ -111,5 +135,6 @@ def _kernel(weight: Value, rows: NDArray[np.int_], columns: NDArray[np.int_]) ->
     picked = op("Pad", weight, integers(*[0] * 6, 1, 1))
     for axis, taps in ((3, columns), (2, rows)):
         picked = op("Gather", picked, np.where((taps >= 0) & (taps < 4), taps, 4), axis=axis)
-    by_output = op("Flatten", picked.transpose(2, 4, 1, 0, 3, 5), axis=3)
-    return op("Reshape", by_output, integers(0, -1, 2, 2))
+    inputs, outputs = weight.array.shape[:2]
+    shape = integers(len(rows) * len(columns) * outputs, inputs, rows.shape[1], columns.shape[1])
+    return op("Reshape", picked.transpose(2, 4, 1, 0, 3, 5), shape)

@@ -9,9 +9,19 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import TensorProto
 
+from cfx_export.graphs.forms import Form, in_form
 from cfx_export.graphs.serialise import in_order
 from cfx_export.graphs.substitution import rewritten, substituted
-from cfx_export.graphs.values import Body, Constant, Node, Port, Value, op, op_with_outputs
+from cfx_export.graphs.values import (
+    Body,
+    Constant,
+    Node,
+    Port,
+    Value,
+    integers,
+    op,
+    op_with_outputs,
+)
 from cfx_export.search import lowerings
 from cfx_export.search.parts import BUDGET, Objective
 from cfx_export.search.rules import Rule, State
@@ -25,25 +35,27 @@ class _CutStep:
     What the move needs of the scoring, such as activations, is kept in the state.
     """
 
-    def __init__(self, objective: Objective, rule: Rule, width: int) -> None:
+    def __init__(self, objective: Objective, rule: Rule, width: int, form: Form) -> None:
         self._rule, self._width = rule, width
         ports = lowerings.state_ports(rule, width)
         self._vector = ports["vector"]
         slopes = objective(self._vector)
         move, memory = rule.move(slopes, ports, width)
+        moving = in_form(form, {_SCORE: slopes.score, "move": move, **memory})
+        score = moving.pop(_SCORE)
         scoring: set[Node] = set()
-        for node in in_order([slopes.score]):
+        for node in in_order([score]):
             if any(x is self._vector or (x and x.node in scoring) for x in node.inputs):
                 scoring.add(node)
-        self._kept = {_SCORE: slopes.score}
-        names = {(slopes.score.node, slopes.score.index): _SCORE}
-        for node in in_order([move, *memory.values()]):
+        self._kept = {_SCORE: score}
+        names = {(score.node, score.index): _SCORE}
+        for node in in_order(moving.values()):
             for value in node.inputs if node not in scoring else ():
                 if value and value.node in scoring:
                     name = names.setdefault((value.node, value.index), f"kept_{len(names)}")
                     self._kept[name] = value
         self._moving = rewritten(
-            {"move": move, **memory},
+            moving,
             lambda x: Port(names[key], None) if (key := (x.node, x.index)) in names else None,
         )
 
@@ -69,13 +81,15 @@ class _CutStep:
 
 def one_row(objective: Objective, rule: Rule, width: int) -> Mapping[str, Value]:
     """The final state of a single row, from a `Loop` that needs no masks."""
-    step = _CutStep(objective, rule, width)
+    step = _CutStep(objective, rule, width, "one_row")
     start = step.start(*(Constant(np.zeros((1, n), np.float32)) for n in (1, width)))
     before = {name: Port(f"before_{name}", None, TensorProto.UNDEFINED) for name in start}
     move, memory = step.move(before)
     moved = lowerings.is_a_move(move)
     after = step.scored(before, before["vector"] + move)
     after |= {**memory, "steps": before["steps"] + moved.to_float()}
+    # Cheaper than a choice. A NaN may win, but only where the search has failed anyway.
+    after["best_score"] = op("Max", before["best_score"], after[_SCORE])
     condition = Port("condition", None, TensorProto.UNDEFINED)
     body = Body(
         (Port("iteration", None, TensorProto.INT64), condition, *before.values()),
@@ -84,12 +98,14 @@ def one_row(objective: Objective, rule: Rule, width: int) -> Mapping[str, Value]
     )
     trips = op("Cast", BUDGET, to=TensorProto.INT64)
     given = (trips, start[_SCORE] <= 0, *start.values())
-    return dict(zip(start, op_with_outputs("Loop", len(start), *given, body=body), strict=True))
+    state = dict(zip(start, op_with_outputs("Loop", len(start), *given, body=body), strict=True))
+    # A loop loses its shapes, and without them ONNX Runtime fuses less of what follows.
+    return state | {"best": op("Reshape", state["best"], integers(1, width))}
 
 
 def first_steps(objective: Objective, rule: Rule, width: int, count: int) -> tuple[State, Value]:
     """The state of a batch after `count` masked moves, and which rows may go on."""
-    step, steps = _CutStep(objective, rule, width), BUDGET * 0
+    step, steps = _CutStep(objective, rule, width, "cuda"), BUDGET * 0
     state = step.start(steps, steps * np.zeros(width, np.float32))
     for _ in range(count):
         move, memory = step.move(state)

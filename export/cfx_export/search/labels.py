@@ -13,7 +13,7 @@ from cfx_export.graphs.values import Constant, Pullback, Value, argmax, one_hot,
 from cfx_export.search.parts import SETTING, Verdict
 
 # Between the side that a search starts on and the other, this one is its goal.
-SECOND_SIDE = Constant(np.array([0, 1], np.float32))
+SECOND_SIDE = Constant(np.array([[0, 1]], np.float32))
 # Orders labels whose probabilities have rounded to the same 0 or 1.
 _TIE_BREAK = 1e-6
 

@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
+from cfx_export.graphs.forms import dot
 from cfx_export.graphs.values import Body, Constant, Port, Value, op_with_outputs, where
 from cfx_export.search.parts import BUDGET, Objective
 from cfx_export.search.rules import Rule, State
@@ -33,7 +34,7 @@ def may_move(score: Value, steps: Value) -> Value:
 
 
 def is_a_move(move: Value) -> Value:
-    return move.reduce("L1", 1) > 0
+    return dot(move, move) > 0
 
 
 def step(objective: Objective, rule: Rule, state: State, width: int) -> tuple[State, Value]:

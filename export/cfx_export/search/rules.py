@@ -8,7 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from cfx_export.graphs.values import Value, argmax, is_positive, one_hot, op
+from cfx_export.graphs.forms import Either, dot, largest_of
+from cfx_export.graphs.values import Value, is_positive, op
 from cfx_export.search.parts import SETTING, Settings, Slopes
 
 State = Mapping[str, Value]
@@ -42,8 +43,8 @@ class Adaptive:
     def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
         g = slopes.score_gradient
         d = g * abs(g) if self.concentrated else g
-        linear = (self.aim - slopes.score) / (g * d).sum(1)
-        return d * op("Min", linear, SETTING.radius / d.reduce("L2", 1)), {}
+        unit = Either(d / d.reduce("L2", 1), one_row=op("LpNormalization", d))
+        return unit * op("Min", (self.aim - slopes.score) / dot(g, unit), SETTING.radius), {}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
@@ -70,7 +71,7 @@ class Sparse:
         movable = direction * is_positive(room, by=self._LEAST_ROOM)
         gain = slopes.score_gradient * movable
         amount = op("Min", (self.aim - slopes.score) / gain.reduce("Max", 1), room)
-        return one_hot(argmax(gain), width) * movable * amount, {}
+        return largest_of(gain, width) * movable * amount, {}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
 """The stages around every search: `prepare` chooses the target, and `finish` confirms it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from cfx_export.graphs.forms import dot
 from cfx_export.graphs.substitution import substituted
 from cfx_export.graphs.values import Port, Value, argmax, one_hot, op, where
 from cfx_export.search import labels
@@ -11,6 +13,7 @@ from cfx_export.search.parts import BUDGET, SETTING, Verdict, goal_port
 from cfx_export.search.plans import MethodPlan
 from cfx_runtime.bundle.declarations import LOWEST, REPORTED, Output
 
+_REPORT = "report"
 _SOURCE, _TARGET, _BEFORE = (
     Port(name, (1,)) for name in ("source_index", "target_index", "probability_before")
 )
@@ -40,7 +43,7 @@ def _classes(verdict: Verdict[Value], classes: int) -> tuple[Value, Value, Value
 def _probability(verdict: Verdict[Value], goal: Value) -> Value:
     if verdict.multi_label:
         return labels.side_probability(verdict.probabilities, goal)
-    return (verdict.probabilities * goal).sum(1)
+    return dot(verdict.probabilities, goal)
 
 
 def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
@@ -61,22 +64,25 @@ def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
         "confirmed": confirmed.to_float(),
         "distance": outcome.distance,
     }
-    report = op("Concat", *(columns[name] for name in REPORTED), axis=1)
+    columns |= outcome.extras
+    outputs = declare_outputs(method)
+    numbers = [columns[name] for name, output in outputs.items() if output.tensor == _REPORT]
     return {
-        Port("report", (len(REPORTED),)): report,
+        Port(_REPORT, (len(numbers),)): op("Concat", *numbers, axis=1),
         method.answer: outcome.answer,
         best.renamed("point"): best,
-        **{Port(x.tensor, x.shape or (1,)): outcome.extras[k] for k, x in method.outputs.items()},
+        **{Port(x.tensor, x.shape): columns[name] for name, x in method.outputs.items() if x.shape},
     }
 
 
 def declare_outputs(method: MethodPlan) -> dict[str, Output]:
-    """What `finish` gives."""
-    return {
-        **{name: Output(REPORTED[name], "report", column) for column, name in enumerate(REPORTED)},
+    """What `finish` gives. Every single number is a column of one tensor."""
+    outputs = {name: Output(kind, _REPORT) for name, kind in REPORTED.items()} | {**method.outputs}
+    for column, name in enumerate([name for name in outputs if not outputs[name].shape]):
+        outputs[name] = replace(outputs[name], tensor=_REPORT, column=column)
+    return outputs | {
         "answer": Output("array", method.answer.name, shape=method.answer.row or ()),
         "point": Output("array", "point", shape=(method.width,)),
-        **method.outputs,
     }
 
 

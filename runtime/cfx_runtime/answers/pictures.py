@@ -24,7 +24,8 @@ class Pictures:
     field = "image"
 
     def received(self, manifest: Manifest, method: Method, answers: NDArray[Any]) -> list[Any]:
-        return [picture.copy() for picture in _as_given(manifest, answers)]
+        pictures = _as_given(manifest, answers)
+        return [pictures[row].copy() for row in range(len(pictures))]
 
     def unchanged(self, manifest: Manifest, inputs: dict[str, NDArray[Any]], row: int) -> Pixels:
         picture: Pixels = _as_given(manifest, inputs["pixels"][[row]])[0]

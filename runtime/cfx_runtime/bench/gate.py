@@ -35,10 +35,12 @@ class Comparison:
         return [f"{self.setup.method} at batch {self.setup.batch} {text}" for text in problems]
 
 
-def compare(old: Bundle, new: Bundle, setup: Setup, cases: Workload, seconds: float) -> Comparison:
+def compare(
+    old: Bundle, new: Bundle, setup: Setup, workload: Workload, seconds: float
+) -> Comparison:
     """The two take turns on each batch. A batch counts with its fastest time over the rounds."""
     explainers = [open_explainer(bundle, setup.device, setup.threads) for bundle in (old, new)]
-    batches = cases.batches(setup.batch)
+    batches = workload.batches(setup.batch)
     fastest, found = np.full((2, len(batches)), math.inf), np.zeros((2, len(batches)))
     rounds, end = 0, time.monotonic() + seconds
     while rounds < _FEWEST_ROUNDS or time.monotonic() < end:

@@ -51,10 +51,10 @@ class Measurement:
     parts_ms: dict[str, float]
 
 
-def measure(path: Path, setup: Setup, cases: Workload, seconds: float) -> Measurement:
+def measure(path: Path, setup: Setup, workload: Workload, seconds: float) -> Measurement:
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(_measure_here, path, setup, cases, seconds).result()
+            return process.submit(_measure_here, path, setup, workload, seconds).result()
     except BrokenProcessPool as error:
         raise DeviceError(
             f"the process timing batch {setup.batch} died; is memory short?"
@@ -67,10 +67,10 @@ def timed(function: Callable[..., Outcome], *arguments: object) -> tuple[Outcome
     return function(*arguments), (time.perf_counter() - started) * 1e3
 
 
-def _measure_here(path: Path, setup: Setup, cases: Workload, seconds: float) -> Measurement:
+def _measure_here(path: Path, setup: Setup, workload: Workload, seconds: float) -> Measurement:
     bundle, reading = timed(read_bundle, path)
     driver, opening = timed(open_driver, bundle, setup.device, setup.threads)
-    explainer, batches = Explainer(bundle, driver), cases.batches(setup.batch)
+    explainer, batches = Explainer(bundle, driver), workload.batches(setup.batch)
     _, first_call = timed(batches[0].explained, explainer, setup)
     times, steps, found = [], [], 0
     for batch in _for_a_while(batches, seconds):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from PIL import Image
 
 from cfx_runtime.answers.figures import stacked
-from cfx_runtime.bench.charts import Axis, Series, line_chart
+from cfx_runtime.bench.charts import Series, line_chart
 from cfx_runtime.bench.gate import Comparison
 from cfx_runtime.bench.measuring import Measurement
 from cfx_runtime.bench.tables import Cell, markdown_table
@@ -48,11 +48,10 @@ def plot(rows: Sequence[Measurement]) -> Image.Image:
         name = f"{setup.method}, {setup.step_rule}, {setup.device} x{setup.threads}"
         latency[name].append((setup.batch, row.p50_ms))
         throughput[name].append((setup.batch, row.images_per_second))
-    batch = Axis("batch size", logarithmic=True)
     return stacked(
         [
-            line_chart(latency, batch, Axis("median milliseconds for a call", logarithmic=True)),
-            line_chart(throughput, batch, Axis("images a second", logarithmic=True)),
+            line_chart(latency, "batch size", "median milliseconds for a call"),
+            line_chart(throughput, "batch size", "images a second"),
         ]
     )
 

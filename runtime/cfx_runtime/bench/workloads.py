@@ -16,7 +16,7 @@ from cfx_runtime.inputs.images import ImageSource, image_files, open_image, with
 
 log = logging.getLogger(__name__)
 
-_FEWEST_CASES = 256
+_FEWEST_SEARCHES = 256
 _MOST_FILES = 1000
 
 
@@ -37,7 +37,7 @@ class Workload:
     targets: list[str]
 
     def batches(self, size: int) -> list["Workload"]:
-        """Batches of exactly `size` that cover every case, going round again to fill the last."""
+        """Batches of exactly `size` that cover every image, going round again to fill the last."""
         starts = range(0, len(self.images), size)
         return [
             Workload([self.images[row] for row in rows], [self.targets[row] for row in rows])
@@ -85,7 +85,7 @@ def with_targets(
     usable = [row for row, names in enumerate(choices) if names]
     if not usable:
         raise InputError("no class can be a target: the bundles share too few class names")
-    rows, random = np.resize(usable, max(_FEWEST_CASES, len(usable))), np.random.default_rng(0)
+    rows, random = np.resize(usable, max(_FEWEST_SEARCHES, len(usable))), np.random.default_rng(0)
     return Workload(
         [images[row] for row in rows], [str(random.choice(choices[row])) for row in rows]
     )

@@ -38,7 +38,8 @@ class Input:
 class Output:
     """A column of a tensor or, as an `array`, all of it, with `shape` for each image.
 
-    One with a `warning` reaches the caller only as that text, when it is above `limit`.
+    All columns are of one tensor. One with a `warning` reaches the caller only as that text, when
+    it is above `limit`.
     """
 
     type: OutputType
@@ -48,15 +49,14 @@ class Output:
     limit: float | None = None
     warning: str | None = None
 
-    def warns(self, value: float) -> str | None:
+    def warns(self, value: float) -> tuple[str, ...]:
         if self.warning is None or self.limit is None or not value > self.limit:
-            return None
-        return self.warning.replace("{value}", f"{value:.2g}").replace(
-            "{limit}", f"{self.limit:.2g}"
-        )
+            return ()
+        text = self.warning.replace("{value}", f"{value:.2g}")
+        return (text.replace("{limit}", f"{self.limit:.2g}"),)
 
 
-# The outputs of every method. Any other is passed on to the caller.
+# The numbers that every method gives, as columns of one tensor.
 REPORTED: dict[str, OutputType] = {
     "source_index": "count",
     "target_index": "count",

@@ -1,11 +1,14 @@
 """The schema of `manifest.json`. docs/bundle.md explains each field."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from cfx_runtime.bundle.declarations import (
     COMMON_OUTPUTS,
+    REPORTED,
     STANDARD_OPTIONS,
     Input,
     Option,
@@ -69,6 +72,11 @@ class Method:
     def results(self) -> tuple[str, ...]:
         """The tensors of `finish` that the host reads."""
         return tuple(dict.fromkeys(output.tensor for output in self.outputs.values()))
+
+    @cached_property
+    def reported(self) -> Callable[[list[float]], tuple[float, ...]]:
+        """Picks the numbers of `REPORTED`, in that order, from a row of the tensor they share."""
+        return operator.itemgetter(*(self.outputs[name].column for name in REPORTED))
 
     @cached_property
     def own_outputs(self) -> dict[str, Output]:

@@ -102,6 +102,8 @@ def _check_references(manifest: Manifest, folder: Path) -> None:
         dangling |= {name for s in method.searches for name in s.defaults} - method.options.keys()
         dangling |= {"target", "max_steps"} - method.options.keys()
         dangling |= COMMON_OUTPUTS - method.outputs.keys()
+        if len({each.tensor for each in method.outputs.values() if each.type != "array"}) > 1:
+            raise BundleError(f"the manifest of {folder} was altered: its report is in pieces")
     if dangling:
         raise BundleError(f"the manifest of {folder} names {min(dangling)!r}, outside the bundle")
 

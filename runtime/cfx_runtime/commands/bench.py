@@ -78,15 +78,15 @@ def bench(
         open_explainer(bundle, setup.device, setup.threads)
     images = read_images(inputs, bundles[0])
     explainers = [open_explainer(bundle, "cpu") for bundle in bundles]
-    cases = with_targets(images, explainers, all(each.manifest.multi_label for each in bundles))
+    workload = with_targets(images, explainers, all(each.manifest.multi_label for each in bundles))
     progress = tqdm(setups, "timing", leave=False, disable=None)
     failures: list[str] = []
     if against:
-        pairs = [compare(bundles[1], bundles[0], setup, cases, seconds) for setup in progress]
+        pairs = [compare(bundles[1], bundles[0], setup, workload, seconds) for setup in progress]
         failures = [text for pair in pairs for text in pair.failures(max_slowdown, min_found)]
         text, rows = reports.comparison_table(pairs), [*map(asdict, pairs)]
     else:
-        measured = [measure(path, setup, cases, seconds) for setup in progress]
+        measured = [measure(path, setup, workload, seconds) for setup in progress]
         text, rows = reports.measurement_tables(measured), [*map(asdict, measured)]
     if as_json:
         fields = {"machine": describe_machine(), "bundle_id": bundles[0].id, "images": len(images)}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from cfx_runtime.commands.reporting import Command, device_option, note
+from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.errors import InputError, needs_extra
 
 
@@ -54,4 +54,4 @@ def serve(
         raise InputError(f"--timeout must be a finite number of seconds above 0, not {timeout}")
     service = Service(open_models(paths, device, threads), timeout, queue)
     with running.listen(host, port) as listener:
-        running.run(service, token, listener, note)
+        running.run(service, token, listener)

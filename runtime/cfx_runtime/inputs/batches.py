@@ -1,8 +1,8 @@
 """Check a caller's batch, and read it in pieces so that memory does not grow with its length."""
 
 import io
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,22 @@ from cfx_runtime.limits import MAX_BATCH
 Batch = Sequence[ImageSource] | Array
 
 _ONE_IMAGE = (str, bytes, bytearray, memoryview, io.IOBase)
+
+
+class Rows(NamedTuple):
+    """A batch for the graphs' input `tensor`. `ready` is all of it, if no row needs reading."""
+
+    tensor: str
+    items: Any
+    read_one: Callable[[Any], NDArray[Any]]
+    ready: NDArray[Any] | None
+
+    def read(self, piece: range, errors: dict[int, Error]) -> tuple[Collection[int], NDArray[Any]]:
+        """The positions of the usable rows, and those rows stacked. The others go to `errors`."""
+        if self.ready is not None and not errors:
+            return piece, self.ready[piece.start : piece.stop]
+        rows = read_each(self.items[piece.start : piece.stop], self.read_one, errors, piece.start)
+        return rows.keys(), np.array([*rows.values()])
 
 
 def image_batch(images: Any, preprocessing: Preprocessing) -> Batch:
@@ -36,7 +52,14 @@ def image_batch(images: Any, preprocessing: Preprocessing) -> Batch:
     return cast(Batch, images)
 
 
-def feature_batch(features: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+def image_rows(images: Any, preprocessing: Preprocessing) -> Rows:
+    images = image_batch(images, preprocessing)
+    if isinstance(images, np.ndarray) and preprocessing.is_ready(images.shape[1:], images.dtype):
+        return Rows("pixels", images, preprocessing.apply, images.reshape(-1, *preprocessing.shape))
+    return Rows("pixels", images, preprocessing.apply, None)
+
+
+def feature_rows(features: Any, shape: tuple[int, ...]) -> Rows:
     try:
         array = np.asarray(as_array(features) if is_tensor(features) else features)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -47,10 +70,11 @@ def feature_batch(features: Any, shape: tuple[int, ...]) -> NDArray[Any]:
     if array.dtype.kind != "f":
         raise InputTypeError(f"features must be floats, not {array.dtype}")
     _check_length(len(array))
-    return array
+    is_ready = array.dtype == np.float32 and np.isfinite(array).all()
+    return Rows("features", array, _finite_features, array if is_ready else None)
 
 
-def finite_features(row: NDArray[Any]) -> NDArray[np.float32]:
+def _finite_features(row: NDArray[Any]) -> NDArray[np.float32]:
     if not np.isfinite(row).all():
         raise InputError("the features hold NaN or infinity")
     return row.astype(np.float32, copy=False)

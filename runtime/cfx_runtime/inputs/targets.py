@@ -26,6 +26,8 @@ class ClassIndex:
                 self._by_name[name].append(index)
 
     def resolve(self, target: Target) -> int:
+        if type(target) is int and 0 <= target < self._count:
+            return target
         if target is None:
             return RUNNER_UP
         if isinstance(target, str):

@@ -6,7 +6,7 @@ from typing import Any
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.declarations import REPORTED, Output
+from cfx_runtime.bundle.declarations import Output
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Tensors
@@ -21,13 +21,15 @@ def explanations(
 ) -> list[Explanation]:
     manifest, kind, limit = bundle.manifest, KINDS[method.answer], method.options["max_steps"]
     answers = kind.received(manifest, method, outputs[method.outputs["answer"].tensor])
-    reported = [_numbers(outputs, method.outputs[name]) for name in REPORTED]
-    warned = [(output, _numbers(outputs, output)) for output in method.warnings]
+    reports = outputs[method.outputs["score"].tensor].tolist()
     extras = {name: _values(outputs, output) for name, output in method.own_outputs.items()}
     results, classes = [], len(manifest.classes)
-    for row, report in enumerate(zip(*reported, strict=True)):
+    for row, report in enumerate(map(method.reported, reports)):
         source, target, before, steps, score, probability, confirmed, distance = report
         answer = answers[row]
+        warnings: tuple[str, ...] = ()
+        for output in method.warnings:
+            warnings += output.warns(reports[row][output.column])
         if source == target:
             status, probability, distance = Status.ALREADY_TARGET, before, 0.0
             answer = kind.unchanged(manifest, inputs, row)
@@ -48,9 +50,9 @@ def explanations(
                 probability=probability,
                 steps=int(steps),
                 distance=distance,
-                warnings=tuple([text for x, values in warned if (text := x.warns(values[row]))]),
+                warnings=warnings,
                 bundle_id=bundle.id,
-                extras={name: values[row] for name, values in extras.items()},
+                extras={name: values[row] for name, values in extras.items()} if extras else {},
                 **{kind.field: answer},
             )
         )

@@ -31,9 +31,10 @@ def run_search(
     of the options if those differ between rows."""
     method = request.method
     inputs = _with_options(request, inputs, len(targets))
-    _column(inputs, method.options["target"])[:] = targets
+    target, confirmed = method.options["target"], method.outputs["confirmed"]
+    inputs[target.tensor][:, target.column] = targets
     outputs = driver.search(method, request.search, inputs, deadline, lap)
-    if request.search.fallback and 0 in _column(outputs, method.outputs["confirmed"]).tolist():
+    if request.search.fallback and 0 in outputs[confirmed.tensor][:, confirmed.column].tolist():
         _search_further(driver, request, inputs, outputs, deadline)
         lap("search")
     return explanations(bundle, method, inputs, outputs)
@@ -41,7 +42,7 @@ def run_search(
 
 def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
     """Run every graph that the request may need, for no steps."""
-    inputs = _with_options(request, inputs, row_count(inputs))
+    inputs = {name: row.repeat(row_count(inputs), 0) for name, row in request.row.items()} | inputs
     _column(inputs, request.method.options["max_steps"])[:] = 0
     fallback = request.method.fallbacks.get(request.search.fallback or "")
     for search in filter(None, (request.search, fallback)):
@@ -51,7 +52,10 @@ def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
 
 
 def _with_options(request: Request, inputs: Tensors, rows: int) -> Tensors:
-    return {name: row.repeat(rows, 0) for name, row in request.row.items()} | inputs
+    """Only the targets' tensor is ever written to, so a single row shares the others."""
+    written = request.method.options["target"].tensor
+    names = request.row if rows > 1 else (written,)
+    return request.row | {name: request.row[name].repeat(rows, 0) for name in names} | inputs
 
 
 def _column(tensors: Tensors, declared: Option | Output) -> NDArray[Any]:

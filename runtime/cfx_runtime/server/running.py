@@ -1,16 +1,18 @@
 """Listen, warm up, serve, and stop once the accepted requests are answered."""
 
 import asyncio
+import logging
 import math
 import signal
 import socket
-from collections.abc import Callable
 
 import uvicorn
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.server.routes import create_app
 from cfx_runtime.server.service import Service
+
+log = logging.getLogger(__name__)
 
 # Longer than proxies keep an idle connection, so that they never reuse one as it closes.
 _KEEP_ALIVE_SECONDS = 620
@@ -27,9 +29,7 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(
-    service: Service, token: str | None, listener: socket.socket, note: Callable[[str], None]
-) -> None:
+def run(service: Service, token: str | None, listener: socket.socket) -> None:
     config = uvicorn.Config(
         create_app(service, token),
         http="h11",  # uvicorn's other parser puts no bound on the size of headers.
@@ -47,13 +47,11 @@ def run(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
     host, port = listener.getsockname()[:2]
-    note(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}")
-    asyncio.run(_serve(server, service, listener, note))
+    log.info(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+    asyncio.run(_serve(server, service, listener))
 
 
-async def _serve(
-    server: uvicorn.Server, service: Service, listener: socket.socket, note: Callable[[str], None]
-) -> None:
+async def _serve(server: uvicorn.Server, service: Service, listener: socket.socket) -> None:
     serving = asyncio.create_task(server.serve([listener]))
     try:
         for model in service.models.values():
@@ -62,7 +60,7 @@ async def _serve(
         if not server.should_exit:
             service.ready = True
             served = (f"{name} on {m.explainer.device}" for name, m in service.models.items())
-            note(f"ready: {', '.join(served)}")
+            log.info(f"ready: {', '.join(served)}")
     except BaseException:
         server.should_exit = True
         raise

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cfx_training.clarity.labels import label_loss
-from cfx_training.clarity.models import ClarityModel
-from cfx_training.fitting import Checkpoint, Schedule, fit
+from cfx_training.clarity.models import ClarityModel, Encoder
+from cfx_training.fitting import Checkpoint, Schedule, fit, in_batches
 from cfx_training.pixels import to_unit
 
 # The weight of the label loss for each value in a picture: 15 for MNIST.
@@ -60,3 +60,14 @@ def fit_vae(
     batch_size = max(16, min(128 if size.dense else _PHOTOGRAPH_BATCH, len(pixels) // 100))
     schedule = Schedule(epochs, batch_size, size.learning_rate)
     fit("VAE", networks, loss_of, len(pixels), schedule, seed, checkpoint)
+    if size.dense:
+        _cut_off_dead_units(model.encoder, pixels, device)
+
+
+@torch.no_grad()
+def _cut_off_dead_units(encoder: Encoder, pixels: Tensor, device: torch.device) -> None:
+    """Nearly half of the dense layer may end up never firing. The export leaves out those units."""
+    fires = in_batches(lambda batch: encoder.trunk(to_unit(batch.to(device))) > 0, pixels).any(0)
+    if fires.any():
+        for head in (encoder.mean, encoder.log_variance):
+            head.weight[:, ~fires] = 0

@@ -119,7 +119,7 @@ def split(classifier: Classifier) -> tuple[Bottom, nn.Module, tuple[int, ...]]:
 
 @torch.no_grad()
 def position_axes(bottom: Bottom, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes of a batch of features that are places, and not the channels.
+    """The axes of a batch of features that are spatial, and not the channels.
 
     The channels come first or last, and are as many as the last layer before the cut is wide.
     """

@@ -23,8 +23,9 @@ from cfx_training.evaluation.subjects import Subject
 @click.option("--count", type=click.IntRange(1), default=Settings.count, help="Images to explain.")
 @click.option(
     "--referee-steps",
+    "network_steps",
     type=click.IntRange(1),
-    default=Settings.referee_steps,
+    default=Settings.network_steps,
     help="Training steps for the judge and for each autoencoder.",
 )
 @click.option("--seed", type=click.IntRange(0, 2**31), default=Settings.seed)

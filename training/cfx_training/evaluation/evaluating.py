@@ -93,7 +93,7 @@ def referees_for(subject: Subject, train: Split, settings: Settings) -> MetricNe
     most = _TRAINING_BYTES // math.prod(subject.manifest.preprocessing.shape)
     pixels, labels = map(torch.from_numpy, _sample(subject, train, most, settings.seed))
     classes = len(subject.manifest.classes)
-    return MetricNetworks(pixels, labels, classes, settings.referee_steps, settings.seed)
+    return MetricNetworks(pixels, labels, classes, settings.network_steps, settings.seed)
 
 
 def _concept_methods(

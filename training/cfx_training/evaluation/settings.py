@@ -6,5 +6,5 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Settings:
     count: int = 500
-    referee_steps: int = 1500
+    network_steps: int = 1500
     seed: int = 0

@@ -32,7 +32,7 @@ def cut(model: onnx.ModelProto, name: str | None) -> CutGraph:
     graph, rows, every_tensor = model.graph, fixed_batch(model), EveryTensor(model)
     two, three = every_tensor.of_noise(2), every_tensor.of_noise(3)
     varying = dependents(graph)
-    places = {
+    positions = {
         tensor: index
         for tensor, index in _bottlenecks(graph, varying).items()
         if np.ndim(two[tensor]) > 1
@@ -44,7 +44,7 @@ def cut(model: onnx.ModelProto, name: str | None) -> CutGraph:
         for index, node in enumerate(graph.node)
         if node.op_type in _LAYERS and len(varying.intersection(node.input[:2])) == 1
     ]
-    tensor = _default(places, layers) if name is None else _named(graph, places, name)
+    tensor = _default(positions, layers) if name is None else _named(graph, positions, name)
     kind = onnx.helper.np_dtype_to_tensor_dtype(two[tensor].dtype)
     row = two[tensor].shape[1:]
     # A map of one position is a vector.
@@ -61,10 +61,10 @@ def cut(model: onnx.ModelProto, name: str | None) -> CutGraph:
     for index, node in enumerate(graph.node):
         if node.op_type in ("Shape", "Size") and node.input[0] in varying:
             _add_size(top, node.output[0], two, three)
-        elif index > places[tensor] or not varying.intersection(node.output):
+        elif index > positions[tensor] or not varying.intersection(node.output):
             top.nodes.append(node)
 
-    earlier = [graph.node[index] for index in layers if index <= places[tensor]]
+    earlier = [graph.node[index] for index in layers if index <= positions[tensor]]
     widths = [two[x.output[0]].shape[1 if x.op_type in _CONVOLUTIONS else -1] for x in earlier]
     return CutGraph(
         bottom.model(graph.input, [features]),
@@ -87,19 +87,19 @@ def _bottlenecks(graph: onnx.GraphProto, varying: set[str]) -> dict[str, int]:
     return found
 
 
-def _default(places: dict[str, int], layers: list[int]) -> str:
-    before = [tensor for tensor, index in places.items() if index < max(layers, default=0)]
+def _default(positions: dict[str, int], layers: list[int]) -> str:
+    before = [tensor for tensor, index in positions.items() if index < max(layers, default=0)]
     if not before:
         raise InputError("the ONNX model has no layer with weights before which to split it")
     return before[-1]
 
 
-def _named(graph: onnx.GraphProto, places: dict[str, int], name: str) -> str:
+def _named(graph: onnx.GraphProto, positions: dict[str, int], name: str) -> str:
     tensors: dict[str, str] = {node.name: node.output[0] for node in graph.node if node.name}
     tensors |= {tensor: tensor for node in graph.node for tensor in node.output}
-    if tensors.get(name) in places:
+    if tensors.get(name) in positions:
         return tensors[name]
-    names = [tensor for tensor in places if not tensor.startswith("cfx/")]
+    names = [tensor for tensor in positions if not tensor.startswith("cfx/")]
     close = difflib.get_close_matches(name, names, n=3)
     listed = ", ".join(dict.fromkeys([*close, *names[-_TENSORS_LISTED:]]))
     problem = (

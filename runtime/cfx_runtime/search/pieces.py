@@ -1,0 +1,60 @@
+"""Take a batch through a driver in pieces, so that memory does not grow with its length."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.protocol import Driver
+from cfx_runtime.errors import Error
+from cfx_runtime.inputs.batches import Rows, raise_first, read_each
+from cfx_runtime.search.options import Request
+from cfx_runtime.search.running import run_search
+
+
+def explain_rows(
+    bundle: Bundle,
+    driver: Driver,
+    request: Request,
+    rows: Rows,
+    targets: dict[int, int],
+    deadline: float,
+    errors: dict[int, Error],
+    keep_going: bool,
+) -> list[Explanation]:
+    """`errors` holds those of the targets, by position, and gains those of the rows."""
+    results: list[Any] = [None] * len(rows.items)
+    for start in range(0, len(results), driver.max_rows):
+        piece = range(start, min(start + driver.max_rows, len(results)))
+        own = read_each(piece, request.own_row, errors, start) if request.each else {}
+        usable, stacked = rows.read(piece, errors)
+        if not keep_going:
+            raise_first(errors)
+        if usable:
+            inputs = {rows.tensor: stacked}
+            for name in request.row if own else ():
+                inputs[name] = np.concatenate([own[index][name] for index in usable])
+            wanted = [targets[index] for index in usable]
+            found = run_search(bundle, driver, request, inputs, wanted, deadline)
+            for index, result in zip(usable, found, strict=True):
+                results[index] = result
+    for index, error in errors.items():
+        results[index] = Explanation(Status.INVALID_INPUT, error=str(error), bundle_id=bundle.id)
+    return results
+
+
+def forward_rows(
+    driver: Driver, graphs: Sequence[str], rows: Rows, output: str, results: NDArray[Any]
+) -> NDArray[Any]:
+    """Fill `results` with the output of the last graph."""
+    errors: dict[int, Error] = {}
+    for start in range(0, len(results), driver.max_rows):
+        piece = range(start, min(start + driver.max_rows, len(results)))
+        _, stacked = rows.read(piece, errors)
+        raise_first(errors)
+        results[start : piece.stop] = driver.forward(graphs, {rows.tensor: stacked}, output)
+    return results

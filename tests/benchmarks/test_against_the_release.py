@@ -1,0 +1,41 @@
+"""This checkout beside the last release, each with the bundle that it ships, on one thread."""
+
+import statistics
+
+import pytest
+
+import cfx_runtime as cfx
+from tests.explainers import other_classes
+from tests.release import RELEASE, ROOT, check_out, explaining
+
+ROUNDS = 40
+
+
+@pytest.mark.parametrize(
+    ("what", "options", "target"),
+    [
+        ("one digit", {}, "(target: at least 1.6)"),
+        ("batch of 256", {}, "(target: at least 1.4)"),
+        ("one digit, Adam", {"step_rule": "adam"}, ""),
+    ],
+)
+def test_against_the_release(benchmark, report, test_digits, tmp_path, what, options, target):
+    images, old = test_digits[0], check_out(tmp_path)
+    targets = other_classes(cfx.load(ROOT / "artifacts/mnist").predict(images).argmax(1), 10)
+    digits, rounds = [*zip(images, targets, strict=True)] * 2, iter(range(ROUNDS))
+    seconds = {f"{RELEASE}, {what}": [], "now": []}
+
+    def one_round(*contenders):
+        start = 50 * next(rounds)
+        calls = "explain", digits[start : start + 50]
+        if "batch" in what:
+            calls = "explain_batch", [(images[:256], targets[:256])] * 3
+        for times, call in zip(seconds.values(), contenders, strict=True):
+            times += call(*calls, **options)[0][1:]
+
+    with (
+        explaining(old, old / "artifacts/mnist") as release,
+        explaining(ROOT, ROOT / "artifacts/mnist") as now,
+    ):
+        benchmark.pedantic(one_round, (release, now), rounds=ROUNDS)
+    report({name: statistics.median(times) for name, times in seconds.items()}, *seconds, target)

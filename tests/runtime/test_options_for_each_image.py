@@ -1,0 +1,50 @@
+"""An option that differs from image to image gives each the answer that it would get alone."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.explainers import DRIVERS, open_with, same_answers
+from tests.tiny_runs import shape_cases
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+CHOICES = {
+    "clarity": {"confidence": [0.2, 0.9, None], "max_steps": [0, 2, 50], "radius": [0.5, 3]},
+    "countex": {
+        "radius": [0.5, 2, None],
+        "concepts": [None, ["red", "wide", "tall"], ("blue", "tall")],
+        "exclude": [None, ["red"], []],
+    },
+}
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("kind", CHOICES)
+def test_each_row_follows_its_own_options(kind, version, driver):
+    explainer = open_with(driver, FIXTURES / version / f"{kind}-bundle")
+    (images, targets), random = shape_cases(14), np.random.default_rng(0)
+    each = {
+        name: [values[index] for index in random.integers(len(values), size=14)]
+        for name, values in CHOICES[kind].items()
+    }
+    alone = [
+        explainer.explain(images[row], targets[row], **{name: each[name][row] for name in each})
+        for row in range(14)
+    ]
+    assert same_answers(explainer.explain_batch(images, targets, **each), alone).all()
+    assert not same_answers(explainer.explain_batch(images, targets), alone).all()
+
+
+def test_a_bad_value_is_its_rows_error():
+    explainer, images = open_with("loop", FIXTURES / "v2" / "countex-bundle"), shape_cases(3)[0]
+    options = {"max_steps": np.array([5, -1, 5]), "exclude": [["red"], ["red"], ["rde"]]}
+    first, second, third = explainer.explain_batch(images, on_error="return", **options)
+    assert first.error is None
+    assert "max_steps must be a whole number" in second.error
+    assert "did you mean 'red'" in third.error
+    with pytest.raises(ValueError, match="item 1: max_steps"):
+        explainer.explain_batch(images, **options)
+    with pytest.raises(TypeError, match="time_limit must be"):
+        explainer.explain_batch(images, time_limit=[1, 2, 3])

@@ -1,0 +1,60 @@
+"""The direction of imports, and the size of the parts."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+# A part of a package may import only the parts that are listed before it.
+ORDER = {
+    "runtime/cfx_runtime": """
+        errors limits release inputs bundle drivers answers search explainer reference
+        bench server ray commands __init__""",
+    "training/cfx_training": """
+        pixels progress folders runs fitting adversarial data onnx_graphs classifiers
+        clarity countex evaluation __init__ cli""",
+    "export/cfx_export": """
+        errors graphs gradients networks search methods assembly parity measuring expectations
+        exporting __init__ cli""",
+}
+
+
+def imported_modules(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{file} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_imports_run_one_way(package):
+    folder, order = ROOT / package, ORDER[package].split()
+    files = {file: Path(file.relative_to(folder).parts[0]).stem for file in folder.rglob("*.py")}
+    assert {*files.values()} == {*order}
+    for file, part in files.items():
+        for module in imported_modules(file):
+            name, other, *_ = (*module.split("."), "__init__")
+            if name == folder.name:
+                assert order.index(other) <= order.index(part), f"{file} imports {module}"
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_only_commands_write_to_the_terminal(package):
+    library = [f for f in (ROOT / package).rglob("*.py") if not {"commands", "cli.py"} & {*f.parts}]
+    assert library
+    for file in library:
+        names = {n.id for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Name)}
+        assert not names & {"print", "click", "note"}, file
+
+
+def test_the_runtimes_top_level_is_short():
+    assert 0 < len([*(ROOT / "runtime/cfx_runtime").glob("*.py")]) <= 8
+
+
+@pytest.mark.parametrize("folder", [*ORDER, "reproduce"])
+def test_no_source_file_is_long(folder):
+    lengths = {file: file.read_text().count("\n") for file in (ROOT / folder).rglob("*.py")}
+    assert max(lengths.values()) <= 300, max(lengths, key=lengths.get)
