@@ -46,11 +46,12 @@ def test_weights_of_any_precision_are_run_in_float32(dtype):
     torch.testing.assert_close(outputs, [model.float()(IMAGES)] * 2)
 
 
-def test_a_half_model_may_cast_its_own_input():
-    model = shapes_cnn().half()
-    classifier = loaded(described(nn.Sequential(Apply(torch.Tensor.half), model)))
-    expected = model.float()(IMAGES.half().float())
-    torch.testing.assert_close(StoredClassifier.of(classifier).logits(IMAGES), expected)
+@pytest.mark.parametrize("cast", [torch.Tensor.half, lambda x: x.to(dtype=torch.bfloat16)])
+def test_a_half_model_may_cast_its_own_input(cast):
+    model = shapes_cnn().to(cast(IMAGES).dtype)
+    stored = StoredClassifier.of(loaded(described(nn.Sequential(Apply(cast), model))))
+    assert not stored.network.is_rounded
+    torch.testing.assert_close(stored.network.onnx(IMAGES), model.float()(IMAGES))
 
 
 def test_a_compiled_module_is_run_as_written():

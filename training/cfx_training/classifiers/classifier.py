@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.decisions import Decision
+from cfx_training.classifiers.precision import InFloat32, has_other_floats
 from cfx_training.classifiers.structured_outputs import scores_key, tensors_in
 
 log = logging.getLogger(__name__)
@@ -52,10 +52,7 @@ class Normalised(nn.Module):
         )
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1) / scale)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1) / scale)
-        for layer in model.modules():
-            if any(_is_other_float(weight) for weight in layer.parameters(recurse=False)):
-                # The model's own code may cast its input to the precision that these had.
-                layer.register_forward_pre_hook(lambda _, given: tuple(map(_in_float32, given)))
+        self.was_converted = has_other_floats(model)
         self.float().eval().requires_grad_(False)
 
     def prepared(self, images: Tensor) -> Tensor:
@@ -66,10 +63,14 @@ class Normalised(nn.Module):
         # `view` needs this order in memory. A trace would leave a mere `contiguous()` out.
         return images.clone(memory_format=torch.contiguous_format)
 
+    def whole_output(self, images: Tensor) -> object:
+        with InFloat32() if self.was_converted else nullcontext():
+            return self.model(self.prepared(images))
+
     def forward(self, images: Tensor) -> Tensor:
-        outputs = tensors_in(self.model(self.prepared(images)))
+        outputs = tensors_in(self.whole_output(images))
         usual = "logits" if "logits" in outputs else ""
-        raw: Tensor = _in_float32(outputs[self.output_key or usual])
+        raw = outputs[self.output_key or usual]
         # A model that ends in squeeze() loses the axis of a batch of one.
         return raw.reshape(images.shape[0], -1)
 
@@ -116,8 +117,7 @@ class Classifier:
         named = len(self.classes or labels)
         widths = {named, 1} if named == 2 and self.decision.output != "logits" else {named}
         with self._running():
-            prepared = network.prepared(probe)
-            network.output_key = scores_key(network.model, prepared, widths, network.output_key)
+            network.output_key = scores_key(network.whole_output, probe, widths, network.output_key)
             raw, extreme = network(probe), network(torch.cat([wild, -wild]))
         if not raw.isfinite().all():
             raise InputError("the classifier returns NaN or infinity; check its weights and std")
@@ -150,11 +150,3 @@ class Classifier:
             raise InputError(
                 f"the classifier fails on (channels, height, width) = {self.input_shape}: {cause}"
             ) from error
-
-
-def _is_other_float(value: object) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float32
-
-
-def _in_float32(value: Any) -> Any:
-    return value.float() if _is_other_float(value) else value

@@ -69,8 +69,9 @@ def torchvision_classifier(name: str) -> Classifier:
 
 
 def hugging_face_classifier(name: str) -> Classifier:
-    from transformers import AutoImageProcessor, AutoModelForImageClassification
+    from transformers import AutoImageProcessor, AutoModelForImageClassification, logging
 
+    logging.disable_progress_bar()
     model, report = AutoModelForImageClassification.from_pretrained(name, output_loading_info=True)
     if report["missing_keys"]:
         raise InputError(f"hf:{name} has no trained classifier; for a CLIP model, use 'linear'")
