@@ -90,7 +90,8 @@ def test_words(classifier, photographs, tiny, tmp_path):
     keys, probabilities = classifier
     settings = {"clip": tiny.clip, "concepts": CONCEPTS, "subject": "animal"}
     cfx_training.train_countex((photographs, None), tmp_path / "run", keys, **settings)
-    assert share_found(explained(tmp_path / "run", photographs, probabilities, radius=4)) >= 0.5
+    # An untrained CLIP's few concepts hardly move the features, so their weights get much room.
+    assert share_found(explained(tmp_path / "run", photographs, probabilities, radius=40)) >= 0.75
 
 
 def test_pictures(classifier, photographs, tmp_path, caplog):

@@ -58,7 +58,7 @@ def test_a_rounded_file_is_explained_in_words_as_production_runs_it(tiny, tmp_pa
             tiny.countex(kind, described(file))
     explainer = cfx.load(tiny.export(tiny.countex(kind, described(file, output=output))))
     expected = expected.softmax(1) if output == "logits" else expected
-    assert explainer.predict(IMAGES) == pytest.approx(expected.numpy(), abs=5e-3)
+    assert explainer.predict(IMAGES) == pytest.approx(expected.numpy(), abs=1e-3)
     assert share_found(explainer.explain_batch(IMAGES, radius=2)) >= 0.9
 
 

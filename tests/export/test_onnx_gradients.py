@@ -88,13 +88,17 @@ def assigned(x):
         ("s = Sin(x) y = Mean(x, s)", lambda x: (x + x.sin()) / 2),
         ("s = Sin(x) c = Cos(x) y = Max(x, s, c)", lambda x: x.maximum(x.sin()).maximum(x.cos())),
         ("y = ReduceSumSquare(x, last)", lambda x: x.square().sum(-1)),
+        (
+            "i = ArgMax<axis=1>(x) u = ReduceMin(x, second) y = ScatterElements<axis=1>(x, i, u)",
+            lambda x: x.scatter(1, x.argmax(1, True), x.amin(1, True)),
+        ),
         ("y = Trilu(x)", torch.triu),
         ("i = ArgMax<axis=1>(x) y = GatherElements<axis=1>(x, i)", lambda x: x.amax(1)),
     ],
 )
 def test_operators_that_other_exporters_write(nodes, function):
     text = f"(float[N, 4, 10, 13] x) => (float[] y) {{ {nodes} }}"
-    model = written(text, k=KERNEL, m=MATRIX, last=[-1])
+    model = written(text, k=KERNEL, m=MATRIX, last=[-1], second=[1])
     assert gradient_error(model, function, torch.randn(5, *ROW)) < 1e-4
 
 

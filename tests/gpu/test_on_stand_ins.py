@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import onnxruntime as ort
 import pytest
+import torch
 from torch import nn
 
 from cfx_export.graphs.serialise import Weights, serialise
@@ -93,6 +94,16 @@ def test_the_gradient_of_every_supported_layer_stays_on_the_gpu(placement_of, la
     stack = nn.Sequential(*(make() for make in layers)).eval().requires_grad_(False)
     x = Port("x", (layer_zoo.WIDTH, 10, 13))
     output, pullback = trace(stack, x.row).with_pullback(x)
+    assert_all_on_the_gpu(placement_of({x.renamed("gradient"): pullback(output)}))
+
+
+def test_the_gradient_of_indices_that_grow_with_the_batch_stays_on_the_gpu(placement_of):
+    def assign(x):
+        (y := x.clone())[:, 1] = 2 * x[:, 3]
+        return torch.cat([x, y]).flip(0)[: x.shape[0]]
+
+    x = Port("x", (4, 5))
+    output, pullback = trace(layer_zoo.Apply(assign), x.row).with_pullback(x)
     assert_all_on_the_gpu(placement_of({x.renamed("gradient"): pullback(output)}))
 
 

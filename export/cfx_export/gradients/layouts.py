@@ -106,7 +106,9 @@ def _scattered(s: NodeContext) -> Value:
     if s.attribute("reduction", b"none") != b"none":
         raise NoRuleError("it combines the values that it moves")
     one = np.array(1, np.int64)
-    numbers = op("Range", one, count := op("Size", s.x) + one, one)
+    # Unlike `Size`, this folds into a constant once the batch size is fixed, as on CUDA.
+    count = op("Shape", s.x).reduce("Prod", 0, keep=False) + one
+    numbers = op("Range", one, count, one)
     operands = [s.values[name] if name else None for name in s.node.input]
     for index, name in enumerate(s.node.input):
         if name and s.array(index).dtype.kind == "f":  # What comes from elsewhere is number 0.
@@ -129,7 +131,7 @@ def _axis_moved(value: Value, rank: int, source: int, destination: int) -> Value
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda s: s.shaped_like_x(s.g)),
     **dict.fromkeys(("GatherND", "DepthToSpace", "SpaceToDepth", "Tile"), _selection),
-    **dict.fromkeys(("GatherElements", "ScatterND", "Trilu"), _scattered),
+    **dict.fromkeys(("GatherElements", "ScatterElements", "ScatterND", "Trilu"), _scattered),
     "Expand": lambda s: s.unbroadcast(s.g),
     "Transpose": _transpose,
     "Concat": _concat,

@@ -61,7 +61,7 @@ class ConceptSearch:
         self, model: ConceptLogits, classes: int, choices: Choices, identity_weight: float
     ) -> None:
         self._model, self._identity_weight = model, identity_weight
-        self._boundary = model.run.decision.boundary(classes)
+        self._boundary = model.run.decision.boundary(classes, model.run.top.is_rounded)
         self._bank = Constant(model.run.bank)
         self.constants: dict[Port, Value] = {}
         layers = mlp_layers(model.run.top, model.run.decision)
@@ -121,9 +121,10 @@ def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePl
 def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
     """Everything but f_bottom."""
     classes, (height, width, channels) = len(index.classes), index.preprocessing.shape
-    boundary, anchored = run.decision.boundary(classes), ConceptLogits(run, anchored=True)
+    anchored, rounds = ConceptLogits(run, anchored=True), run.top.is_rounded
+    boundary = run.decision.boundary(classes, rounds)
     features = anchored.features_port
-    layers, rounds = mlp_layers(run.top, run.decision), run.top.is_rounded
+    layers = mlp_layers(run.top, run.decision)
     top = Mlp(layers) if layers and not rounds else trace(Function(anchored.top), anchored.row)
     verdict = verdict_value(top(features), boundary)
 

@@ -61,7 +61,9 @@ class LatentGraphs:
     def verdict(self, levels: Value) -> Verdict[Value]:
         """What the bundle's classifier says: the user's model if there is one, or the ensemble."""
         if classifier := self._run.classifier:
-            boundary = classifier.decision.boundary(self.size.classes)
+            boundary = classifier.decision.boundary(
+                self.size.classes, classifier.network.is_rounded
+            )
             return verdict_value(self._user_logits(levels / 255), boundary)
         latents = self.encoded if levels is self.levels else self._vae.encode(levels)
         return ensemble_verdict(self.ensemble(latents), self.size.members)
@@ -142,7 +144,9 @@ class LatentsInTorch:
 
     def verdict(self, pixels: Tensor) -> Verdict[Tensor]:
         if classifier := self._classifier:
-            boundary = classifier.decision.boundary(self._model.size.classes)
+            boundary = classifier.decision.boundary(
+                self._model.size.classes, classifier.network.is_rounded
+            )
             return verdict_tensor(classifier.logits(to_unit(pixels)), boundary)
         probabilities = self._model.ensemble.probabilities(self.encode(pixels))
         return Verdict(probabilities, probabilities)

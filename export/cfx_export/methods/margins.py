@@ -18,13 +18,16 @@ _LEAST_RIVAL = 0.01
 def verdict_value(logits: Value, boundary: Boundary) -> Verdict[Value]:
     if boundary.multi_label:
         return Verdict(_scores(logits, boundary), op("Sigmoid", logits), boundary.offsets.sigmoid())
+    if boundary.rounded_probabilities:
+        return Verdict(_scores(logits, boundary), op("Exp", logits))
     return Verdict(_scores(logits, boundary), op("Softmax", logits, axis=-1))
 
 
 def verdict_tensor(logits: Tensor, boundary: Boundary) -> Verdict[Tensor]:
     if boundary.multi_label:
         return Verdict(logits - boundary.offsets, logits.sigmoid(), boundary.offsets.sigmoid())
-    return Verdict(logits - boundary.offsets, logits.softmax(-1))
+    probabilities = logits.exp() if boundary.rounded_probabilities else logits.softmax(-1)
+    return Verdict(logits - boundary.offsets, probabilities)
 
 
 def margin_slopes(logits: Value, pullback: Pullback, boundary: Boundary) -> Slopes[Value]:

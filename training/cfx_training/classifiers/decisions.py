@@ -21,10 +21,15 @@ _EIGHT_BIT_STEPS = (255, 256)
 
 @dataclass(frozen=True)
 class Boundary:
-    """With `offsets` taken off the logits, the largest wins, or each label above 0 is on."""
+    """With `offsets` taken off the logits, the largest wins, or each label above 0 is on.
+
+    Where a model gives `rounded_probabilities`, the logits are their logarithms. They need not sum
+    to 1, and are reported as they are.
+    """
 
     offsets: Tensor
     multi_label: bool
+    rounded_probabilities: bool
 
 
 @dataclass(frozen=True)
@@ -54,10 +59,13 @@ class Decision:
             return _log(torch.cat([1 - raw, raw], 1) if raw.shape[1] == 1 else raw)
         return torch.cat([raw * 0, raw], 1) if raw.shape[1] == 1 else raw
 
-    def boundary(self, classes: int) -> Boundary:
+    def boundary(self, classes: int, rounded: bool = False) -> Boundary:
+        """`rounded` is whether the model computes in float16 or 8 bits."""
         offsets = torch.tensor(self.threshold, dtype=torch.float64).logit().float().expand(classes)
         applies = self.multi_label | (torch.arange(classes) == classes - 1)
-        return Boundary(offsets * applies, self.multi_label)
+        return Boundary(
+            offsets * applies, self.multi_label, rounded and self.output == "probabilities"
+        )
 
     def said(self, logits: Tensor) -> Tensor:
         """Each row's class, [N], or which labels are on, [N, labels]."""

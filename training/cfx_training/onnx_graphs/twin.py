@@ -23,7 +23,7 @@ _RESHAPES = {
 }
 _COPIES = {
     *("Concat", "DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Pad"),
-    *("ScatterND", "Slice", "SpaceToDepth", "Split", "Tile", "Trilu"),
+    *("ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "Tile", "Trilu"),
 }
 # The export has a gradient rule for each of these, and for no other.
 DIFFERENTIABLE = {*_RESHAPES, *_COPIES, *OPERATORS, "Resize"}
