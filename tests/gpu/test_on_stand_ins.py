@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import numpy as np
 import onnxruntime as ort
@@ -23,6 +24,7 @@ from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.sessions import CUDA
 from tests.conftest import ROOT
+from tests.explainers import open_with, other_classes
 from tests.export import layer_zoo
 from tests.gpu import on_stand_ins, stand_ins
 from tests.tiny_runs import BUNDLES
@@ -126,6 +128,26 @@ def test_only_float16_convolutions_take_the_tensor_cores(on_cuda, tiny):
     assert taken == [True, True, False]
     graphs = on_cuda(on_stand_ins.provider_options, tiny.half_concepts)
     assert [graph for graph in graphs if graphs[graph]["use_tf32"] == "1"] == ["embed.onnx"]
+
+
+def test_the_median_digit_is_300_operations_with_one_copy_each_way_and_one_wait(
+    on_cuda, mnist_bundle, test_digits, monkeypatch
+):
+    """The stand-ins compute nothing, so the CPU provider tells how many replays a digit needs."""
+    explainer, replays, (images, labels) = open_with("bound", mnist_bundle), [], test_digits
+    explainer.warm_up()
+    run = mock.create_autospec(ort.InferenceSession.run_with_iobinding)
+    run.side_effect = ort.InferenceSession.run_with_iobinding
+    monkeypatch.setattr(ort.InferenceSession, "run_with_iobinding", run)
+    for image, target in zip(images[:200], other_classes(labels[:200], 10), strict=True):
+        run.reset_mock()
+        explainer.explain(image, target)
+        replays.append(run.call_count)
+    assert np.median(replays) == 1 < max(replays)
+
+    (cost,) = on_cuda(on_stand_ins.cost_of_each_request, mnist_bundle, [1])
+    assert 0 < cost.pop("operations") <= 300
+    assert cost == {"uploads": 1, "replays": 1, "downloads": 1, "synchronisations": 1}
 
 
 def test_a_warm_bucket_only_copies_and_replays(on_cuda, tiny):

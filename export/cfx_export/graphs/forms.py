@@ -34,7 +34,9 @@ def in_form(form: Form, outputs: Mapping[Key, Value]) -> dict[Key, Value]:
 def dot(left: Value, right: Value) -> Value:
     """Of each row with its like: [N, width] twice, to [N, 1]."""
     usual = left.reduce("SumSquare", 1) if left is right else (left * right).sum(1)
-    return Either(usual, op("Gemm", left, right, transB=1))
+    # On CUDA, a batched product is one operation, where the usual form is three.
+    products = op("Unsqueeze", left, integers(1)) @ op("Unsqueeze", right, integers(2))
+    return Either(usual, op("Gemm", left, right, transB=1), op("Flatten", products))
 
 
 def largest_of(rows: Value, width: int) -> Value:

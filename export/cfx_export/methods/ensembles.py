@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,12 +34,18 @@ def ensemble_slopes(
     log_probabilities = op("LogSoftmax", logits, axis=-1)
     probabilities = op("Exp", log_probabilities)
     log_target = Either((log_probabilities * goal).sum(2), log_probabilities @ goal.reshape_rows(1))
-    log_total = log_target.reduce("LogSumExp", 0, keep=False)
+    # Every member's difference is log Σp_m. ReduceLogSumExp is nine operations on CUDA.
+    log_share = op("LogSoftmax", log_target, axis=0)
+    log_total = Either(
+        log_target.reduce("LogSumExp", 0, keep=False),
+        cuda=op("Gather", log_target - log_share, np.array(0), axis=0),
+    )
     log_others = op("Log", dot(probabilities.sum(0, keep=False), (1 - goal) / members))
     toward_goal = goal - probabilities
+    log_weight = Either(log_target - (log_total + log_others), cuda=log_share - log_others)
     return Slopes(
         score=log_total - log_others - (SETTING.threshold + math.log(members)),
-        score_gradient=pullback(toward_goal * op("Exp", log_target - (log_total + log_others))),
+        score_gradient=pullback(toward_goal * op("Exp", log_weight)),
         loss_gradient=pullback(toward_goal) * (-1 / members),
     )
 

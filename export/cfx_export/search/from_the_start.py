@@ -21,6 +21,7 @@ from cfx_export.graphs.values import (
     integers,
     op,
     op_with_outputs,
+    where,
 )
 from cfx_export.search import lowerings
 from cfx_export.search.parts import BUDGET, Objective
@@ -105,12 +106,15 @@ def one_row(objective: Objective, rule: Rule, width: int) -> Mapping[str, Value]
 
 def first_steps(objective: Objective, rule: Rule, width: int, count: int) -> tuple[State, Value]:
     """The state of a batch after `count` masked moves, and which rows may go on."""
-    step, steps = _CutStep(objective, rule, width, "cuda"), BUDGET * 0
-    state = step.start(steps, steps * np.zeros(width, np.float32))
-    for _ in range(count):
+    step, moves = _CutStep(objective, rule, width, "cuda"), []
+    state = step.start(Constant(0), BUDGET * np.zeros(width, np.float32))
+    for earlier in range(count):
+        # A row that moves now has moved at every step, so the moves are counted once, at the end.
         move, memory = step.move(state)
-        moving = lowerings.may_move(state[_SCORE], state["steps"]) & lowerings.is_a_move(move)
-        running = moving.to_float()
-        state |= step.scored(state, state["vector"] + move * running)
-        state |= {**memory, "steps": state["steps"] + running}
-    return state, (lowerings.may_move(state[_SCORE], state["steps"]) & moving).to_float()
+        moves.append(move := where(lowerings.may_move(state[_SCORE], state["steps"]), move, 0.0))
+        vector = state["vector"] + move if earlier else move
+        state |= {**step.scored(state, vector), **memory, "steps": Constant(earlier + 1)}
+    moved = lowerings.is_a_move(op("Concat", *moves, axis=1).reshape_rows(width))
+    steps = moved.to_float().reshape_rows(count).sum(1)
+    running = lowerings.may_move(state[_SCORE], steps) & op("Equal", steps, float(count))
+    return state | {"steps": steps}, running.to_float()
