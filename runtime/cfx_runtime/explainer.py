@@ -134,7 +134,8 @@ class Explainer:
             preprocessed: The image is uint8 at the model's size, or the model's own float input.
             **options: `method`, `step_rule`, `time_limit` in seconds, and the options and inputs
                 that the method declares, such as `confidence`, `max_steps` and `exclude`.
-                `cfx inspect` lists them. `None` stands for the default.
+                `cfx inspect` lists them. `None` stands for the default. `region` is a boolean
+                array or a mask picture of the image's size, outside which nothing changes.
 
         Raises:
             ValueError: The image, the target or an option cannot be used.
@@ -145,8 +146,13 @@ class Explainer:
             return self._as_given.explain(image, target, **options)
         request, deadline = self._request(options)
         targets = [self._class_index.resolve(target)]
-        inputs = {"pixels": self._preprocessing.apply(image)[None]}
-        results = run_search(self._bundle, self._driver, request, inputs, targets, deadline)
+        pixels, view = self._preprocessing.read(image)
+        inputs = {"pixels": pixels[None]}
+        if request.each:
+            inputs |= request.own_row(0, view)
+        results = run_search(
+            self._bundle, self._driver, request, inputs, targets, deadline, views=(view,)
+        )
         if self._preprocessing.resize:
             with_cropping_noted(results, warn_of_cropping(self._preprocessing, [image]))
         return results[0]

@@ -19,6 +19,9 @@ class Explanation:
     it. `extras` holds the further outputs that the method declares, by name. With `invalid_input`,
     `error` says why, and the classes and numbers are `None`. For a multi-label model, `source`
     and `target` read `X` or `no X`, and both indices are the label's.
+
+    `mask` is the share of each pixel of `image` that is new, for a method that edits the input.
+    `box` is (left, top, right, bottom) of the part of the given image that the model saw.
     """
 
     status: Status
@@ -35,6 +38,8 @@ class Explanation:
     error: str | None = None
     bundle_id: str = ""
     extras: dict[str, Any] = field(default_factory=dict, repr=False)
+    mask: NDArray[np.float32] | None = field(default=None, repr=False)
+    box: tuple[int, int, int, int] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as strict JSON: arrays are nested lists, and NaN is `None`."""

@@ -12,6 +12,8 @@ from cfx_runtime.answers.classifiers import Classifier, probability_of
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
+from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.views import View
 
 if TYPE_CHECKING:
     from cfx_runtime.answers.explanation import Explanation
@@ -88,6 +90,15 @@ class Pictures:
         return figures.panel_strip(
             figures.heading(title, result), result.warnings, panels, captions
         )
+
+
+def in_own_frame(preprocessing: Preprocessing, picture: Pixels, view: View | None) -> Pixels:
+    """A framed picture, with the border of the image that it was edited from."""
+    if view is None or view.frame is None:
+        return picture
+    framed = without_grey_axis(view.frame).copy()
+    preprocessing.unframed(framed)[:] = preprocessing.unframed(picture)
+    return framed
 
 
 def _as_given(manifest: Manifest, pictures: Pixels) -> Pixels:

@@ -24,10 +24,11 @@ class Input:
     """One array for each image, filled with `default` unless the caller gives it.
 
     `chosen` and `excluded` are given as names among the method's concepts, and become 1 for each
-    concept that stays in. Inputs that share a tensor are multiplied.
+    concept that stays in. A `mask` is given at its image's size, and is resized and cropped with
+    it. Inputs that share a tensor are multiplied.
     """
 
-    type: Literal["array", "chosen", "excluded"]
+    type: Literal["array", "chosen", "excluded", "mask"]
     tensor: str
     shape: tuple[int, ...]
     default: float = 1.0
@@ -68,6 +69,8 @@ REPORTED: dict[str, OutputType] = {
     "distance": "number",
 }
 COMMON_OUTPUTS = frozenset({*REPORTED, "answer", "point"})
+# The output of a method that changes only part of the picture: how much of each pixel is new.
+MASK = "mask"
 
 # Those of cfx's own methods, which `cfx explain --help` shows without a bundle.
 STANDARD_OPTIONS = {
@@ -89,6 +92,8 @@ def concept_inputs(count: int) -> dict[str, Input]:
         "exclude": Input("excluded", "allowed", (count,), help="Never use these concepts."),
     }
 
+
+STANDARD_INPUTS = concept_inputs(0) | {"region": Input("mask", "region", ())}
 
 POOR_RECONSTRUCTION = (
     "the VAE cannot reconstruct this image (squared error {value}, limit {limit}), so the answer "

@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 from cfx_runtime.bundle.declarations import (
     COMMON_OUTPUTS,
+    MASK,
     REPORTED,
+    STANDARD_INPUTS,
     STANDARD_OPTIONS,
     Input,
     Option,
     Output,
-    concept_inputs,
 )
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import ClassIndex
@@ -61,6 +62,8 @@ class Method:
     fallbacks: dict[str, Search] = field(default_factory=dict)
     embed: str | None = None
     concepts: tuple[str, ...] = ()
+    compared_with: Literal["input", "reconstruction"] = "reconstruction"
+    cautions: tuple[str, ...] = ()
 
     @cached_property
     def option_widths(self) -> dict[str, int]:
@@ -82,7 +85,11 @@ class Method:
     def own_outputs(self) -> dict[str, Output]:
         """Those that reach the caller beside the fields that every explanation has."""
         others = ((name, each) for name, each in self.outputs.items() if name not in COMMON_OUTPUTS)
-        return {name: output for name, output in others if not output.warning}
+        return {name: output for name, output in others if not output.warning and name != MASK}
+
+    @cached_property
+    def mask_inputs(self) -> list[str]:
+        return [name for name, each in self.inputs.items() if each.type == "mask"]
 
     @cached_property
     def warnings(self) -> list[Output]:
@@ -123,7 +130,7 @@ class Manifest:
     def option_names(self) -> list[str]:
         """What a caller may name: the standard options, and all that any method declares."""
         declared = [name for m in self.methods.values() for name in (*m.options, *m.inputs)]
-        names = dict.fromkeys([*STANDARD_OPTIONS, *concept_inputs(0), *declared])
+        names = dict.fromkeys([*STANDARD_OPTIONS, *STANDARD_INPUTS, *declared])
         return [name for name in names if name != "target"]
 
     def graphs(self, lowering: Literal["loop", "unrolled"]) -> set[str]:

@@ -3,23 +3,21 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
-from numpy.typing import NDArray
 
-from cfx_runtime.bundle.declarations import STANDARD_OPTIONS, Input, Option, concept_inputs
+from cfx_runtime.bundle.declarations import STANDARD_INPUTS, STANDARD_OPTIONS, Input, Option
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import read_manifest
+from cfx_runtime.commands.input_files import ArrayFiles, MaskFiles
 from cfx_runtime.commands.reporting import Command
-from cfx_runtime.errors import Error, InputError, MissingFileError
+from cfx_runtime.errors import Error
 from cfx_runtime.search.options import Options
 
-_STANDARD: dict[str, Option | Input] = STANDARD_OPTIONS | concept_inputs(0)
-_TYPES: dict[str, Any] = {"array": Path, "count": int, "flag": bool, "target": str}
-_ARRAY_HELP = "A .npy file, or a folder with one for each image."
+_STANDARD: dict[str, Option | Input] = STANDARD_OPTIONS | STANDARD_INPUTS
+_TYPES: dict[str, Any] = {"count": int, "flag": bool, "target": str}
+_FILES = {"array": ArrayFiles, "mask": MaskFiles}
 _FLAGS = "cfx.flags"
 
 
@@ -45,34 +43,12 @@ class SearchCommand(Command):
 
 
 def given_options(flags: Mapping[str, Any]) -> Options:
-    """As the library takes them, with each array read from its file."""
+    """As the library takes them, with each array or mask read from its file."""
     return {
-        name: read_array(value) if isinstance(value, Path) else value
+        name: value.whole(name) if isinstance(value, ArrayFiles) else value
         for name, value in flags.items()
         if value not in (None, ())
     }
-
-
-def array_files(folder: Path, images: Sequence[Path], inputs: Sequence[Path]) -> list[Path]:
-    """Each image's array: it lies in `folder` as the image does in its own, ending in .npy."""
-    owners: dict[Path, Path] = {}
-    files = []
-    for image in images:
-        root = next((item for item in inputs if item in image.parents), image.parent)
-        files.append(file := folder / image.relative_to(root).with_suffix(".npy"))
-        if owners.setdefault(file, image) != image:
-            raise InputError(f"{file} may belong to {owners[file]} or to {image}; rename one")
-        if not file.is_file():
-            raise MissingFileError(f"there is no file {file}, for {image}")
-    return files
-
-
-def read_array(file: Path) -> NDArray[Any]:
-    try:
-        with file.open("rb") as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
-    except ValueError as error:
-        raise InputError(f"cannot read {file} as an array from numpy.save: {error}") from error
 
 
 def _declared_in(arguments: Sequence[str]) -> dict[str, Option | Input]:
@@ -91,5 +67,7 @@ def _flag(name: str, declared: Option | Input) -> click.Option:
         return click.Option(
             [flag.removesuffix("s"), name], multiple=True, help=f"{declared.help} Repeatable."
         )
-    text = f"{declared.help} {_ARRAY_HELP}" if declared.type == "array" else declared.help
-    return click.Option([flag, name], type=_TYPES.get(declared.type, float), help=text)
+    if files := _FILES.get(declared.type):
+        text = f"{declared.help} {files.help}, or a folder with one for each image."
+        return click.Option([flag, name], type=files, metavar="PATH", help=text.strip())
+    return click.Option([flag, name], type=_TYPES.get(declared.type, float), help=declared.help)

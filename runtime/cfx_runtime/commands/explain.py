@@ -11,7 +11,8 @@ from tqdm import tqdm
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.commands.declared import SearchCommand, array_files, given_options, read_array
+from cfx_runtime.commands.declared import SearchCommand, given_options
+from cfx_runtime.commands.input_files import ArrayFiles
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import device_option, note
 from cfx_runtime.explainer import open_explainer
@@ -43,15 +44,19 @@ def explain(
 
     Name a BUNDLE before --help to see the flags that its own methods add.
     """
-    folders = {name: x for name, x in given.items() if isinstance(x, Path) and x.is_dir()}
+    folders = {
+        name: x for name, x in given.items() if isinstance(x, ArrayFiles) and x.path.is_dir()
+    }
     options = given_options({name: x for name, x in given.items() if name not in folders})
     bundle = read_bundle(path).for_preprocessed() if preprocessed else read_bundle(path)
     explainer = open_explainer(bundle, device, threads)
     method = resolve_options(bundle.manifest, options).method
-    explainer.explain_batch([], target)  # Refuses a bad target before any output.
+    # Refuses a bad target, or a folder that the method has no use for, before any output.
+    gaps: dict[str, Any] = {name: [None] for name in folders}
+    explainer.explain_batch([b""], target, on_error="return", **options, **gaps)
     folder = out and OutputFolder(out, explainer, bundle.manifest, method)
     files = image_files(inputs)
-    arrays = {name: array_files(place, files, inputs) for name, place in folders.items()}
+    arrays = {name: place.each(files, inputs) for name, place in folders.items()}
     # A time limit counts from the start of a call, so each image then needs a call of its own.
     size = _FILES_PER_CALL if "time_limit" not in options else 1
     if "time_limit" in options:
@@ -61,7 +66,7 @@ def explain(
         for start in range(0, len(files), size):
             piece = files[start : start + size]
             for name, paths in arrays.items():
-                options[name] = [*map(read_array, paths[start : start + size])]
+                options[name] = [*map(folders[name].read, paths[start : start + size])]
             results = explainer.explain_batch(piece, target, on_error="return", **options)
             with tqdm.external_write_mode():
                 for file, result in zip(piece, results, strict=True):

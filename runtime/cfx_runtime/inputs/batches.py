@@ -1,7 +1,7 @@
 """Check a caller's batch, and read it in pieces so that memory does not grow with its length."""
 
 import io
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cfx_runtime.errors import Error, InputError, InputTypeError
 from cfx_runtime.inputs.images import Array, ImageSource, as_array, is_tensor
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.views import View
 from cfx_runtime.limits import MAX_BATCH
 
 Batch = Sequence[ImageSource] | Array
@@ -18,19 +19,26 @@ _ONE_IMAGE = (str, bytes, bytearray, memoryview, io.IOBase)
 
 
 class Rows(NamedTuple):
-    """A batch for the graphs' input `tensor`. `ready` is all of it, if no row needs reading."""
+    """A batch for the graphs' input `tensor`. `ready` is all of it, if no row needs reading.
+
+    Features have no view.
+    """
 
     tensor: str
     items: Any
-    read_one: Callable[[Any], NDArray[Any]]
+    read_one: Callable[[Any], tuple[NDArray[Any], View | None]]
     ready: NDArray[Any] | None
 
-    def read(self, piece: range, errors: dict[int, Error]) -> tuple[Collection[int], NDArray[Any]]:
-        """The positions of the usable rows, and those rows stacked. The others go to `errors`."""
+    def read(
+        self, piece: range, errors: dict[int, Error]
+    ) -> tuple[dict[int, View | None], NDArray[Any]]:
+        """The usable rows' views by position, and those rows stacked. Others go to `errors`."""
         if self.ready is not None and not errors:
-            return piece, self.ready[piece.start : piece.stop]
+            view = self.read_one(self.ready[piece.start])[1]
+            return dict.fromkeys(piece, view), self.ready[piece.start : piece.stop]
         rows = read_each(self.items[piece.start : piece.stop], self.read_one, errors, piece.start)
-        return rows.keys(), np.array([*rows.values()])
+        views = {index: view for index, (_, view) in rows.items()}
+        return views, np.array([row for row, _ in rows.values()])
 
 
 def image_batch(images: Any, preprocessing: Preprocessing) -> Batch:
@@ -55,8 +63,8 @@ def image_batch(images: Any, preprocessing: Preprocessing) -> Batch:
 def image_rows(images: Any, preprocessing: Preprocessing) -> Rows:
     images = image_batch(images, preprocessing)
     if isinstance(images, np.ndarray) and preprocessing.is_ready(images.shape[1:], images.dtype):
-        return Rows("pixels", images, preprocessing.apply, images.reshape(-1, *preprocessing.shape))
-    return Rows("pixels", images, preprocessing.apply, None)
+        return Rows("pixels", images, preprocessing.read, images.reshape(-1, *preprocessing.shape))
+    return Rows("pixels", images, preprocessing.read, None)
 
 
 def feature_rows(features: Any, shape: tuple[int, ...]) -> Rows:
@@ -74,10 +82,10 @@ def feature_rows(features: Any, shape: tuple[int, ...]) -> Rows:
     return Rows("features", array, _finite_features, array if is_ready else None)
 
 
-def _finite_features(row: NDArray[Any]) -> NDArray[np.float32]:
+def _finite_features(row: NDArray[Any]) -> tuple[NDArray[np.float32], None]:
     if not np.isfinite(row).all():
         raise InputError("the features hold NaN or infinity")
-    return row.astype(np.float32, copy=False)
+    return row.astype(np.float32, copy=False), None
 
 
 def read_each(

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -35,10 +35,16 @@ IMAGE_SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 
 
-def open_image(source: ImageSource) -> Image.Image:
-    """Return the picture as a viewer shows it: upright, 8-bit, on white, in mode L or RGB."""
+def open_image(
+    source: ImageSource, convert: Callable[[Image.Image], Image.Image] | None = None
+) -> Image.Image:
+    """Return the picture as a viewer shows it: upright, 8-bit, on white, in mode L or RGB.
+
+    `convert` takes the upright picture to some other mode instead.
+    """
+    convert = convert or _flattened
     if (array := as_array(source)) is not None:
-        return _flattened(_from_array(array))
+        return convert(_from_array(array))
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
     file: Any = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
     if isinstance(file, io.TextIOBase):
@@ -50,9 +56,9 @@ def open_image(source: ImageSource) -> Image.Image:
         )
     try:
         if isinstance(file, Image.Image):
-            return _decoded(file)
+            return convert(_upright(file))
         with Image.open(file, formats=_FORMATS) as image:
-            return _decoded(image)
+            return convert(_upright(image))
     except Error:
         raise
     except FileNotFoundError as error:
@@ -121,9 +127,9 @@ def check_size(width: int, height: int) -> None:
         raise InputError(f"an image has 1 to {MAX_PIXELS:,} pixels, not {width}x{height}")
 
 
-def _decoded(image: Image.Image) -> Image.Image:
+def _upright(image: Image.Image) -> Image.Image:
     check_size(*image.size)
-    return _flattened(ImageOps.exif_transpose(image))
+    return ImageOps.exif_transpose(image)
 
 
 def _flattened(image: Image.Image) -> Image.Image:

@@ -9,6 +9,7 @@ import numpy as np
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource, Pixels, as_array, open_image
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.views import View, whole_view
 
 CROPPED_AGAIN = (
     "this array has exactly the model's size, and is enlarged and cropped like any image; if it "
@@ -23,7 +24,10 @@ class Preprocessed(Preprocessing):
     def after(cls, preprocessing: Preprocessing) -> "Preprocessed":
         return cls(**vars(replace(preprocessing, resize=None)))
 
-    def apply(self, source: ImageSource) -> Pixels:
+    def read(self, source: ImageSource) -> tuple[Pixels, View]:
+        return self._pixels(source), whole_view(self.width, self.height)
+
+    def _pixels(self, source: ImageSource) -> Pixels:
         array = as_array(source)
         if array is not None and array.dtype.kind == "f":
             if self.normalisation is None:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource, Pixels, check_size, open_image
 from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.inputs.resizing import Interpolation, Resizer, resized
+from cfx_runtime.inputs.views import View, cropped_view, whole_view
 
 
 @dataclass(frozen=True)
@@ -56,24 +58,40 @@ class Preprocessing:
 
     def apply(self, source: ImageSource) -> Pixels:
         """Return [height, width, channels] pixels."""
+        return self.read(source)[0]
+
+    def read(self, source: ImageSource) -> tuple[Pixels, View]:
         if isinstance(source, np.ndarray) and self.is_ready(source.shape, source.dtype):
-            return source.reshape(self.shape)
+            return source.reshape(self.shape), whole_view(self.width, self.height)
         if isinstance(source, np.ndarray) and self._is_flattened(source.shape):
             raise InputError(f"shape {source.shape} looks flattened; the model takes {self.shape}")
-        image = open_image(source).convert("L" if self.channels == 1 else "RGB")
-        image = self._resized(image)
+        given = open_image(source).convert("L" if self.channels == 1 else "RGB")
+        image = self._resized(given)
         left, top = round((image.width - self.width) / 2), round((image.height - self.height) / 2)
-        cropped = image.crop((left, top, left + self.width, top + self.height))
-        return np.asarray(cropped).reshape(self.shape)
+        crop = left, top, left + self.width, top + self.height
+        (above, below), (before, after) = self.borders
+        around = image.crop((left - before, top - above, crop[2] + after, crop[3] + below))
+        frame = np.atleast_3d(np.asarray(around))
+        view = cropped_view(given.size, image.size, crop, frame if self.resize else None)
+        return np.ascontiguousarray(self.unframed(frame)), view
+
+    @property
+    def borders(self) -> list[tuple[int, int]]:
+        """The rows above and below the crop, and the columns before and after it, in a frame."""
+        size = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
+        spare = (size[0] - self.height, size[1] - self.width) if size else (0, 0)
+        return [(round(length / 2), length - round(length / 2)) for length in spare]
 
     def framed(self, pictures: Pixels) -> Pixels:
         """Add back the border that the crop takes, so that `apply` gives these pictures exactly."""
         if self.resize is None:
             return pictures
-        size = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
-        spare = size[0] - self.height, size[1] - self.width
-        borders = [(round(length / 2), length - round(length / 2)) for length in spare]
-        return np.pad(pictures, [(0, 0), *borders, (0, 0)], mode="edge")
+        return np.pad(pictures, [(0, 0), *self.borders, (0, 0)], mode="edge")
+
+    def unframed(self, picture: NDArray[Any]) -> NDArray[Any]:
+        """A view of one framed picture or mask, without its border."""
+        (top, _), (left, _) = self.borders
+        return picture[top : top + self.height, left : left + self.width]
 
     def is_ready(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
         """Whether an array of this kind can go to the model as it is."""

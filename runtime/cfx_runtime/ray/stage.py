@@ -37,6 +37,8 @@ _FIELDS = pa.schema(
         "warnings": pa.list_(pa.string()),
         "error": pa.string(),
         "bundle_id": pa.string(),
+        "mask": pa.list_(pa.list_(pa.float32())),
+        "box": pa.list_(pa.int64()),
     }
 )
 _TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
@@ -139,6 +141,7 @@ class Explain:
             vars(result)
             | {
                 "image": None if result.image is None else _png(result.image),
+                "mask": None if result.mask is None else [*result.mask],
                 "error": result.error and storable(result.error),
                 "extras": strict(result.extras) or None,
             }

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from cfx_runtime.bundle.declarations import STANDARD_INPUTS
 from cfx_runtime.bundle.manifest import Manifest, Method, Search
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
+from cfx_runtime.inputs.regions import fitted
+from cfx_runtime.inputs.views import View
 from cfx_runtime.search.values import checked, checked_number, is_one_each, packed
 
 # The keyword options of an explain call. `None` means the bundle's default.
@@ -21,7 +24,8 @@ CALL_OPTIONS = ("method", "step_rule", "time_limit")
 class Request:
     """Options after checking. `values` are those of every image, and `row` their tensors.
 
-    `each` lists, for an option that differs between images, the values as they were given.
+    `each` lists, for an option that differs between images, the values as they were given. A
+    mask always differs, since each image is resized in its own way.
     """
 
     method: Method
@@ -31,14 +35,21 @@ class Request:
     row: Tensors
     each: dict[str, list[Any]]
 
-    def own_row(self, index: int) -> Tensors:
-        """The tensors of one image. Raises `InputError` if a value of its own is bad."""
+    def own_values(self, index: int, view: View | None) -> dict[str, Any]:
+        """Those of one image, as `packed` takes them. Raises `InputError` if one is bad."""
         own = {
             name: checked(self.method, name, values[index])
             for name, values in self.each.items()
             if values[index] is not None
         }
-        return packed(self.method, self.values | own)
+        for name in own.keys() & self.method.mask_inputs:
+            if view is None:
+                raise InputError(f"{name} covers an image, so it cannot go with features")
+            own[name] = fitted(name, own[name], view)
+        return own
+
+    def own_row(self, index: int, view: View | None) -> Tensors:
+        return packed(self.method, self.values | self.own_values(index, view))
 
 
 def resolve_options(
@@ -59,10 +70,12 @@ def resolve_options(
         if name not in (taken := [*search.defaults, *method.inputs]):
             raise InputError(
                 f"{method_name} with the {rule} rule does not use {name}; "
-                f"it takes {', '.join(taken)}"
+                f"it takes {', '.join(taken)}{_where_to_get(manifest, method, name)}"
             )
         if images is None or not is_one_each(method, name, value):
             values[name] = checked(method, name, value)
+            if name in method.mask_inputs:
+                each[name] = [values.pop(name)] * (images or 1)
         elif len(value) == images:
             # Numbers come out of an array or a tensor as Python's own.
             plain = name in method.options and hasattr(value, "tolist")
@@ -72,6 +85,20 @@ def resolve_options(
                 f"got {len(value)} values of {name} for {images} inputs; pass one, or one each"
             )
     return Request(method, search, time_limit, values, packed(method, values), each)
+
+
+def _where_to_get(manifest: Manifest, chosen: Method, name: str) -> str:
+    methods = manifest.methods.items()
+    if name in chosen.options:
+        return ""
+    if others := [key for key, method in methods if name in method.inputs | method.options]:
+        return f"; for {name}, choose the method {' or '.join(others)}"
+    if name in STANDARD_INPUTS and STANDARD_INPUTS[name].type == "mask":
+        return (
+            f"; no method of this bundle takes {name}, so export a Clarity run with this release "
+            "and its default methods"
+        )
+    return ""
 
 
 def _choose(kind: str, name: object, choices: Mapping[str, Any]) -> Any:

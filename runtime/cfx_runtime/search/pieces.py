@@ -30,8 +30,13 @@ def explain_rows(
     results: list[Any] = [None] * len(rows.items)
     for start in range(0, len(results), driver.max_rows):
         piece = range(start, min(start + driver.max_rows, len(results)))
-        own = read_each(piece, request.own_row, errors, start) if request.each else {}
         usable, stacked = rows.read(piece, errors)
+        own = {}
+        if request.each:
+            cases = ((index, usable.get(index)) for index in piece)
+            own = read_each(cases, lambda case: request.own_row(*case), errors, start)
+            stacked = stacked[[index in own for index in usable]]
+            usable = {index: usable[index] for index in own}
         if not keep_going:
             raise_first(errors)
         if usable:
@@ -39,7 +44,8 @@ def explain_rows(
             for name in request.row if own else ():
                 inputs[name] = np.concatenate([own[index][name] for index in usable])
             wanted = [targets[index] for index in usable]
-            found = run_search(bundle, driver, request, inputs, wanted, deadline)
+            views = [*usable.values()]
+            found = run_search(bundle, driver, request, inputs, wanted, deadline, views=views)
             for index, result in zip(usable, found, strict=True):
                 results[index] = result
     for index, error in errors.items():

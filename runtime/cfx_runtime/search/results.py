@@ -1,15 +1,20 @@
 """Turn the tensors of finished searches into explanations."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.answers.pictures import in_own_frame
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.declarations import Output
+from cfx_runtime.bundle.declarations import MASK, Output
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Tensors
+from cfx_runtime.inputs.views import View
 
 log = logging.getLogger(__name__)
 
@@ -17,17 +22,18 @@ _PYTHON_TYPES = {"count": int, "flag": bool, "number": float}
 
 
 def explanations(
-    bundle: Bundle, method: Method, inputs: Tensors, outputs: Tensors
+    bundle: Bundle, method: Method, inputs: Tensors, outputs: Tensors, views: Sequence[View | None]
 ) -> list[Explanation]:
     manifest, kind, limit = bundle.manifest, KINDS[method.answer], method.options["max_steps"]
     answers = kind.received(manifest, method, outputs[method.outputs["answer"].tensor])
     reports = outputs[method.outputs["score"].tensor].tolist()
     extras = {name: _values(outputs, output) for name, output in method.own_outputs.items()}
+    masks = outputs[method.outputs[MASK].tensor] if MASK in method.outputs else None
     results, classes = [], len(manifest.classes)
     for row, report in enumerate(map(method.reported, reports)):
         source, target, before, steps, score, probability, confirmed, distance = report
-        answer = answers[row]
-        warnings: tuple[str, ...] = ()
+        answer, view, mask = answers[row], views[row] if views else None, None
+        warnings = method.cautions
         for output in method.warnings:
             warnings += output.warns(reports[row][output.column])
         if source == target:
@@ -40,6 +46,9 @@ def explanations(
         else:
             out_of_steps = steps >= inputs[limit.tensor][row, limit.column]
             status = Status.STEP_LIMIT if out_of_steps else Status.STALLED
+        if masks is not None:
+            mask = np.pad(masks[row] * (source != target), manifest.preprocessing.borders)
+            answer = in_own_frame(manifest.preprocessing, answer, view)
         results.append(
             Explanation(
                 status=status,
@@ -53,6 +62,8 @@ def explanations(
                 warnings=warnings,
                 bundle_id=bundle.id,
                 extras={name: values[row] for name, values in extras.items()} if extras else {},
+                mask=mask,
+                box=view.box if view else None,
                 **{kind.field: answer},
             )
         )

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.declarations import Option, Output
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap, row_count
+from cfx_runtime.inputs.views import View
 from cfx_runtime.search.options import Request
 from cfx_runtime.search.results import explanations
 from cfx_runtime.search.values import packed
@@ -26,6 +28,7 @@ def run_search(
     targets: list[int],
     deadline: float,
     lap: Lap = no_lap,
+    views: Sequence[View | None] = (),
 ) -> list[Explanation]:
     """`inputs` holds `pixels` or `features`, for at most the driver's `max_rows`, and the tensors
     of the options if those differ between rows."""
@@ -37,7 +40,7 @@ def run_search(
     if request.search.fallback and 0 in outputs[confirmed.tensor][:, confirmed.column].tolist():
         _search_further(driver, request, inputs, outputs, deadline)
         lap("search")
-    return explanations(bundle, method, inputs, outputs)
+    return explanations(bundle, method, inputs, outputs, views)
 
 
 def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:

@@ -12,6 +12,7 @@ from cfx_runtime.bundle.declarations import LOWEST, Input
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
+from cfx_runtime.inputs.regions import is_picture, read_region
 from cfx_runtime.limits import MAX_STEPS
 
 _LARGEST = 1e30
@@ -30,11 +31,13 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def checked(method: Method, name: str, value: Any) -> Any:
-    """The value for one image, as `packed` takes it."""
+    """The value for one image, as `packed` takes it, but a mask is still at its image's size."""
     if name in method.options:
         return checked_number(name, method.options[name].type, value)
     if method.inputs[name].type == "array":
         return _array(name, method.inputs[name], value)
+    if method.inputs[name].type == "mask":
+        return read_region(name, value)
     listed = _listed_concepts(name, method.concepts, value)
     return listed if method.inputs[name].type == "chosen" else 1 - listed
 
@@ -62,7 +65,7 @@ def packed(method: Method, values: Mapping[str, Any]) -> Tensors:
     for name, each in method.inputs.items():
         array = np.full((1, *each.shape), values.get(name, each.default), np.float32)
         tensors[each.tensor] = tensors.get(each.tensor, 1) * array
-        if each.type != "array" and not tensors[each.tensor].any():
+        if each.type in ("chosen", "excluded") and not tensors[each.tensor].any():
             names = (name for name, other in method.inputs.items() if other.tensor == each.tensor)
             raise InputError(f"{' and '.join(names)} leave no concept to search over")
     return tensors
@@ -71,13 +74,16 @@ def packed(method: Method, values: Mapping[str, Any]) -> Tensors:
 def is_one_each(method: Method, name: str, value: Any) -> bool:
     """Whether it lists a value for each image: it has an axis more than one value has."""
     has_gaps = isinstance(value, list | tuple) and any(item is None for item in value)
+    if name in method.mask_inputs:
+        is_empty = isinstance(value, list | tuple) and not value
+        return has_gaps or is_empty or _axes(value, picture=2) > 2
     return has_gaps or _axes(value) > (name in method.inputs and len(method.inputs[name].shape))
 
 
-def _axes(value: Any) -> int:
+def _axes(value: Any, picture: int = 0) -> int:
     if isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object):
-        return 1 + max((_axes(item) for item in value[:1]), default=0)
-    return int(getattr(value, "ndim", 0))
+        return 1 + max((_axes(item, picture) for item in value[:1]), default=0)
+    return picture if picture and is_picture(value) else int(getattr(value, "ndim", 0))
 
 
 def _array(name: str, declared: Input, value: Any) -> NDArray[np.float32]:

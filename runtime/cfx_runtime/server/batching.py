@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -126,7 +126,11 @@ class Batcher:
         options = options | {"time_limit": max(0.0, deadline - time.monotonic())}
         options |= {name: [row.values[name] for row in rows] for name in rows[0].values}
         images, targets = [row.pixels for row in rows], [row.target for row in rows]
-        return self._model.explainer.explain_batch(images, targets, **options)
+        results = self._model.explainer.explain_batch(images, targets, **options)
+        return [
+            result if result.box == row.view.box else replace(result, box=row.view.box)
+            for row, result in zip(rows, results, strict=True)
+        ]
 
 
 def _lane(request: Request) -> Hashable:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import math
 import os
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cfx_runtime.bundle.declarations import STANDARD_INPUTS
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import Error, InputError
@@ -22,7 +24,9 @@ from cfx_runtime.inputs.images import IMAGE_SUFFIXES, Pixels
 from cfx_runtime.inputs.preprocessed import cropped_again
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import Target
+from cfx_runtime.inputs.views import View
 from cfx_runtime.search.options import Request, resolve_options
+from cfx_runtime.search.values import packed
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
     MAX_IMAGES,
@@ -52,9 +56,13 @@ class Question:
 
 @dataclass(frozen=True)
 class Row:
-    """`values` are those of the options that differ between a request's images."""
+    """`values` are those of the options that differ between a request's images.
+
+    Masks among them are at the model's size, as `pixels` are.
+    """
 
     pixels: Pixels
+    view: View
     target: Target
     values: dict[str, Any]
 
@@ -65,7 +73,8 @@ class Model:
         self.name, self.bundle_id, self.manifest = name, bundle.id, bundle.manifest
         self._preprocessing = bundle.manifest.preprocessing
         inputs = [item for m in bundle.manifest.methods.values() for item in m.inputs.items()]
-        self.name_lists = {name for name, each in inputs if each.type != "array"}
+        self.name_lists = {name for name, each in inputs if each.type in ("chosen", "excluded")}
+        self.masks = {name for name, x in [*inputs, *STANDARD_INPUTS.items()] if x.type == "mask"}
         shape = self._preprocessing.shape
         self.picture_shape = shape[:2] if shape[2] == 1 else shape
         self._most_images = max(1, min(MAX_IMAGES, MAX_BODY_BYTES // math.prod(shape)))
@@ -94,6 +103,8 @@ class Model:
         """`options` hold for every image. `each` lists one value for all of them, or one each."""
         for name in options.keys() & each.keys():
             raise InputError(f"{name} is both a parameter and an input; pass one of them")
+        for name in options.keys() & self.masks:  # The library would take text for a path.
+            raise InputError(f"{name} is no parameter; send it as an input, or after an upload")
         listed = [(key, value) for key, values in each.items() for value in values]
         for name, value in [*options.items(), *listed]:
             for item in (name, *(value if isinstance(value, list) else [value])):
@@ -106,28 +117,38 @@ class Model:
         preprocessing = self._as_given if preprocessed else self._preprocessing
         if isinstance(images, np.ndarray) and not needs_no_decoding(images, preprocessing):
             batches.image_batch(images, preprocessing)
+        # Masks wait for `rows`, which decodes them and resizes each with its image.
+        masks = {name: each[name] for name in each.keys() & self.masks}
+        masks = {name: x * len(images) if len(x) == 1 else x for name, x in masks.items()}
+        each = {name: values for name, values in each.items() if name not in masks}
         options |= {name: values[0] for name, values in each.items() if len(values) == 1}
         request = resolve_options(self.manifest, options)
-        if each := {name: values for name, values in each.items() if len(values) > 1}:
+        if each := {name: values for name, values in each.items() if len(values) > 1} | masks:
             request = resolve_options(self.manifest, options | each, len(images))
         return Question(images, targets, options, request, preprocessing)
 
     def rows(self, question: Question) -> tuple[dict[int, Row], dict[int, Error]]:
         """The usable rows and the errors of the rest, by position. Raises if none is usable."""
-        if len(question.images) > 1 and not isinstance(question.images, np.ndarray):
-            declared = sum(map(_declared_pixels, question.images))
+        request, each = question.request, question.request.each
+        if len(question.images) > 1:
+            given = itertools.chain(question.images, *each.values())
+            declared = sum(_declared_pixels(item) for item in given if isinstance(item, bytes))
             check_limit("pixels in a request", declared, MAX_REQUEST_PIXELS)
+
+        def row(index: int) -> Row:
+            pixels, view = question.preprocessing.read(question.images[index])
+            values = {name: each[name][index] for name in each}
+            if each:
+                own = request.own_values(index, view)
+                packed(request.method, request.values | own)  # Refuses values that clash.
+                values |= {name: own[name] for name in own.keys() & self.masks}
+            return Row(pixels, view._replace(frame=None), question.targets[index], values)
+
         errors: dict[int, Error] = {}
         batches.read_each(question.targets, self.manifest.class_index.resolve, errors)
-        if each := question.request.each:
-            batches.read_each(range(len(question.images)), question.request.own_row, errors)
-        pixels = batches.read_each(question.images, question.preprocessing.apply, errors)
-        if not pixels:
+        rows = batches.read_each(range(len(question.images)), row, errors)
+        if not rows:
             raise errors[0]
-        rows = {
-            index: Row(image, question.targets[index], {name: each[name][index] for name in each})
-            for index, image in pixels.items()
-        }
         return rows, errors
 
 

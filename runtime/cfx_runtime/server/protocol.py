@@ -44,7 +44,7 @@ def read_request(model: Model, body: bytes, json_length: str | None) -> InferReq
     inputs = _inputs(
         model, _named(fields, "inputs"), binary, parameters.get("preprocessed") is True
     )
-    images = _images(inputs["image"])
+    images = _pictures("image", inputs["image"])
     each = {name: _values(model, name, inputs[name]) for name in inputs.keys() - _INPUTS.keys()}
     options = _options(model, parameters)
     question = model.question(images, _targets(inputs, len(images)), options, each)
@@ -110,6 +110,7 @@ def _inputs(
             raise unknown_name("input", name[:100], known)
         datatypes = _INPUTS.get(name, ("BYTES",) if name in model.name_lists else _NUMBERS)
         datatypes += ("FP32",) * (name == "image" and preprocessed)
+        datatypes += ("BYTES",) * (name in model.masks)
         datatype = fields.get("datatype")
         if datatype not in datatypes:
             advice = _FLOAT_ADVICE * (name == "image")
@@ -147,7 +148,7 @@ def _shape(name: str, datatype: str, shape: object) -> list[int]:
     return shape
 
 
-def _images(tensor: NDArray[Any]) -> Sequence[bytes] | NDArray[Any]:
+def _pictures(name: str, tensor: NDArray[Any]) -> Sequence[bytes] | NDArray[Any]:
     if tensor.dtype != object:
         return tensor
     try:
@@ -158,7 +159,7 @@ def _images(tensor: NDArray[Any]) -> Sequence[bytes] | NDArray[Any]:
             for file in tensor.flat
         ]
     except ValueError as error:
-        raise InputError("in JSON, a BYTES image is the file's content in base64") from error
+        raise InputError(f"in JSON, a BYTES {name} is the file's content in base64") from error
 
 
 def _targets(inputs: dict[str, NDArray[Any]], count: int) -> list[Target]:
@@ -170,6 +171,10 @@ def _targets(inputs: dict[str, NDArray[Any]], count: int) -> list[Target]:
 
 def _values(model: Model, name: str, tensor: NDArray[Any]) -> list[Any]:
     """A value for each row. Lists of names are padded with empty ones."""
+    if name in model.masks:
+        if tensor.ndim != 3 and not (tensor.dtype == object and tensor.size == len(tensor)):
+            raise InputError(f"{name} has shape [N, H, W], or [N] as BYTES, not {[*tensor.shape]}")
+        return [None if not len(item) else item for item in _pictures(name, tensor)]
     if name in model.name_lists:
         rows = tensor.reshape(len(tensor), -1)
         return [[_decoded(item) for item in row if item] or None for row in rows]

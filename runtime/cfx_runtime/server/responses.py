@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.server import tensors
 from cfx_runtime.server.models import Model
@@ -36,7 +37,9 @@ _DATATYPES = {"array": "FP32", "count": "INT64", "flag": "BOOL", "number": "FP32
 def output_types(manifest: Manifest, method: Method) -> _Types:
     return {
         **{name: (datatype, ()) for name, (datatype, _) in _FIELDS.items()},
+        "box": ("INT64", (4,)),
         **KINDS[method.answer].tensor_types(manifest),
+        **({MASK: ("FP32", method.outputs[MASK].shape)} if MASK in method.outputs else {}),
         **{name: (_DATATYPES[each.type], each.shape) for name, each in method.own_outputs.items()},
     }
 
@@ -48,6 +51,7 @@ def metadata(model: Model) -> dict[str, Any]:
         inputs |= {
             name: ("FP32", x.shape) for name, x in method.inputs.items() if x.type == "array"
         }
+        inputs |= dict.fromkeys(method.mask_inputs, ("BOOL", (-1, -1)))
         outputs |= output_types(model.manifest, method)
     return {
         "name": model.name,
@@ -63,6 +67,7 @@ def metadata(model: Model) -> dict[str, Any]:
         "parameters": {"bundle_id": model.bundle_id, "device": model.explainer.device},
         "classes": model.manifest.classes,
         "multi_label": model.manifest.multi_label,
+        "methods": {name: [*each.inputs] for name, each in model.manifest.methods.items()},
     }
 
 
@@ -105,6 +110,11 @@ def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanati
     if name in _FIELDS:
         values = (getattr(result, name) for result in results)
         return [_FIELDS[name][1] if value is None else value for value in values]
+    if name == "box":
+        return [result.box or (0, 0, 0, 0) for result in results]
+    if name == MASK:
+        nothing = np.zeros(method.outputs[MASK].shape)
+        return [nothing if result.mask is None else result.mask for result in results]
     if name in method.own_outputs:
         blank = np.zeros(method.own_outputs[name].shape)
         return [result.extras.get(name, blank) for result in results]

@@ -139,7 +139,8 @@ class Service:
         deadline = call.arrival + min(question.request.time_limit, self.timeout)
         size = count * math.prod(model.picture_shape)
         call.reserve(2 * size)  # The decoded images, and the answers.
-        if size <= _INLINE_SIZE and needs_no_decoding(question.images, question.preprocessing):
+        is_light = size <= _INLINE_SIZE and model.masks.isdisjoint(question.request.each)
+        if is_light and needs_no_decoding(question.images, question.preprocessing):
             rows, errors = model.rows(question)
         else:
             rows, errors = await self._decode(deadline, model.rows, question)

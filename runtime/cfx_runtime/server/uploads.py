@@ -32,7 +32,13 @@ def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, 
         target = index
     if wanted not in ("true", "false"):
         raise InputError(f"originals must be true or false, not {wanted!r}")
-    return model.question([body], [target], options, {}), wanted == "true"
+    masks = {}
+    for name in sorted(model.masks):
+        if (length := options.pop(f"{name}_bytes", None)) is not None:
+            if type(length) is not int or not 0 < length < len(body):
+                raise InputError(f"{name}_bytes is the length of the mask file that ends the body")
+            body, masks[name] = body[:-length], [body[-length:]]
+    return model.question([body], [target], options, masks), wanted == "true"
 
 
 def originals(model: Model, pixels: Pixels) -> dict[str, Any]:

@@ -1,0 +1,72 @@
+"""Read the part of an image that may change, and carry it through the resize and the crop."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cfx_runtime.errors import Error, InputError, InputTypeError
+from cfx_runtime.inputs.images import as_array, check_size, open_image
+from cfx_runtime.inputs.views import View
+
+Region = NDArray[np.bool_]
+
+
+def is_picture(value: object) -> bool:
+    kinds = str, os.PathLike, bytes, bytearray, memoryview, Image.Image
+    return isinstance(value, kinds) or hasattr(value, "read")
+
+
+def read_region(name: str, value: Any) -> Region:
+    """In a picture or a uint8 array, it is what has over half of the highest level."""
+    try:
+        levels = np.asarray(open_image(value, _levels)) if is_picture(value) else _array(value)
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from error
+    return levels if levels.dtype == bool else levels > max(levels.max(), 0) / 2
+
+
+def fitted(name: str, region: Region, view: View) -> Region:
+    """At the model's size: those of its pixels that lie wholly inside the region."""
+    height, width = region.shape
+    if (width, height) != view.size:
+        turned = ", once its EXIF tag has turned it" * ((height, width) == view.size)
+        raise InputError(
+            f"{name} is {width} wide and {height} high, and its image is {view.size[0]} wide and "
+            f"{view.size[1]} high{turned}; give {name} the size of the image, before any resizing"
+        )
+    left, top, right, bottom = view.crop
+    rows = _all_inside(region, view.scaled[1], range(top, bottom))
+    return _all_inside(rows.T, view.scaled[0], range(left, right)).T
+
+
+def _all_inside(region: Region, new: int, kept: range) -> Region:
+    """Along the first axis. A new row covers every old one that it touches."""
+    if (old := len(region)) == new:
+        return region[kept.start : kept.stop]
+    return np.array([region[row * old // new : -(-(row + 1) * old // new)].all(0) for row in kept])
+
+
+def _levels(image: Image.Image) -> Image.Image:
+    """The brightest channel, since masks come in any colour. What is transparent is outside."""
+    if image.mode.split(";")[0] in ("1", "L", "I", "F") and not image.has_transparency_data:
+        return image
+    colours = np.asarray(image.convert("RGBA"))
+    return Image.fromarray(colours[..., :3].max(2) * (colours[..., 3] > 127))
+
+
+def _array(value: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(value) if (viewed := as_array(value)) is None else viewed
+    except ValueError as error:
+        raise InputTypeError(f"it is not an array: {error}") from error
+    if array.dtype.kind not in "buif" or not array.ndim:
+        raise InputTypeError(f"it must be a boolean array or a mask picture, not {value!r:.60}")
+    if array.ndim != 2:
+        raise InputError(f"an array must have shape (height, width), not {array.shape}")
+    check_size(array.shape[1], array.shape[0])
+    if array.dtype not in (bool, np.uint8) and not np.isin(array, (0, 1, 255)).all():
+        raise InputError("an array holds only 0 and 1; compare it with a threshold first")
+    return array
