@@ -60,7 +60,8 @@ def test_among_many_classes_the_gradient_is_near_the_exact_one(form, rows):
     weight, bias = torch.randn(80, 1000), 3 * torch.randn(1000)
     w, goal = (0.1 * torch.randn(rows, 80)).requires_grad_(), torch.eye(1000)[:rows]
     head = Mlp([(weight, bias)]).with_pullback(Port("w", (80,)))
-    slopes = margin_slopes(*head, Boundary(torch.zeros(1000), multi_label=False))
+    boundary = Boundary(torch.zeros(1000), multi_label=False, rounded_probabilities=False)
+    slopes = margin_slopes(*head, boundary)
     given = {"w": w.detach(), "goal": goal, "confidence": torch.zeros(rows, 1)}
     score, gradient = run(form, [slopes.score, slopes.score_gradient], **given)
     log_odds = ((w @ weight + bias).double().softmax(1) * goal).sum(1).logit()
