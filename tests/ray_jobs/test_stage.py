@@ -70,6 +70,14 @@ def test_a_wrong_column_is_named(mnist_bundle, columns, message):
         Explain(mnist_bundle)(pa.table({name: [b""] for name in columns}))
 
 
+def test_a_data_sets_own_box_mask_and_extras_are_kept(mnist_bundle):
+    own = {"box": ["shelf 3"], "mask": [True], "extras": [7]}
+    file = encoded(np.zeros((30, 40), np.uint8))
+    (row,) = Explain(mnist_bundle)(pa.table({"image": [file]} | own)).to_pylist()
+    assert {name: [row[name]] for name in own} == own
+    assert (row["cfx_box"], row["cfx_mask"], row["cfx_extras"]) == ([0, 0, 40, 30], None, None)
+
+
 def test_the_pool_fits_the_cluster(monkeypatch):
     monkeypatch.setattr(ray, "cluster_resources", lambda: {"CPU": 8.0, "GPU": 2.0})
     assert plan_pool("auto", None, local=False) == Pool("cuda", 2)

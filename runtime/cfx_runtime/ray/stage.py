@@ -41,6 +41,8 @@ _FIELDS = pa.schema(
         "box": pa.list_(pa.int64()),
     }
 )
+# A data set may have columns of these names from before they were fields, so they give way.
+_GIVE_WAY = ("mask", "box", "extras")
 _TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
 
 
@@ -57,7 +59,8 @@ class Explain:
     """Gives one row for each row, with the fields of `Explanation`. Each actor loads once.
 
     With `num_gpus`, Ray requires a `batch_size`. The columns that are read are dropped, and the
-    others are kept. A bad image, target or option in a row gives an `invalid_input` row.
+    others are kept. Beside a kept column `mask`, `box` or `extras`, the field of that name gets
+    the prefix `cfx_`. A bad image, target or option in a row gives an `invalid_input` row.
 
     Args:
         bundle: The folder that `cfx-export` wrote, on every node.
@@ -112,7 +115,7 @@ class Explain:
         for name in used - {*table.column_names}:
             raise unknown_name("column", name, table.column_names)
         kept = table.drop_columns(list(used))
-        for name in {*kept.column_names} & {*self._schema.names}:
+        for name in {*kept.column_names} & {*self._added_names(kept)}:
             raise InputError(f"the explanations would overwrite the column {name!r}; rename it")
         images = list(BlockAccessor.for_block(table).to_numpy(self._column))
         targets = [self._target] * len(images)
@@ -148,8 +151,12 @@ class Explain:
             for result in results
         ]
         added = pa.Table.from_pylist(rows, self._schema)
-        names = [*table.column_names, *added.column_names]
+        names = [*table.column_names, *self._added_names(table)]
         return pa.table([*table.columns, *added.columns], names)
+
+    def _added_names(self, kept: pa.Table) -> list[str]:
+        taken = {*kept.column_names}.intersection(_GIVE_WAY)
+        return [f"cfx_{name}" if name in taken else name for name in self._schema.names]
 
 
 def _values(table: pa.Table, column: str) -> list[Any]:
