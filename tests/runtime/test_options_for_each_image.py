@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import cfx_runtime as cfx
 from tests.explainers import DRIVERS, open_with, same_answers
 from tests.tiny_runs import shape_cases
 
@@ -35,6 +37,37 @@ def test_each_row_follows_its_own_options(kind, version, driver):
     ]
     assert same_answers(explainer.explain_batch(images, targets, **each), alone).all()
     assert not same_answers(explainer.explain_batch(images, targets), alone).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "listed"),
+    [
+        ("concepts", [{"red"}, {"tall", "blue"}], [["red"], ["blue", "tall"]]),
+        ("concepts", ["red", ["blue", "tall"]], [["red"], ["blue", "tall"]]),
+        ("concepts", np.array([["red"], ["tall"]]), [["red"], ["tall"]]),
+        ("concepts", np.array(["red", None]), [["red"], None]),
+        ("concepts", np.array(["red", "tall"], object), [["red", "tall"]] * 2),
+        ("concepts", {"red", "tall"}, [["red", "tall"]] * 2),
+        ("max_steps", range(2), [0, 1]),
+    ],
+)
+def test_the_container_does_not_matter(name, given, listed):
+    explainer, cases = open_with("loop", FIXTURES / "v2" / "countex-bundle"), shape_cases(2)
+    ours, theirs = (explainer.explain_batch(*cases, **{name: each}) for each in (given, listed))
+    assert same_answers(ours, theirs).all()
+
+
+@pytest.mark.parametrize("value", [np.array(None), {0.6, 0.9}, pd.DataFrame({"a": [0.6, 0.9]})])
+def test_what_lists_no_value_for_each_image_is_refused(value):
+    explainer = open_with("loop", FIXTURES / "v2" / "countex-bundle")
+    with pytest.raises(cfx.Error, match="confidence"):
+        explainer.explain_batch(shape_cases(2)[0], confidence=value)
+
+
+def test_features_too_large_for_float32_are_refused():
+    explainer = open_with("loop", FIXTURES / "v2" / "countex-bundle")
+    with pytest.raises(cfx.Error, match="too large for float32"):
+        explainer.explain_features(np.full((1, *explainer._feature_shape), 1e300))
 
 
 def test_a_bad_value_is_its_rows_error():

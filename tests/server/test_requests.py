@@ -58,6 +58,7 @@ def test_an_upload_gives_the_librarys_dictionary(server, library, pictures):
         ("time_limit=nan", "0 or more seconds"),
         ("radius=wide", "must be a finite number"),
         ("on_error=return", "unknown option"),
+        ("exclude=red&exclude=tall", "does not use exclude"),
     ],
 )
 def test_a_bad_upload_says_what_is_wrong(server, digits, query, message):

@@ -83,9 +83,11 @@ def feature_rows(features: Any, shape: tuple[int, ...]) -> Rows:
 
 
 def _finite_features(row: NDArray[Any]) -> tuple[NDArray[np.float32], None]:
+    with np.errstate(over="ignore"):
+        row = row.astype(np.float32, copy=False)
     if not np.isfinite(row).all():
-        raise InputError("the features hold NaN or infinity")
-    return row.astype(np.float32, copy=False), None
+        raise InputError("the features hold NaN or infinity, or values too large for float32")
+    return row, None
 
 
 def read_each(

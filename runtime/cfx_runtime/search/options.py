@@ -76,13 +76,13 @@ def resolve_options(
             values[name] = checked(method, name, value)
             if name in method.mask_inputs:
                 each[name] = [values.pop(name)] * (images or 1)
-        elif len(value) == images:
-            # Numbers come out of an array or a tensor as Python's own.
-            plain = name in method.options and hasattr(value, "tolist")
-            each[name] = list(value.tolist() if plain else value)
-        else:
+            continue
+        # Numbers come out of an array or a tensor as Python's own.
+        plain = name in method.options and hasattr(value, "tolist")
+        each[name] = list(value.tolist() if plain else value)
+        if len(each[name]) != images:
             raise InputError(
-                f"got {len(value)} values of {name} for {images} inputs; pass one, or one each"
+                f"got {len(each[name])} values of {name} for {images} inputs; pass one, or one each"
             )
     return Request(method, search, time_limit, values, packed(method, values), each)
 

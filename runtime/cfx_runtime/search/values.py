@@ -73,6 +73,9 @@ def packed(method: Method, values: Mapping[str, Any]) -> Tensors:
 
 def is_one_each(method: Method, name: str, value: Any) -> bool:
     """Whether it lists a value for each image: it has an axis more than one value has."""
+    if name in method.inputs and method.inputs[name].type in ("chosen", "excluded"):
+        is_ordered = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+        return is_ordered and not all(map(_is_name, value))
     has_gaps = isinstance(value, list | tuple) and any(item is None for item in value)
     if name in method.mask_inputs:
         is_empty = isinstance(value, list | tuple) and not value
@@ -80,8 +83,13 @@ def is_one_each(method: Method, name: str, value: Any) -> bool:
     return has_gaps or _axes(value) > (name in method.inputs and len(method.inputs[name].shape))
 
 
+def _is_name(item: Any) -> bool:
+    return isinstance(item, str) or not (item is None or isinstance(item, Iterable))
+
+
 def _axes(value: Any, picture: int = 0) -> int:
-    if isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object):
+    holds_objects = getattr(value, "dtype", None) == np.dtype(object) and np.ndim(value) > 0
+    if isinstance(value, list | tuple | range) or holds_objects:
         return 1 + max((_axes(item, picture) for item in value[:1]), default=0)
     return picture if picture and is_picture(value) else int(getattr(value, "ndim", 0))
 

@@ -73,8 +73,9 @@ class Model:
         self.name, self.bundle_id, self.manifest = name, bundle.id, bundle.manifest
         self._preprocessing = bundle.manifest.preprocessing
         inputs = [item for m in bundle.manifest.methods.values() for item in m.inputs.items()]
+        inputs += STANDARD_INPUTS.items()  # So that a method without one is what refuses it.
         self.name_lists = {name for name, each in inputs if each.type in ("chosen", "excluded")}
-        self.masks = {name for name, x in [*inputs, *STANDARD_INPUTS.items()] if x.type == "mask"}
+        self.masks = {name for name, each in inputs if each.type == "mask"}
         shape = self._preprocessing.shape
         self.picture_shape = shape[:2] if shape[2] == 1 else shape
         self._most_images = max(1, min(MAX_IMAGES, MAX_BODY_BYTES // math.prod(shape)))
