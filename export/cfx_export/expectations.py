@@ -56,10 +56,14 @@ class Expectations:
         # Only where the table's rounding leaves no doubt does a probability imply a decision.
         leads = _leads(expected, decision)
         implied = np.where(np.abs(leads) > 2 * self.rounding, leads > 0, math.nan)
+        decided, remedy = self.decided.copy(), "set threshold to production's, and train again"
+        if not decision.multi_label:  # An empty cell names no class, so it says nothing.
+            decided[~decided.any(1)] = math.nan
         if not decision.multi_label and expected.shape[1] > 2:
             implied[(implied == 1) & np.isnan(expected).any(1, keepdims=True)] = math.nan
+            remedy = "of three or more classes cfx takes the likeliest, and has no other rule"
         for theirs, advice in (
-            (self.decided, "set threshold to production's, and train again"),
+            (decided, remedy),
             (implied, "the file is near the boundary, so match production's resizer and precision"),
         ):
             for row, column in np.argwhere(theirs == ~ours):

@@ -26,6 +26,7 @@ def check(folder, decision, actual, header, cells):
         (BINARY, [0.802, 0.198], "b", "0.1960", "0.2020"),
         (BINARY, [0.798, 0.202], "a", "0.80", "0.8020"),
         (BINARY, [0.7, 0.3], "b,decision", "0.3,B", "0.3,a"),
+        (BINARY, [0.7, 0.3], "b,decision", "0.3,", "0.3,a"),
         (Decision(), [0.7, 0.3], "b,Decision", "0.3,0", "0.3,b"),
         (Decision(), [0.402, 0.398, 0.2], "a,b", "0.4010,0.3990", "0.3980,0.4020"),
         (Decision(), [0.3, 0.2, 0.5], "a,b,decision", "0.3,0.2,c", "0.3,0.2,a"),
@@ -40,6 +41,13 @@ def test_a_close_probability_with_another_decision_is_refused(
     check(tmp_path, decision, actual, header, agrees)
     with pytest.raises(cfx.Error, match="decision differs"):
         check(tmp_path, decision, actual, header, differs)
+
+
+def test_a_threshold_is_advised_only_where_one_is_taken(tmp_path):
+    with pytest.raises(cfx.Error, match="set threshold"):
+        check(tmp_path, BINARY, [0.7, 0.3], "b,decision", "0.3,a")
+    with pytest.raises(cfx.Error, match="takes the likeliest"):
+        check(tmp_path, Decision(), [0.3, 0.2, 0.5], "a,decision", "0.3,a")
 
 
 def test_a_decision_must_name_a_class(tmp_path):
