@@ -7,6 +7,8 @@ from torch import nn
 
 import cfx_export
 import cfx_runtime as cfx
+from cfx_training.countex.stored import CountexRun
+from cfx_training.runs import read_run
 from tests.explainers import DRIVERS, open_with, same_answers, share_found
 from tests.export.layer_zoo import Apply
 from tests.onnx_files import as_input, exported, in_production, rounded
@@ -87,3 +89,21 @@ def test_a_file_without_a_gradient_still_confirms_pictures(tiny, tmp_path, caplo
     assert "cannot differentiate CumSum" in caplog.text
     results = cfx.load(tmp_path / "bundle").explain_batch(IMAGES, TARGETS)
     assert np.mean([result.status == "found" for result in results]) >= 0.8
+
+
+def test_a_file_of_labels_keeps_its_precision_under_fp16(tiny, tmp_path, caplog):
+    file = exported(nn.Sequential(tiny.cnn, nn.Sigmoid()), BATCH, tmp_path / "model.onnx")
+    run = tiny.countex("file-of-labels", described(file, output="label_probabilities"))
+    explainer = cfx.load(tiny.export(run, fp16=True, gradient="analytic"))
+    assert "keeps its own precision" in caplog.text
+    assert explainer.predict(IMAGES) == pytest.approx(in_production(file, BATCH).numpy(), abs=1e-5)
+
+
+def test_a_new_head_is_fitted_to_a_files_features(tiny, tmp_path):
+    file = exported(tiny.cnn, BATCH, tmp_path / "model.onnx")
+    run = tiny.countex(
+        "refitted", described(file, split="/pool/pool.0/GlobalAveragePool"), fit_head=True
+    )
+    stored = CountexRun.read(read_run(run))
+    torch.testing.assert_close(features := stored.bottom(BATCH), tiny.cnn[:3](BATCH))
+    assert (stored.top(features).argmax(1) == torch.arange(30) % 3).float().mean() >= 0.8
