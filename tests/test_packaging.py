@@ -14,8 +14,9 @@ ROOT = Path(__file__).parents[1]
 RUNTIME = {"cfx_runtime", "onnxruntime", "numpy", "PIL", "click", "tqdm"}
 # Folders of the runtime that may import an extra. Nothing imports them before they are needed.
 EXTRAS = {"server": {"prometheus_client", "starlette", "uvicorn"}, "ray": {"pyarrow", "ray"}}
-TRAINING = RUNTIME | {"cfx_training", "torch", "torchvision", "open_clip", "timm", "transformers"}
-EXPORT = TRAINING | {"cfx_export", "onnx", "onnxscript"}
+MODELS = {"torch", "torchvision", "open_clip", "timm", "transformers", "onnx", "onnxscript"}
+TRAINING = RUNTIME | MODELS | {"cfx_training"}
+EXPORT = TRAINING | {"cfx_export"}
 
 
 @pytest.mark.parametrize(

@@ -97,9 +97,13 @@ def test_words(classifier, photographs, tiny, tmp_path):
 def test_pictures(classifier, photographs, tmp_path, caplog):
     keys, probabilities = classifier
     cfx_training.train_clarity((photographs, None), tmp_path / "run", classifier=keys, epochs=1)
-    # So low a confidence leaves the search to the model's own gradient.
+    # A VAE of one epoch can draw little, so this checks probabilities and verdicts, not how many
+    # are found. So low a confidence leaves the search to the model's own gradient.
     results = explained(tmp_path / "run", photographs, probabilities, confidence=0.01, max_steps=20)
     assert "cannot differentiate" not in caplog.text
     said = probabilities([result.image for result in results]).argmax(1).tolist()
     for result, index in zip(results, said, strict=True):
         assert result.status != "found" or index == result.target_index
+    own = probabilities([result.image for result in results]).numpy()
+    expected = own[np.arange(len(results)), [result.target_index for result in results]]
+    assert [result.probability for result in results] == pytest.approx(expected, abs=1e-4)

@@ -41,6 +41,9 @@ def test_every_missing_or_altered_file_is_named(copy):
         (lambda m: m["methods"]["clarity"]["outputs"].pop("score"), "score"),
         (lambda m: m["methods"]["clarity"]["options"].pop("radius"), "radius"),
         (lambda m: m["methods"]["clarity"]["options"]["radius"].update(type="text"), "one of"),
+        (lambda m: m["methods"]["clarity"]["outputs"]["score"].update(column=99), "contradicts"),
+        (lambda m: m["methods"]["clarity"]["outputs"]["score"].update(tensor="x"), "contradicts"),
+        (lambda m: m["methods"]["clarity"].update(answer="concepts"), "contradicts"),
         (lambda m: m.update(format_version=1, methods=[]), "damaged"),
     ],
 )

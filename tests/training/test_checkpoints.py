@@ -90,6 +90,7 @@ def test_of_two_models_none_is_guessed(tmp_path):
     ("contents", "message"),
     [
         (under("backbone.") | {"temperature": torch.ones(1)}, r"'temperature'.*only a part"),
+        (under("backbone.") | {"accessory_head.bias": torch.ones(1)}, "only a part"),
         (TRAINED | {"more.weight": torch.ones(1)}, "does not fit"),
         (dict(list(TRAINED.items())[1:]), "does not fit"),
         (shapes_cnn(4).state_dict(), "size mismatch"),

@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle import format_1, records
 from cfx_runtime.bundle.declarations import COMMON_OUTPUTS
-from cfx_runtime.bundle.manifest import FORMAT_VERSION, MANIFEST_FILE, WEIGHTS_FILE, Manifest
+from cfx_runtime.bundle.manifest import (
+    FORMAT_VERSION,
+    MANIFEST_FILE,
+    WEIGHTS_FILE,
+    Manifest,
+    Method,
+)
 from cfx_runtime.errors import BundleError, InputError, MissingFileError
 from cfx_runtime.inputs.preprocessed import Preprocessed
 
@@ -102,10 +108,28 @@ def _check_references(manifest: Manifest, folder: Path) -> None:
         dangling |= {name for s in method.searches for name in s.defaults} - method.options.keys()
         dangling |= {"target", "max_steps"} - method.options.keys()
         dangling |= COMMON_OUTPUTS - method.outputs.keys()
-        if len({each.tensor for each in method.outputs.values() if each.type != "array"}) > 1:
-            raise BundleError(f"the manifest of {folder} was altered: its report is in pieces")
     if dangling:
         raise BundleError(f"the manifest of {folder} names {min(dangling)!r}, outside the bundle")
+    for name, method in manifest.methods.items():
+        if not _is_consistent(method):
+            raise BundleError(f"the manifest of {folder} was altered: {name} contradicts itself")
+
+
+def _is_consistent(method: Method) -> bool:
+    numbers = [each for each in method.outputs.values() if each.type != "array"]
+    chances = [
+        value
+        for search in method.searches
+        for name, value in search.defaults.items()
+        if method.options[name].type == "probability" and value is not None
+    ]
+    return (
+        len({each.tensor for each in numbers}) == 1
+        and all(0 <= each.column <= len(numbers) for each in numbers)
+        and all(0 <= each.column < len(method.options) for each in method.options.values())
+        and all(0 < value < 1 for value in chances)
+        and bool(method.concepts) == (method.answer == "concepts")
+    )
 
 
 def _check_sizes(bundle: Bundle, folder: Path) -> None:

@@ -21,7 +21,10 @@ _WRAPPERS = ("_orig_mod", "module")
 # Where a checkpoint holds several sets of weights, the first of these is the model's.
 _USUAL_PLACES = ("state_dict", "model", "model_state_dict")
 # What a training wrapper keeps beside the model, and which has no part in a prediction.
-_FOR_TRAINING = re.compile(r"loss|criterion|metric|(class|pos)_weight|(^|[._])(acc|ema)", re.I)
+_FOR_TRAINING = re.compile(
+    r"(^|[._])(loss(es|fn)?|criterion|metrics?|(class|pos)_weights?|acc(uracy)?|ema)\d*($|[._])",
+    re.I,
+)
 # Scores and settings that trainers save beside the weights. They are skipped, never built.
 _SKIPPED = re.compile(r"(numpy|argparse|pathlib|datetime|collections|easydict|\w*lightning\w*)\.")
 
