@@ -61,6 +61,8 @@ class _Graphs:
             outputs=stages.declare_outputs(plan),
             fallbacks={key: search(key, each, False) for key, each in plan.fallbacks.items()},
             concepts=plan.concepts,
+            compared_with=plan.compared_with,
+            cautions=plan.cautions,
         )
 
 

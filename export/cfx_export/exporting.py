@@ -82,6 +82,8 @@ def export(
     log.info("building the graphs")
     plan = plan_run(trained, Choices(gradient, fp16))
     chosen = _chosen_methods(plan, methods, objectives or {})
+    for caution in dict.fromkeys(text for each in chosen.values() for text in each.cautions):
+        log.warning(caution)
     built = assemble(plan, chosen, trained.index)
     log.info("checking them against PyTorch")
     check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)

@@ -1,10 +1,12 @@
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
 import cfx_runtime as cfx
 from cfx_training import train_clarity
+from cfx_training.clarity import ensemble
 from cfx_training.clarity.models import Architecture, ClarityModel
 from cfx_training.fitting import Checkpoint
 from cfx_training.pixels import to_unit
@@ -43,6 +45,42 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, caplog):
     assert "resuming after epoch 1" in caplog.text
     whole, resumed = (read_run(tmp_path / name) for name in ("whole", "resumed"))
     torch.testing.assert_close(whole.tensors("model.pt"), resumed.tensors("model.pt"))
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_training_resumes_within_the_noise_sweep(tmp_path, monkeypatch, caplog, reuse):
+    monkeypatch.setattr(ensemble, "_STEPS_PER_EPOCH_OF_VAE", 2)
+    monkeypatch.setattr(ensemble, "is_near_chance", lambda *_: False)
+    data, save = DATA, Checkpoint.save
+    train_clarity(data, tmp_path / "whole", epochs=3)
+    settings = {"epochs": 3, "reuse": tmp_path / "whole" if reuse else None}
+    if reuse:
+        train_clarity(data, tmp_path / "again", **settings)
+
+    def stop_in_the_second_try(self, fits):
+        save(self, fits)
+        if "ensemble (noise 0.5)" in fits:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "save", stop_in_the_second_try)
+        with pytest.raises(KeyboardInterrupt):
+            train_clarity(data, tmp_path / "resumed", **settings)
+    caplog.clear()
+    train_clarity(data, tmp_path / "resumed", **settings)
+    assert "(noise 0.4) epoch" not in caplog.text
+    assert "(noise 0.5): resuming after epoch 1\n" in caplog.text
+    assert read_run(tmp_path / "resumed") == read_run(tmp_path / ("again" if reuse else "whole"))
+
+
+def test_an_ensemble_near_chance_gets_no_sweep_and_a_warning(tmp_path, caplog):
+    images = np.full((400, 8, 8), 90, np.uint8)
+    quality = train_clarity((images, np.arange(400) % 4 == 0), tmp_path, epochs=2)
+    assert quality["chance"] == 0.75
+    assert "try 1 of at most 4" in caplog.text
+    assert "try 2" not in caplog.text
+    assert " s left" in caplog.text
+    assert [x.levelname for x in caplog.records if "guessing gives 75%" in x.message] == ["WARNING"]
 
 
 def test_an_interruption_keeps_the_old_run_and_other_data_starts_afresh(

@@ -1,5 +1,7 @@
 """Clarity on photographs, on large pictures, and under a classifier that crops."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -38,6 +40,17 @@ def test_the_vae_for_photographs_learns_them(tmp_path):
     held_out = to_unit(pixels[300:])
     error = (model.decoder(model.encoder(held_out)) - held_out).square().mean()
     assert error < 0.7 * held_out.var(0).mean()
+
+
+def test_a_vae_that_works_smaller_learns_the_full_picture(tmp_path):
+    pixels = torch.tensor(grainy(shapes(360, 15, 19)[0]))
+    size = Architecture.for_images((15, 19, 3), 3, photographs=True)
+    torch.manual_seed(0)
+    model = ClarityModel(replace(size, shrink=2))
+    fit_vae(model, pixels[:300], torch.arange(300) % 3, 24, 0, Checkpoint(tmp_path / "state", ""))
+    held_out = to_unit(pixels[300:])
+    error = (model.decoder(model.encoder(held_out)) - held_out).square().mean()
+    assert error < 0.8 * held_out.var(0).mean()
 
 
 def test_a_large_cropped_photograph_comes_back_padded_to_its_size(tmp_path):

@@ -3,8 +3,10 @@
 import logging
 import math
 import pickle
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,9 @@ from cfx_runtime.errors import InputError
 from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
+
+# An epoch of a small set takes less time than saving it, or than reading a line about it.
+_SECONDS_BETWEEN_REPORTS = 5
 
 
 @dataclass(frozen=True)
@@ -32,29 +37,34 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`key` digests the data and the settings, so that only the same training resumes."""
+    """The state of each of a training's fits, by name, in one file.
+
+    `key` digests the data and the settings, so that only the same training resumes.
+    """
 
     path: Path
     key: str
 
-    def load(self) -> dict[str, Any] | None:
+    @cached_property
+    def fits(self) -> dict[str, Any]:
         if not self.path.exists():
-            return None
+            return {}
         try:
             state: dict[str, Any] = torch.load(self.path, "cpu", weights_only=True)
         except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
             raise InputError(f"{self.path} is not a cfx checkpoint; move it away") from error
         if not isinstance(state, dict) or "cfx_key" not in state:
             raise InputError(f"{self.path} is not a cfx checkpoint; move it away")
-        if state["cfx_key"] != self.key:
+        if state["cfx_key"] != self.key or "fits" not in state:
             log.warning("the checkpoint is for other data or settings; starting afresh")
-            return None
-        return state
+            return {}
+        return dict(state["fits"])
 
-    def save(self, state: dict[str, Any]) -> None:
+    def save(self, fits: dict[str, Any]) -> None:
+        self.fits.update(fits)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         partial = self.path.with_name(f"{self.path.name}.part")
-        torch.save(state | {"cfx_key": self.key}, partial)
+        torch.save({"cfx_key": self.key, "fits": self.fits}, partial)
         partial.replace(self.path)
 
 
@@ -77,12 +87,14 @@ def fit(
         model.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
     done = 0
-    if checkpoint and (state := checkpoint.load()):
+    if checkpoint and (state := checkpoint.fits.get(name)):
         model.load_state_dict(state["model"])
-        optimiser.load_state_dict(state["optimiser"])
-        done = state["epochs"]
+        torch.set_rng_state(state["random"])
+        if (done := state["epochs"]) < schedule.epochs:
+            optimiser.load_state_dict(state["optimiser"])
         log.info(f"{name}: resuming after epoch {done}")
     model.train()
+    started = reported = time.monotonic()
     for epoch in range(done, schedule.epochs):
         torch.manual_seed(seed * 100_003 + epoch)  # A resumed run then equals an unbroken one.
         title = f"{name} epoch {epoch + 1}/{schedule.epochs}"
@@ -98,17 +110,26 @@ def fit(
             total = total + loss.detach()
         if not total.isfinite():
             raise InputError(f"{title}: the loss is not finite; try another --seed")
+        now, left = time.monotonic(), schedule.epochs - epoch - 1
+        if left and now < reported + _SECONDS_BETWEEN_REPORTS and (epoch or not checkpoint):
+            continue
         if checkpoint:
-            state = {"model": model.state_dict(), "optimiser": optimiser.state_dict()}
-            checkpoint.save(state | {"epochs": epoch + 1})
-        if checkpoint or epoch + 1 == schedule.epochs:
-            log.info(f"{title}: loss {total.item() / batches:.4g}")
+            state = {"model": model.state_dict(), "random": torch.get_rng_state()}
+            state["optimiser"] = optimiser.state_dict() if left else {}
+            checkpoint.save({name: state | {"epochs": epoch + 1}})
+        wait = _in_words((now - started) / (epoch + 1 - done) * left)
+        log.info(f"{title}: loss {total.item() / batches:.4g}" + f", {wait} left" * bool(left))
+        reported = time.monotonic()
     model.eval()
 
 
 @torch.no_grad()
 def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, size: int = 256) -> Tensor:
     return torch.cat([function(batch) for batch in rows.split(size)])
+
+
+def _in_words(seconds: float) -> str:
+    return f"{math.ceil(seconds)} s" if seconds < 100 else f"{seconds / 60:.0f} min"
 
 
 def _one_cycle(done: float, warm_up: float = 0.15) -> float:

@@ -13,7 +13,7 @@ from cfx_export.graphs.values import Differentiable, Port, Value, op
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
 from cfx_export.methods.image_baselines import image_baselines
-from cfx_export.methods.latents import RECONSTRUCTION_ERROR, LatentGraphs, LatentsInTorch
+from cfx_export.methods.latents import LatentGraphs, LatentsInTorch
 from cfx_export.methods.margins import loss_and_margin, margin_slopes
 from cfx_export.methods.pictures import pixel_port
 from cfx_export.networks.tracing import trace
@@ -92,7 +92,9 @@ class Clarity:
             outcome=self.graphs.latent_outcome,
             verdict_in_torch=self.twin.verdict,
             outcome_in_torch=self._outcome_in_torch,
-            outputs={RECONSTRUCTION_ERROR: self.twin.reconstruction_warning(self._run.held_out)},
+            outputs=self.twin.warnings(self._run.held_out),
+            compared_with="reconstruction",
+            cautions=self._run.cautions,
         )
 
     def case(self, offset: Tensor, start: Tensor, goal: Tensor) -> Case:

@@ -69,7 +69,7 @@ class _Baselines:
 
         def outcome_in_torch(pixels: Tensor, offset: Tensor, answer: Tensor) -> Outcome[Tensor]:
             picture = to_pixels(draw_in_torch(pixels, offset))
-            return self._twin.outcome(pixels, picture, offset, answer)
+            return Outcome(picture, self._twin.verdict(answer), offset.abs().sum(1, keepdim=True))
 
         return replace(
             self._clarity,
@@ -79,6 +79,9 @@ class _Baselines:
             fallbacks={},
             outcome=outcome,
             outcome_in_torch=outcome_in_torch,
+            outputs={},
+            compared_with="input",
+            cautions=(),
         )
 
     def revise(self, guide: _Guide) -> MethodPlan:
@@ -98,6 +101,7 @@ class _Baselines:
             constants={**self._clarity.constants, **self._constants},
             rules={"adam": self._search(guide, draw, draw_in_torch, Adam(), _REVISE)},
             fallbacks={},
+            cautions=(),
         )
 
     def _search(

@@ -3,13 +3,14 @@
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from cfx_export.errors import ExportError
-from cfx_export.graphs.values import Port, Value, op, op_with_outputs
+from cfx_export.graphs.values import Port, Value, argmax, op, op_with_outputs, where
 from cfx_export.methods.ensembles import ensemble_verdict
 from cfx_export.methods.margins import verdict_tensor, verdict_value
 from cfx_export.methods.pictures import levels_value, pixel_port, pixel_value
@@ -17,15 +18,17 @@ from cfx_export.networks.imported import Network
 from cfx_export.networks.stacked_mlps import StackedMlps
 from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.networks.vae import Vae
-from cfx_export.search.parts import Verdict
+from cfx_export.search.parts import Verdict, goal_port
 from cfx_export.search.plans import Outcome
-from cfx_runtime.bundle.declarations import POOR_RECONSTRUCTION, Output
+from cfx_runtime.bundle.cautions import POOR_RECONSTRUCTION, RECONSTRUCTION_HAS_TARGET
+from cfx_runtime.bundle.declarations import Output
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.pixels import to_pixels, to_unit
 
 log = logging.getLogger(__name__)
 
 RECONSTRUCTION_ERROR = "reconstruction_error"
+_HAS_TARGET = "reconstruction_has_target"
 _TIMES_THE_USUAL_ERROR = 3
 # Keeps a VAE that is nearly exact from warning about compression noise.
 _LEAST_LIMIT = 0.01
@@ -53,10 +56,17 @@ class LatentGraphs:
         """One call of the decoder draws the answer and the reconstruction."""
         both = self._vae.decode(op("Concat", self.start + offset, self.start, axis=0))
         answer, reconstruction = op_with_outputs("Split", 2, both, axis=0, num_outputs=2)
-        return self._outcome(answer, reconstruction, offset)
+        values = math.prod(self.image_row)
+        squares = (reconstruction - self.levels).reshape_rows(values).reduce("SumSquare", 1)
+        extras = {RECONSTRUCTION_ERROR: squares / (values * 255**2)}
+        if self._run.classifier:
+            extras[_HAS_TARGET] = self._gains_the_target(op("Round", reconstruction))
+        return replace(self.pixel_outcome(answer, offset), extras=extras)
 
     def pixel_outcome(self, levels: Value, offset: Value) -> Outcome[Value]:
-        return self._outcome(levels, self._vae.decode(self.encoded), offset)
+        whole = op("Round", levels)
+        picture = pixel_value(whole, self.size.image_shape)
+        return Outcome(picture, self.verdict(whole), offset.reduce("L1", 1))
 
     def verdict(self, levels: Value) -> Verdict[Value]:
         """What the bundle's classifier says: the user's model if there is one, or the ensemble."""
@@ -68,15 +78,15 @@ class LatentGraphs:
         latents = self.encoded if levels is self.levels else self._vae.encode(levels)
         return ensemble_verdict(self.ensemble(latents), self.size.members)
 
-    def _outcome(self, answer: Value, reconstruction: Value, offset: Value) -> Outcome[Value]:
-        whole, values = op("Round", answer), math.prod(self.image_row)
-        squares = (reconstruction - self.levels).reshape_rows(values).reduce("SumSquare", 1)
-        return Outcome(
-            pixel_value(whole, self.size.image_shape),
-            self.verdict(whole),
-            offset.reduce("L1", 1),
-            {RECONSTRUCTION_ERROR: squares / (values * 255**2)},
-        )
+    def _gains_the_target(self, levels: Value) -> Value:
+        """1 where the classifier gives the target to these pictures, and not to the input."""
+        source, target = Port("source_index", (1,)), Port("target_index", (1,))
+        verdict = self.verdict(levels)
+        if verdict.multi_label:
+            has_target = (verdict.scores * goal_port(self.size.classes)).sum(1) > 0
+        else:
+            has_target = op("Equal", argmax(verdict.scores), target)
+        return where(op("Equal", source, target), 0.0, has_target.to_float())
 
     @cached_property
     def decoder(self) -> Network:
@@ -135,12 +145,14 @@ class LatentsInTorch:
         extras = {RECONSTRUCTION_ERROR: error.mean(1, keepdim=True)}
         return Outcome(picture, self.verdict(answer), offset.abs().sum(1, keepdim=True), extras)
 
-    def reconstruction_warning(self, held_out: Tensor) -> Output:
-        """Its limit is the error past which an image counts as unlike the training images."""
+    def warnings(self, held_out: Tensor) -> dict[str, Output]:
+        """Of a search in z. The ensemble reads its verdict at z₀, so it needs no second one."""
         drawn = torch.cat([self.decode(self.encode(piece)) for piece in held_out.split(64)])
         usual = ((drawn.float() - held_out) / 255).square().mean((1, 2, 3)).quantile(0.99)
         limit = max(_LEAST_LIMIT, _TIMES_THE_USUAL_ERROR * float(usual))
-        return Output("number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION)
+        unlike = Output("number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION)
+        erased = Output("flag", _HAS_TARGET, limit=0.5, warning=RECONSTRUCTION_HAS_TARGET)
+        return {RECONSTRUCTION_ERROR: unlike} | ({_HAS_TARGET: erased} if self._classifier else {})
 
     def verdict(self, pixels: Tensor) -> Verdict[Tensor]:
         if classifier := self._classifier:

@@ -76,6 +76,8 @@ class MethodPlan:
     inputs: Mapping[str, Input] = field(default_factory=dict)
     options: Mapping[str, Option] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
+    compared_with: Literal["input", "reconstruction"] = "input"
+    cautions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

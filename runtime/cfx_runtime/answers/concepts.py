@@ -10,8 +10,9 @@ from PIL import Image
 from cfx_runtime.answers import figures
 from cfx_runtime.answers.classifiers import Classifier
 from cfx_runtime.answers.strict_json import strict
+from cfx_runtime.answers.whole_pictures import WholePicture
 from cfx_runtime.bundle.manifest import Manifest, Method
-from cfx_runtime.inputs.images import ImageSource, without_grey_axis
+from cfx_runtime.inputs.images import ImageSource
 
 if TYPE_CHECKING:
     from cfx_runtime.answers.explanation import Explanation
@@ -65,11 +66,13 @@ class Concepts:
         title: str,
         result: "Explanation",
         image: ImageSource,
+        regions: Sequence[Any],
         manifest: Manifest,
+        method: Method,
         classifier: Classifier,
     ) -> Image.Image:
         """The image, beside a bar for each of the largest concepts."""
-        seen = without_grey_axis(manifest.preprocessing.apply(image))
+        seen = WholePicture(image, result.box, figures.panel_side()).outlined()
         bars = sorted(result.concepts[:_MOST_SHOWN], key=lambda pair: -pair[1])
         return figures.bar_strip(figures.heading(title, result), result.warnings, seen, bars)
 

@@ -1,5 +1,6 @@
 """Draw explanations. Each function gives one strip, and `stacked` joins strips into a figure."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,8 @@ from cfx_runtime.inputs.images import Pixels
 if TYPE_CHECKING:
     from cfx_runtime.answers.explanation import Explanation
 
-_PANEL, _GAP, _LINE = 168, 14, 19
-_WIDTH = 4 * _PANEL + 5 * _GAP
+_WIDTH, _GAP, _LINE = 742, 14, 19
+_LETTERS_IN_A_LINE = 100
 INK, FAINT = (30, 30, 30), (105, 105, 105)
 _MORE, _LESS = (202, 58, 44), (38, 104, 188)
 
@@ -23,31 +24,36 @@ def heading(title: str, result: "Explanation") -> str:
     return f"{result.source} to {result.target}: {outcome} ({title})"
 
 
+def panel_side(count: int = 4) -> int:
+    return (_WIDTH - _GAP) // count - _GAP
+
+
 def panel_strip(
     heading: str,
     warnings: Sequence[str],
-    panels: Mapping[str, Pixels],
+    panels: Mapping[str, Image.Image],
     captions: Sequence[Sequence[str]],
 ) -> Image.Image:
-    """Up to four pictures, each above its name and two lines of caption."""
-    strip, draw = _blank(heading, warnings, _PANEL + 3 * _LINE)
-    for column, (name, pixels) in enumerate(panels.items()):
-        left, top = _GAP + column * (_PANEL + _GAP), _GAP + _LINE + 4
-        strip.paste(_panel(pixels), (left, top))
+    """Pictures of `panel_side`, each above its name and the lines of its caption."""
+    side, height = panel_side(len(panels)), max(panel.height for panel in panels.values())
+    strip, draw = _blank(heading, warnings, height + (1 + max(map(len, captions))) * _LINE)
+    for column, (name, panel) in enumerate(panels.items()):
+        left, top = _GAP + column * (side + _GAP), _GAP + _LINE + 4
+        strip.paste(panel, (left, top))
         for line, text in enumerate([name, *captions[column]]):
-            place = (left, top + _PANEL + 3 + line * _LINE)
-            write(draw, place, text, _PANEL, FAINT if line else INK)
+            place = (left, top + height + 3 + line * _LINE)
+            write(draw, place, text, side, FAINT if line else INK)
     return strip
 
 
 def bar_strip(
-    heading: str, warnings: Sequence[str], original: Pixels, bars: Sequence[tuple[str, float]]
+    heading: str, warnings: Sequence[str], original: Image.Image, bars: Sequence[tuple[str, float]]
 ) -> Image.Image:
     """A picture, beside a bar for each name and weight."""
-    strip, draw = _blank(heading, warnings, max(_PANEL, (len(bars) + 1) * (_LINE + 3)))
+    strip, draw = _blank(heading, warnings, max(original.height, (len(bars) + 1) * (_LINE + 3)))
     top = _GAP + _LINE + 4
-    strip.paste(_panel(original), (_GAP, top))
-    half = (_WIDTH - _PANEL - 3 * _GAP) // 2
+    strip.paste(original, (_GAP, top))
+    half = (_WIDTH - panel_side() - 3 * _GAP) // 2
     axis = _WIDTH - _GAP - half
     write(draw, (axis - 6, top), "less", half, _LESS, "ra")
     write(draw, (axis + 6, top), "more", half, _MORE)
@@ -68,12 +74,13 @@ def stacked(strips: Sequence[Image.Image]) -> Image.Image:
 def _blank(
     heading: str, warnings: Sequence[str], height: int
 ) -> tuple[Image.Image, ImageDraw.ImageDraw]:
-    height += (1 + len(warnings)) * _LINE + 2 * _GAP
+    lines = [line for warning in warnings for line in textwrap.wrap(warning, _LETTERS_IN_A_LINE)]
+    height += (1 + len(lines)) * _LINE + 2 * _GAP
     strip = Image.new("RGB", (_WIDTH, height), "white")
     draw = ImageDraw.Draw(strip)
     write(draw, (_GAP, _GAP), heading, _WIDTH - 2 * _GAP, INK)
-    for line, warning in enumerate(warnings, 1):
-        write(draw, (_GAP, strip.height - line * _LINE), warning, _WIDTH - 2 * _GAP, _MORE)
+    for up, line in enumerate(reversed(lines), 1):
+        write(draw, (_GAP, strip.height - up * _LINE), line, _WIDTH - 2 * _GAP, _MORE)
     return strip, draw
 
 
@@ -90,13 +97,6 @@ def write(
     while draw.textlength(text, font) > width:
         text = text.removesuffix("...")[:-1] + "..."
     draw.text(place, text, colour, font, anchor)
-
-
-def _panel(pixels: Pixels) -> Image.Image:
-    image = Image.fromarray(pixels).convert("RGB")
-    scale = _PANEL / max(image.size)
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    return image.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS)
 
 
 def difference(after: Pixels, before: Pixels) -> Pixels:

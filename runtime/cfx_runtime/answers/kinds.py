@@ -52,10 +52,12 @@ class AnswerKind(Protocol):
         title: str,
         result: "Explanation",
         image: ImageSource,
+        regions: Sequence[Any],
         manifest: Manifest,
+        method: Method,
         classifier: Classifier,
     ) -> Image.Image:
-        """The answer's strip of a figure, beside the image that it explains."""
+        """The answer's strip of a figure, beside the image that it explains and its regions."""
 
 
 KINDS: dict[str, AnswerKind] = {"image": Pictures(), "concepts": Concepts()}

@@ -10,8 +10,9 @@ from PIL import Image
 from cfx_runtime.answers import figures
 from cfx_runtime.answers.classifiers import Classifier, probability_of
 from cfx_runtime.answers.status import Status
+from cfx_runtime.answers.whole_pictures import WholePicture
 from cfx_runtime.bundle.manifest import Manifest, Method
-from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
+from cfx_runtime.inputs.images import ImageSource, Pixels, open_image, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.views import View
 
@@ -65,31 +66,44 @@ class Pictures:
         title: str,
         result: "Explanation",
         image: ImageSource,
+        regions: Sequence[Any],
         manifest: Manifest,
+        method: Method,
         classifier: Classifier,
     ) -> Image.Image:
-        """The original, its reconstruction, the answer and the difference."""
+        """The original, its reconstruction if the method starts there, the answer, the change."""
         assert result.image is not None
-        pictures = [image, classifier.reconstruct([image])[0], result.image]
-        seen = [without_grey_axis(manifest.preprocessing.apply(each)) for each in pictures]
+        preprocessing, start = manifest.preprocessing, compared_with(method, result)
+        pictures: dict[str, Any] = {"input": image}
+        if start == "reconstruction":
+            pictures[start] = classifier.reconstruct([image])[0]
         answer = "counterfactual" if result.status is Status.FOUND else str(result.status)
-        panels = dict(zip(("original", "reconstruction", answer), seen, strict=True))
+        pictures[answer] = result.image
+        # As arrays of the model's size, they would draw the warning of a second crop.
+        said = classifier.predict([open_image(each) for each in pictures.values()])
         classes = dict.fromkeys(
             [(result.source, result.source_index), (result.target, result.target_index)]
         )
         captions = [
-            [
-                f"{probability_of(name, index, row, classifier):.3f} for {name}"
-                for name, index in classes
-            ]
-            for row in classifier.predict(pictures)
+            [f"{probability_of(*each, row, classifier):.3f} for {each[0]}" for each in classes]
+            for row in said
         ]
-        start = "original" if result.status is Status.ALREADY_TARGET else "reconstruction"
-        panels["difference"] = figures.difference(panels[answer], panels[start])
+        seen = {name: without_grey_axis(preprocessing.apply(x)) for name, x in pictures.items()}
+        seen["difference"] = figures.difference(seen[answer], seen[start])
         captions.append([f"from the {start}", "red brighter, blue darker"])
-        return figures.panel_strip(
-            figures.heading(title, result), result.warnings, panels, captions
-        )
+        whole = WholePicture(image, result.box, figures.panel_side(len(seen)))
+        panels = {name: whole.showing(pixels) for name, pixels in seen.items()}
+        mask = None if result.mask is None else preprocessing.unframed(result.mask)
+        panels["input"] = whole.outlined(mask, regions)
+        if mask is not None:
+            captions[0].append("orange: changed" + "; green: may change" * bool(regions))
+        heading = figures.heading(title, result)
+        return figures.panel_strip(heading, result.warnings, panels, captions)
+
+
+def compared_with(method: Method, result: "Explanation") -> str:
+    keeps_the_input = result.status is Status.ALREADY_TARGET or result.mask is not None
+    return "input" if keeps_the_input else method.compared_with
 
 
 def in_own_frame(preprocessing: Preprocessing, picture: Pixels, view: View | None) -> Pixels:

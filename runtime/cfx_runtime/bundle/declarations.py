@@ -94,9 +94,3 @@ def concept_inputs(count: int) -> dict[str, Input]:
 
 
 STANDARD_INPUTS = concept_inputs(0) | {"region": Input("mask", "region", ())}
-
-POOR_RECONSTRUCTION = (
-    "the VAE cannot reconstruct this image (squared error {value}, limit {limit}), so the answer "
-    "may not resemble it; check that its colours, background and framing are like the training "
-    "images'"
-)

@@ -1,10 +1,11 @@
 """Lift a manifest of format 1, whose columns were fixed, into today's description."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
+from cfx_runtime.bundle.cautions import POOR_RECONSTRUCTION, ensemble_cautions
 from cfx_runtime.bundle.declarations import (
-    POOR_RECONSTRUCTION,
     REPORTED,
     STANDARD_OPTIONS,
     Output,
@@ -21,7 +22,17 @@ _REPORT = (
 def lifted(manifest: dict[str, Any]) -> dict[str, Any]:
     fields = dict(manifest)
     limit = fields.pop("reconstruction_limit", None)
-    methods = {name: _method(method, limit) for name, method in fields["methods"].items()}
+    size = math.prod(fields["preprocessing"][side] for side in ("height", "width", "channels"))
+    cautions = ensemble_cautions(fields.get("quality", {}), len(fields["classes"]) or 1)
+    methods = {}
+    for name, method in fields["methods"].items():
+        rules = method["rules"]
+        if method["answer"] != "image":
+            methods[name] = _method(method, limit)
+        elif any(rule["state"]["vector"]["width"] == size for rule in rules.values()):
+            methods[name] = _method(method, None) | {"compared_with": "input"}  # It moves pixels.
+        else:  # Of the searches in z, only those that follow the ensemble had this rule.
+            methods[name] = _method(method, limit) | {"cautions": cautions * ("adaptive" in rules)}
     return fields | {"methods": methods}
 
 

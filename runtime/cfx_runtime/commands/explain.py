@@ -61,6 +61,7 @@ def explain(
     size = _FILES_PER_CALL if "time_limit" not in options else 1
     if "time_limit" in options:
         explainer.warm_up(**options)
+    masks = [name for name in method.mask_inputs if name in options | folders]
     failed = False
     with tqdm(total=len(files), unit="image", delay=1, leave=False, disable=None) as progress:
         for start in range(0, len(files), size):
@@ -69,9 +70,11 @@ def explain(
                 options[name] = [*map(folders[name].read, paths[start : start + size])]
             results = explainer.explain_batch(piece, target, on_error="return", **options)
             with tqdm.external_write_mode():
-                for file, result in zip(piece, results, strict=True):
-                    usable = result.error is None
-                    written = folder.add(file.name, file, result) if folder and usable else None
+                for row, (file, result) in enumerate(zip(piece, results, strict=True)):
+                    usable, written = result.error is None, None
+                    if folder and usable:
+                        regions = [options[x][row] if x in folders else options[x] for x in masks]
+                        written = folder.add(file.name, file, result, regions)
                     _print(file, result, written, as_json)
                     failed = failed or not usable
             progress.update(len(piece))

@@ -2,7 +2,9 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -32,11 +34,13 @@ class OutputFolder:
             )
         self._path = path
         self._explainer = explainer
-        self._manifest, self._kind = manifest, KINDS[method.answer]
+        self._manifest, self._method, self._kind = manifest, method, KINDS[method.answer]
         self._strips: list[Image.Image] = []
         self._figures: list[Path] = []
 
-    def add(self, name: str, image: ImageSource, result: Explanation) -> Path | None:
+    def add(
+        self, name: str, image: ImageSource, result: Explanation, regions: Sequence[Any] = ()
+    ) -> Path | None:
         """Returns the file of the counterfactual, if the answer has one."""
         written = None
         if picture := self._kind.picture(result):
@@ -44,7 +48,8 @@ class OutputFolder:
             outcome = "" if result.status is Status.FOUND else f"-{result.status}"
             stem = f"{_safe(Path(name).stem)}-to-{_safe(str(result.target))}{outcome}"
             written = self._save(picture, stem)
-        self._strips.append(self._kind.strip(name, result, image, self._manifest, self._explainer))
+        source = self._manifest, self._method, self._explainer
+        self._strips.append(self._kind.strip(name, result, image, regions, *source))
         if len(self._strips) == _STRIPS_IN_A_FIGURE:
             self.finish()
         return written

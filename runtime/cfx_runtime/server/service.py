@@ -127,7 +127,7 @@ class Service:
         def write() -> Response:
             fields = result.to_dict() | {"seconds": seconds}
             if with_originals:
-                fields |= uploads.originals(call.model, rows[0].pixels)
+                fields |= uploads.originals(call.model, question, rows[0], result)
             return Response(json.dumps(fields), media_type="application/json")
 
         return await asyncio.wrap_future(self._encoders.submit(write))

@@ -3,13 +3,18 @@
 import contextlib
 from typing import Any
 
+import numpy as np
 from starlette.requests import Request
 
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.pictures import compared_with
+from cfx_runtime.answers.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import Pixels, without_grey_axis
-from cfx_runtime.server.models import Model, Question
+from cfx_runtime.inputs.images import without_grey_axis
+from cfx_runtime.server.models import Model, Question, Row
 
 _TEXT = ("target", "method", "step_rule", "originals")
+_WHOLE_SIDE = 224
 
 
 def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, bool]:
@@ -41,10 +46,25 @@ def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, 
     return model.question([body], [target], options, masks), wanted == "true"
 
 
-def originals(model: Model, pixels: Pixels) -> dict[str, Any]:
-    """The pictures to compare an answer with: what the model was given, and what its VAE kept."""
-    rebuilt = model.manifest.reconstruct and model.explainer.reconstruct([pixels])[0].tolist()
-    return {"original": without_grey_axis(pixels).tolist(), "reconstruction": rebuilt}
+def originals(model: Model, question: Question, row: Row, result: Explanation) -> dict[str, Any]:
+    """The pictures to compare an answer with: what the model was given, and what its VAE kept.
+
+    `whole` is a small copy of the upload, if there is a crop or an edit to mark on it.
+    """
+    request, (width, height) = question.request, row.view.size
+    rebuilt = model.manifest.reconstruct and model.explainer.reconstruct([row.pixels])[0].tolist()
+    whole = None
+    if result.mask is not None or result.box != (0, 0, width, height):
+        regions = [request.each[name][0] for name in model.masks & request.each.keys()]
+        picture = WholePicture(question.images[0], result.box, _WHOLE_SIDE)
+        whole = np.asarray(picture.outlined(result.mask, regions)).tolist()
+    return {
+        "original": without_grey_axis(row.pixels).tolist(),
+        "reconstruction": rebuilt,
+        "compared_with": compared_with(request.method, result),
+        "size": [width, height],
+        "whole": whole,
+    }
 
 
 def _value(text: str) -> bool | int | float | str:

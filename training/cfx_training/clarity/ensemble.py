@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from cfx_runtime.bundle.cautions import is_near_chance
 from cfx_training.adversarial import adversarial_loss
-from cfx_training.clarity.labels import label_loss
+from cfx_training.clarity.labels import chance, label_loss
 from cfx_training.clarity.models import Architecture, Ensemble
-from cfx_training.fitting import Schedule, fit
+from cfx_training.fitting import Checkpoint, Schedule, fit
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +20,8 @@ _EPSILONS = (0.05, 0.1, 0.2)
 _ACCURACY_TO_SPARE = 0.002
 _BATCH_SIZE = 256
 _STEPS_PER_EPOCH_OF_VAE = 90
+# Their members are wide, and have long since learnt a small set by then.
+_MOST_EPOCHS_OF_PHOTOGRAPHS = 120
 
 Labelled = tuple[Tensor, Tensor]
 
@@ -29,6 +33,7 @@ def choose_ensemble(
     vae_epochs: int,
     adversarial: bool,
     seed: int,
+    checkpoint: Checkpoint,
 ) -> tuple[Ensemble, dict[str, float]]:
     """The ensemble under the most noise that costs next to no accuracy, and its settings.
 
@@ -36,9 +41,11 @@ def choose_ensemble(
     """
     steps = min(2000, vae_epochs * _STEPS_PER_EPOCH_OF_VAE)
     schedule = Schedule.of_steps(steps, len(train[0]), _BATCH_SIZE, 1 / size.hidden[0])
+    if not size.dense:
+        schedule = replace(schedule, epochs=min(schedule.epochs, _MOST_EPOCHS_OF_PHOTOGRAPHS))
 
     def fitted(noise: float, epsilon: float = 0) -> Ensemble:
-        return _fit_ensemble(size, train, noise, epsilon, schedule, seed)
+        return _fit_ensemble(size, train, noise, epsilon, schedule, seed, checkpoint)
 
     ensemble, noise = _strongest("noise", _NOISE_LEVELS, fitted, tuning)
     epsilon = 0.0
@@ -59,11 +66,15 @@ def _strongest(
     name: str, levels: Sequence[float], fitted: Callable[[float], Ensemble], tuning: Labelled
 ) -> tuple[Ensemble, float]:
     ensembles, accuracies = {}, {}
-    for level in levels:
+    for number, level in enumerate(levels, 1):
+        log.info(f"choosing the ensemble's {name}: try {number} of at most {len(levels)}")
         ensembles[level] = fitted(level)
         accuracies[level] = accuracy(ensembles[level], tuning)
         log.info(f"ensemble under {name} {level}: accuracy {accuracies[level]:.2%}")
         if accuracies[level] < max(accuracies.values()) - _ACCURACY_TO_SPARE:
+            break
+        if is_near_chance(max(accuracies.values()), chance(tuning[1])):
+            log.info(f"that is near chance, which more {name} cannot mend")
             break
     floor = max(accuracies.values()) - _ACCURACY_TO_SPARE
     level = max(level for level in accuracies if accuracies[level] >= floor)
@@ -71,7 +82,13 @@ def _strongest(
 
 
 def _fit_ensemble(
-    size: Architecture, train: Labelled, noise: float, epsilon: float, schedule: Schedule, seed: int
+    size: Architecture,
+    train: Labelled,
+    noise: float,
+    epsilon: float,
+    schedule: Schedule,
+    seed: int,
+    checkpoint: Checkpoint,
 ) -> Ensemble:
     latents, labels = train
     torch.manual_seed(seed)
@@ -88,5 +105,6 @@ def _fit_ensemble(
             epsilon,
         )
 
-    fit("ensemble", ensemble, loss_of, len(latents), schedule, seed)
+    name = f"ensemble (noise {noise}{f', FGSM {epsilon}' * bool(epsilon)})"
+    fit(name, ensemble, loss_of, len(latents), schedule, seed, checkpoint)
     return ensemble

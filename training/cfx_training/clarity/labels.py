@@ -15,3 +15,10 @@ def label_loss(logits: Tensor, labels: Tensor) -> Tensor:
 def membership(labels: Tensor, classes: int) -> Tensor:
     """Whether each image has each class, [N, classes]."""
     return labels if labels.ndim == 2 else functional.one_hot(labels, classes).bool()
+
+
+def chance(labels: Tensor) -> float:
+    """The share of answers that always giving the commonest one gets right."""
+    if labels.ndim == 1:
+        return int(labels.bincount().max()) / len(labels)
+    return float((labels.float().mean(0) - 0.5).abs().mean() + 0.5)

@@ -81,6 +81,7 @@ class Encoder(nn.Module):
         ]
         if size.shrink > 1:
             layers.append(nn.AvgPool2d(size.shrink))
+        self._shrinking_layers = len(layers)
         for before, after in itertools.pairwise((size.image_shape[2], *size.channels)):
             layers += [nn.Conv2d(before, after, 4, stride=2, padding=1), nn.ReLU()]
         flat = size.channels[-1] * math.prod(size.grid)
@@ -92,8 +93,13 @@ class Encoder(nn.Module):
         mean: Tensor = self.mean(self.trunk(images))
         return mean
 
-    def posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.trunk(images)
+    def shrunk(self, images: Tensor) -> Tensor:
+        """The pictures as the convolutions take them: padded, and at the VAE's own size."""
+        small: Tensor = self.trunk[: self._shrinking_layers](images)
+        return small
+
+    def posterior(self, shrunk: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.trunk[self._shrinking_layers :](shrunk)
         return self.mean(hidden), self.log_variance(hidden).clamp(-12, 4)
 
 

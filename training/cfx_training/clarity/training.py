@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cfx_runtime.bundle.cautions import ensemble_cautions
 from cfx_runtime.errors import InputError
 from cfx_training.clarity.baselines import fit_baselines
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
-from cfx_training.clarity.labels import membership
+from cfx_training.clarity.labels import chance, membership
 from cfx_training.clarity.models import Architecture, ClarityModel, are_photographs
 from cfx_training.clarity.stored import ClarityRun, read_model
 from cfx_training.clarity.training_set import TrainingSet
@@ -83,26 +84,31 @@ def train_clarity(
     architecture = Architecture.for_images(
         training_set.preprocessing.shape, classes, are_photographs(pixels)
     )
-    epochs = epochs or default_epochs(len(pixels))
+    epochs = epochs or default_epochs(len(pixels), architecture)
     log.info(
         f"{len(pixels)} images of {classes} classes, shape {architecture.image_shape}, "
         f"latent {architecture.latent}, on {device}"
     )
     torch.manual_seed(seed)
     model = ClarityModel(architecture).to(device)
+    reused = earlier and earlier.index.files["model.pt"]
+    key = fingerprint(
+        images_digest, training_set.labels.numpy(), architecture, epochs, seed, reused
+    )
+    checkpoint = Checkpoint(folder / CHECKPOINT_FILE, key)
     if earlier:
         _take_vae(model, earlier, images_digest)
     else:
-        key = fingerprint(images_digest, training_set.labels.numpy(), architecture, epochs, seed)
-        checkpoint = Checkpoint(folder / CHECKPOINT_FILE, key)
         fit_vae(model, pixels[fitted], labels[fitted], epochs, seed, checkpoint)
 
     latents = in_batches(lambda batch: model.encoder(to_unit(batch.to(device))), pixels)
     train_pair, tuning_pair = ((latents[rows], labels[rows]) for rows in (fitted, tuning))
     model.ensemble, chosen = choose_ensemble(
-        architecture, train_pair, tuning_pair, epochs, adversarial, seed
+        architecture, train_pair, tuning_pair, epochs, adversarial, seed, checkpoint
     )
     quality = _quality(model, training_set, device)
+    for caution in ensemble_cautions(quality, classes):
+        log.warning(caution)
     kept = min(_KEPT_IMAGES, max(8, _KEPT_BYTES // pixels[0].numel()))
     stored = ClarityRun(
         model,
@@ -147,5 +153,6 @@ def _quality(
     share = accuracy(model.ensemble, (latents, training_set.held_labels.to(device)))
     return training_set.quality | {
         "ensemble_agreement" if training_set.classifier else "accuracy": share,
+        "chance": chance(training_set.held_labels),
         "reconstruction_mse": in_batches(squared_error, pixels).mean().item(),
     }

@@ -1,13 +1,14 @@
 """Fit the VAE."""
 
 import math
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from cfx_training.clarity.labels import label_loss
-from cfx_training.clarity.models import ClarityModel, Encoder
+from cfx_training.clarity.models import Architecture, ClarityModel, Encoder
 from cfx_training.fitting import Checkpoint, Schedule, fit, in_batches
 from cfx_training.pixels import to_unit
 
@@ -18,11 +19,12 @@ _PHOTOGRAPH_WEIGHT = 6
 _PHOTOGRAPH_BATCH = 32
 # More would buy accuracy with the detail that keeps a face the same face.
 _PHOTOGRAPH_LABEL_WEIGHT_PER_VALUE = 0.004
+_FIRST_LOG_VARIANCE = -4
 
 
-def default_epochs(count: int) -> int:
-    """Small data sets need more passes to take enough steps."""
-    return max(18, min(80, 400_000 // count))
+def default_epochs(count: int, size: Architecture) -> int:
+    """Small data sets need more passes to take enough steps. Large pictures get a head start."""
+    return max(18, min(80 if size.shrink == 1 else 45, 400_000 // count))
 
 
 def fit_vae(
@@ -44,14 +46,24 @@ def fit_vae(
     networks.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     per_value = _LABEL_WEIGHT_PER_VALUE if size.dense else _PHOTOGRAPH_LABEL_WEIGHT_PER_VALUE
     label_weight = per_value * math.prod(size.image_shape) / size.shrink**2
-    pixel_weight = (1 if size.dense else _PHOTOGRAPH_WEIGHT) / size.shrink**2
+    pixel_weight = 1 if size.dense else _PHOTOGRAPH_WEIGHT
+    # A VAE that works smaller also learns smaller, which takes half the time.
+    draw = model.decoder.logits if size.shrink == 1 else model.decoder.layers[:-1]
+    small = None if size.shrink == 1 else in_batches(partial(_shrunk, model), pixels, 32)
+
+    if small is not None:
+        _give_a_head_start(model, small[:, 1])
 
     def loss_of(rows: Tensor) -> Tensor:
-        images = to_unit(pixels[rows].to(device))
-        mean, log_variance = model.encoder.posterior(images)
+        if small is None:
+            images = to_unit(pixels[rows].to(device))
+            given = model.encoder.shrunk(images)
+        else:
+            given, images = small[rows].to(device).float().permute(1, 0, 4, 2, 3)
+        mean, log_variance = model.encoder.posterior(given)
         latents = mean + torch.randn_like(mean) * (log_variance / 2).exp()
         reconstruction = functional.binary_cross_entropy_with_logits(
-            model.decoder.logits(latents), images, reduction="sum"
+            draw(latents), images, reduction="sum"
         )
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
         guidance = label_loss(guide(latents), labels[rows])
@@ -62,6 +74,35 @@ def fit_vae(
     fit("VAE", networks, loss_of, len(pixels), schedule, seed, checkpoint)
     if size.dense:
         _cut_off_dead_units(model.encoder, pixels, device)
+
+
+@torch.no_grad()
+def _give_a_head_start(model: ClarityModel, pictures: Tensor) -> None:
+    """Start at the mean colour, with little noise on z, which the first epochs otherwise go on."""
+    colour = pictures[:256].float().mean((0, 1, 2))
+    model.decoder.layers[-2].get_parameter("bias").copy_(colour.logit(0.01))
+    model.encoder.log_variance.bias.fill_(_FIRST_LOG_VARIANCE)
+
+
+def _shrunk(model: ClarityModel, pixels: Tensor) -> Tensor:
+    """What the encoder takes, and what the decoder should draw: [N, 2, H, W, C], in float16.
+
+    The latter is the small picture whose enlargement is nearest to the image. It is sharper than
+    the mean of each block.
+    """
+    images, (rows, columns) = to_unit(pixels), model.size.padding
+    padded = functional.pad(images, (0, columns, 0, rows), "replicate")
+    down, across = (_unenlarging(length, model.size.shrink) for length in padded.shape[2:])
+    both = model.encoder.shrunk(images), (down @ padded @ across.T).clamp(0, 1)
+    return torch.stack(both, 1).permute(0, 1, 3, 4, 2).half()
+
+
+@cache
+def _unenlarging(length: int, shrink: int) -> Tensor:
+    """The pseudo-inverse of the decoder's enlargement, along one axis."""
+    basis = torch.eye(length // shrink)[None]
+    enlarging = functional.interpolate(basis, scale_factor=shrink, mode="linear")[0].T
+    return enlarging.pinverse()
 
 
 @torch.no_grad()

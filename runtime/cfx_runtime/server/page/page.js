@@ -2,13 +2,17 @@
 
 const MORE = [202, 58, 44];
 const LESS = [38, 104, 188];
+const ALLOWED = "rgb(0 200 120)";
 const PAPER = 245;
 const MOST_BARS = 16;
 
 const byId = (id) => document.getElementById(id);
 const modelName = () => encodeURIComponent(byId("model").value);
+const takesRegion = () => inputsOf[byId("method").value]?.includes("region") ?? false;
 
 let file = null;
+let region = null;
+let inputsOf = {};
 let pending = new AbortController();
 
 function element(tag, className, ...children) {
@@ -61,7 +65,10 @@ async function listTargets() {
   if (target.dataset.model === modelName()) return;
   target.replaceChildren();
   delete target.dataset.model;
-  const { classes, multi_label } = await call(`v2/models/${modelName()}`);
+  const { classes, multi_label, methods } = await call(`v2/models/${modelName()}`);
+  inputsOf = methods;
+  byId("method").replaceChildren(...Object.keys(methods).map((name) => new Option(name, name)));
+  byId("methods").hidden = byId("method").length < 2;
   const options = classes.map((name, index) => {
     const shared = classes.indexOf(name) !== classes.lastIndexOf(name);
     return new Option(shared ? `${name} (${index})` : name, index);
@@ -73,14 +80,23 @@ async function listTargets() {
 
 async function explain() {
   await listTargets();
+  byId("regions").hidden = !(file && takesRegion());
+  byId("anywhere").hidden = !region;
+  byId("region-name").textContent = region
+    ? "Only the region may change."
+    : "To limit the change, drag a rectangle on the whole picture.";
   if (!file) return;
   const query = new URLSearchParams({ originals: true, preprocessed: byId("preprocessed").checked });
   if (byId("target").value) query.set("target_index", byId("target").value);
-  show(await call(`explain/${modelName()}?${query}`, { method: "POST", body: file }));
+  query.set("method", byId("method").value);
+  const masks = region && takesRegion() ? [region] : [];
+  if (masks.length) query.set("region_bytes", region.size);
+  const body = new Blob([file, ...masks]);
+  show(await call(`explain/${modelName()}?${query}`, { method: "POST", body }));
 }
 
 function show(result) {
-  const { status, source, target, steps, original, reconstruction, image } = result;
+  const { status, source, target, steps, original, reconstruction, image, whole, mask } = result;
   const found = result.source_index === result.target_index ? target : `${target}, not ${source}`;
   const claims = { found, already_target: `Already ${target}` };
   byId("claim").textContent =
@@ -91,13 +107,24 @@ function show(result) {
     `${(result.seconds * 1000).toFixed(1)} ms on the server`,
   ].join(" · ");
   byId("warnings").replaceChildren(...result.warnings.map((text) => element("li", "", text)));
-  const evidence = [picture(original, "original", `classified as ${source}`)];
+  const evidence = [];
+  if (whole) {
+    const key = [
+      mask ? "orange: changed" : `classified as ${source}`,
+      region && takesRegion() && "green: may change",
+      `${result.box}` !== `0,0,${result.size}` && "faded: not seen",
+    ];
+    evidence.push(picture(whole, "whole picture", key.filter(Boolean).join("; ")));
+    if (takesRegion()) drawRegionsOn(evidence[0].firstChild, result.size);
+  }
+  if (mask || !whole) evidence.push(picture(original, "original", `classified as ${source}`));
   if (image && status !== "already_target") {
-    if (reconstruction) evidence.push(picture(reconstruction, "reconstruction", "before any step"));
-    const change = difference(image, reconstruction ?? original);
+    const redrawn = result.compared_with === "reconstruction";
+    if (redrawn) evidence.push(picture(reconstruction, "reconstruction", "before any step"));
+    const change = difference(image, redrawn ? reconstruction : original);
     evidence.push(
       picture(image, status === "found" ? "counterfactual" : "best attempt", `toward ${target}`),
-      picture(change, "difference", "red brighter, blue darker"),
+      picture(change, "difference", `from the ${result.compared_with}: red brighter, blue darker`),
     );
   }
   if (result.concepts.length) evidence.push(bars(result.concepts));
@@ -142,9 +169,46 @@ function bars(concepts) {
   return chart;
 }
 
+// A dragged rectangle becomes a mask picture of the image's own size.
+function drawRegionsOn(canvas, [width, height]) {
+  const pen = canvas.getContext("2d");
+  const clean = pen.getImageData(0, 0, canvas.width, canvas.height);
+  const place = (event) => [event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight];
+  let start = null;
+  const rectangle = (event, size) => {
+    const [from, to] = [start, place(event)].map((at) => at.map((x, i) => Math.round(x * size[i])));
+    return [...from, to[0] - from[0], to[1] - from[1]];
+  };
+  canvas.className = "draws";
+  canvas.onpointerdown = (event) => {
+    start = place(event);
+    canvas.setPointerCapture(event.pointerId);
+  };
+  canvas.onpointermove = (event) => {
+    if (!start) return;
+    pen.putImageData(clean, 0, 0);
+    Object.assign(pen, { strokeStyle: ALLOWED, lineWidth: 2 });
+    pen.strokeRect(...rectangle(event, [canvas.width, canvas.height]));
+  };
+  canvas.onpointerup = (event) => {
+    const area = start && rectangle(event, [width, height]);
+    start = null;
+    if (!area?.[2] || !area[3]) return;
+    const mask = Object.assign(element("canvas", ""), { width, height });
+    Object.assign(mask.getContext("2d"), { fillStyle: "white" }).fillRect(...area);
+    mask.toBlob(limitTo);
+  };
+}
+
+function limitTo(mask) {
+  region = mask;
+  byId("region").value = "";
+  act(explain);
+}
+
 function choose(files) {
   if (!files.length) return;
-  [file] = files;
+  [file, region] = [files[0], null];
   byId("file-name").textContent = `${file.name} (drop another, or click to choose)`;
   byId("file").value = ""; // Lets the same file be chosen again after an edit.
   act(explain);
@@ -155,6 +219,9 @@ byId("login").addEventListener("submit", (event) => {
   act(connect);
 });
 byId("model").addEventListener("change", () => act(explain));
+byId("method").addEventListener("change", () => act(explain));
+byId("region").addEventListener("change", (event) => limitTo(event.target.files[0]));
+byId("anywhere").addEventListener("click", () => limitTo(null));
 byId("target").addEventListener("change", () => act(explain));
 byId("preprocessed").addEventListener("change", () => act(explain));
 byId("file").addEventListener("change", (event) => choose(event.target.files));

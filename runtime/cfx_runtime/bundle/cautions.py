@@ -1,0 +1,34 @@
+"""The warnings of picture methods. Training, the export and the lift from format 1 share them."""
+
+from collections.abc import Mapping
+
+POOR_RECONSTRUCTION = (
+    "this image is unlike the training images: cfx cannot reconstruct it (error {value}, limit "
+    "{limit}), so the answer may not resemble it; check that its colours, background and framing "
+    "are like theirs"
+)
+RECONSTRUCTION_HAS_TARGET = (
+    "merely redrawing this image gave the target, before the search began: what decides its class "
+    "was lost in the reconstruction, so the difference does not show it; use the method edit, "
+    "which keeps the image's own pixels"
+)
+
+
+def is_near_chance(share: float, chance: float) -> bool:
+    """`chance` is the share that always giving the commonest answer gets right."""
+    return share < min(2 * chance, chance + (1 - chance) / 3)
+
+
+def ensemble_cautions(quality: Mapping[str, float], classes: int) -> tuple[str, ...]:
+    """From a Clarity run's quality. Runs of format 1 did not record `chance`."""
+    share = quality.get("ensemble_agreement", quality.get("accuracy", 1))
+    if not is_near_chance(share, chance := quality.get("chance", 1 / classes)):
+        return ()
+    if "ensemble_agreement" in quality:
+        does, advice = "agrees with your classifier on", "use the method edit, which follows yours"
+    else:
+        does, advice = "gets right", "train on more images, or give a --classifier and use edit"
+    return (
+        f"the model that guides clarity {does} {share:.0%} of held-out images, and guessing gives "
+        f"{chance:.0%}, so clarity's pictures do not show what decides the class; {advice}",
+    )
