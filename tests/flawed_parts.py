@@ -1,0 +1,106 @@
+"""Generated photographs of parts, half of them with one small flaw, and a CNN that finds it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFilter
+from torch import nn
+from torch.nn import functional
+
+CLASSES = ["pass", "fail"]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`clean` are the same parts without their flaws, and `flaws` are True on those."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    clean: np.ndarray
+    flaws: np.ndarray
+
+
+def _smooth(random, size, rows, columns):
+    coarse = Image.fromarray(random.standard_normal((rows, columns)).astype(np.float32))
+    return np.asarray(coarse.resize((size, size), Image.Resampling.BICUBIC))[..., None]
+
+
+def _metal(random, size):
+    """A brushed disc with a bore, on a dark belt. Its flaw is a bright scratch or a dark spot."""
+    y, x = np.mgrid[:size, :size] / size
+    centre, radius = random.uniform(0.46, 0.54, 2), random.uniform(0.39, 0.43)
+    distance = np.hypot(x - centre[0], y - centre[1])[..., None]
+    on_part = np.clip(np.minimum(radius - distance, distance - 0.08) * size, 0, 1)
+    light = random.uniform(135, 170) + 30 * (x - y)[..., None] * random.uniform(-1, 1)
+    steel = (light + 5 * _smooth(random, size, size, size // 12)) * [0.97, 1, 1.04]
+    part = on_part * steel + (1 - on_part) * (38 + 3 * _smooth(random, size, size // 4, size // 4))
+    angle = random.uniform(0, 2 * np.pi)
+    place = (centre + random.uniform(0.18, 0.29) * np.array([np.cos(angle), np.sin(angle)])) * size
+    draw = ImageDraw.Draw(flaw := Image.new("L", (size, size)))
+    if random.random() < 0.5:
+        half = random.standard_normal(2)
+        half *= random.uniform(0.04, 0.07) * size / np.linalg.norm(half)
+        draw.line([*(place - half), *(place + half)], 255, 2)
+        return part, flaw, [240, 240, 245]
+    draw.circle(tuple(place), random.uniform(0.015, 0.03) * size, 255)
+    return part, flaw, [70, 55, 45]
+
+
+def _wood(random, size):
+    """A board that fills the picture. Its flaw is a crack or a drop of paint."""
+    y = np.mgrid[:size, :size][0, ..., None] / size
+    rings = np.sin(random.uniform(25, 45) * y + 1.5 * _smooth(random, size, 4, 3))
+    shade = 1 + 0.07 * rings + 0.035 * _smooth(random, size, size // 2, size // 20)
+    board = shade * random.uniform(0.85, 1.1) * [186, 140, 92]
+    place = random.uniform(0.15, 0.85, 2) * size
+    draw = ImageDraw.Draw(flaw := Image.new("L", (size, size)))
+    if random.random() < 0.5:
+        turns = random.uniform(0, 2 * np.pi) + 0.5 * random.standard_normal(4)
+        steps = 0.03 * size * np.stack([np.cos(turns), np.sin(turns)], 1)
+        draw.line((place + steps.cumsum(0)).ravel().tolist(), 255, 2)
+        return board, flaw, [45, 30, 20]
+    reach = random.uniform(0.015, 0.035, 2) * size
+    draw.ellipse([*(place - reach), *(place + reach)], 255)
+    return board, flaw, [90, 130, 170]
+
+
+KINDS = {"metal": _metal, "wood": _wood}
+
+
+def parts(kind, count, seed=0, size=224):
+    random, rows = np.random.default_rng(seed), []
+    for index in range(count):
+        part, flaw, colour = KINDS[kind](random, size)
+        cover = np.asarray(flaw.filter(ImageFilter.GaussianBlur(0.6)))[..., None] / 255
+        cover = cover * (index % 2)
+        noise = 2 * random.standard_normal(part.shape)
+        flawed, clean = (
+            (each + noise).round().clip(0, 255).astype(np.uint8)
+            for each in (part + cover * (colour - part), part)
+        )
+        rows.append((flawed, index % 2, clean, cover[..., 0] > 0.2))
+    return Parts(*map(np.array, zip(*rows, strict=True)))
+
+
+def as_input(images):
+    return torch.tensor(np.array(images)).permute(0, 3, 1, 2) / 255
+
+
+def inspector(given, widths=(8, 16, 32), kernel=3, seed=0, epochs=12):
+    """Other widths, kernels and seeds give an independent judge."""
+    torch.manual_seed(seed)
+    layers = []
+    for before, after in zip((3, *widths), widths, strict=False):
+        layers += [nn.Conv2d(before, after, kernel, 2, kernel // 2), nn.BatchNorm2d(after), nn.ReLU()]
+    model = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 2))
+    optimiser = torch.optim.AdamW(model.parameters(), 5e-3)
+    batches = torch.cat([torch.randperm(len(given.images)) for _ in range(epochs)]).split(25)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=len(batches))
+    for rows in batches:
+        logits = model(as_input(given.images[rows.numpy()]))
+        optimiser.zero_grad()
+        functional.cross_entropy(logits, torch.tensor(given.labels)[rows]).backward()
+        optimiser.step()
+        schedule.step()
+    return model.eval().requires_grad_(False)
