@@ -87,20 +87,31 @@ def as_input(images):
     return torch.tensor(np.array(images)).permute(0, 3, 1, 2) / 255
 
 
-def inspector(given, widths=(8, 16, 32), kernel=3, seed=0, epochs=12):
-    """Other widths, kernels and seeds give an independent judge."""
+def inspector(given, widths=(8, 16, 32), kernel=3, seed=0, steps=600):
+    """Other widths, kernels and seeds give an independent judge. It learns from crops, quickly."""
     torch.manual_seed(seed)
     layers = []
     for before, after in zip((3, *widths), widths, strict=False):
-        layers += [nn.Conv2d(before, after, kernel, 2, kernel // 2), nn.BatchNorm2d(after), nn.ReLU()]
+        layers += [
+            nn.Conv2d(before, after, kernel, 2, kernel // 2),
+            nn.BatchNorm2d(after),
+            nn.ReLU(),
+        ]
     model = nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 2))
-    optimiser = torch.optim.AdamW(model.parameters(), 5e-3)
-    batches = torch.cat([torch.randperm(len(given.images)) for _ in range(epochs)]).split(25)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=len(batches))
-    for rows in batches:
-        logits = model(as_input(given.images[rows.numpy()]))
+    optimiser = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps)
+    random, size = np.random.default_rng(seed), given.images.shape[1]
+    centres = [np.argwhere(flaw).mean(0) if flaw.any() else None for flaw in given.flaws]
+
+    def crop(row):
+        centre = random.uniform(0, size, 2) if centres[row] is None else centres[row]
+        top, left = (centre - 24 + random.uniform(-12, 12, 2)).clip(0, size - 48).astype(int)
+        return given.images[row, top : top + 48, left : left + 48]
+
+    for rows in random.integers(len(centres), size=(steps, 32)):
+        logits = model(as_input([*map(crop, rows)]))
         optimiser.zero_grad()
-        functional.cross_entropy(logits, torch.tensor(given.labels)[rows]).backward()
+        functional.cross_entropy(logits, torch.tensor(given.labels[rows])).backward()
         optimiser.step()
         schedule.step()
     return model.eval().requires_grad_(False)

@@ -68,26 +68,33 @@ def check_parity(
         twins = [*twin.rules.values(), *twin.fallbacks.values()]
         for search, search_twin in zip(method.searches, twins, strict=True):
             options = _options(method, search, twin.verdict_in_torch(inputs))
-            expected = torch_search(search_twin, inputs, options, twin.width)
-            options["target"] %= len(manifest.classes)  # A graph finds a label's side itself.
-            for graph, driver, rows, chosen in (
-                (search.loop, loop, loop.max_rows, replace(search, fused=None)),
-                (search.unrolled, bound, bound.max_rows, replace(search, opening=None)),
-                (search.opening, bound, bound.max_rows, search),
-                (search.fused, loop, 1, search),
-            ):
-                if graph:
-                    outputs = _search(driver, method, chosen, _pieces(fed | options, rows))
-                    _compare_points(graph, outputs["point"], expected, tolerance)
-                    _compare_ends(method, twin, inputs, outputs, tolerance)
+            for start in (None, *search_twin.also_checked_from):
+                given = fed | {name: tensor.copy() for name, tensor in options.items()}
+                vector = torch.zeros(twin.width) if start is None else start
+                expected = torch_search(search_twin, inputs, options, vector.repeat(_ROWS, 1))
+                given["target"] %= len(manifest.classes)  # A graph finds a label's side itself.
+                lowerings: list[tuple[str | None, Driver, int, Search]] = [
+                    (search.loop, loop, loop.max_rows, replace(search, fused=None)),
+                    (search.unrolled, bound, bound.max_rows, replace(search, opening=None)),
+                ]
+                if start is None:
+                    lowerings += [(search.opening, bound, bound.max_rows, search)]
+                    lowerings += [(search.fused, loop, 1, search)]
+                else:
+                    given["vector"] = start.repeat(_ROWS, 1).numpy()
+                for graph, driver, rows, chosen in lowerings:
+                    if graph:
+                        outputs = _search(driver, method, chosen, _pieces(given, rows))
+                        _compare_points(graph, outputs["point"], expected, tolerance)
+                        _compare_ends(method, twin, inputs, given | outputs, tolerance)
 
 
-def torch_search(plan: SearchPlan, inputs: Tensor, options: Tensors, width: int) -> Tensor:
+def torch_search(plan: SearchPlan, inputs: Tensor, options: Tensors, start: Tensor) -> Tensor:
     """The best vector of a few steps, with gradients from autograd."""
     own = {name: torch.from_numpy(tensor) for name, tensor in options.items()}
     settings = Settings.by_name(lambda name: own.get(name, torch.zeros(len(inputs), 1)), own)
     objective, move_of = plan.in_torch(inputs, settings), plan.rule.in_torch(inputs, settings)
-    vector = best = torch.zeros(len(inputs), width)
+    vector = best = start
     best_score = torch.full((len(inputs), 1), LOWEST)
     for _ in range(int(settings.max_steps.max()) + 1):
         with torch.enable_grad():
@@ -149,7 +156,8 @@ def _compare_ends(
     target = torch.from_numpy(report["target_index"]).long()
     before, _ = _probability_and_lead(twin.verdict_in_torch(inputs), target)
     point, answer = torch.from_numpy(outputs["point"]), torch.from_numpy(outputs["answer"])
-    outcome = twin.outcome_in_torch(inputs, point, answer)
+    masks = {k: torch.tensor(outputs[x.tensor]) for k, x in twin.inputs.items() if x.type == "mask"}
+    outcome = twin.outcome_in_torch(inputs, point, answer, **masks)
     after, lead = _probability_and_lead(outcome.verdict, target)
     # Adding 1 makes the tolerance absolute, for probabilities near 0.
     _compare(method.prepare, 1 + report["probability_before"], 1 + before, limit)

@@ -62,6 +62,15 @@ def test_one_digit(race, report, model, explainer, cases):
     report(medians, "eager Adam", "cfx Adam", "(target: at least 5)")
 
 
+def test_an_edit(race, report, explainer, cases):
+    images, targets = cases
+    contenders = {
+        "edit": lambda i: explainer.explain(images[i], targets[i], method="edit"),
+        "clarity": lambda i: explainer.explain(images[i], targets[i]),
+    }
+    report(race(contenders, rounds=20, burst=20), *contenders, "(target: at most 20)")
+
+
 def test_the_slowest_digits(benchmark, report, explainer, cases):
     seconds = []
 

@@ -1,6 +1,7 @@
 """Clarity: descent in a VAE's latent space, against an ensemble that was trained there."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Differentiable, Port, Value, op
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
+from cfx_export.methods.edit.method import Edit
 from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
 from cfx_export.methods.image_baselines import image_baselines
 from cfx_export.methods.latents import LatentGraphs, LatentsInTorch
@@ -142,7 +144,7 @@ class Clarity:
         return self.twin.outcome(pixels, picture, offset, answer)
 
 
-def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
+def plan_clarity(run: ClarityRun, choices: Choices, run_format: int) -> BundlePlan:
     clarity, size = Clarity(run, choices), run.model.size
     graphs, twin, method = clarity.graphs, clarity.twin, clarity.method()
 
@@ -150,6 +152,13 @@ def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
         return custom_method(
             function, method, clarity.case, graphs.start, twin.encode, size.classes
         )
+
+    def edit() -> MethodPlan:
+        return Edit(run, graphs, method, choices.gradient == "analytic").method()
+
+    own: dict[str, Callable[[], MethodPlan]] = {"clarity": lambda: method, "edit": edit}
+    if run_format > 1 and (run.classifier or size.dense is None):
+        own = dict(reversed(own.items()))
 
     def reconstruct(pixels: Tensor) -> Tensor:
         return twin.decode(twin.encode(pixels))
@@ -166,7 +175,9 @@ def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
             lambda pixels: twin.verdict(pixels).probabilities,
         ),
         reconstruct=Stage(method.answer, graphs.decode(graphs.encoded), reconstruct),
-        methods={"clarity": lambda: method} | image_baselines(run, graphs, method, choices),
+        usual=2,
+        methods=own
+        | image_baselines(run, graphs, method, choices),
         custom=custom,
         samples=clarity.samples,
         held_out=run.held_out,

@@ -20,7 +20,12 @@ def ensemble_verdict(logits: Value, members: int) -> Verdict[Value]:
 
 
 def ensemble_slopes(
-    logits: Value, pullback: Pullback, goal: Value, members: int, multi_label: bool
+    logits: Value,
+    pullback: Pullback,
+    goal: Value,
+    members: int,
+    multi_label: bool,
+    threshold: Value = SETTING.threshold,
 ) -> Slopes[Value]:
     """With P_m a member's probabilities, p_m the target's, and p their mean:
 
@@ -44,7 +49,7 @@ def ensemble_slopes(
     toward_goal = goal - probabilities
     log_weight = Either(log_target - (log_total + log_others), cuda=log_share - log_others)
     return Slopes(
-        score=log_total - log_others - (SETTING.threshold + math.log(members)),
+        score=log_total - log_others - (threshold + math.log(members)),
         score_gradient=pullback(toward_goal * op("Exp", log_weight)),
         loss_gradient=pullback(toward_goal) * (-1 / members),
     )

@@ -30,7 +30,9 @@ def verdict_tensor(logits: Tensor, boundary: Boundary) -> Verdict[Tensor]:
     return Verdict(logits - boundary.offsets, probabilities)
 
 
-def margin_slopes(logits: Value, pullback: Pullback, boundary: Boundary) -> Slopes[Value]:
+def margin_slopes(
+    logits: Value, pullback: Pullback, boundary: Boundary, threshold: Value = SETTING.threshold
+) -> Slopes[Value]:
     """The score is the target's lead over the best other class, or, if that is less, how far its
     log-odds are above the threshold. The loss is the cross-entropy.
 
@@ -40,7 +42,7 @@ def margin_slopes(logits: Value, pullback: Pullback, boundary: Boundary) -> Slop
     """
     goal = goal_port(len(boundary.offsets))
     if boundary.multi_label:
-        return _label_slopes(logits, pullback, boundary, goal)
+        return _label_slopes(logits, pullback, boundary, goal, threshold)
     not_goal, classes = goal * LOWEST, len(boundary.offsets)
 
     def lead_of(scores: Value) -> Value:
@@ -54,7 +56,7 @@ def margin_slopes(logits: Value, pullback: Pullback, boundary: Boundary) -> Slop
         near = op("Relu", rivals - largest * _LEAST_RIVAL)
         climb = SparseRows(goal - near / near.sum(1), classes)
     return Slopes(
-        score=op("Min", lead_of(_scores(logits, boundary)), log_odds - SETTING.threshold),
+        score=op("Min", lead_of(_scores(logits, boundary)), log_odds - threshold),
         score_gradient=pullback(climb),
         loss_gradient=pullback(op("Softmax", logits, axis=-1) - goal),
     )
@@ -80,11 +82,11 @@ def loss_and_margin(
 
 
 def _label_slopes(
-    logits: Value, pullback: Pullback, boundary: Boundary, goal: Value
+    logits: Value, pullback: Pullback, boundary: Boundary, goal: Value, threshold: Value
 ) -> Slopes[Value]:
     """The same for one side of a label, whose lead is over the label's own threshold."""
     lead, log_odds = ((each * goal).sum(1) for each in (_scores(logits, boundary), logits))
-    score = op("Min", lead, log_odds - SETTING.threshold)
+    score = op("Min", lead, log_odds - threshold)
     return Slopes(score, pullback(goal), pullback(-goal * op("Sigmoid", -log_odds)))
 
 

@@ -43,6 +43,7 @@ class SearchPlan:
 
     `defaults` names every option that the search reads. A rule that mostly ends within a few
     steps gives their number as `opening_steps`, and CUDA then runs such a request as one graph.
+    A search with later phases lists a vector in each, for the parity check to start from too.
     """
 
     objective: Objective
@@ -52,6 +53,7 @@ class SearchPlan:
     steps_per_call: int = 8
     opening_steps: int = 0
     fallback: str | None = None
+    also_checked_from: tuple[Tensor, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class MethodPlan:
     """The first of `rules` is the default. `prepare` computes `verdict` and `constants`.
 
     `inputs`, `options` and `outputs` declare those beyond the standard ones.
-    `outcome_in_torch` takes the method's input, the vector, and the graph's answer to classify.
+    `outcome_in_torch` takes the method's input, the vector, and the graph's answer to classify,
+    and then any mask inputs by name.
     """
 
     kind: Literal["image", "concepts"]
@@ -70,7 +73,7 @@ class MethodPlan:
     answer: Port
     outcome: Callable[[Value], Outcome[Value]]
     verdict_in_torch: Callable[[Tensor], Verdict[Tensor]]
-    outcome_in_torch: Callable[[Tensor, Tensor, Tensor], Outcome[Tensor]]
+    outcome_in_torch: Callable[..., Outcome[Tensor]]
     fallbacks: Mapping[str, SearchPlan] = field(default_factory=dict)
     concepts: tuple[str, ...] = ()
     inputs: Mapping[str, Input] = field(default_factory=dict)
@@ -93,7 +96,8 @@ class Stage:
 class BundlePlan:
     """With `embed`, `predict` and the methods start from its features instead of from pixels.
 
-    `methods` are built only when chosen, and the first is the default. `custom` builds a user's.
+    `methods` are built only when chosen, and by default the first `usual` of them are.
+    `custom` builds a user's.
     `samples` draws new pictures, none of them the user's. `held_out` are inputs to the methods.
     `probes` show `cfx-eval` what lies inside.
     """
@@ -103,6 +107,7 @@ class BundlePlan:
     custom: Callable[[Any], MethodPlan]
     samples: Callable[[int, int], Pixels]
     held_out: Tensor
+    usual: int = 1
     embed: Stage | None = None
     reconstruct: Stage | None = None
     probes: tuple[Stage, ...] = ()

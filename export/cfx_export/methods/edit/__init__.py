@@ -1,0 +1,1 @@
+"""Edits: the input, changed only inside the smallest mask that the classifier confirms."""
