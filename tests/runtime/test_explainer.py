@@ -183,3 +183,12 @@ def test_debug_logging_tells_the_device_the_graphs_and_each_outcome(mnist_bundle
     cfx.load(mnist_bundle, "cpu").explain_batch(digits[3:5], [8, 4])
     for words in ("on cpu", "opened clarity-finish.onnx", "3 to 8: found", "4 to 4: already"):
         assert words in caplog.text
+
+
+@pytest.mark.parametrize("radius", [2, 0.3, 0.05])
+def test_a_time_limit_that_is_not_reached_changes_no_answer(explainer, digits, radius):
+    free, limited = (
+        explainer.explain(digits[3], 8, radius=radius, time_limit=x) for x in (None, 99)
+    )
+    assert free.status == "found"
+    assert same_answers([free], [limited]).all()

@@ -176,8 +176,7 @@ def plan_clarity(run: ClarityRun, choices: Choices, run_format: int) -> BundlePl
         ),
         reconstruct=Stage(method.answer, graphs.decode(graphs.encoded), reconstruct),
         usual=2,
-        methods=own
-        | image_baselines(run, graphs, method, choices),
+        methods=own | image_baselines(run, graphs, method, choices),
         custom=custom,
         samples=clarity.samples,
         held_out=run.held_out,

@@ -107,8 +107,9 @@ class LoopDriver:
                 inputs = inputs | self._stages_for(inputs)[method.embed](inputs)
             wide = search.state["vector"].width > self._serial_width
             stages = self._parallel if wide else self._stages_for(inputs)
-            if rows == 1 and search.fused and deadline == math.inf and lap is no_lap:
-                return stages[search.fused](inputs) | {"running": np.zeros((1, 1), np.float32)}
+            if rows == 1 and search.fused and lap is no_lap:
+                if whole := _at_once(stages, method, search, inputs, deadline):
+                    return whole | {"running": np.zeros((1, 1), np.float32)}
             tensors = initial_state(search, rows) | inputs | stages[method.prepare](inputs)
             lap("encode")
             running = _advance(stages[search.loop], search, tensors, deadline)
@@ -131,6 +132,26 @@ class LoopDriver:
     def _stages_for(self, tensors: Tensors) -> _Stages:
         given = tensors["features"] if "features" in tensors else tensors["pixels"]
         return self._serial if given.size <= _SERIAL_VALUES else self._parallel
+
+
+def _at_once(
+    stages: _Stages, method: Method, search: Search, inputs: Tensors, deadline: float
+) -> Tensors | None:
+    """Nothing can interrupt the fused graph, so under a deadline it gets only a few steps."""
+    assert search.fused
+    if deadline == math.inf:
+        return stages[search.fused](inputs)
+    if not search.opening or time.monotonic() >= deadline:
+        return None
+    limit, steps, most = (
+        method.options["max_steps"],
+        method.outputs["steps"],
+        search.steps_per_call * 2,
+    )
+    limits = inputs[limit.tensor].copy()
+    limits[:, limit.column] = limits[:, limit.column].clip(max=most)
+    outputs = stages[search.fused](inputs | {limit.tensor: limits})
+    return outputs if outputs[steps.tensor][0, steps.column] < most else None
 
 
 def _advance(advance: _Stage, search: Search, tensors: Tensors, deadline: float) -> NDArray[Any]:

@@ -49,9 +49,9 @@ def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
     _column(inputs, request.method.options["max_steps"])[:] = 0
     fallback = request.method.fallbacks.get(request.search.fallback or "")
     for search in filter(None, (request.search, fallback)):
-        # A call with a time limit may take other graphs than one without.
-        for deadline in (math.inf, time.monotonic() + 3600):
-            driver.search(request.method, search, inputs, deadline)
+        # A longer search, or one with a time limit, may take other graphs than a short one.
+        driver.search(request.method, search, inputs, math.inf)
+        driver.search(request.method, search, inputs, math.inf, lambda part: None)
 
 
 def _with_options(request: Request, inputs: Tensors, rows: int) -> Tensors:

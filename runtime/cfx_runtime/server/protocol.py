@@ -19,7 +19,7 @@ from cfx_runtime.server.admission import (
     check_limit,
 )
 from cfx_runtime.server.models import Model, Question
-from cfx_runtime.server.responses import JSON_LENGTH_HEADER, output_types
+from cfx_runtime.server.responses import JSON_LENGTH_HEADER, all_output_types, output_types
 
 _INPUTS = {"image": ("UINT8", "BYTES"), "target": ("BYTES", "INT64", "INT32")}
 _FLOAT_ADVICE = "; scale pixels to 0..255, or send the model's own input as FP32, with preprocessed"
@@ -48,13 +48,14 @@ def read_request(model: Model, body: bytes, json_length: str | None) -> InferReq
     each = {name: _values(model, name, inputs[name]) for name in inputs.keys() - _INPUTS.keys()}
     options = _options(model, parameters)
     question = model.question(images, _targets(inputs, len(images)), options, each)
-    offered = output_types(model.manifest, question.request.method)
+    given = output_types(model.manifest, question.request.method)
+    offered = all_output_types(model.manifest) | given
     outputs = {}
     for name, output in _named(fields, "outputs").items():
         if name not in offered:
             raise unknown_name("output", name[:100], offered)
         outputs[name] = _flag(_parameters(output).get("binary_data", all_binary), "binary_data")
-    outputs = outputs or dict.fromkeys(offered, all_binary)
+    outputs = outputs or dict.fromkeys(given, all_binary)
     for name in (name for name, binary in outputs.items() if not binary):
         values = len(images) * math.prod(offered[name][1])
         check_limit("values in a JSON answer", values, MAX_JSON_VALUES, "ask for binary")

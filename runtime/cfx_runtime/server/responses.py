@@ -44,15 +44,20 @@ def output_types(manifest: Manifest, method: Method) -> _Types:
     }
 
 
+def all_output_types(manifest: Manifest) -> _Types:
+    """A client may ask for any of these. Those that its method lacks come as zeros."""
+    types = (output_types(manifest, method) for method in manifest.methods.values())
+    return {name: kind for each in types for name, kind in each.items()}
+
+
 def metadata(model: Model) -> dict[str, Any]:
     inputs: _Types = {"image": ("UINT8", model.picture_shape), "target": ("BYTES", ())}
-    outputs: _Types = {}
+    outputs = all_output_types(model.manifest)
     for method in model.manifest.methods.values():
         inputs |= {
             name: ("FP32", x.shape) for name, x in method.inputs.items() if x.type == "array"
         }
         inputs |= dict.fromkeys(method.mask_inputs, ("BOOL", (-1, -1)))
-        outputs |= output_types(model.manifest, method)
     return {
         "name": model.name,
         "versions": [VERSION],
@@ -81,8 +86,12 @@ def write_response(
     """`wanted` maps the name of each output to whether it goes as binary."""
     outputs, blobs, types = [], [], output_types(model.manifest, method)
     for name, binary in wanted.items():
-        datatype = types[name][0]
-        tensor = tensors.as_tensor(datatype, _rows(model.manifest, method, name, results))
+        if name in types:
+            datatype, rows = types[name][0], _rows(model.manifest, method, name, results)
+        else:
+            datatype, shape = all_output_types(model.manifest)[name]
+            rows = [np.zeros(shape)] * len(results)
+        tensor = tensors.as_tensor(datatype, rows)
         output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.shape}
         if binary:
             blobs.append(tensors.to_binary(tensor))
