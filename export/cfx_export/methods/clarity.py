@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Differentiable, Port, Value, op
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.edit.method import Edit
@@ -124,11 +123,8 @@ class Clarity:
 
         def objective(offset: Value) -> Slopes[Value]:
             picture, to_latents = graphs.decoder.with_pullback(graphs.start + offset)
-            logits, to_picture = graphs.user_model.with_pullback(picture)
-            try:
-                return margin_slopes(logits, lambda g: to_latents(to_picture(g)), boundary)
-            except ExportError as error:
-                raise ExportError(f"{error}; --gradient analytic does without it") from error
+            logits, to_picture = graphs.user_logits_with_pullback(picture)
+            return margin_slopes(logits, lambda g: to_latents(to_picture(g)), boundary)
 
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
             start, decoder = self.twin.encode(pixels), self._run.model.decoder

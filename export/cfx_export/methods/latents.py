@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cfx_export.errors import ExportError
-from cfx_export.graphs.values import Port, Value, argmax, op, op_with_outputs, where
+from cfx_export.graphs.values import Port, Pullback, Value, argmax, op, op_with_outputs, where
 from cfx_export.methods.ensembles import ensemble_verdict
 from cfx_export.methods.margins import verdict_tensor, verdict_value
 from cfx_export.methods.pictures import levels_value, pixel_port, pixel_value
@@ -98,6 +98,17 @@ class LatentGraphs:
         """The logits of the user's model, in its own precision."""
         assert self._run.classifier
         return trace(Function(self._run.classifier.logits), self.image_row)
+
+    def user_logits_with_pullback(self, pictures: Value) -> tuple[Value, Pullback]:
+        logits, pullback = self.user_model.with_pullback(pictures)
+
+        def with_advice(gradient: Value) -> Value:
+            try:
+                return pullback(gradient)
+            except ExportError as error:
+                raise ExportError(f"{error}; --gradient analytic does without it") from error
+
+        return logits, with_advice
 
     @cached_property
     def follows_the_user(self) -> bool:

@@ -107,9 +107,9 @@ class LoopDriver:
                 inputs = inputs | self._stages_for(inputs)[method.embed](inputs)
             wide = search.state["vector"].width > self._serial_width
             stages = self._parallel if wide else self._stages_for(inputs)
-            if rows == 1 and search.fused and lap is no_lap:
-                if whole := _at_once(stages, method, search, inputs, deadline):
-                    return whole | {"running": np.zeros((1, 1), np.float32)}
+            alone = rows == 1 and search.fused and lap is no_lap
+            if alone and (whole := _at_once(stages, method, search, inputs, deadline)):
+                return whole | {"running": np.zeros((1, 1), np.float32)}
             tensors = initial_state(search, rows) | inputs | stages[method.prepare](inputs)
             lap("encode")
             running = _advance(stages[search.loop], search, tensors, deadline)

@@ -134,7 +134,7 @@ class Edit:
             return op("Min", slopes.score, lead), lead, to_levels(slopes.score_gradient)
         boundary, model = classifier.decision.boundary(size.classes), graphs.user_model
         logits, pullback = (
-            model.with_pullback(levels / 255)
+            graphs.user_logits_with_pullback(levels / 255)
             if self._twin.follows
             else (model(levels / 255), lambda gradient: gradient)
         )
