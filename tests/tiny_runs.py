@@ -71,7 +71,7 @@ class TinyRuns:
     @cached_property
     def users_model(self):
         run = self.clarity_again("users-model", classifier=self.described())
-        return self.export(run, methods=["clarity", "revise"])
+        return self.export(run, methods=["clarity", "revise", "edit"])
 
     @cached_property
     def onnx_model(self):

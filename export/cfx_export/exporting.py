@@ -114,7 +114,7 @@ def _with_normalisation(run: Run) -> Run:
 
 def plan_run(run: Run, choices: Choices) -> BundlePlan:
     if run.index.kind == "clarity":
-        return plan_clarity(ClarityRun.read(run), choices, run.index.format_version)
+        return plan_clarity(ClarityRun.read(run), choices)
     return plan_countex(CountexRun.read(run), run.index, choices)
 
 
@@ -125,7 +125,7 @@ def _chosen_methods(
         if name in plan.methods or not _METHOD_NAME.fullmatch(name):
             raise InputError(f"an objective needs a new, short, lower-case name, not {name!r}")
     if methods is None:
-        methods = [*plan.methods][: plan.usual]
+        methods = [next(iter(plan.methods))]
     if not methods or isinstance(methods, str):
         raise InputError(f"methods must be a list of one name or more, not {methods!r}")
     for name in set(methods) - {*plan.methods, *objectives}:

@@ -11,12 +11,13 @@ from tests import cnn, flawed_parts
 from tests.explainers import other_classes, share_found
 
 
-def test_digits(mnist, mnist_bundle, test_digits):
+def test_digits(mnist, mnist_run, test_digits, tmp_path):
+    cfx_export.export(mnist_run, tmp_path / "bundle", methods=["edit"])
     torch.manual_seed(1)
     judge = cnn.train_cnn(cnn.small_cnn(), mnist.train.images, mnist.train.labels)
-    explainer, images = cfx.load(mnist_bundle, "cpu"), test_digits[0]
+    explainer, images = cfx.load(tmp_path / "bundle", "cpu"), test_digits[0]
     targets = other_classes(explainer.predict(images).argmax(1), 10)
-    results = explainer.explain_batch(images, targets, method="edit")
+    results = explainer.explain_batch(images, targets)
     pictures = np.array([result.image for result in results])
     distance = abs(pictures / 255 - images / 255).sum((1, 2)).mean()
     agreement = (judge(cnn.as_input(pictures)).argmax(1).numpy() == targets).mean()
@@ -34,7 +35,7 @@ def line(request, tmp_path_factory):
     model = {"factory": flawed_parts.inspector(train), "classes": flawed_parts.CLASSES}
     model |= {"height": 224, "width": 224}
     cfx_training.train_clarity((train.images, train.labels), folder / "run", classifier=model)
-    cfx_export.export(folder / "run", folder / "bundle")
+    cfx_export.export(folder / "run", folder / "bundle", methods=["edit"])
     judge = flawed_parts.inspector(flawed_parts.parts(kind, 300, 2), (12, 24, 24), 5, seed=1)
     return cfx.load(folder / "bundle", "cpu"), judge, flawed_parts.parts(kind, 120, 1)
 

@@ -35,7 +35,6 @@ def clock_of_steps(monkeypatch):
 
 def test_json_holds_every_combination_and_the_machine(mnist_bundle, tmp_path):
     options = ("--batch", 1, "--batch", 300, "--threads", 1, "--seconds", 0, "--json")
-    options += ("--method", "clarity")
     run = succeeded(cfx_command("bench", mnist_bundle, *options, "--plot", tmp_path / "plot.png"))
     report = json.loads(run.stdout)
     assert {"cpu", "cores", "onnxruntime", "cfx-runtime"} <= report["machine"].keys()

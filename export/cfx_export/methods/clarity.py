@@ -1,7 +1,6 @@
 """Clarity: descent in a VAE's latent space, against an ensemble that was trained there."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -140,7 +139,7 @@ class Clarity:
         return self.twin.outcome(pixels, picture, offset, answer)
 
 
-def plan_clarity(run: ClarityRun, choices: Choices, run_format: int) -> BundlePlan:
+def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
     clarity, size = Clarity(run, choices), run.model.size
     graphs, twin, method = clarity.graphs, clarity.twin, clarity.method()
 
@@ -151,10 +150,6 @@ def plan_clarity(run: ClarityRun, choices: Choices, run_format: int) -> BundlePl
 
     def edit() -> MethodPlan:
         return Edit(run, graphs, method, choices.gradient == "analytic").method()
-
-    own: dict[str, Callable[[], MethodPlan]] = {"clarity": lambda: method, "edit": edit}
-    if run_format > 1 and (run.classifier or size.dense is None):
-        own = dict(reversed(own.items()))
 
     def reconstruct(pixels: Tensor) -> Tensor:
         return twin.decode(twin.encode(pixels))
@@ -171,8 +166,8 @@ def plan_clarity(run: ClarityRun, choices: Choices, run_format: int) -> BundlePl
             lambda pixels: twin.verdict(pixels).probabilities,
         ),
         reconstruct=Stage(method.answer, graphs.decode(graphs.encoded), reconstruct),
-        usual=2,
-        methods=own | image_baselines(run, graphs, method, choices),
+        methods={"clarity": lambda: method, "edit": edit}
+        | image_baselines(run, graphs, method, choices),
         custom=custom,
         samples=clarity.samples,
         held_out=run.held_out,

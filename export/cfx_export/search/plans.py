@@ -96,8 +96,7 @@ class Stage:
 class BundlePlan:
     """With `embed`, `predict` and the methods start from its features instead of from pixels.
 
-    `methods` are built only when chosen, and by default the first `usual` of them are.
-    `custom` builds a user's.
+    `methods` are built only when chosen, and the first is the default. `custom` builds a user's.
     `samples` draws new pictures, none of them the user's. `held_out` are inputs to the methods.
     `probes` show `cfx-eval` what lies inside.
     """
@@ -107,7 +106,6 @@ class BundlePlan:
     custom: Callable[[Any], MethodPlan]
     samples: Callable[[int, int], Pixels]
     held_out: Tensor
-    usual: int = 1
     embed: Stage | None = None
     reconstruct: Stage | None = None
     probes: tuple[Stage, ...] = ()
