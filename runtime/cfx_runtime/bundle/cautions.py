@@ -9,7 +9,7 @@ POOR_RECONSTRUCTION = (
 )
 RECONSTRUCTION_HAS_TARGET = (
     "merely redrawing this image gave the target, before the search began: what decides its class "
-    "was lost in the reconstruction, so the difference does not show it; use the method edit, "
+    "was lost in the reconstruction, so the difference does not show it; export with --methods edit, "
     "which keeps the image's own pixels"
 )
 
@@ -25,9 +25,15 @@ def ensemble_cautions(quality: Mapping[str, float], classes: int) -> tuple[str, 
     if not is_near_chance(share, chance := quality.get("chance", 1 / classes)):
         return ()
     if "ensemble_agreement" in quality:
-        does, advice = "agrees with your classifier on", "use the method edit, which follows yours"
+        does, advice = (
+            "agrees with your classifier on",
+            "export with --methods edit, which follows yours",
+        )
     else:
-        does, advice = "gets right", "train on more images, or give a --classifier and use edit"
+        does, advice = (
+            "gets right",
+            "train on more images, or give a --classifier and export with --methods edit",
+        )
     return (
         f"the model that guides clarity {does} {share:.0%} of held-out images, and guessing gives "
         f"{chance:.0%}, so clarity's pictures do not show what decides the class; {advice}",
