@@ -9,8 +9,8 @@ POOR_RECONSTRUCTION = (
 )
 RECONSTRUCTION_HAS_TARGET = (
     "merely redrawing this image gave the target, before the search began: what decides its class "
-    "was lost in the reconstruction, so the difference does not show it; export with --methods edit, "
-    "which keeps the image's own pixels"
+    "was lost in the reconstruction, so the difference does not show it; export with --methods "
+    "edit, which keeps the image's own pixels"
 )
 
 
