@@ -1,5 +1,6 @@
 """The page, in Chromium. Screenshots go to each test's temporary folder."""
 
+import re
 import shutil
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.server.servers import COUNTEX_BUNDLE, PATIENCE, edited_bundle, encoded, serving
+from tests.shapes import shapes
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -65,6 +67,30 @@ def test_a_dropped_digit_shows_the_counterfactual_and_its_difference(page, serve
     change = answer.astype(int) - rebuilt
     red, _, blue = drawn(page, "difference").transpose(2, 0, 1)
     assert (np.sign(red - blue) == np.sign(change))[abs(change) > 10].all()
+
+
+def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, tiny):
+    image = shapes(3, seed=9)[0][0]
+    with serving(tiny.export(tiny.clarity_run, "-page", methods=["clarity", "edit"])) as server:
+        page.goto(f"http://{server.address}")
+        page.get_by_label("Method").select_option("edit")
+        drop(page, "bar.png", encoded(image))
+        expect(page.locator("#claim")).to_contain_text(", not bar")
+        expect(page.get_by_role("img", name="reconstruction")).to_have_count(0)
+        changed = (drawn(page, "counterfactual") != image).any(2)
+        assert (drawn(page, "difference")[~changed] == 245).all()
+        assert changed[:, 9:].any()
+        assert (drawn(page, "whole picture") == (255, 170, 0)).all(2).any()
+
+        box = page.get_by_role("img", name="whole picture").bounding_box()
+        page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] - 1)
+        page.mouse.down()
+        page.mouse.move(box["x"] - 5, box["y"] - 5)
+        page.mouse.up()
+        expect(page.locator("#evidence")).to_contain_text("green: allowed")
+    changed = (drawn(page, re.compile("counterfactual|best attempt")) != image).any(2)
+    assert changed[:, :9].any()
+    assert not changed[:, 9:].any()
 
 
 @pytest.mark.parametrize(("number", "target"), [(0, "post"), (2, "bar")])

@@ -96,7 +96,7 @@ class Pictures:
         mask = None if result.mask is None else preprocessing.unframed(result.mask)
         panels["input"] = whole.outlined(mask, regions)
         if mask is not None:
-            captions[0].append("orange: changed" + "; green: may change" * bool(regions))
+            captions[0].append("orange: edited" + ", green: allowed" * bool(regions))
         heading = figures.heading(title, result)
         return figures.panel_strip(heading, result.warnings, panels, captions)
 

@@ -96,7 +96,7 @@ def _where_to_get(manifest: Manifest, chosen: Method, name: str) -> str:
     if name in STANDARD_INPUTS and STANDARD_INPUTS[name].type == "mask":
         return (
             f"; no method of this bundle takes {name}, so export a Clarity run with this release "
-            "and its default methods"
+            "and --methods edit"
         )
     return ""
 

@@ -110,8 +110,8 @@ function show(result) {
   const evidence = [];
   if (whole) {
     const key = [
-      mask ? "orange: changed" : `classified as ${source}`,
-      region && takesRegion() && "green: may change",
+      mask ? "orange: edited" : `classified as ${source}`,
+      region && takesRegion() && "green: allowed",
       `${result.box}` !== `0,0,${result.size}` && "faded: not seen",
     ];
     evidence.push(picture(whole, "whole picture", key.filter(Boolean).join("; ")));
