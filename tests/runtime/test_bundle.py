@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import cfx_runtime as cfx
+from tests.server.servers import COUNTEX_BUNDLE, edited_bundle
 
 
 @pytest.fixture
@@ -53,6 +54,12 @@ def test_a_bad_manifest_is_refused(copy, edit, message):
     (copy / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(cfx.Error, match=message):
         cfx.load(copy)
+
+
+def test_a_bad_manifest_of_format_1_is_refused_alike(tmp_path):
+    damaged = edited_bundle(COUNTEX_BUNDLE, tmp_path / "bundle", lambda m: m.pop("classes"))
+    with pytest.raises(cfx.Error, match="lacks 'classes'"):
+        cfx.load(damaged)
 
 
 def test_a_link_out_of_the_bundle_is_refused(copy):

@@ -28,7 +28,7 @@ class Pictures:
 
     def received(self, manifest: Manifest, method: Method, answers: NDArray[Any]) -> list[Any]:
         pictures = _as_given(manifest, answers)
-        return [pictures[row].copy() for row in range(len(pictures))]
+        return [pictures[0]] if len(pictures) == 1 else [*map(np.ndarray.copy, pictures)]
 
     def unchanged(self, manifest: Manifest, inputs: dict[str, NDArray[Any]], row: int) -> Pixels:
         picture: Pixels = _as_given(manifest, inputs["pixels"][[row]])[0]

@@ -23,7 +23,9 @@ def lifted(manifest: dict[str, Any]) -> dict[str, Any]:
     fields = dict(manifest)
     limit = fields.pop("reconstruction_limit", None)
     size = math.prod(fields["preprocessing"][side] for side in ("height", "width", "channels"))
-    cautions = ensemble_cautions(fields.get("quality", {}), len(fields["classes"]) or 1)
+    classes = fields.get("classes")  # If they are damaged, the parser says so afterwards.
+    count = len(classes) if isinstance(classes, list) else 0
+    cautions = ensemble_cautions(fields.get("quality", {}), count or 1)
     methods = {}
     for name, method in fields["methods"].items():
         rules = method["rules"]

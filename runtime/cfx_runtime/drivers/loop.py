@@ -31,6 +31,7 @@ _WORK_PER_CALL = 128
 _SERIAL_VALUES = 8192
 # Likewise for the weights of a step: the width of the vector times the classes.
 _SERIAL_WEIGHTS = 1 << 18
+_NOT_RUNNING = {"running": np.zeros((1, 1), np.float32)}
 
 
 class _Stage:
@@ -109,7 +110,7 @@ class LoopDriver:
             stages = self._parallel if wide else self._stages_for(inputs)
             alone = rows == 1 and search.fused and lap is no_lap
             if alone and (whole := _at_once(stages, method, search, inputs, deadline)):
-                return whole | {"running": np.zeros((1, 1), np.float32)}
+                return whole | _NOT_RUNNING
             tensors = initial_state(search, rows) | inputs | stages[method.prepare](inputs)
             lap("encode")
             running = _advance(stages[search.loop], search, tensors, deadline)
@@ -162,7 +163,7 @@ def _advance(advance: _Stage, search: Search, tensors: Tensors, deadline: float)
     while count and time.monotonic() < deadline:
         active["iterations"] = np.array(min(most, max(1, _WORK_PER_CALL // count)))
         outputs = advance(active)
-        if running is None:
+        if running is None or count == len(running):
             running = outputs["running"]
             for name in search.state:
                 tensors[name] = outputs[NEXT + name]
@@ -171,6 +172,6 @@ def _advance(advance: _Stage, search: Search, tensors: Tensors, deadline: float)
             for name in search.state:
                 tensors[name][rows] = outputs[NEXT + name]
         rows = running.nonzero()[0]
-        if count := len(rows):
+        if 0 < (count := len(rows)) < len(running):
             active = {name: tensors[name][rows] for name in advance.inputs if name != "iterations"}
     return np.ones((count, 1), np.float32) if running is None else running

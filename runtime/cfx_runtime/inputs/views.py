@@ -1,5 +1,6 @@
 """Which part of a given image the model saw."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from cfx_runtime.inputs.images import Pixels
@@ -22,6 +23,7 @@ class View(NamedTuple):
     frame: Pixels | None = None
 
 
+@lru_cache(16)
 def whole_view(width: int, height: int) -> View:
     size, box = (width, height), (0, 0, width, height)
     return View(size, size, box, box)

@@ -18,6 +18,7 @@ from cfx_runtime.inputs.views import View
 
 log = logging.getLogger(__name__)
 
+_DEFAULTS = vars(Explanation(Status.FOUND))
 _PYTHON_TYPES = {"count": int, "flag": bool, "number": float}
 
 
@@ -29,7 +30,7 @@ def explanations(
     reports = outputs[method.outputs["score"].tensor].tolist()
     extras = {name: _values(outputs, output) for name, output in method.own_outputs.items()}
     masks = outputs[method.outputs[MASK].tensor] if MASK in method.outputs else None
-    results, classes = [], len(manifest.classes)
+    results, names, classes = [], manifest.outcomes, len(manifest.classes)
     for row, report in enumerate(map(method.reported, reports)):
         source, target, before, steps, score, probability, confirmed, distance = report
         answer, view, mask = answers[row], views[row] if views else None, None
@@ -49,24 +50,25 @@ def explanations(
         if masks is not None:
             mask = np.pad(masks[row] * (source != target), manifest.preprocessing.borders)
             answer = in_own_frame(manifest.preprocessing, answer, view)
-        results.append(
-            Explanation(
-                status=status,
-                source=manifest.outcomes[int(source)],
-                target=manifest.outcomes[int(target)],
-                source_index=int(source) % classes,
-                target_index=int(target) % classes,
-                probability=probability,
-                steps=int(steps),
-                distance=distance,
-                warnings=warnings,
-                bundle_id=bundle.id,
-                extras={name: values[row] for name, values in extras.items()} if extras else {},
-                mask=mask,
-                box=view.box if view else None,
-                **{kind.field: answer},
-            )
+        # A frozen dataclass sets its fields one by one, which is slow for a large batch.
+        results.append(result := object.__new__(Explanation))
+        vars(result).update(
+            _DEFAULTS,
+            status=status,
+            source=names[source := int(source)],
+            target=names[target := int(target)],
+            source_index=source % classes,
+            target_index=target % classes,
+            probability=probability,
+            steps=int(steps),
+            distance=distance,
+            warnings=warnings,
+            bundle_id=bundle.id,
+            extras={name: values[row] for name, values in extras.items()} if extras else {},
+            mask=mask,
+            box=view.box if view else None,
         )
+        vars(result)[kind.field] = answer
     if log.isEnabledFor(logging.DEBUG):
         for each in results:
             log.debug(f"{each.source} to {each.target}: {each.status}, {each.steps} steps")

@@ -69,7 +69,7 @@ def _search_further(
     driver: Driver, request: Request, inputs: Tensors, outputs: Tensors, deadline: float
 ) -> None:
     """Go on from answers that the classifier did not confirm, asking for more each round."""
-    method = request.method
+    method, outputs["running"] = request.method, outputs["running"].copy()
     fallback = method.fallbacks[request.search.fallback or ""]
     defaults, point = packed(method, fallback.defaults), outputs[method.outputs["point"].tensor]
     source, target, steps, score, confirmed = (
