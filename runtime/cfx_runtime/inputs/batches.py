@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cfx_runtime.errors import Error, InputError, InputTypeError
 from cfx_runtime.inputs.images import Array, ImageSource, as_array, is_tensor
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_runtime.inputs.views import View
+from cfx_runtime.inputs.views import View, whole_view
 from cfx_runtime.limits import MAX_BATCH
 
 Batch = Sequence[ImageSource] | Array
@@ -28,14 +28,14 @@ class Rows(NamedTuple):
     items: Any
     read_one: Callable[[Any], tuple[NDArray[Any], View | None]]
     ready: NDArray[Any] | None
+    ready_view: View | None = None
 
     def read(
         self, piece: range, errors: dict[int, Error]
     ) -> tuple[dict[int, View | None], NDArray[Any]]:
         """The usable rows' views by position, and those rows stacked. Others go to `errors`."""
         if self.ready is not None and not errors:
-            view = self.read_one(self.ready[piece.start])[1]
-            return dict.fromkeys(piece, view), self.ready[piece.start : piece.stop]
+            return dict.fromkeys(piece, self.ready_view), self.ready[piece.start : piece.stop]
         rows = read_each(self.items[piece.start : piece.stop], self.read_one, errors, piece.start)
         views = {index: view for index, (_, view) in rows.items()}
         return views, np.array([row for row, _ in rows.values()])
@@ -63,7 +63,9 @@ def image_batch(images: Any, preprocessing: Preprocessing) -> Batch:
 def image_rows(images: Any, preprocessing: Preprocessing) -> Rows:
     images = image_batch(images, preprocessing)
     if isinstance(images, np.ndarray) and preprocessing.is_ready(images.shape[1:], images.dtype):
-        return Rows("pixels", images, preprocessing.read, images.reshape(-1, *preprocessing.shape))
+        view = whole_view(preprocessing.width, preprocessing.height)
+        ready = images.reshape(-1, *preprocessing.shape)
+        return Rows("pixels", images, preprocessing.read, ready, view)
     return Rows("pixels", images, preprocessing.read, None)
 
 
