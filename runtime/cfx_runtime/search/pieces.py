@@ -33,8 +33,8 @@ def explain_rows(
         usable, stacked = rows.read(piece, errors)
         own = {}
         if request.each:
-            cases = ((index, usable.get(index)) for index in piece)
-            own = read_each(cases, lambda case: request.own_row(*case), errors, start)
+            asked = ((index, usable.get(index)) for index in piece)
+            own = read_each(asked, lambda pair: request.own_row(*pair), errors, start)
             stacked = stacked[[index in own for index in usable]]
             usable = {index: usable[index] for index in own}
         if not keep_going:
