@@ -13,9 +13,9 @@ import numpy as np
 from cfx_export.errors import ExportError
 from cfx_runtime.errors import InputError, MissingFileError, unknown_name
 from cfx_runtime.explainer import Explainer
+from cfx_runtime.inputs.listings import listed_file
+from cfx_runtime.inputs.tables import Row, read_table
 from cfx_training.classifiers.decisions import Decision
-from cfx_training.data.layouts import listed_file
-from cfx_training.data.tables import Row, read_table
 
 # A logit may be off by about this much, and any probability by the floor.
 _LOGIT_TOLERANCE = 0.04

@@ -20,6 +20,12 @@ _TYPES: dict[str, Any] = {"count": int, "flag": bool, "target": str}
 _FILES = {"array": ArrayFiles, "mask": MaskFiles}
 _FLAGS = "cfx.flags"
 
+labels_option = click.option(
+    "--target-from-labels",
+    is_flag=True,
+    help="Ask for each file's label, from class folders or a file,label CSV.",
+)
+
 
 class SearchCommand(Command):
     """Has a flag for each standard option, and for all that the bundle in its arguments adds."""
@@ -36,7 +42,10 @@ class SearchCommand(Command):
             ),
             *(_flag(*item) for item in (_STANDARD | _declared_in(args)).items()),
         ]
-        return super().parse_args(ctx, args)
+        rest = super().parse_args(ctx, args)
+        if ctx.params.get("target_from_labels") and ctx.params["target"] is not None:
+            raise click.UsageError("give --target or --target-from-labels, not both", ctx)
+        return rest
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         return [*ctx.meta.get(_FLAGS, ()), *super().get_params(ctx)]

@@ -10,13 +10,15 @@ import click
 from tqdm import tqdm
 
 from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.commands.declared import SearchCommand, given_options
+from cfx_runtime.commands.declared import SearchCommand, given_options, labels_option
 from cfx_runtime.commands.input_files import ArrayFiles
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import device_option, note
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import image_files
+from cfx_runtime.inputs.labels import label_targets
 from cfx_runtime.search.options import resolve_options
 
 _FILES_PER_CALL = 64
@@ -25,6 +27,7 @@ _FILES_PER_CALL = 64
 @click.command(cls=SearchCommand)
 @click.argument("path", metavar="BUNDLE", type=Path)
 @click.argument("inputs", metavar="IMAGE_OR_FOLDER...", type=Path, nargs=-1, required=True)
+@labels_option
 @device_option
 @click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
 @click.option("--out", type=Path, help="Write the counterfactuals and a figure to this folder.")
@@ -33,6 +36,7 @@ def explain(
     path: Path,
     inputs: Sequence[Path],
     target: str | None,
+    target_from_labels: bool,
     device: str,
     threads: int | None,
     out: Path | None,
@@ -55,7 +59,12 @@ def explain(
     gaps: dict[str, Any] = {name: [None] for name in folders}
     explainer.explain_batch([b""], target, on_error="return", **options, **gaps)
     folder = out and OutputFolder(out, explainer, bundle.manifest, method)
-    files = image_files(inputs)
+    targets: Sequence[Any]
+    if target_from_labels:
+        files, targets = label_targets(inputs, explainer.classes, bundle.manifest.multi_label)
+    else:
+        files = image_files(inputs)
+        targets = [target] * len(files)
     arrays = {name: place.each(files, inputs) for name, place in folders.items()}
     # A time limit counts from the start of a call, so each image then needs a call of its own.
     size = _FILES_PER_CALL if "time_limit" not in options else 1
@@ -65,14 +74,15 @@ def explain(
     failed = False
     with tqdm(total=len(files), unit="image", delay=1, leave=False, disable=None) as progress:
         for start in range(0, len(files), size):
-            piece = files[start : start + size]
+            piece, wanted = files[start : start + size], targets[start : start + size]
             for name, paths in arrays.items():
                 options[name] = [*map(folders[name].read, paths[start : start + size])]
-            results = explainer.explain_batch(piece, target, on_error="return", **options)
+            results = explainer.explain_batch(piece, wanted, on_error="return", **options)
             with tqdm.external_write_mode():
                 for row, (file, result) in enumerate(zip(piece, results, strict=True)):
                     usable, written = result.error is None, None
-                    if folder and usable:
+                    is_right = target_from_labels and result.status is Status.ALREADY_TARGET
+                    if folder and usable and not is_right:
                         regions = [options[x][row] if x in folders else options[x] for x in masks]
                         written = folder.add(file.name, file, result, regions)
                     _print(file, result, written, as_json)

@@ -25,13 +25,16 @@ class ClassIndex:
             if name not in own_names:
                 self._by_name[name].append(index)
 
-    def resolve(self, target: Target) -> int:
+    def resolve(self, target: Target | InputError) -> int:
+        """An error stands for a file's label that names no class, and fails that file alone."""
         if type(target) is int and 0 <= target < self._count:
             return target
         if target is None:
             return RUNNER_UP
         if isinstance(target, str):
             return self._named(str(target))
+        if isinstance(target, InputError):
+            raise InputError(*target.args)
         if isinstance(target, bool) or not isinstance(target, int | np.integer):
             raise InputTypeError(f"a target is a class index, a name or None, not {target!r:.60}")
         if not 0 <= target < self._count:

@@ -19,12 +19,12 @@ from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.resizing import Interpolation, Resizer
+from cfx_runtime.inputs.tables import read_text
 from cfx_training.classifiers.checkpoints import load_weights
 from cfx_training.classifiers.classifier import ONLY_PICTURES, Classifier, Normalised
 from cfx_training.classifiers.decisions import Decision, OutputKind
 from cfx_training.classifiers.hubs import loading
 from cfx_training.classifiers.onnx_models import check_ending, read_onnx, with_stated_keys
-from cfx_training.data.tables import read_text
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.inputs.tables import find_table, read_table, read_text
 from cfx_training.countex.clip_space import ClipSpace
-from cfx_training.data.tables import find_table, read_table, read_text
 
 ConceptSource = str | os.PathLike[str] | Sequence[str]
 

@@ -1,7 +1,6 @@
 """Tell which layout `DATA` has, and list its images and labels."""
 
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cfx_runtime.errors import InputError, InputTypeError, MissingFileError
-from cfx_runtime.inputs.images import find_images
+from cfx_runtime.errors import InputTypeError
+from cfx_runtime.inputs.listings import list_splits
 from cfx_training.data.arrays import array_split, idx_image_files, read_idx_folder, read_npz
 from cfx_training.data.splits import Data, Split
-from cfx_training.data.tables import Row, find_table, read_table, read_text
 
 DataSource = str | os.PathLike[str] | tuple[NDArray[Any], NDArray[Any] | None] | Iterable[Any]
-
-_TRAINING_NAMES = ("train", "training")
-_HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")
 
 
 def read_data(source: DataSource) -> Data:
@@ -30,93 +25,13 @@ def read_data(source: DataSource) -> Data:
     if not isinstance(source, str | os.PathLike):
         return _item_data(source)
     path = Path(source)
-    if not path.exists():
-        raise MissingFileError(f"there is no file or folder {path}")
-    if path.is_dir():
-        return read_idx_folder(path) if idx_image_files(path) else _folder_data(path)
-    if path.suffix.lower() == ".npz":
+    if path.is_dir() and idx_image_files(path):
+        return read_idx_folder(path)
+    if path.is_file() and path.suffix.lower() == ".npz":
         arrays = read_npz(path, ("images",))
         return Data(array_split(arrays["images"], arrays.get("labels"), path))
-    return Data(_csv_split(path))
-
-
-def listed_file(row: Row, table: Path) -> Path:
-    """The image that a row names, relative to its table."""
-    if not row.cells["file"]:
-        raise InputError(f"{row.where} names no file")
-    return table.parent / row.cells["file"].replace("\\", "/")
-
-
-def _folder_data(folder: Path) -> Data:
-    entries = {path.name.lower(): path for path in folder.iterdir()}
-
-    def named(name: str) -> Split | None:
-        if f"{name}.csv" in entries:
-            return _csv_split(entries[f"{name}.csv"])
-        return _folder_split(entries[name]) if name in entries else None
-
-    if {"images", "images.txt", "train_test_split.txt"} <= entries.keys():
-        return _cub_data(folder)
-    if "jpegimages" in entries:  # AwA2, as its makers pack it.
-        return Data(_folder_split(entries["jpegimages"]))
-    if train := next(filter(None, map(named, _TRAINING_NAMES)), None):
-        others = (p for name, p in entries.items() if name not in _TRAINING_NAMES + _HELD_OUT_NAMES)
-        # Beside bus/ and car/, train/ is a class.
-        if train.labels or "train.csv" in entries or not any(map(find_images, others)):
-            return Data(train, next(filter(None, map(named, _HELD_OUT_NAMES)), None))
-    return Data(_folder_split(folder))
-
-
-def _cub_data(folder: Path) -> Data:
-    """CUB-200-2011 as its makers pack it: two lists, each with an image's number on a line."""
-    names, sides = (
-        dict(re.findall(r"^(\d+) +(\S+)", read_text(folder / file), re.MULTILINE))
-        for file in ("images.txt", "train_test_split.txt")
-    )
-    if names.keys() != sides.keys() or set(sides.values()) != {"0", "1"}:
-        raise InputError(f"{folder}: train_test_split.txt needs a 0 or a 1 for each of images.txt")
-
-    def split(side: str) -> Split:
-        files = [folder / "images" / name for key, name in names.items() if sides[key] == side]
-        return Split(files, [file.parent.name for file in files])
-
-    return Data(split("1"), split("0"))
-
-
-def _folder_split(folder: Path) -> Split:
-    loose = find_images(folder)
-    # Class folders are often links to where the images really are.
-    linked = [path for path in sorted(folder.iterdir()) if path.is_symlink() and path.is_dir()]
-    files = loose + [file for path in linked for file in find_images(path)]
-    if not files:
-        raise InputError(
-            f"{folder} holds no images; DATA is class folders, IDX files, a CSV or an .npz"
-        )
-    in_class_folders = [file for file in files if file.parent != folder]
-    if len(in_class_folders) * 2 < len(files):
-        return Split(files, None)
-    return Split(in_class_folders, [file.relative_to(folder).parts[0] for file in in_class_folders])
-
-
-def _csv_split(path: Path) -> Split:
-    unlabelled = find_table(path, ("file", "label")) is None and find_table(path, ("file",))
-    if unlabelled and len(unlabelled[0].cells) == 1:
-        return Split([listed_file(row, path) for row in unlabelled], None)
-    rows = read_table(path, ("file", "label"))
-    if not rows:
-        raise InputError(f"{path} has a header but no rows")
-    spellings: dict[str, str] = {}
-    labels = []
-    for row in rows:
-        # A spreadsheet that has met an empty cell writes whole numbers as 3.0.
-        label = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(row.cells["label"].split()))
-        if not label:
-            raise InputError(f"{row.where} has no label")
-        if spellings.setdefault(label.casefold(), label) != label:
-            first = spellings[label.casefold()]
-            raise InputError(f"{row.where}: labels {first!r} and {label!r} differ only in case")
-        labels.append(label)
-    return Split([listed_file(row, path) for row in rows], labels)
+    train, *held_out = (Split(each.files, each.labels) for each in list_splits(path))
+    return Data(train, held_out[0] if held_out else None)
 
 
 def _item_data(dataset: Any) -> Data:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_training.data.tables import Row, read_table, read_text
+from cfx_runtime.inputs.tables import Row, read_table, read_text
 
 # For AwA2 and CUB: the attributes' names, the matrix, and the value from which a class has one.
 _OFFICIAL = (

@@ -1,0 +1,71 @@
+"""Labels of class folders and tables, as targets."""
+
+import json
+
+import pytest
+from PIL import Image
+
+from cfx_runtime.inputs.labels import class_indices
+from tests.commands import cfx_command, refusal, succeeded
+
+
+@pytest.fixture
+def folder(tmp_path, digits):
+    for name, digit in (("3/right.png", 3), ("8/wrong.png", 3), ("9/right.png", 9)):
+        (tmp_path / "in" / name).parent.mkdir(parents=True)
+        Image.fromarray(digits[digit]).save(tmp_path / "in" / name)
+    return tmp_path / "in"
+
+
+def explained(bundle, *arguments):
+    run = cfx_command("explain", bundle, *arguments, "--target-from-labels", "--json")
+    return run.exit_code, [*map(json.loads, run.stdout.splitlines())]
+
+
+def test_folders_tables_and_single_files_give_the_same_targets(mnist_bundle, folder):
+    table = folder / "labels.csv"
+    table.write_text("Digits\nLabel;File\n3;3/right.png\n\n8.0;8\\wrong.png\n9;9/right.png\n")
+    for inputs in ([folder], [table], [folder / "3", folder / "8/wrong.png", folder / "9"]):
+        code, lines = explained(mnist_bundle, *inputs)
+        assert code == 0
+        assert [line["target"] for line in lines] == ["3", "8", "9"]
+        assert [line["status"] for line in lines] == ["already_target", "found", "already_target"]
+
+
+def test_the_figure_holds_only_the_errors(mnist_bundle, folder, tmp_path):
+    explained(mnist_bundle, folder, "--out", out := tmp_path / "out")
+    alone = ("--target", 8, "--out", tmp_path / "alone")
+    succeeded(cfx_command("explain", mnist_bundle, folder / "8", *alone))
+    assert {file.name for file in out.glob("*.png")} == {"figure.png", "wrong-to-8.png"}
+    assert (out / "figure.png").read_bytes() == (tmp_path / "alone/figure.png").read_bytes()
+
+
+def test_a_label_that_is_no_class_fails_its_own_files(mnist_bundle, folder):
+    (folder / "9").rename(folder / "9s")
+    code, lines = explained(mnist_bundle, folder)
+    assert (code, [line.get("target") for line in lines]) == (1, ["3", "8", None])
+    assert lines[2]["error"] == "the bundle has no class '9s'; the nearest is '9'"
+    run = cfx_command("explain", mnist_bundle, folder / "9s", "--target-from-labels")
+    assert "no label names a class" in refusal(run)
+
+
+def test_a_target_and_labels_are_not_both_taken(mnist_bundle, folder):
+    run = cfx_command("explain", mnist_bundle, folder, "--target-from-labels", "--target", 1)
+    assert run.exit_code == 2
+    assert "not both" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "expected"),
+    [
+        (["Cat", "sea  lion"], ["sea lion", "cat"], [1, 0]),
+        (["a", "A"], ["A", "a"], [1, 0]),
+        (["1", "0"], ["cat", "dog"], [1, 0]),
+        (["1", "2"], ["cat", "dog"], [None, None]),
+        (["0", "1"], ["1", "2"], [None, 0]),
+        (["crane", "cat"], ["crane", "crane", "cat"], [None, 2]),
+    ],
+)
+def test_labels_are_names_or_else_all_are_indices(labels, classes, expected):
+    found = class_indices(labels, classes).values()
+    assert [index if isinstance(index, int) else None for index in found] == expected
