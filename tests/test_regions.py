@@ -150,6 +150,8 @@ def test_nothing_changes_outside_the_region_or_the_mask(bundle, asked, driver):
         assert (result.image == given)[result.mask == 0].all()
         assert (result.image != given).any()
         assert json.loads(json.dumps(result.to_dict()))["mask"] == result.mask.tolist()
+        assert cfx.Explanation.from_dict(result.to_dict()).mask.dtype == np.float32
+        assert result.options["region"] is True
     assert not explainer.explain(images[0], alone[0].source).mask.any()
 
 

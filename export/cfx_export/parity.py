@@ -154,13 +154,15 @@ def _compare_ends(
         name: outputs[x.tensor][:, [x.column]] for name, x in method.outputs.items() if not x.shape
     }
     target = torch.from_numpy(report["target_index"]).long()
-    before, _ = _probability_and_lead(twin.verdict_in_torch(inputs), target)
+    source, verdict = torch.from_numpy(report["source_index"]).long(), twin.verdict_in_torch(inputs)
+    before, of_source = (_probability_and_lead(verdict, side)[0] for side in (target, source))
     point, answer = torch.from_numpy(outputs["point"]), torch.from_numpy(outputs["answer"])
     masks = {k: torch.tensor(outputs[x.tensor]) for k, x in twin.inputs.items() if x.type == "mask"}
     outcome = twin.outcome_in_torch(inputs, point, answer, **masks)
     after, lead = _probability_and_lead(outcome.verdict, target)
     # Adding 1 makes the tolerance absolute, for probabilities near 0.
     _compare(method.prepare, 1 + report["probability_before"], 1 + before, limit)
+    _compare(method.prepare, 1 + report["source_probability"], 1 + of_source, limit)
     _compare(method.finish, 1 + report["probability"], 1 + after, limit)
     _compare(method.finish, outputs["answer"], outcome.answer, limit)
     _compare(method.finish, report["distance"], outcome.distance, limit)

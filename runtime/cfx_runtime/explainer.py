@@ -147,12 +147,12 @@ class Explainer:
         request, deadline = self._request(options)
         targets = [self._class_index.resolve(target)]
         pixels, view = self._preprocessing.read(image)
-        inputs = {"pixels": pixels[None]}
-        if request.each:
-            inputs |= request.own_row(0, view)
+        inputs, own = request.own_row(0, view) if request.each else ({}, {})
+        inputs["pixels"] = pixels[None]
         results = run_search(
             self._bundle, self._driver, request, inputs, targets, deadline, views=(view,)
         )
+        results[0].options.update(own)
         if self._preprocessing.resize:
             with_cropping_noted(results, warn_of_cropping(self._preprocessing, [image]))
         return results[0]

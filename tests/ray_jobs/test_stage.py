@@ -71,11 +71,12 @@ def test_a_wrong_column_is_named(mnist_bundle, columns, message):
 
 
 def test_a_data_sets_own_box_mask_and_extras_are_kept(mnist_bundle):
-    own = {"box": ["shelf 3"], "mask": [True], "extras": [7]}
+    own = {"box": ["shelf 3"], "mask": [True], "extras": [7], "method": ["scan"], "options": [1]}
     file = encoded(np.zeros((30, 40), np.uint8))
     (row,) = Explain(mnist_bundle)(pa.table({"image": [file]} | own)).to_pylist()
     assert {name: [row[name]] for name in own} == own
     assert (row["cfx_box"], row["cfx_mask"], row["cfx_extras"]) == ([0, 0, 40, 30], None, None)
+    assert (row["cfx_method"], "step_rule" in row["cfx_options"]) == ("clarity", True)
 
 
 def test_the_pool_fits_the_cluster(monkeypatch):

@@ -11,24 +11,31 @@ from cfx_export.graphs.values import Port, Value, argmax, one_hot, op, where
 from cfx_export.search import labels
 from cfx_export.search.parts import BUDGET, SETTING, Verdict, goal_port
 from cfx_export.search.plans import MethodPlan
-from cfx_runtime.bundle.declarations import LOWEST, REPORTED, Output
+from cfx_runtime.bundle.declarations import LOWEST, REPORTED, SOURCE_PROBABILITY, Output
 
 _REPORT = "report"
-_SOURCE, _TARGET, _BEFORE = (
-    Port(name, (1,)) for name in ("source_index", "target_index", "probability_before")
+_SOURCE, _TARGET, _BEFORE, _OF_SOURCE = (
+    Port(name, (1,))
+    for name in ("source_index", "target_index", "probability_before", SOURCE_PROBABILITY)
 )
 
 
 def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
     choose = labels.sides if method.verdict.multi_label else _classes
     source, target, goal = choose(method.verdict, classes)
+    before = _probability(method.verdict, goal)
+    if method.verdict.multi_label:
+        of_source = where(op("Equal", source, target), before, 1 - before)
+    else:
+        of_source = method.verdict.probabilities.reduce("Max", 1)
     return {
         **method.constants,
         goal_port(classes): goal,
         BUDGET: where(op("Equal", source, target), 0.0, SETTING.max_steps),
         _SOURCE: source,
         _TARGET: target,
-        _BEFORE: _probability(method.verdict, goal),
+        _BEFORE: before,
+        _OF_SOURCE: of_source,
     }
 
 
@@ -57,7 +64,7 @@ def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
         # ArgMax picks some class even from NaN, so a confirmation also needs a real probability.
         confirmed = op("Equal", argmax(verdict.scores), _TARGET) & (probability > 0)
     columns = {
-        **{port.name: port for port in (_SOURCE, _TARGET, _BEFORE)},
+        **{port.name: port for port in (_SOURCE, _TARGET, _BEFORE, _OF_SOURCE)},
         "steps": Port("steps", (1,)),
         "score": Port("best_score", (1,)),
         "probability": probability,
@@ -77,7 +84,8 @@ def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
 
 def declare_outputs(method: MethodPlan) -> dict[str, Output]:
     """What `finish` gives. Every single number is a column of one tensor."""
-    outputs = {name: Output(kind, _REPORT) for name, kind in REPORTED.items()} | {**method.outputs}
+    outputs = {name: Output(kind, _REPORT) for name, kind in REPORTED.items()}
+    outputs |= {SOURCE_PROBABILITY: Output("number", _REPORT), **method.outputs}
     for column, name in enumerate([name for name in outputs if not outputs[name].shape]):
         outputs[name] = replace(outputs[name], tensor=_REPORT, column=column)
     return outputs | {

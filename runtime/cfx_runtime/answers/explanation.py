@@ -1,6 +1,8 @@
 """What a search returns."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,11 @@ from numpy.typing import NDArray
 
 from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.status import Status, steps_in_words
-from cfx_runtime.answers.strict_json import strict
+from cfx_runtime.answers.strict_json import strict, unstrict
+from cfx_runtime.errors import InputError, InputTypeError
+
+# The fields that hold an array, or arrays by name. Any other list in JSON was a tuple.
+_ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32}
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +28,8 @@ class Explanation:
 
     `mask` is the share of each pixel of `image` that is new, for a method that edits the input.
     `box` is (left, top, right, bottom) of the part of the given image that the model saw.
+    `source_probability` is the source's for the given image. `options` are those that the search
+    ran with, defaults included; `True` stands for an array or a region that was given.
     """
 
     status: Status
@@ -40,12 +48,39 @@ class Explanation:
     extras: dict[str, Any] = field(default_factory=dict, repr=False)
     mask: NDArray[np.float32] | None = field(default=None, repr=False)
     box: tuple[int, int, int, int] | None = None
+    method: str | None = None
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    source_probability: float | None = None
+
+    def __post_init__(self) -> None:
+        values = vars(self)
+        values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
+        values["status"] = Status(self.status)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Explanation":
+        """The reverse of `to_dict`. Keys that are no field, such as `file`, are left out.
+
+        Raises:
+            ValueError, TypeError: It is not what `to_dict` gives.
+        """
+        if not isinstance(stored, Mapping):
+            raise InputTypeError(f"a stored answer is a dict, not {type(stored).__name__}")
+        given = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        if given.get("error"):  # `cfx explain --json` prints no more for a bad file.
+            given.setdefault("status", Status.INVALID_INPUT)
+        elif missing := {"status", "source", "target", "probability"} - given.keys():
+            raise InputError(f"this is no stored answer: it lacks {', '.join(sorted(missing))}")
+        try:
+            return cls(**given)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(f"the stored answer is damaged: {error}") from error
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as strict JSON: arrays are nested lists, and NaN is `None`."""
         answers = {kind.field: kind.to_json(self) for kind in KINDS.values()}
-        fields = {k: answers[k] if k in answers else strict(v) for k, v in vars(self).items()}
-        return fields | {"status": self.status.value}
+        values = {k: answers[k] if k in answers else strict(v) for k, v in vars(self).items()}
+        return values | {"status": self.status.value}
 
     def __str__(self) -> str:
         if self.status is Status.INVALID_INPUT:
@@ -59,5 +94,6 @@ class Explanation:
                 f"no way found from {self.source} to {self.target} ({self.status}); best attempt"
             )
         changes = "".join(kind.words(self) for kind in KINDS.values())
-        outcome = f"probability {self.probability:.3f} after {steps_in_words(self.steps)}"
+        probability = math.nan if self.probability is None else self.probability
+        outcome = f"probability {probability:.3f} after {steps_in_words(self.steps)}"
         return f"{claim}: {changes or outcome}"

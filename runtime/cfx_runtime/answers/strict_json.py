@@ -16,3 +16,14 @@ def strict(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: strict(item) for name, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def unstrict(value: Any, dtype: Any = None) -> Any:
+    """Lists become arrays of `dtype`, or tuples without one, and a `None` in them NaN."""
+    if isinstance(value, dict):
+        return {name: unstrict(item, dtype) for name, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    if dtype:
+        return np.array(value, dtype)
+    return tuple(math.nan if item is None else unstrict(item) for item in value)

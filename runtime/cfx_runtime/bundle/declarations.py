@@ -71,6 +71,8 @@ REPORTED: dict[str, OutputType] = {
 COMMON_OUTPUTS = frozenset({*REPORTED, "answer", "point"})
 # The output of a method that changes only part of the picture: how much of each pixel is new.
 MASK = "mask"
+# A column that bundles of format 1 lack.
+SOURCE_PROBABILITY = "source_probability"
 
 # Those of cfx's own methods, which `cfx explain --help` shows without a bundle.
 STANDARD_OPTIONS = {

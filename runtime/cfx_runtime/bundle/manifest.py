@@ -10,6 +10,7 @@ from cfx_runtime.bundle.declarations import (
     COMMON_OUTPUTS,
     MASK,
     REPORTED,
+    SOURCE_PROBABILITY,
     STANDARD_INPUTS,
     STANDARD_OPTIONS,
     Input,
@@ -84,8 +85,8 @@ class Method:
     @cached_property
     def own_outputs(self) -> dict[str, Output]:
         """Those that reach the caller beside the fields that every explanation has."""
-        others = ((name, each) for name, each in self.outputs.items() if name not in COMMON_OUTPUTS)
-        return {name: output for name, output in others if not output.warning and name != MASK}
+        fields = COMMON_OUTPUTS | {MASK, SOURCE_PROBABILITY}
+        return {name: x for name, x in self.outputs.items() if not (x.warning or name in fields)}
 
     @cached_property
     def mask_inputs(self) -> list[str]:

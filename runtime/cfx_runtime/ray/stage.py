@@ -2,6 +2,7 @@
 
 import functools
 import io
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -39,10 +40,13 @@ _FIELDS = pa.schema(
         "bundle_id": pa.string(),
         "mask": pa.list_(pa.list_(pa.float32())),
         "box": pa.list_(pa.int64()),
+        "method": pa.string(),
+        "options": pa.string(),
+        "source_probability": pa.float64(),
     }
 )
 # A data set may have columns of these names from before they were fields, so they give way.
-_GIVE_WAY = ("mask", "box", "extras")
+_GIVE_WAY = ("mask", "box", "extras", "method", "options", "source_probability")
 _TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
 
 
@@ -59,8 +63,9 @@ class Explain:
     """Gives one row for each row, with the fields of `Explanation`. Each actor loads once.
 
     With `num_gpus`, Ray requires a `batch_size`. The columns that are read are dropped, and the
-    others are kept. Beside a kept column `mask`, `box` or `extras`, the field of that name gets
-    the prefix `cfx_`. A bad image, target or option in a row gives an `invalid_input` row.
+    others are kept. `options` is JSON text. Beside a kept column with the name of `extras`, `mask`
+    or a later field, that field gets the prefix `cfx_`. A bad image, target or option in a row
+    gives an `invalid_input` row.
 
     Args:
         bundle: The folder that `cfx-export` wrote, on every node.
@@ -147,6 +152,7 @@ class Explain:
                 "mask": None if result.mask is None else [*result.mask],
                 "error": result.error and storable(result.error),
                 "extras": strict(result.extras) or None,
+                "options": json.dumps(result.options),
             }
             for result in results
         ]

@@ -9,9 +9,10 @@ from cfx_runtime.bundle.declarations import STANDARD_INPUTS
 from cfx_runtime.bundle.manifest import Manifest, Method, Search
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
+from cfx_runtime.inputs.preprocessed import Preprocessed
 from cfx_runtime.inputs.regions import fitted
 from cfx_runtime.inputs.views import View
-from cfx_runtime.search.values import checked, checked_number, is_one_each, packed
+from cfx_runtime.search.values import checked, checked_number, is_one_each, packed, stated
 
 # The keyword options of an explain call. `None` means the bundle's default.
 Options = dict[str, Any]
@@ -25,7 +26,8 @@ class Request:
     """Options after checking. `values` are those of every image, and `row` their tensors.
 
     `each` lists, for an option that differs between images, the values as they were given. A
-    mask always differs, since each image is resized in its own way.
+    mask always differs, since each image is resized in its own way. `stated` are the options
+    of every image, as its result gives them.
     """
 
     method: Method
@@ -34,6 +36,8 @@ class Request:
     values: dict[str, Any]
     row: Tensors
     each: dict[str, list[Any]]
+    method_name: str
+    stated: Options
 
     def own_values(self, index: int, view: View | None) -> dict[str, Any]:
         """Those of one image, as `packed` takes them. Raises `InputError` if one is bad."""
@@ -48,8 +52,11 @@ class Request:
             own[name] = fitted(name, own[name], view)
         return own
 
-    def own_row(self, index: int, view: View | None) -> Tensors:
-        return packed(self.method, self.values | self.own_values(index, view))
+    def own_row(self, index: int, view: View | None) -> tuple[Tensors, Options]:
+        """One image's tensors, and what it adds to `stated`."""
+        own = self.own_values(index, view)
+        said = {name: stated(self.method, name, value) for name, value in own.items()}
+        return packed(self.method, self.values | own), said
 
 
 def resolve_options(
@@ -84,7 +91,13 @@ def resolve_options(
             raise InputError(
                 f"got {len(each[name])} values of {name} for {images} inputs; pass one, or one each"
             )
-    return Request(method, search, time_limit, values, packed(method, values), each)
+    said = {"step_rule": rule} | {name: stated(method, name, x) for name, x in values.items()}
+    if time_limit < math.inf:
+        said["time_limit"] = time_limit
+    if isinstance(manifest.preprocessing, Preprocessed):
+        said["preprocessed"] = True
+    row = packed(method, values)
+    return Request(method, search, time_limit, values, row, each, method_name, said)
 
 
 def _where_to_get(manifest: Manifest, chosen: Method, name: str) -> str:

@@ -42,12 +42,14 @@ def explain_rows(
         if usable:
             inputs = {rows.tensor: stacked}
             for name in request.row if own else ():
-                inputs[name] = np.concatenate([own[index][name] for index in usable])
+                inputs[name] = np.concatenate([own[index][0][name] for index in usable])
             wanted = [targets[index] for index in usable]
             views = [*usable.values()]
             found = run_search(bundle, driver, request, inputs, wanted, deadline, views=views)
             for index, result in zip(usable, found, strict=True):
                 results[index] = result
+                if own:
+                    result.options.update(own[index][1])
     for index, error in errors.items():
         results[index] = Explanation(Status.INVALID_INPUT, error=str(error), bundle_id=bundle.id)
     return results

@@ -10,11 +10,11 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.pictures import in_own_frame
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.declarations import MASK, Output
-from cfx_runtime.bundle.manifest import Method
+from cfx_runtime.bundle.declarations import MASK, SOURCE_PROBABILITY, Output
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.inputs.views import View
+from cfx_runtime.search.options import Request
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +23,21 @@ _PYTHON_TYPES = {"count": int, "flag": bool, "number": float}
 
 
 def explanations(
-    bundle: Bundle, method: Method, inputs: Tensors, outputs: Tensors, views: Sequence[View | None]
+    bundle: Bundle,
+    request: Request,
+    inputs: Tensors,
+    outputs: Tensors,
+    views: Sequence[View | None],
 ) -> list[Explanation]:
+    method = request.method
     manifest, kind, limit = bundle.manifest, KINDS[method.answer], method.options["max_steps"]
     answers = kind.received(manifest, method, outputs[method.outputs["answer"].tensor])
     reports = outputs[method.outputs["score"].tensor].tolist()
     extras = {name: _values(outputs, output) for name, output in method.own_outputs.items()}
     masks = outputs[method.outputs[MASK].tensor] if MASK in method.outputs else None
     results, names, classes = [], manifest.outcomes, len(manifest.classes)
+    of_source = method.outputs.get(SOURCE_PROBABILITY)
+    two_sided = manifest.multi_label or classes == 2
     for row, report in enumerate(map(method.reported, reports)):
         source, target, before, steps, score, probability, confirmed, distance = report
         answer, view, mask = answers[row], views[row] if views else None, None
@@ -47,6 +54,10 @@ def explanations(
         else:
             out_of_steps = steps >= inputs[limit.tensor][row, limit.column]
             status = Status.STEP_LIMIT if out_of_steps else Status.STALLED
+        if of_source:
+            source_probability = reports[row][of_source.column]
+        else:
+            source_probability = before if source == target else 1 - before if two_sided else None
         if masks is not None:
             mask = np.pad(masks[row] * (source != target), manifest.preprocessing.borders)
             answer = in_own_frame(manifest.preprocessing, answer, view)
@@ -67,6 +78,9 @@ def explanations(
             extras={name: values[row] for name, values in extras.items()} if extras else {},
             mask=mask,
             box=view.box if view else None,
+            method=request.method_name,
+            options=request.stated.copy(),
+            source_probability=source_probability,
         )
         vars(result)[kind.field] = answer
     if log.isEnabledFor(logging.DEBUG):

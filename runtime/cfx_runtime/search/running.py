@@ -40,7 +40,7 @@ def run_search(
     if request.search.fallback and 0 in outputs[confirmed.tensor][:, confirmed.column].tolist():
         _search_further(driver, request, inputs, outputs, deadline)
         lap("search")
-    return explanations(bundle, method, inputs, outputs, views)
+    return explanations(bundle, request, inputs, outputs, views)
 
 
 def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:

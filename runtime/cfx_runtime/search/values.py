@@ -52,6 +52,16 @@ def checked_number(name: str, kind: str, value: Any) -> float:
     return float(value)
 
 
+def stated(method: Method, name: str, value: Any) -> Any:
+    """A checked value, as `Explanation.options` holds it."""
+    if name in method.options:
+        kind = {"count": int, "flag": bool}.get(method.options[name].type, float)
+        return None if value is None else kind(value)
+    if (listed := {"chosen": 1, "excluded": 0}.get(method.inputs[name].type)) is None:
+        return True  # An array would make each stored answer many times larger.
+    return tuple(method.concepts[index] for index in np.flatnonzero(value == listed))
+
+
 def packed(method: Method, values: Mapping[str, Any]) -> Tensors:
     """One row of each tensor. An option that the step rule does not use is 0."""
     tensors: Tensors = {

@@ -128,7 +128,7 @@ class Batcher:
         images, targets = [row.pixels for row in rows], [row.target for row in rows]
         results = self._model.explainer.explain_batch(images, targets, **options)
         return [
-            result if result.box == row.view.box else replace(result, box=row.view.box)
+            replace(result, box=row.view.box, options=row.stated)
             for row, result in zip(rows, results, strict=True)
         ]
 

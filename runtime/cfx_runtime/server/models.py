@@ -26,7 +26,7 @@ from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.inputs.views import View
 from cfx_runtime.search.options import Request, resolve_options
-from cfx_runtime.search.values import packed
+from cfx_runtime.search.values import packed, stated
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
     MAX_IMAGES,
@@ -65,6 +65,7 @@ class Row:
     view: View
     target: Target
     values: dict[str, Any]
+    stated: dict[str, Any]
 
 
 class Model:
@@ -131,6 +132,7 @@ class Model:
     def rows(self, question: Question) -> tuple[dict[int, Row], dict[int, Error]]:
         """The usable rows and the errors of the rest, by position. Raises if none is usable."""
         request, each = question.request, question.request.each
+        as_given = question.preprocessing is self._as_given
         if len(question.images) > 1:
             given = itertools.chain(question.images, *each.values())
             declared = sum(_declared_pixels(item) for item in given if isinstance(item, bytes))
@@ -139,11 +141,13 @@ class Model:
         def row(index: int) -> Row:
             pixels, view = question.preprocessing.read(question.images[index])
             values = {name: each[name][index] for name in each}
+            said = request.stated | {"preprocessed": True} if as_given else request.stated.copy()
             if each:
                 own = request.own_values(index, view)
                 packed(request.method, request.values | own)  # Refuses values that clash.
                 values |= {name: own[name] for name in own.keys() & self.masks}
-            return Row(pixels, view._replace(frame=None), question.targets[index], values)
+                said |= {name: stated(request.method, name, x) for name, x in own.items()}
+            return Row(pixels, view._replace(frame=None), question.targets[index], values, said)
 
         errors: dict[int, Error] = {}
         batches.read_each(question.targets, self.manifest.class_index.resolve, errors)

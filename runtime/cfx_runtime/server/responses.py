@@ -28,6 +28,9 @@ _FIELDS = {
     "distance": ("FP32", 0),
     "warnings": ("BYTES", ""),
     "error": ("BYTES", ""),
+    "method": ("BYTES", ""),
+    "options": ("BYTES", ""),
+    "source_probability": ("FP32", -1),
 }
 # The datatype of each tensor, and the shape of a row.
 _Types = dict[str, tuple[str, tuple[int, ...]]]
@@ -116,6 +119,8 @@ def write_response(
 def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanation]) -> list[Any]:
     if name == "warnings":
         return ["\n".join(result.warnings) for result in results]
+    if name == "options":
+        return [json.dumps(result.options) for result in results]
     if name in _FIELDS:
         values = (getattr(result, name) for result in results)
         return [_FIELDS[name][1] if value is None else value for value in values]
