@@ -9,10 +9,10 @@ ROOT = Path(__file__).parents[1]
 # A part of a package may import only the parts that are listed before it.
 ORDER = {
     "runtime/cfx_runtime": """
-        errors limits release inputs bundle drivers answers search explainer reference
+        errors limits release folders inputs bundle drivers answers search explainer reference
         bench server ray commands __init__""",
     "training/cfx_training": """
-        pixels progress folders runs fitting adversarial data onnx_graphs classifiers
+        pixels progress runs fitting adversarial data onnx_graphs classifiers
         clarity countex evaluation __init__ cli""",
     "export/cfx_export": """
         errors graphs gradients networks search methods assembly parity measuring expectations

@@ -28,13 +28,13 @@ from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer, open_explainer
+from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.reference import reference_outputs
 from cfx_runtime.release import VERSION
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.countex.stored import CountexRun
-from cfx_training.folders import check_replaceable, replacing
 from cfx_training.runs import Run, read_run
 
 log = logging.getLogger(__name__)

@@ -34,7 +34,7 @@ class DeviceError(Error, RuntimeError):
 
 
 class OutOfMemoryError(DeviceError, MemoryError):
-    """The device has too little memory left."""
+    """The device, or the host, has too little memory left."""
 
 
 class DeviceLostError(DeviceError):

@@ -1,6 +1,5 @@
 import dataclasses
 import shutil
-from pathlib import Path
 
 import onnx
 import pytest
@@ -10,7 +9,6 @@ import cfx_runtime as cfx
 from cfx_export import exporting
 from cfx_export.parity import FLOAT32
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_training.folders import replacing
 from tests.explainers import share_found
 from tests.shapes import shapes
 
@@ -35,22 +33,6 @@ def test_a_disagreement_writes_nothing(shapes_run, mnist_bundle, tmp_path, monke
         cfx_export.export(shapes_run, old)
     assert read_bundle(old) == read_bundle(mnist_bundle)
     assert list(tmp_path.iterdir()) == [old]
-
-
-def test_an_interruption_between_the_renames_restores_the_bundle(
-    mnist_bundle, tmp_path, monkeypatch
-):
-    old, rename = shutil.copytree(mnist_bundle, tmp_path / "bundle"), Path.rename
-
-    def interrupted(self, target):
-        if self.name == "new":
-            raise KeyboardInterrupt
-        return rename(self, target)
-
-    monkeypatch.setattr(Path, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt), replacing(old, "manifest.json"):
-        pass
-    assert read_bundle(old) == read_bundle(mnist_bundle)
 
 
 def test_a_bundle_with_a_users_file_in_it_is_not_replaced(shapes_run, mnist_bundle, tmp_path):

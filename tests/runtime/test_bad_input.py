@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -102,3 +104,13 @@ def test_threads_respect_a_containers_quota(tmp_path, monkeypatch, files, limite
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path) == (1 if limited else 64)
+
+
+def test_an_iterator_is_not_read_past_the_limit(mnist_bundle, digits):
+    explainer, left = cfx.load(mnist_bundle), iter(range(1_000_010))
+    for images in (itertools.repeat(digits[0], 10**12), (digits[0] for _ in left)):
+        with pytest.raises(ValueError, match="at most 1,000,000 images"):
+            explainer.predict(images)
+    assert len([*left]) == 9
+    with pytest.raises(ValueError, match="over 10 targets for 10 inputs"):
+        explainer.explain_batch(digits, itertools.repeat(1))

@@ -70,3 +70,14 @@ def test_each_input_names_its_own_output(mnist_bundle, folder, tmp_path):
     assert len({line["output"] for line in lines}) == 2
     for line in lines:
         assert np.asarray(Image.open(line["output"])).tolist() == line["image"]
+
+
+@pytest.mark.parametrize("step", ["open", "fromarray"])
+def test_running_out_of_memory_is_named(mnist_bundle, folder, tmp_path, monkeypatch, step):
+    def exhausted(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(Image, step, exhausted)
+    run = cfx_command("explain", mnist_bundle, folder, "--out", tmp_path / "out")
+    assert run.exit_code == 1
+    assert "not enough memory" in run.stderr

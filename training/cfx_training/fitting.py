@@ -1,5 +1,6 @@
 """The one training loop: seeded, with progress and checkpoints."""
 
+import io
 import logging
 import math
 import pickle
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError
+from cfx_runtime.folders import write_whole
 from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
@@ -62,10 +64,9 @@ class Checkpoint:
 
     def save(self, fits: dict[str, Any]) -> None:
         self.fits.update(fits)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self.path.with_name(f"{self.path.name}.part")
-        torch.save({"cfx_key": self.key, "fits": self.fits}, partial)
-        partial.replace(self.path)
+        # torch's own writer does not say why a write failed.
+        torch.save({"cfx_key": self.key, "fits": self.fits}, file := io.BytesIO())
+        write_whole(self.path, file.getvalue())
 
 
 def training_device() -> torch.device:

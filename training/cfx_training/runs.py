@@ -14,12 +14,13 @@ import torch
 from cfx_runtime.bundle import records
 from cfx_runtime.bundle.reading import read_checked, read_versioned
 from cfx_runtime.errors import BundleError, InputError, MissingFileError
+from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.folders import check_replaceable, replacing
 
 RUN_FORMAT_VERSION = 2
 RUN_FILE = "run.json"
 CHECKPOINT_FILE = "checkpoint.pt"
+# The first release left the second of these behind if it was killed.
 _UNFINISHED = (CHECKPOINT_FILE, f"{CHECKPOINT_FILE}.part")
 
 

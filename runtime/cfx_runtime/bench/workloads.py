@@ -12,7 +12,13 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.inputs.images import ImageSource, image_files, open_image, without_grey_axis
+from cfx_runtime.inputs.images import (
+    ImageSource,
+    image_files,
+    open_image,
+    rereadable,
+    without_grey_axis,
+)
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +66,8 @@ def read_images(inputs: Sequence[Path], bundle: Bundle) -> list[ImageSource]:
     images: list[ImageSource] = []
     for index in np.random.default_rng(0).permutation(len(files))[:_MOST_FILES]:
         try:
-            open_image(files[index])
-            images.append(files[index].read_bytes())
+            open_image(image := rereadable(files[index]))
+            images.append(image if isinstance(image, bytes) else image.read_bytes())
         except Error as error:
             log.warning(f"skipped: {error}")
     if not images:

@@ -1,5 +1,6 @@
 """`cfx bench`."""
 
+import io
 import itertools
 import json
 import math
@@ -20,6 +21,7 @@ from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, note
 from cfx_runtime.errors import InputError, OccupiedFolderError
 from cfx_runtime.explainer import open_explainer
+from cfx_runtime.folders import check_writable, write_whole
 from cfx_runtime.limits import MAX_BATCH
 from cfx_runtime.search.options import resolve_options
 
@@ -95,7 +97,8 @@ def bench(
         text = json.dumps(fields | {"results": [row.pop("setup") | row for row in rows]})
     click.echo(text)
     if plot:
-        reports.plot(measured).save(plot, "PNG")
+        reports.plot(measured).save(file := io.BytesIO(), "PNG")
+        write_whole(plot, file.getvalue())
         note(f"wrote {plot}")
     if failures:
         raise click.ClickException("; ".join(failures))
@@ -119,6 +122,8 @@ def _check_options(
             raise InputError(problem)
     if plot and plot.exists():
         raise OccupiedFolderError(f"{plot} exists already; remove it, or choose another name")
+    if plot:
+        check_writable(plot.parent)
 
 
 def _shared_methods(bundles: Sequence[Bundle]) -> list[str]:

@@ -17,7 +17,7 @@ from cfx_runtime.commands.input_files import ArrayFiles
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import device_option, note
 from cfx_runtime.explainer import open_explainer
-from cfx_runtime.inputs.images import image_files
+from cfx_runtime.inputs.images import image_files, rereadable
 from cfx_runtime.inputs.labels import label_targets
 from cfx_runtime.search.options import resolve_options
 
@@ -77,14 +77,15 @@ def explain(
             piece, wanted = files[start : start + size], targets[start : start + size]
             for name, paths in arrays.items():
                 options[name] = [*map(folders[name].read, paths[start : start + size])]
-            results = explainer.explain_batch(piece, wanted, on_error="return", **options)
+            images = [*map(rereadable, piece)]
+            results = explainer.explain_batch(images, wanted, on_error="return", **options)
             with tqdm.external_write_mode():
                 for row, (file, result) in enumerate(zip(piece, results, strict=True)):
                     usable, written = result.error is None, None
                     is_right = target_from_labels and result.status is Status.ALREADY_TARGET
                     if folder and usable and not is_right:
                         regions = [options[x][row] if x in folders else options[x] for x in masks]
-                        written = folder.add(file.name, file, result, regions)
+                        written = folder.add(file.name, images[row], result, regions)
                     _print(file, result, written, as_json)
                     failed = failed or not usable
             progress.update(len(piece))

@@ -38,9 +38,9 @@ class ArrayFiles:
             if file.suffix.lower() in self.suffixes:
                 by_stem.setdefault(file.with_suffix(""), []).append(file)
         owners: dict[Path, Path] = {}
-        files = []
+        files, roots = [], set(inputs)
         for image in images:
-            root = next((item for item in inputs if item in image.parents), image.parent)
+            root = next((item for item in reversed(image.parents) if item in roots), image.parent)
             twin = self.path / image.relative_to(root)
             found = by_stem.get(stem := twin.with_suffix(""), [])
             if not found:

@@ -1,7 +1,9 @@
 """The folder behind `--out`."""
 
-import itertools
+import os
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,10 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.manifest import Manifest, Method
-from cfx_runtime.errors import OccupiedFolderError
 from cfx_runtime.explainer import Explainer
+from cfx_runtime.folders import OUTPUT_MARKER, check_empty, check_writable, scratch_in
 from cfx_runtime.inputs.images import ImageSource
 
-_MARKER = ".cfx-output"
 _STRIPS_IN_A_FIGURE = 24
 
 
@@ -27,16 +28,15 @@ class OutputFolder:
     def __init__(
         self, path: Path, explainer: Explainer, manifest: Manifest, method: Method
     ) -> None:
-        occupied = path.exists() and (not path.is_dir() or any(path.iterdir()))
-        if occupied and not (path / _MARKER).exists():
-            raise OccupiedFolderError(
-                f"{path} already holds something else; choose a new or empty folder"
-            )
+        check_writable(path)
+        if not (path / OUTPUT_MARKER).exists():
+            check_empty(path)
         self._path = path
         self._explainer = explainer
         self._manifest, self._method, self._kind = manifest, method, KINDS[method.answer]
         self._strips: list[Image.Image] = []
         self._figures: list[Path] = []
+        self._numbers: Counter[str] = Counter()
 
     def add(
         self, name: str, image: ImageSource, result: Explanation, regions: Sequence[Any] = ()
@@ -62,15 +62,21 @@ class OutputFolder:
         return self._figures
 
     def _save(self, image: Image.Image, stem: str) -> Path:
-        self._path.mkdir(parents=True, exist_ok=True)
-        (self._path / _MARKER).touch()
-        names = (f"{stem}-{n}.png" if n > 1 else f"{stem}.png" for n in itertools.count(1))
-        path = next(self._path / name for name in names if not (self._path / name).exists())
-        with path.open("xb") as file:
-            image.save(file, "PNG")
-        return path
+        with scratch_in(self._path) as scratch:
+            (self._path / OUTPUT_MARKER).touch()
+            image.save(scratch / "file", "PNG")
+            return (scratch / "file").rename(self._free_path(stem))
+
+    def _free_path(self, stem: str) -> Path:
+        while True:
+            self._numbers[stem] += 1
+            number = self._numbers[stem]
+            path = self._path / (f"{stem}-{number}.png" if number > 1 else f"{stem}.png")
+            if not os.path.lexists(path):
+                return path
 
 
 def _safe(name: str) -> str:
     """A part of a file name: no separators, no leading dot, and short enough for any system."""
+    name = unicodedata.normalize("NFC", name)
     return re.sub(r"[^\w+-]+", "_", name).encode()[:100].decode(errors="ignore")

@@ -26,6 +26,8 @@ class Command(click.Command):
             raise
         except (Error, OSError) as error:
             raise click.ClickException(" ".join(str(error).split())) from error
+        except MemoryError as error:
+            raise click.ClickException(f"there is not enough memory. {error}".strip()) from error
 
 
 class Group(click.Group):

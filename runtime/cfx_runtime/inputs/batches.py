@@ -1,6 +1,8 @@
 """Check a caller's batch, and read it in pieces so that memory does not grow with its length."""
 
 import io
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -44,6 +46,7 @@ class Rows(NamedTuple):
 def image_batch(images: Any, preprocessing: Preprocessing) -> Batch:
     if is_tensor(images):
         _check_stacked(tuple(images.shape), preprocessing, channels_first=True)
+        _check_length(len(images))
         images = list(images.detach().cpu())
     elif hasattr(images, "__array__"):
         images = np.asarray(images)
@@ -55,7 +58,8 @@ def image_batch(images: Any, preprocessing: Preprocessing) -> Batch:
             "put a single image in a list"
         )
     elif not isinstance(images, list | tuple):
-        images = list(images)
+        _check_length(operator.length_hint(images))
+        images = list(itertools.islice(images, MAX_BATCH + 1))
     _check_length(len(images))
     return cast(Batch, images)
 
@@ -131,4 +135,4 @@ def _check_stacked(
 
 def _check_length(length: int) -> None:
     if length > MAX_BATCH:
-        raise InputError(f"a batch holds at most {MAX_BATCH:,} images, not {length:,}")
+        raise InputError(f"a batch holds at most {MAX_BATCH:,} images; pass them in pieces")

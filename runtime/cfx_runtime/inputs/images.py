@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from cfx_runtime.errors import Error, InputError, InputTypeError, MissingFileError
+from cfx_runtime.errors import Error, InputError, InputTypeError, MissingFileError, OutOfMemoryError
+from cfx_runtime.folders import OUTPUT_MARKER
 from cfx_runtime.limits import MAX_PIXELS
 
 Pixels = NDArray[np.uint8]
@@ -63,6 +65,8 @@ def open_image(
         raise
     except FileNotFoundError as error:
         raise MissingFileError(f"there is no file {name}") from error
+    except MemoryError as error:
+        raise OutOfMemoryError(f"there is not enough memory to read {name}") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} is too large: an image has 1 to {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
@@ -97,9 +101,12 @@ def is_tensor(source: object) -> bool:
 
 
 def find_images(folder: Path) -> list[Path]:
-    """The image files in and below a folder, in order, without hidden ones."""
+    """The image files in and below a folder, in order, without hidden ones or cfx's answers."""
     found = []
     for parent, folders, files in os.walk(folder):
+        if OUTPUT_MARKER in files and Path(parent) != folder:
+            folders.clear()
+            continue
         folders[:] = _visible(folders)
         paths = (Path(parent, name) for name in _visible(files))
         found += [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
@@ -112,6 +119,14 @@ def image_files(inputs: Sequence[Path]) -> list[Path]:
     if not files:
         raise InputError(f"there are no images in {', '.join(map(str, inputs))}")
     return files
+
+
+def rereadable(file: Path) -> Path | bytes:
+    """A pipe gives its content only once."""
+    with suppress(OSError):  # The reader says what is wrong with the file.
+        if file.is_fifo():
+            return file.read_bytes()
+    return file
 
 
 def without_grey_axis(pixels: Pixels) -> Pixels:

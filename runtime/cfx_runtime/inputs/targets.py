@@ -1,7 +1,8 @@
 """Resolve what a caller names as a target to a class index."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,9 @@ def one_each(targets: Any, count: int) -> list[Any] | None:
         targets = targets.tolist()
     if isinstance(targets, str | bytes) or not isinstance(targets, Iterable):
         return None
-    listed = list(targets)
+    # An iterator may have no end.
+    listed = list(targets if isinstance(targets, Sized) else itertools.islice(targets, count + 1))
     if len(listed) != count:
-        raise InputError(f"got {len(listed)} targets for {count} inputs; pass one, or one each")
+        got = len(listed) if isinstance(targets, Sized) or len(listed) < count else f"over {count}"
+        raise InputError(f"got {got} targets for {count} inputs; pass one, or one each")
     return listed

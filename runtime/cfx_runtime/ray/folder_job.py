@@ -24,6 +24,7 @@ from cfx_runtime.errors import (
     MissingFileError,
     OccupiedFolderError,
 )
+from cfx_runtime.folders import check_empty, scratch_in
 from cfx_runtime.inputs.images import find_images
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
@@ -54,12 +55,10 @@ def explain_folder(
     bundle.manifest.class_index.resolve(target)
     if not folder.is_dir():
         raise MissingFileError(f"there is no folder {folder}")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise OccupiedFolderError(f"{out} already holds something; choose a new or empty folder")
+    check_empty(out)
     names = [os.fsencode(file.relative_to(folder)) for file in find_images(folder)]
     if not names:
         raise InputError(f"there are no images in {folder}")
-    out.mkdir(parents=True, exist_ok=True)
     with connected(address):
         pool = plan_pool(device, actors, local=address is None)
         size = min(_FILES_PER_TASK, math.ceil(len(names) / pool.actors / _TASKS_PER_ACTOR))
@@ -135,12 +134,10 @@ def _write(
 ) -> Counter[str]:
     """Only this process writes, so an actor that dies leaves neither a gap nor a duplicate."""
     statuses: Counter[str] = Counter()
-    partial = path.with_name(f".{path.name}.partial")
     schema = schema.insert(0, pa.field("file", pa.string()))
-    file = partial.open("xb")
-    try:
+    with scratch_in(path.parent) as scratch:
         with (
-            file,
+            (scratch / path.name).open("xb") as file,
             pq.ParquetWriter(file, schema) as writer,
             tqdm(total=expected, unit="image", leave=False, disable=None) as progress,
         ):
@@ -158,7 +155,5 @@ def _write(
             raise DeviceError(f"Ray returned {statuses.total():,} rows for {expected:,} files")
         if path.exists():
             raise OccupiedFolderError(f"{path} appeared while the job ran; choose another folder")
-        partial.rename(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        (scratch / path.name).rename(path)
     return statuses

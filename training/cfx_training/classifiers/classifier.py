@@ -135,7 +135,7 @@ class Classifier:
     def _running(self) -> Iterator[None]:
         try:
             yield
-        except Error:
+        except (Error, MemoryError):
             raise
         except Exception as error:  # It runs the user's code, which may raise anything.
             layers = (x for x in self.network.modules() if isinstance(x, nn.Conv2d))

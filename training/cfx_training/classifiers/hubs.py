@@ -23,7 +23,7 @@ _TOLERANCE = 0.03
 def loading(spec: str) -> Iterator[None]:
     try:
         yield
-    except Error:
+    except (Error, MemoryError):
         raise
     except Exception as error:  # Each library and each network failure has a type of its own.
         cause = str(error).strip().partition("\n")[0]
