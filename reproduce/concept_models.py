@@ -15,6 +15,7 @@ from cfx_export.methods.countex import plan_from_features
 from cfx_export.search.plans import Choices
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.explainer import open_explainer
+from cfx_runtime.inputs.images import Reading
 from cfx_training.classifiers.specs import load_classifier
 from cfx_training.countex.activation_vectors import svm_directions
 from cfx_training.countex.clip_space import ClipSpace
@@ -33,11 +34,12 @@ def embedded(
     split: Split, classifier: str, space: ClipSpace, archives: Sequence[Path]
 ) -> tuple[Tensor, Tensor]:
     """The classifier's features and CLIP's embeddings of each image."""
-    split, keys = readable(split)
+    reading = Reading("apply")  # Every run here has a head that cfx fitted.
+    split, keys = readable(split, reading)
     images = dict(zip(keys, split.images, strict=True))
-    features = embeddings = space.of_images(images, archives)
+    features = embeddings = space.of_images(images, archives, reading)
     if classifier != "linear":
-        split_model = SplitModel.of_classifier(load_classifier(classifier, split), (), refit=False)
+        split_model = SplitModel.of_classifier(load_classifier(classifier, split), (), refit=True)
         features = split_model.pooled_embedder().all(images, archives, unit=False)
     return torch.stack([features[k] for k in keys]), torch.stack([embeddings[k] for k in keys])
 

@@ -13,7 +13,11 @@ import cfx_training
 ROOT = Path(__file__).parents[1]
 RUNTIME = {"cfx_runtime", "onnxruntime", "numpy", "PIL", "click", "tqdm"}
 # Folders of the runtime that may import an extra. Nothing imports them before they are needed.
-EXTRAS = {"server": {"prometheus_client", "starlette", "uvicorn"}, "ray": {"pyarrow", "ray"}}
+EXTRAS = {
+    "inputs": {"pillow_heif"},
+    "server": {"prometheus_client", "starlette", "uvicorn"},
+    "ray": {"pyarrow", "ray"},
+}
 MODELS = {"torch", "torchvision", "open_clip", "timm", "transformers", "onnx", "onnxscript"}
 TRAINING = RUNTIME | MODELS | {"cfx_training"}
 EXPORT = TRAINING | {"cfx_export"}

@@ -17,6 +17,7 @@ from cfx_export.graphs.values import op
 from cfx_export.methods.pictures import pixel_port
 from cfx_export.search.parts import input_port
 from cfx_runtime.bundle.declarations import Input, Output
+from cfx_runtime.inputs.images import Reading
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.regions import fitted, read_region
 from cfx_runtime.ray import Explain
@@ -132,7 +133,7 @@ def test_masks_as_people_save_them_are_the_same_region():
         forms.append(file.getvalue())
     forms += [as_file(region, "JPEG"), region.tolist(), region * 1.0, region * 255, region]
     for form in forms:
-        assert (read_region("region", form) == region).all()
+        assert (read_region("region", form, Reading()) == region).all()
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -163,7 +164,7 @@ def test_a_region_covers_the_image_as_its_exif_tag_turns_it(bundle, asked):
     result = cfx.load(bundle).explain(file.getvalue(), region=region)
     assert same_answers([result], [expected]).all()
     assert result.box == expected.box
-    with pytest.raises(ValueError, match="44 wide and 36 high, once its EXIF tag has turned it"):
+    with pytest.raises(ValueError, match="44 wide and 36 high, with its EXIF tag handled"):
         cfx.load(bundle).explain(file.getvalue(), region=np.rot90(region))
 
 

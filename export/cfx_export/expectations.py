@@ -50,7 +50,7 @@ class Expectations:
                 f"{wrong} of {len(actual)} files differ from production: for {self.files[row]}, "
                 f"{explainer.classes[column]!r} has {actual[row, column]:.4f}, not "
                 f"{expected[row, column]:.4f}; check the weights, output, resize, resizer, mean, "
-                "std and channel order; nothing was written"
+                "std, channel order, colour_profiles and exif; nothing was written"
             )
         ours = _leads(actual, decision) > 0
         # Only where the table's rounding leaves no doubt does a probability imply a decision.

@@ -14,6 +14,7 @@ from PIL import Image
 
 from cfx_runtime.commands.main import main
 from cfx_runtime.server.admission import MAX_BODY_BYTES, MAX_JSON_BYTES
+from tests.profiles import tagged
 from tests.server.servers import (
     INFER,
     encoded,
@@ -244,3 +245,10 @@ def test_preprocessed_images_are_not_cropped_and_others_of_that_size_are_warned_
     assert answer["distance"] == pytest.approx(expected[0].distance, rel=1e-4)
     assert "preprocessed" in outputs(server.call(route, json_request(crops))[1])["warnings"][0]
     assert server.call(route, json_request(crops, preprocessed="yes"))[0] == 400
+
+
+def test_an_answer_carries_the_warnings_about_its_file(server, library, pictures):
+    file = tagged(pictures["countex-bundle"][0] // 16)
+    _, answer = server.call("/explain/countex-bundle", file)
+    assert answer["warnings"] == [*library["countex-bundle"].explain(file).warnings]
+    assert len(answer["warnings"]) == 2

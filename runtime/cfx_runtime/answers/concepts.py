@@ -72,7 +72,8 @@ class Concepts:
         classifier: Classifier,
     ) -> Image.Image:
         """The image, beside a bar for each of the largest concepts."""
-        seen = WholePicture(image, result.box, figures.panel_side()).outlined()
+        reading = manifest.preprocessing.reading
+        seen = WholePicture(image, result.box, figures.panel_side(), reading).outlined()
         bars = sorted(result.concepts[:_MOST_SHOWN], key=lambda pair: -pair[1])
         return figures.bar_strip(figures.heading(title, result), result.warnings, seen, bars)
 

@@ -80,7 +80,7 @@ class Pictures:
         answer = "counterfactual" if result.status is Status.FOUND else str(result.status)
         pictures[answer] = result.image
         # As arrays of the model's size, they would draw the warning of a second crop.
-        said = classifier.predict([open_image(each) for each in pictures.values()])
+        said = classifier.predict([open_image(x, preprocessing.reading) for x in pictures.values()])
         classes = dict.fromkeys(
             [(result.source, result.source_index), (result.target, result.target_index)]
         )
@@ -91,7 +91,9 @@ class Pictures:
         seen = {name: without_grey_axis(preprocessing.apply(x)) for name, x in pictures.items()}
         seen["difference"] = figures.difference(seen[answer], seen[start])
         captions.append([f"from the {start}", "red brighter, blue darker"])
-        whole = WholePicture(image, result.box, figures.panel_side(len(seen)))
+        whole = WholePicture(
+            image, result.box, figures.panel_side(len(seen)), preprocessing.reading
+        )
         panels = {name: whole.showing(pixels) for name, pixels in seen.items()}
         mask = None if result.mask is None else preprocessing.unframed(result.mask)
         panels["input"] = whole.outlined(mask, regions)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from cfx_runtime.inputs.images import ImageSource, Pixels, open_image
+from cfx_runtime.inputs.images import ImageSource, Pixels, Reading, open_image
 from cfx_runtime.inputs.regions import read_region
 from cfx_runtime.inputs.views import Box
 
@@ -19,8 +19,9 @@ _OUTLINE = 2
 class WholePicture:
     """Its longer side is `side`. What lies outside `box` is faded."""
 
-    def __init__(self, source: ImageSource, box: Box | None, side: int) -> None:
-        image = open_image(source).convert("RGB")
+    def __init__(self, source: ImageSource, box: Box | None, side: int, reading: Reading) -> None:
+        self._reading = reading
+        image = open_image(source, reading).convert("RGB")
         scale = side / max(image.size)
         size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
         left, top, right, bottom = (round(edge * scale) for edge in box or (0, 0, *image.size))
@@ -42,7 +43,8 @@ class WholePicture:
         picture = self._picture.copy()
         for region in regions:
             # The line lies inside the region, and that of the mask outside what changed.
-            _draw_around(picture, ~read_region("region", region), (0, 0), picture.size, _ALLOWED)
+            outside = ~read_region("region", region, self._reading)
+            _draw_around(picture, outside, (0, 0), picture.size, _ALLOWED)
         if mask is not None:
             _draw_around(picture, mask > 0, self._corner, self._size, _CHANGED)
         return picture

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_runtime.inputs.images import IMAGE_SUFFIXES
+from cfx_runtime.inputs.formats import IMAGE_SUFFIXES
+from cfx_runtime.inputs.images import USUAL_READING, rereadable
 from cfx_runtime.inputs.regions import read_region
 
 
@@ -63,4 +64,9 @@ class MaskFiles(ArrayFiles):
         return super().read(file) if file.suffix.lower() == ".npy" else file
 
     def whole(self, name: str) -> Any:
-        return read_region(name, super().whole(name))
+        """A picture stays encoded, since the bundle says how its tags are read."""
+        value = super().whole(name)
+        if isinstance(value, Path):
+            value = rereadable(value)
+        read_region(name, value, USUAL_READING)  # Its error can name the file.
+        return value.read_bytes() if isinstance(value, Path) else value

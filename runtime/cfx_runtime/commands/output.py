@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.folders import OUTPUT_MARKER, check_empty, check_writable, scratch_in
+from cfx_runtime.inputs.doubts import ImageWarning
 from cfx_runtime.inputs.images import ImageSource
 
 _STRIPS_IN_A_FIGURE = 24
@@ -49,7 +51,10 @@ class OutputFolder:
             stem = f"{_safe(Path(name).stem)}-to-{_safe(str(result.target))}{outcome}"
             written = self._save(picture, stem)
         source = self._manifest, self._method, self._explainer
-        self._strips.append(self._kind.strip(name, result, image, regions, *source))
+        with warnings.catch_warnings(
+            action="ignore", category=ImageWarning
+        ):  # The result has them.
+            self._strips.append(self._kind.strip(name, result, image, regions, *source))
         if len(self._strips) == _STRIPS_IN_A_FIGURE:
             self.finish()
         return written

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +21,8 @@ device_option = click.option(
 class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with logging_to_terminal():
+            with logging_to_terminal(), warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import Error, InputError, InputTypeError
+from cfx_runtime.inputs.blanks import blank_rows
 from cfx_runtime.inputs.images import Array, ImageSource, as_array, is_tensor
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.views import View, whole_view
@@ -37,7 +38,11 @@ class Rows(NamedTuple):
     ) -> tuple[dict[int, View | None], NDArray[Any]]:
         """The usable rows' views by position, and those rows stacked. Others go to `errors`."""
         if self.ready is not None and not errors:
-            return dict.fromkeys(piece, self.ready_view), self.ready[piece.start : piece.stop]
+            views = dict.fromkeys(piece, self.ready_view)
+            stacked = self.ready[piece.start : piece.stop]
+            for row in blank_rows(stacked) if self.ready_view else ():
+                views[piece[row]] = self.read_one(stacked[row])[1]
+            return views, stacked
         rows = read_each(self.items[piece.start : piece.stop], self.read_one, errors, piece.start)
         views = {index: view for index, (_, view) in rows.items()}
         return views, np.array([row for row, _ in rows.values()])

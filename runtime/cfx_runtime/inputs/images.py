@@ -2,17 +2,26 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
+from PIL.ExifTags import Base as Tag
 
 from cfx_runtime.errors import Error, InputError, InputTypeError, MissingFileError, OutOfMemoryError
 from cfx_runtime.folders import OUTPUT_MARKER
+from cfx_runtime.inputs.formats import (
+    IMAGE_SUFFIXES,
+    SEVERAL_PAGES,
+    at_full_range,
+    has_several_pages,
+    opened,
+)
+from cfx_runtime.inputs.profiles import Handling, in_srgb
 from cfx_runtime.limits import MAX_PIXELS
 
 Pixels = NDArray[np.uint8]
@@ -29,24 +38,40 @@ class Array(Protocol):
 
 ImageSource = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | Array
 
-# HEIC cannot be read. It is listed so that such a photograph is reported, not passed over.
-IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .heic .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()
-)
-# Pillow's other readers are rare, and one of them starts Ghostscript.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+
+class Reading(NamedTuple):
+    """What a model's pipeline does with a file's tags. `None` ignores profiles, with a warning."""
+
+    colour_profiles: Handling | None = None
+    exif: Handling = "apply"
 
 
-def open_image(
-    source: ImageSource, convert: Callable[[Image.Image], Image.Image] | None = None
-) -> Image.Image:
-    """Return the picture as a viewer shows it: upright, 8-bit, on white, in mode L or RGB.
+USUAL_READING = Reading()
 
-    `convert` takes the upright picture to some other mode instead.
-    """
-    convert = convert or _flattened
+
+def open_image(source: ImageSource, reading: Reading = USUAL_READING) -> Image.Image:
+    """The picture, 8-bit, on white, in mode L or RGB, and with no tags left to act on."""
+    return read_image(source, reading)[0]
+
+
+def read_image(source: ImageSource, reading: Reading) -> tuple[Image.Image, tuple[str, ...]]:
+    """The same, and the warnings about its file."""
+    with decoded(source, reading) as (image, warnings):
+        profile, image = image.info.get("icc_profile"), _flattened(image)
+        if profile:
+            image, doubts = in_srgb(image, profile, reading.colour_profiles)
+            warnings += doubts
+        image = image.convert("RGB") if image.mode == "CMYK" else image
+        image.info = {}
+        return image, warnings
+
+
+@contextmanager
+def decoded(source: ImageSource, reading: Reading) -> Iterator[tuple[Image.Image, tuple[str, ...]]]:
+    """The picture in its own mode, and any warning. It may be the caller's: do not change it."""
     if (array := as_array(source)) is not None:
-        return convert(_from_array(array))
+        yield _from_array(array), ()
+        return
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
     file: Any = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
     if isinstance(file, io.TextIOBase):
@@ -57,10 +82,12 @@ def open_image(
             f"tensor, not {type(source).__name__}"
         )
     try:
-        if isinstance(file, Image.Image):
-            return convert(_upright(file))
-        with Image.open(file, formats=_FORMATS) as image:
-            return convert(_upright(image))
+        with nullcontext(file) if isinstance(file, Image.Image) else opened(file) as image:
+            check_size(*image.size)
+            warnings = (SEVERAL_PAGES,) * (image is not file and has_several_pages(image))
+            image.load()
+            is_turned = reading.exif == "apply" and image.getexif().get(Tag.Orientation, 1) != 1
+            yield at_full_range(ImageOps.exif_transpose(image) if is_turned else image), warnings
     except Error:
         raise
     except FileNotFoundError as error:
@@ -69,10 +96,8 @@ def open_image(
         raise OutOfMemoryError(f"there is not enough memory to read {name}") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} is too large: an image has 1 to {MAX_PIXELS:,} pixels") from error
-    except UnidentifiedImageError as error:
-        raise InputError(f"cannot read {name}: it is not a picture in a known format") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
-        raise InputError(f"cannot read {name}: {error}") from error
+        raise InputError(f"cannot read {name}: {str(error) or 'it is damaged'}") from error
 
 
 def as_array(source: Any) -> NDArray[Any] | None:
@@ -142,12 +167,8 @@ def check_size(width: int, height: int) -> None:
         raise InputError(f"an image has 1 to {MAX_PIXELS:,} pixels, not {width}x{height}")
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    check_size(*image.size)
-    return ImageOps.exif_transpose(image)
-
-
 def _flattened(image: Image.Image) -> Image.Image:
+    """A copy, in mode L, RGB or CMYK."""
     if image.mode == "F":
         raise InputError("the image holds floats, whose range is unknown; convert it to 8 bits")
     if image.mode.startswith("I"):
@@ -159,7 +180,7 @@ def _flattened(image: Image.Image) -> Image.Image:
     grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("L" if grey else "RGB")
+    return image.convert("L" if grey else "CMYK" if image.mode == "CMYK" else "RGB")
 
 
 def _looks_channels_first(shape: tuple[int, ...]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import IMAGE_SUFFIXES
+from cfx_runtime.inputs.formats import IMAGE_SUFFIXES
 from cfx_runtime.inputs.listings import list_splits
 
 

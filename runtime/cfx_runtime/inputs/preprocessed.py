@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import ImageSource, Pixels, as_array, open_image
+from cfx_runtime.inputs.images import ImageSource, Pixels, as_array
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_runtime.inputs.views import View, whole_view
+from cfx_runtime.inputs.views import View
 
 CROPPED_AGAIN = (
     "this array has exactly the model's size, and is enlarged and cropped like any image; if it "
@@ -25,9 +25,6 @@ class Preprocessed(Preprocessing):
         return cls(**vars(replace(preprocessing, resize=None)))
 
     def read(self, source: ImageSource) -> tuple[Pixels, View]:
-        return self._pixels(source), whole_view(self.width, self.height)
-
-    def _pixels(self, source: ImageSource) -> Pixels:
         array = as_array(source)
         if array is not None and array.dtype.kind == "f":
             if self.normalisation is None:
@@ -35,18 +32,18 @@ class Preprocessed(Preprocessing):
                     "this bundle does not record its model's normalisation, so it takes only "
                     "uint8; for floats, train and export it with this release"
                 )
-            return self.normalisation.pixels(array, self.shape)
+            return self.as_given(self.normalisation.pixels(array, self.shape))
         if array is not None and self.is_ready(array.shape, array.dtype):
-            return array.reshape(self.shape)
+            return self.as_given(array.reshape(self.shape))
         if array is not None and array.shape == (self.channels, self.height, self.width):
             source = array.transpose(1, 2, 0)
-        image = open_image(source)
+        image, warnings = self.opened(source)
         if image.size != (self.width, self.height):
             raise InputError(
                 f"a preprocessed image has the model's size, {self.width}x{self.height}, not "
                 f"{image.width}x{image.height}; leave preprocessed out to have it resized"
             )
-        return np.asarray(image.convert("L" if self.channels == 1 else "RGB")).reshape(self.shape)
+        return self.as_given(np.asarray(image).reshape(self.shape), warnings)
 
 
 def cropped_again(preprocessing: Preprocessing, images: Iterable[Any]) -> list[int]:

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import ImageSource, Pixels, check_size, open_image
+from cfx_runtime.inputs.blanks import blank_warnings
+from cfx_runtime.inputs.images import ImageSource, Pixels, Reading, check_size, read_image
 from cfx_runtime.inputs.normalisation import Normalisation
+from cfx_runtime.inputs.profiles import Handling
 from cfx_runtime.inputs.resizing import Interpolation, Resizer, resized
 from cfx_runtime.inputs.views import View, cropped_view, whole_view
 
@@ -21,6 +23,7 @@ class Preprocessing:
 
     `resize` is the length of the shorter side, a (height, width) pair, or `None` to stretch
     straight to the final size. `normalisation` is `None` where the run did not record it.
+    `colour_profiles` and `exif` make up its `Reading`.
     """
 
     height: int
@@ -32,6 +35,8 @@ class Preprocessing:
     # Runs know their CLIP by a digest of this class's repr, so that has to stay as it is.
     resizer: Resizer = field(default="pillow", repr=False)
     normalisation: Normalisation | None = field(default=None, repr=False)
+    colour_profiles: Handling | None = field(default=None, repr=False)
+    exif: Handling = field(default="apply", repr=False)
 
     def __post_init__(self) -> None:
         if min(self.height, self.width) < 1:
@@ -56,24 +61,39 @@ class Preprocessing:
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.colour_profiles, self.exif)
+
     def apply(self, source: ImageSource) -> Pixels:
         """Return [height, width, channels] pixels."""
         return self.read(source)[0]
 
     def read(self, source: ImageSource) -> tuple[Pixels, View]:
         if isinstance(source, np.ndarray) and self.is_ready(source.shape, source.dtype):
-            return source.reshape(self.shape), whole_view(self.width, self.height)
+            return self.as_given(source.reshape(self.shape))
         if isinstance(source, np.ndarray) and self._is_flattened(source.shape):
             raise InputError(f"shape {source.shape} looks flattened; the model takes {self.shape}")
-        given = open_image(source).convert("L" if self.channels == 1 else "RGB")
+        given, warnings = self.opened(source)
         image = self._resized(given)
         left, top = round((image.width - self.width) / 2), round((image.height - self.height) / 2)
         crop = left, top, left + self.width, top + self.height
         (above, below), (before, after) = self.borders
         around = image.crop((left - before, top - above, crop[2] + after, crop[3] + below))
         frame = np.atleast_3d(np.asarray(around))
+        pixels = np.ascontiguousarray(self.unframed(frame))
         view = cropped_view(given.size, image.size, crop, frame if self.resize else None)
-        return np.ascontiguousarray(self.unframed(frame)), view
+        return pixels, view.warning_of(warnings + blank_warnings(pixels))
+
+    def opened(self, source: ImageSource) -> tuple[Image.Image, tuple[str, ...]]:
+        """In the model's colours, at its own size."""
+        image, warnings = read_image(source, self.reading)
+        mode = "L" if self.channels == 1 else "RGB"
+        return image if image.mode == mode else image.convert(mode), warnings
+
+    def as_given(self, pixels: Pixels, warnings: tuple[str, ...] = ()) -> tuple[Pixels, View]:
+        view = whole_view(self.width, self.height)
+        return pixels, view.warning_of(warnings + blank_warnings(pixels))
 
     @property
     def borders(self) -> list[tuple[int, int]]:

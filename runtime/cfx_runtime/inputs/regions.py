@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.errors import Error, InputError, InputTypeError
-from cfx_runtime.inputs.images import as_array, check_size, open_image
+from cfx_runtime.inputs.images import Reading, as_array, check_size, decoded
 from cfx_runtime.inputs.views import View
 
 Region = NDArray[np.bool_]
@@ -19,10 +19,10 @@ def is_picture(value: object) -> bool:
     return isinstance(value, kinds) or hasattr(value, "read")
 
 
-def read_region(name: str, value: Any) -> Region:
+def read_region(name: str, value: Any, reading: Reading) -> Region:
     """In a picture or a uint8 array, it is what has over half of the highest level."""
     try:
-        levels = np.asarray(open_image(value, _levels)) if is_picture(value) else _array(value)
+        levels = _picture(value, reading) if is_picture(value) else _array(value)
     except Error as error:
         raise type(error)(f"{name}: {error}") from error
     return levels if levels.dtype == bool else levels > max(levels.max(), 0) / 2
@@ -32,7 +32,7 @@ def fitted(name: str, region: Region, view: View) -> Region:
     """At the model's size: those of its pixels that lie wholly inside the region."""
     height, width = region.shape
     if (width, height) != view.size:
-        turned = ", once its EXIF tag has turned it" * ((height, width) == view.size)
+        turned = ", with its EXIF tag handled as the model does" * ((height, width) == view.size)
         raise InputError(
             f"{name} is {width} wide and {height} high, and its image is {view.size[0]} wide and "
             f"{view.size[1]} high{turned}; give {name} the size of the image, before any resizing"
@@ -49,12 +49,13 @@ def _all_inside(region: Region, new: int, kept: range) -> Region:
     return np.array([region[row * old // new : -(-(row + 1) * old // new)].all(0) for row in kept])
 
 
-def _levels(image: Image.Image) -> Image.Image:
+def _picture(source: Any, reading: Reading) -> NDArray[Any]:
     """The brightest channel, since masks come in any colour. What is transparent is outside."""
-    if image.mode.split(";")[0] in ("1", "L", "I", "F") and not image.has_transparency_data:
-        return image
-    colours = np.asarray(image.convert("RGBA"))
-    return Image.fromarray(colours[..., :3].max(2) * (colours[..., 3] > 127))
+    with decoded(source, reading) as (image, _):
+        if image.mode.split(";")[0] in ("1", "L", "I", "F") and not image.has_transparency_data:
+            return np.asarray(image)
+        colours = np.asarray(image.convert("RGBA"))
+    return np.asarray(colours[..., :3].max(2) * (colours[..., 3] > 127))
 
 
 def _array(value: Any) -> NDArray[Any]:

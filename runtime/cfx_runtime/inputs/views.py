@@ -14,6 +14,7 @@ class View(NamedTuple):
 
     `box` is that crop in the given image's pixels. `frame` is the crop with the border that
     `Preprocessing.framed` adds, but in the image's own pixels; it is `None` if there is no crop.
+    `warnings` are about the image or its file.
     """
 
     size: tuple[int, int]
@@ -21,6 +22,10 @@ class View(NamedTuple):
     crop: Box
     box: Box
     frame: Pixels | None = None
+    warnings: tuple[str, ...] = ()
+
+    def warning_of(self, warnings: tuple[str, ...]) -> "View":
+        return self._replace(warnings=warnings) if warnings else self
 
 
 @lru_cache(16)

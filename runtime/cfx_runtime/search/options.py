@@ -9,6 +9,7 @@ from cfx_runtime.bundle.declarations import STANDARD_INPUTS
 from cfx_runtime.bundle.manifest import Manifest, Method, Search
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
+from cfx_runtime.inputs.images import Reading
 from cfx_runtime.inputs.preprocessed import Preprocessed
 from cfx_runtime.inputs.regions import fitted
 from cfx_runtime.inputs.views import View
@@ -38,11 +39,12 @@ class Request:
     each: dict[str, list[Any]]
     method_name: str
     stated: Options
+    reading: Reading
 
     def own_values(self, index: int, view: View | None) -> dict[str, Any]:
         """Those of one image, as `packed` takes them. Raises `InputError` if one is bad."""
         own = {
-            name: checked(self.method, name, values[index])
+            name: checked(self.method, name, values[index], self.reading)
             for name, values in self.each.items()
             if values[index] is not None
         }
@@ -72,7 +74,7 @@ def resolve_options(
     search: Search = _choose(f"{method_name} step rule", rule, method.rules)
     time_limit = checked_number("time_limit", "seconds", given.pop("time_limit", math.inf))
     values: dict[str, Any] = dict(search.defaults)
-    each = {}
+    each, reading = {}, manifest.preprocessing.reading
     for name, value in given.items():
         if name not in (taken := [*search.defaults, *method.inputs]):
             raise InputError(
@@ -80,7 +82,7 @@ def resolve_options(
                 f"it takes {', '.join(taken)}{_where_to_get(manifest, method, name)}"
             )
         if images is None or not is_one_each(method, name, value):
-            values[name] = checked(method, name, value)
+            values[name] = checked(method, name, value, reading)
             if name in method.mask_inputs:
                 each[name] = [values.pop(name)] * (images or 1)
             continue
@@ -97,7 +99,7 @@ def resolve_options(
     if isinstance(manifest.preprocessing, Preprocessed):
         said["preprocessed"] = True
     row = packed(method, values)
-    return Request(method, search, time_limit, values, row, each, method_name, said)
+    return Request(method, search, time_limit, values, row, each, method_name, said, reading)
 
 
 def _where_to_get(manifest: Manifest, chosen: Method, name: str) -> str:

@@ -12,6 +12,7 @@ from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.errors import Error
 from cfx_runtime.inputs.batches import Rows, raise_first, read_each
+from cfx_runtime.inputs.doubts import Doubts
 from cfx_runtime.search.options import Request
 from cfx_runtime.search.running import run_search
 
@@ -60,9 +61,14 @@ def forward_rows(
 ) -> NDArray[Any]:
     """Fill `results` with the output of the last graph."""
     errors: dict[int, Error] = {}
+    doubts = Doubts()
     for start in range(0, len(results), driver.max_rows):
         piece = range(start, min(start + driver.max_rows, len(results)))
-        _, stacked = rows.read(piece, errors)
+        views, stacked = rows.read(piece, errors)
         raise_first(errors)
+        for index, view in views.items():
+            if view and view.warnings:
+                doubts.add(f"item {index}", view.warnings)
         results[start : piece.stop] = driver.forward(graphs, {rows.tensor: stacked}, output)
+    doubts.warn(depth=3)
     return results

@@ -41,7 +41,7 @@ def explanations(
     for row, report in enumerate(map(method.reported, reports)):
         source, target, before, steps, score, probability, confirmed, distance = report
         answer, view, mask = answers[row], views[row] if views else None, None
-        warnings = method.cautions
+        warnings = view.warnings + method.cautions if view else method.cautions
         for output in method.warnings:
             warnings += output.warns(reports[row][output.column])
         if source == target:

@@ -12,6 +12,7 @@ from cfx_runtime.bundle.declarations import LOWEST, Input
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
+from cfx_runtime.inputs.images import Reading
 from cfx_runtime.inputs.regions import is_picture, read_region
 from cfx_runtime.limits import MAX_STEPS
 
@@ -30,14 +31,14 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def checked(method: Method, name: str, value: Any) -> Any:
+def checked(method: Method, name: str, value: Any, reading: Reading) -> Any:
     """The value for one image, as `packed` takes it, but a mask is still at its image's size."""
     if name in method.options:
         return checked_number(name, method.options[name].type, value)
     if method.inputs[name].type == "array":
         return _array(name, method.inputs[name], value)
     if method.inputs[name].type == "mask":
-        return read_region(name, value)
+        return read_region(name, value, reading)
     listed = _listed_concepts(name, method.concepts, value)
     return listed if method.inputs[name].type == "chosen" else 1 - listed
 

@@ -128,7 +128,12 @@ class Batcher:
         images, targets = [row.pixels for row in rows], [row.target for row in rows]
         results = self._model.explainer.explain_batch(images, targets, **options)
         return [
-            replace(result, box=row.view.box, options=row.stated)
+            replace(
+                result,
+                box=row.view.box,
+                options=row.stated,
+                warnings=(*dict.fromkeys(row.view.warnings + result.warnings),),
+            )
             for row, result in zip(rows, results, strict=True)
         ]
 

@@ -1,7 +1,5 @@
 """A served bundle: checks one request's images, targets and options, apart from any batch."""
 
-import contextlib
-import io
 import itertools
 import math
 import os
@@ -12,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cfx_runtime.bundle.declarations import STANDARD_INPUTS
 from cfx_runtime.bundle.reading import read_bundle
@@ -20,7 +17,8 @@ from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
-from cfx_runtime.inputs.images import IMAGE_SUFFIXES, Pixels
+from cfx_runtime.inputs.formats import declared_pixels
+from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.preprocessed import cropped_again
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import Target
@@ -33,10 +31,6 @@ from cfx_runtime.server.admission import (
     MAX_NAME_LENGTH,
     MAX_REQUEST_PIXELS,
     check_limit,
-)
-
-_FORMATS = sorted(
-    {kind for suffix, kind in Image.registered_extensions().items() if suffix in IMAGE_SUFFIXES}
 )
 
 
@@ -89,8 +83,6 @@ class Model:
     def warm_up(self) -> None:
         for method in self.explainer.methods:
             self.explainer.warm_up(self.batch_size, method=method)
-        if self.manifest.reconstruct:
-            self.explainer.reconstruct([np.zeros(self.picture_shape, np.uint8)])
 
     def check_count(self, images: int) -> None:
         check_limit("images in a request", images, self._most_images)
@@ -135,7 +127,7 @@ class Model:
         as_given = question.preprocessing is self._as_given
         if len(question.images) > 1:
             given = itertools.chain(question.images, *each.values())
-            declared = sum(_declared_pixels(item) for item in given if isinstance(item, bytes))
+            declared = sum(declared_pixels(item) for item in given if isinstance(item, bytes))
             check_limit("pixels in a request", declared, MAX_REQUEST_PIXELS)
 
         def row(index: int) -> Row:
@@ -181,10 +173,3 @@ def _check_scalar(value: object) -> None:
         raise InputError("an option is a number, a name or a list of names")
     if isinstance(value, str) and len(value) > MAX_NAME_LENGTH:
         raise InputError(f"a name has at most {MAX_NAME_LENGTH:,} characters, not {len(value):,}")
-
-
-def _declared_pixels(file: bytes) -> int:
-    """From the header alone. A file without one fails later, with the library's message."""
-    with contextlib.suppress(Exception), Image.open(io.BytesIO(file), formats=_FORMATS) as image:
-        return image.width * image.height
-    return 0

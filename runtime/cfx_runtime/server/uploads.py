@@ -56,7 +56,7 @@ def originals(model: Model, question: Question, row: Row, result: Explanation) -
     whole = None
     if result.mask is not None or result.box != (0, 0, width, height):
         regions = [request.each[name][0] for name in model.masks & request.each.keys()]
-        picture = WholePicture(question.images[0], result.box, _WHOLE_SIDE)
+        picture = WholePicture(question.images[0], result.box, _WHOLE_SIDE, request.reading)
         whole = np.asarray(picture.outlined(result.mask, regions)).tolist()
     return {
         "original": without_grey_axis(row.pixels).tolist(),

@@ -18,7 +18,7 @@ from cfx_training.clarity.training_set import TrainingSet
 from cfx_training.clarity.vae import default_epochs, fit_vae
 from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
 from cfx_training.data.layouts import DataSource, read_data
-from cfx_training.data.sizing import preprocessing_for
+from cfx_training.data.sizing import for_own_model, preprocessing_for
 from cfx_training.data.splits import fingerprint
 from cfx_training.fitting import Checkpoint, in_batches, training_device
 from cfx_training.pixels import to_unit
@@ -71,7 +71,7 @@ def train_clarity(
     earlier, dataset = None if reuse is None else read_run(reuse), read_data(data)
     if classifier is None:
         training_set = TrainingSet.from_labels(
-            dataset, preprocessing_for(dataset.train, size), seed
+            dataset, for_own_model(preprocessing_for(dataset.train, size)), seed
         )
     else:
         training_set = TrainingSet.from_classifier(

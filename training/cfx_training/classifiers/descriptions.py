@@ -18,6 +18,7 @@ from torch import nn
 from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.profiles import Handling
 from cfx_runtime.inputs.resizing import Interpolation, Resizer
 from cfx_runtime.inputs.tables import read_text
 from cfx_training.classifiers.checkpoints import load_weights
@@ -28,7 +29,15 @@ from cfx_training.classifiers.onnx_models import check_ending, read_onnx, with_s
 
 log = logging.getLogger(__name__)
 
-_KEYWORDS = ("resizer", "interpolation", "channel_order", "layout", "output")
+_KEYWORDS = (
+    "resizer",
+    "interpolation",
+    "channel_order",
+    "layout",
+    "output",
+    "colour_profiles",
+    "exif",
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class Description:
     resizer: Resizer | None = None
     interpolation: Interpolation = "bilinear"
     antialias: bool | None = None
+    colour_profiles: Handling | None = None
+    exif: Handling = "apply"
     scale: float = 1.0
     mean: tuple[float, ...] | float = 0.0
     std: tuple[float, ...] | float = 1.0
@@ -115,7 +126,13 @@ def _preprocessing(model: Description, channels: Literal[1, 3]) -> Preprocessing
         )
     size = model.height, model.width, channels
     return Preprocessing(
-        *size, model.resize, model.interpolation, antialias, model.resizer or "pillow"
+        *size,
+        model.resize,
+        model.interpolation,
+        antialias,
+        model.resizer or "pillow",
+        colour_profiles=model.colour_profiles,
+        exif=model.exif,
     )
 
 

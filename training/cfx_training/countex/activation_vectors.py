@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_runtime.inputs.images import ImageSource, find_images
+from cfx_runtime.inputs.images import ImageSource, Reading, find_images
 from cfx_training.countex.embeddings import readable
 from cfx_training.data.splits import Split
 
@@ -25,12 +25,12 @@ class ConceptImages:
     examples: dict[str, tuple[set[str], set[str]]]
 
     @classmethod
-    def read(cls, folder: Path) -> "ConceptImages":
+    def read(cls, folder: Path, reading: Reading) -> "ConceptImages":
         """A folder for each concept. Without a `negative` folder inside, the other images serve."""
         if not folder.is_dir():
             raise MissingFileError(f"there is no folder {folder}")
         files = [file for file in find_images(folder) if file.parent != folder]
-        split, digests = readable(Split(files, None))
+        split, digests = readable(Split(files, None), reading)
         examples: dict[str, tuple[set[str], set[str]]] = {}
         for file, digest in zip(split.images, digests, strict=True):
             concept, below, *_ = Path(str(file)).relative_to(folder).parts

@@ -1,7 +1,7 @@
 """CLIP embeddings of a run's images and prompts. CLIP is loaded only for what is missing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.images import Reading
 from cfx_training.countex.cache import cached_embeddings
 from cfx_training.countex.clip import Clip, load_clip
 from cfx_training.countex.embeddings import ImageEmbedder, Images
@@ -46,9 +47,12 @@ class ClipSpace:
             self.clip.model.cpu()
         return torch.stack([self.known[key] for key in keys])
 
-    def of_images(self, images: Images, archives: Sequence[Path]) -> dict[str, Tensor]:
+    def of_images(
+        self, images: Images, archives: Sequence[Path], reading: Reading
+    ) -> dict[str, Tensor]:
         if new := {digest: image for digest, image in images.items() if digest not in self.known}:
             encoder = self.clip.image_encoder
-            embed = ImageEmbedder("CLIP", encoder.network, encoder.preprocessing, self.clip.digest)
+            preprocessing = replace(encoder.preprocessing, **reading._asdict())
+            embed = ImageEmbedder("CLIP", encoder.network, preprocessing, self.clip.digest)
             self.known |= embed.all(new, archives, unit=True)
         return {digest: self.known[digest] for digest in images}

@@ -1,25 +1,30 @@
 """Embed images, taking from precomputed files and from the cache whatever they hold."""
 
+import itertools
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import torch
+from PIL.ExifTags import Base as Tag
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cfx_runtime.errors import Error, InputError, MissingFileError
-from cfx_runtime.inputs.images import ImageSource, open_image
+from cfx_runtime.errors import InputError, MissingFileError
+from cfx_runtime.inputs.blanks import blank_warnings
+from cfx_runtime.inputs.formats import opened
+from cfx_runtime.inputs.images import ImageSource, Reading, read_image
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.profiles import is_not_srgb
 from cfx_training.countex.cache import cached_embeddings
 from cfx_training.data.arrays import read_npz
 from cfx_training.data.splits import Split, fingerprint
 from cfx_training.fitting import training_device
 from cfx_training.pixels import to_unit
-from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -29,16 +34,19 @@ _SPOT_CHECKS = 3
 _SPOT_CHECK_TOLERANCE = 0.02
 
 
-def readable(split: Split) -> tuple[Split, list[str]]:
-    """The split without the images that cannot be read, and a digest of each picture left."""
-    kept, digests = [], []
-    for row, image in enumerate(progress(split.images, "reading")):
-        try:
-            digests.append(fingerprint(np.asarray(open_image(image))))
-            kept.append(row)
-        except Error as error:
-            log.warning(f"skipped: {error}")
-    return split.subset(kept), digests
+def readable(split: Split, reading: Reading) -> tuple[Split, list[str]]:
+    """The split without the images that cannot be read, and a digest of each picture left.
+
+    The digest keys every embedding, so each network must read the images in this same way.
+    """
+    digests = []
+
+    def read(source: ImageSource) -> Iterable[str]:
+        image, warnings = read_image(source, reading)
+        digests.append(fingerprint(pixels := np.asarray(image)))
+        return warnings + blank_warnings(np.atleast_3d(pixels))
+
+    return split.kept_by(read), digests
 
 
 @dataclass(frozen=True)
@@ -59,8 +67,8 @@ class ImageEmbedder:
 
     def all(self, images: Images, archives: Sequence[Path], unit: bool) -> dict[str, Tensor]:
         found: dict[str, Tensor] = {}
-        for archive in archives:
-            found |= self._precomputed(archive, images, unit)
+        for archive, alike in itertools.product(archives, _by_tags(images) if archives else ()):
+            found |= self._precomputed(archive, alike, unit)
         rest = {digest: image for digest, image in images.items() if digest not in found}
         model = f"{self.digest} {self.preprocessing.resizer}"
         found |= cached_embeddings(self.title, model, rest, self)
@@ -86,7 +94,7 @@ class ImageEmbedder:
                         raise InputError(f"{archive}: {name!r} holds NaN or infinity")
                     log.info(f"{self.title}: {len(rows)} from {name!r} in {archive}")
                     return {digest: vectors[row] for digest, row in rows.items()}
-        log.info(f"{self.title}: no array in {archive} matches this model, so none is used")
+        log.info(f"{self.title}: no array in {archive} matches this model on {len(rows)} images")
         return {}
 
 
@@ -98,6 +106,17 @@ def archives_in(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
             raise MissingFileError(f"there are no precomputed embeddings at {path}")
         archives += found
     return archives
+
+
+def _by_tags(images: Images) -> list[Images]:
+    """An archive's maker may have read profiles or EXIF otherwise, so each kind is checked."""
+    groups: dict[tuple[bool, bool], dict[str, ImageSource]] = defaultdict(dict)
+    for digest, path in images.items():
+        if isinstance(path, Path):
+            with opened(path) as image:
+                turned = image.getexif().get(Tag.Orientation, 1) != 1
+                groups[turned, is_not_srgb(image.info.get("icc_profile"))][digest] = path
+    return [*groups.values()]
 
 
 def _rows_of(images: Images, files: Iterable[str]) -> dict[str, int]:

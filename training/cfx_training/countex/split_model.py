@@ -15,6 +15,7 @@ from cfx_training.classifiers.splitting import Top, position_axes, split, split_
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.countex.embeddings import ImageEmbedder
 from cfx_training.countex.heads import Pool, fit_linear_head
+from cfx_training.data.sizing import for_own_model
 from cfx_training.data.splits import fingerprint
 from cfx_training.onnx_graphs.editing import location
 from cfx_training.onnx_graphs.modules import OnnxModule
@@ -41,7 +42,7 @@ class SplitModel:
         cls, classifier: Classifier, labels: Sequence[str], refit: bool
     ) -> "SplitModel":
         if refit:  # Its own head goes, so neither its training nor its names matter.
-            classifier = replace(classifier, headless=False)
+            classifier = _with_own_head(replace(classifier, headless=False))
         classes = classifier.class_names(labels)
         bottom: nn.Module
         if is_graph := isinstance(classifier.network.model, OnnxModule):
@@ -66,7 +67,7 @@ class SplitModel:
     def of_clip(cls, encoder: Classifier, labels: Sequence[str]) -> "SplitModel":
         shape = tuple(encoder.network(torch.rand(1, *encoder.input_shape)).shape[1:])
         stored = StoredNetwork.of(encoder.network, encoder.input_shape)
-        return cls(encoder, tuple(labels), encoder.network, stored, None, shape)
+        return cls(_with_own_head(encoder), tuple(labels), encoder.network, stored, None, shape)
 
     def fitted_top(self, features: Tensor, labels: Tensor) -> StoredNetwork:
         head = fit_linear_head(features, labels, len(self.classes))
@@ -88,6 +89,10 @@ class SplitModel:
         features = torch.cat([embed([images[row] for row in piece]) for piece in rows.split(32)])
         self.bottom.cpu()
         return features, rows
+
+
+def _with_own_head(classifier: Classifier) -> Classifier:
+    return replace(classifier, preprocessing=for_own_model(classifier.preprocessing))
 
 
 def _differentiable(top: nn.Module, row: tuple[int, ...]) -> StoredNetwork:

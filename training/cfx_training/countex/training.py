@@ -109,7 +109,6 @@ def train_countex(
     prompts.check_categories(chosen)
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
 
-    examples = None if concept_images is None else ConceptImages.read(Path(concept_images))
     dataset, on_clip = read_data(data), classifier == "linear"
     _check_count(len(dataset.train), 1)
     labels = dataset.classes() if fit_head or on_clip else dataset.label_names()
@@ -120,11 +119,15 @@ def train_countex(
         model = SplitModel.of_classifier(
             load_classifier(classifier, dataset.train), labels, fit_head
         )
-    (train, train_keys), (held_out, held_keys) = map(readable, dataset.splits(seed))
+    reading = model.classifier.preprocessing.reading
+    examples = None if concept_images is None else ConceptImages.read(Path(concept_images), reading)
+    (train, train_keys), (held_out, held_keys) = (
+        readable(x, reading) for x in dataset.splits(seed)
+    )
     _check_count(len(train) + len(held_out), min(len(train), len(held_out)))
 
     images = dict(zip(train_keys + held_keys, [*train.images, *held_out.images], strict=True))
-    embedded = space.of_images(images, archives)
+    embedded = space.of_images(images, archives, reading)
     pooled = embedded if on_clip else model.pooled_embedder().all(images, archives, unit=False)
     p, held_p = _stacked(embedded, train_keys), _stacked(embedded, held_keys)
     f, held_f = _stacked(pooled, train_keys), _stacked(pooled, held_keys)

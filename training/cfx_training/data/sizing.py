@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,3 +33,8 @@ def preprocessing_for(
     scale = (size or min(limit, max(width, height))) / max(width, height)
     height, width = (max(SMALLEST_SIDE, round(side * scale)) for side in (height, width))
     return Preprocessing(height, width, 3 if coloured else 1)
+
+
+def for_own_model(preprocessing: Preprocessing) -> Preprocessing:
+    """A model that cfx trains has no pipeline to match, so it sees colours as a viewer does."""
+    return replace(preprocessing, colour_profiles=preprocessing.colour_profiles or "apply")

@@ -1,16 +1,19 @@
 """A data set: images with labels, for training and held out."""
 
 import hashlib
+import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.errors import Error, InputError
+from cfx_runtime.errors import Error, InputError, OutOfMemoryError
+from cfx_runtime.inputs.doubts import Doubts
 from cfx_runtime.inputs.images import ImageSource, Pixels
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.progress import progress
@@ -38,14 +41,30 @@ class Split:
     def read(self, preprocessing: Preprocessing) -> tuple[Pixels, "Split"]:
         """The pixels of every readable image, and the split without the others."""
         pixels = np.empty((len(self), *preprocessing.shape), np.uint8)
-        kept: list[int] = []
+        count = itertools.count()
+
+        def read(image: ImageSource) -> Iterable[str]:
+            one, view = preprocessing.read(image)
+            pixels[next(count)] = one
+            return view.warnings
+
+        readable = self.kept_by(read)
+        return pixels[: len(readable)], readable
+
+    def kept_by(self, read: Callable[[ImageSource], Iterable[str]]) -> "Split":
+        """Without the images that `read` refuses. It returns each one's warnings."""
+        kept, doubts = [], Doubts()
         for row, image in enumerate(progress(self.images, "reading")):
             try:
-                pixels[len(kept)] = preprocessing.apply(image)
+                doubts.add(image if isinstance(image, Path | str) else "an image", read(image))
                 kept.append(row)
+            except OutOfMemoryError:  # What is trained on must not depend on the machine's load.
+                raise
             except Error as error:
                 log.warning(f"skipped: {error}")
-        return pixels[: len(kept)], self.subset(kept)
+        for line in doubts.lines():
+            log.warning(f"warning: {line}")
+        return self.subset(kept)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,31 @@
+"""Pass on the warnings about images where there is no `Explanation` to carry them."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+
+
+class ImageWarning(UserWarning):
+    """An image was read, but perhaps not as its owner meant."""
+
+
+class Doubts:
+    """Gathers warnings by their text, so that a folder of like files draws each once."""
+
+    def __init__(self) -> None:
+        self._images: dict[str, list[object]] = defaultdict(list)
+
+    def add(self, image: object, texts: Iterable[str]) -> None:
+        for text in texts:
+            self._images[text].append(image)
+
+    def lines(self) -> list[str]:
+        return [
+            f"{first}{f' and {len(others):,} more' * bool(others)}: {text}"
+            for text, (first, *others) in self._images.items()
+        ]
+
+    def warn(self, depth: int) -> None:
+        """The user's line is `depth` calls above the caller."""
+        for line in self.lines():
+            warnings.warn(line, ImageWarning, stacklevel=2 + depth)
