@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import Error, InputError, InputTypeError
-from cfx_runtime.inputs.blanks import blank_rows
+from cfx_runtime.inputs.blanks import doubtful_rows
 from cfx_runtime.inputs.images import Array, ImageSource, as_array, is_tensor
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.views import View, whole_view
@@ -40,7 +40,7 @@ class Rows(NamedTuple):
         if self.ready is not None and not errors:
             views = dict.fromkeys(piece, self.ready_view)
             stacked = self.ready[piece.start : piece.stop]
-            for row in blank_rows(stacked) if self.ready_view else ():
+            for row in doubtful_rows(stacked) if self.ready_view else ():
                 views[piece[row]] = self.read_one(stacked[row])[1]
             return views, stacked
         rows = read_each(self.items[piece.start : piece.stop], self.read_one, errors, piece.start)

@@ -1,7 +1,5 @@
 """Pictures in which the model can see nothing."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,19 +11,22 @@ NEARLY_BLACK = (
 
 # 12 bits in 16 reach level 16, and a resize overshoots.
 _BRIGHTEST_BLACK = 20
+_DARK = bytes(range(_BRIGHTEST_BLACK + 1))
 
 
 def blank_warnings(pixels: NDArray[np.uint8]) -> tuple[str, ...]:
-    """For [height, width, channels]. Every image pays for this, and `max` is slow to start."""
-    content = pixels.tobytes()
-    if content.startswith(memoryview(content)[pixels.shape[2] :]):
+    """For [height, width, channels]. Every image pays for this, and one row clears most."""
+    row, channels = pixels[len(pixels) // 2].tobytes(), pixels.shape[2]
+    if row[channels:] != row[:-channels] and row.lstrip(_DARK):
+        return ()
+    if (pixels == pixels[0, 0]).all():
         return (BLANK,)
-    return (NEARLY_BLACK,) if pixels.item(pixels.argmax()) <= _BRIGHTEST_BLACK else ()
+    return (NEARLY_BLACK,) if pixels.max() <= _BRIGHTEST_BLACK else ()
 
 
-def blank_rows(batch: NDArray[Any]) -> list[int]:
-    """Which of a stack of such pictures draw a warning."""
-    rows, channels = batch.reshape(len(batch), -1), batch.shape[3]
-    blank = (rows[:, channels:] == rows[:, :-channels]).all(1) | (rows.max(1) <= _BRIGHTEST_BLACK)
-    found: list[int] = blank.nonzero()[0].tolist()
+def doubtful_rows(batch: NDArray[np.uint8]) -> list[int]:
+    """Those of a stack of such pictures that their middle row does not clear."""
+    rows, channels = batch[:, batch.shape[1] // 2].reshape(len(batch), -1), batch.shape[3]
+    plain = (rows[:, channels:] == rows[:, :-channels]).all(1) | (rows.max(1) <= _BRIGHTEST_BLACK)
+    found: list[int] = plain.nonzero()[0].tolist()
     return found

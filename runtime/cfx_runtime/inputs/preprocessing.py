@@ -75,6 +75,8 @@ class Preprocessing:
         if isinstance(source, np.ndarray) and self._is_flattened(source.shape):
             raise InputError(f"shape {source.shape} looks flattened; the model takes {self.shape}")
         given, warnings = self.opened(source)
+        if self.resize is None and given.size == (self.width, self.height):
+            return self.as_given(np.asarray(given).reshape(self.shape), warnings)
         image = self._resized(given)
         left, top = round((image.width - self.width) / 2), round((image.height - self.height) / 2)
         crop = left, top, left + self.width, top + self.height
