@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from cfx_runtime.answers.lettering import write
 from cfx_runtime.answers.status import steps_in_words
 from cfx_runtime.inputs.images import Pixels
 
@@ -82,21 +83,6 @@ def _blank(
     for up, line in enumerate(reversed(lines), 1):
         write(draw, (_GAP, strip.height - up * _LINE), line, _WIDTH - 2 * _GAP, _MORE)
     return strip, draw
-
-
-def write(
-    draw: ImageDraw.ImageDraw,
-    place: tuple[int, int],
-    text: str,
-    width: int,
-    colour: tuple[int, int, int],
-    anchor: str = "la",
-) -> None:
-    font = ImageFont.load_default(14)
-    text = " ".join(text.split())[:200]
-    while draw.textlength(text, font) > width:
-        text = text.removesuffix("...")[:-1] + "..."
-    draw.text(place, text, colour, font, anchor)
 
 
 def difference(after: Pixels, before: Pixels) -> Pixels:

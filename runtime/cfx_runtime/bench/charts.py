@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw
 
-from cfx_runtime.answers.figures import FAINT, INK, write
+from cfx_runtime.answers.figures import FAINT, INK
+from cfx_runtime.answers.lettering import write
 
 Series = list[tuple[float, float]]
 

@@ -88,10 +88,11 @@ def _class_folders(folder: Path) -> Listing:
 
 
 def _table(path: Path, blank_labels: bool) -> Listing:
-    unlabelled = find_table(path, ("file", "label")) is None and find_table(path, ("file",))
+    text, both = read_text(path), ("file", "label")
+    unlabelled = find_table(path, both, text) is None and find_table(path, ("file",), text)
     if unlabelled and len(unlabelled[0].cells) == 1:
         return Listing(path, [listed_file(row, path) for row in unlabelled], None)
-    rows = read_table(path, ("file", "label"))
+    rows = read_table(path, both, text)
     if not rows:
         raise InputError(f"{path} has a header but no rows")
     spellings: dict[str, str] = {}

@@ -29,19 +29,20 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_table(path: Path, columns: Sequence[str]) -> list[Row]:
-    rows = find_table(path, columns)
+def read_table(path: Path, columns: Sequence[str], text: str | None = None) -> list[Row]:
+    rows = find_table(path, columns, text)
     if rows is None:
         raise InputError(f"{path} needs a header row with the columns {','.join(columns)}")
     return rows
 
 
-def find_table(path: Path, columns: Sequence[str]) -> list[Row] | None:
+def find_table(path: Path, columns: Sequence[str], text: str | None = None) -> list[Row] | None:
     """The rows under the first line that names all of `columns`, keyed on lower-case names.
 
     That line also settles the separator. Titles, empty rows, fences and repeats of it are skipped.
+    A caller that looks twice passes the file's `text`, since a pipe can be read only once.
     """
-    lines = io.StringIO(read_text(path)).readlines()
+    lines = io.StringIO(read_text(path) if text is None else text).readlines()
     for number, line in enumerate(lines):
         if all(column in line.casefold() for column in columns):
             for separator in _SEPARATORS:

@@ -1,7 +1,6 @@
 """Concepts, their prompts, and the bank of directions V_CLIP."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from torch.nn import functional
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.inputs.tables import find_table, read_table, read_text
 from cfx_training.countex.clip_space import ClipSpace
+from cfx_training.data.name_lists import listed_names
 
 ConceptSource = str | os.PathLike[str] | Sequence[str]
 
@@ -127,12 +127,9 @@ def _category(written: str) -> str:
 
 
 def _file_concepts(path: Path) -> list[Concept]:
-    rows = find_table(path, ("name", "category"))
-    if rows is None and path.suffix.lower() in (".csv", ".tsv") and read_text(path).strip():
-        rows = read_table(path, ("name",))
+    rows = find_table(path, ("name", "category"), text := read_text(path))
+    if rows is None and path.suffix.lower() in (".csv", ".tsv") and text.strip():
+        rows = read_table(path, ("name",), text)
     if rows is not None:
         return [Concept(row.cells["name"], row.cells.get("category", NO_CATEGORY)) for row in rows]
-    lines = (line.strip() for line in read_text(path).splitlines())
-    # Attribute lists, such as AwA2's, number their lines.
-    names = (re.sub(r"^\d+\t", "", line) for line in lines if not line.startswith(("#", "```")))
-    return [*map(Concept, names)]
+    return [*map(Concept, listed_names(text))]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.tables import Row, read_table, read_text
+from cfx_training.data.name_lists import listed_names
 
 # For AwA2 and CUB: the attributes' names, the matrix, and the value from which a class has one.
 _OFFICIAL = (
@@ -58,10 +59,7 @@ def read_attributes(path: Path) -> AttributeTable:
 
 
 def _official_table(classes: Path, names: Path, matrix: Path, least: int) -> AttributeTable:
-    rows, columns = (
-        [line.split()[-1] for line in read_text(file).splitlines() if line.strip()]
-        for file in (classes, names)
-    )
+    rows, columns = (listed_names(read_text(file)) for file in (classes, names))
     try:
         values = np.array(read_text(matrix).split(), float).reshape(len(rows), len(columns))
     except ValueError as error:

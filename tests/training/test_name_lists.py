@@ -1,0 +1,46 @@
+import os
+
+import pytest
+
+from cfx_training.countex.concepts import read_concepts
+from cfx_training.evaluation.attributes import read_attributes
+
+NAMES = ["black", "long tail", "4 legs"]
+
+
+@pytest.mark.parametrize(
+    "mark", ["", "{} ", "{}. ", "{}) ", "({}) ", "     {}\t", "{}, ", "- ", "* ", "• ", "  - "]
+)
+def test_a_lists_marks_are_no_part_of_its_names(tmp_path, mark):
+    def listed(names):
+        return "".join(f"{mark.format(n)}{name}\n" for n, name in enumerate(names, 1))
+
+    (tmp_path / "predicates.txt").write_text(f"Attributes:\n\n{listed(NAMES)}")
+    assert [concept.name for concept in read_concepts(tmp_path / "predicates.txt")] == NAMES
+    (tmp_path / "classes.txt").write_text(listed(["polar bear", "grizzly bear"]))
+    (tmp_path / "predicate-matrix-binary.txt").write_text("0 0 1\n1 0 1\n")
+    aligned = read_attributes(tmp_path).aligned(["grizzly+bear", "polar bear"], NAMES)
+    assert aligned.tolist() == [[1, 0, 1], [0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("lines", "names", "doubted"),
+    [
+        ("1 black|2. white|- red", "black|white|red", False),
+        ("3 a|4 b|7 c|8 d|9 e", "a|b|c|d|e", False),
+        ("1 door|red|1.5 litres|-5 degrees|3D", "1 door|red|1.5 litres|-5 degrees|3D", False),
+        ("2 wheels|4 wheels", "2 wheels|4 wheels", True),
+    ],
+)
+def test_a_number_is_kept_unless_it_counts_the_lines(tmp_path, caplog, lines, names, doubted):
+    (file := tmp_path / "concepts.txt").write_text(lines.replace("|", "\n"))
+    assert [concept.name for concept in read_concepts(file)] == names.split("|")
+    assert ("as a whole name" in caplog.text) == doubted
+
+
+def test_concepts_may_come_through_a_pipe():
+    reader, writer = os.pipe()
+    os.write(writer, b"red\nblue\n")
+    os.close(writer)
+    assert len(read_concepts(f"/dev/fd/{reader}")) == 2
+    os.close(reader)
