@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from cfx_runtime.inputs.listings import list_splits
 from cfx_training.countex.concepts import read_concepts
 from cfx_training.evaluation.attributes import read_attributes
 
@@ -27,6 +28,8 @@ def test_a_lists_marks_are_no_part_of_its_names(tmp_path, mark):
     ("lines", "names", "doubted"),
     [
         ("1 black|2. white|- red", "black|white|red", False),
+        ('Colours|"1"\t"black"|2.0\t**dark red**', "black|dark red", False),
+        ("café|cafe\u0301", "café", False),
         ("3 a|4 b|7 c|8 d|9 e", "a|b|c|d|e", False),
         ("1 door|red|1.5 litres|-5 degrees|3D", "1 door|red|1.5 litres|-5 degrees|3D", False),
         ("2 wheels|4 wheels", "2 wheels|4 wheels", True),
@@ -44,3 +47,12 @@ def test_concepts_may_come_through_a_pipe():
     os.close(writer)
     assert len(read_concepts(f"/dev/fd/{reader}")) == 2
     os.close(reader)
+
+
+def test_two_spellings_of_a_label_never_make_two_classes(tmp_path):
+    (table := tmp_path / "labels.csv").write_text("file,label\na,café\nb,cafe\u0301\n")
+    assert list_splits(table)[0].labels == ["café", "café"]
+    for other in ("tea.", "\uff54ea"):
+        table.write_text(f"file,label\na,tea\nb,{other}\n")
+        with pytest.raises(ValueError, match=r"line 3: .* write them alike"):
+            list_splits(table)

@@ -4,6 +4,7 @@ import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.formats import IMAGE_SUFFIXES
@@ -59,7 +60,7 @@ def label_targets(
 
 
 def _folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(normalize("NFC", name).split()).casefold()
 
 
 def _unmatched(label: str, found: Sequence[int], classes: Sequence[str]) -> InputError:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.images import find_images
@@ -102,8 +103,11 @@ def _table(path: Path, blank_labels: bool) -> Listing:
         label = re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(row.cells["label"].split()))
         if not label and not blank_labels:
             raise InputError(f"{row.where} has no label")
-        if spellings.setdefault(label.casefold(), label) != label:
-            first = spellings[label.casefold()]
-            raise InputError(f"{row.where}: labels {first!r} and {label!r} differ only in case")
-        labels.append(label)
+        first = spellings.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
+        if normalize("NFC", first) != normalize("NFC", label):
+            raise InputError(
+                f"{row.where}: labels {first!r} and {label!r} differ only in case, width or a "
+                "full stop; write them alike"
+            )
+        labels.append(first)
     return Listing(path, [listed_file(row, path) for row in rows], labels)

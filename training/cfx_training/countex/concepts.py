@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 from torch import Tensor
 from torch.nn import functional
@@ -110,7 +111,7 @@ def merged(concepts: Iterable[Concept]) -> list[Concept]:
     """The first of each name, whatever its case or spacing."""
     first: dict[str, Concept] = {}
     for concept in concepts:
-        if key := " ".join(concept.name.replace("_", " ").casefold().split()):
+        if key := " ".join(normalize("NFC", concept.name).replace("_", " ").casefold().split()):
             category = _category(concept.category)
             first.setdefault(key, Concept(" ".join(concept.name.split()), category))
     return list(first.values())

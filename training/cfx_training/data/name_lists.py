@@ -8,21 +8,29 @@ log = logging.getLogger(__name__)
 _LINE = re.compile(
     r"""(?: [-*+•–—]\s+                                   # - black
           | \(?(?P<counted>\d{1,6})
-            (?: [.):]\s+ | \s*\t\s* | [,;](?!\d)\s*       # 1. black
+            (?: [.):]\s+ | (?:\.0+)?\s*\t\s* | [,;](?!\d)\s*       # 1. black
               | (?P<bare>\s+) )                           # 1 black, but also 4 legs
         )? (?P<name>.+)""",  # noqa: RUF001
     re.VERBOSE,
 )
+# A spreadsheet's quotes, and Markdown's bold.
+_WRAPPED = re.compile(r'(?<!\S)("|\*\*)([^"*]*)\1(?!\S)')
 _LONG_ENOUGH_TO_BE_NUMBERED = 5
 
 
 def listed_names(text: str) -> list[str]:
-    """Without bullets, numbering, comments, fences, and headings that end in a colon."""
-    stripped = (line.strip() for line in text.splitlines())
+    """Without bullets, numbering, comments, fences and headings."""
+    stripped = (_WRAPPED.sub(r"\2", line).strip() for line in text.splitlines())
     kept = (x for x in stripped if not x.startswith(("#", "```")) and not x.endswith(":"))
     lines = [match for line in kept if (match := _LINE.fullmatch(line))]
     is_numbered = _is_numbered(lines)
+    if len(lines) > 2 and not lines[0].start("name") and _counts_from_the_start(lines[1:]):
+        del lines[0]  # A title.
     return [line[0] if line["bare"] and not is_numbered else line["name"] for line in lines]
+
+
+def _counts_from_the_start(lines: list[re.Match[str]]) -> bool:
+    return all(line["counted"] for line in lines) and int(lines[0]["counted"]) <= 1
 
 
 def _is_numbered(lines: list[re.Match[str]]) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +95,7 @@ def _in_words(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    return " ".join(re.sub(r"[_+]", " ", _in_words(name).casefold()).split())
+    return " ".join(re.sub(r"[_+]", " ", normalize("NFC", _in_words(name)).casefold()).split())
 
 
 def _find(names: Sequence[str], among: Sequence[str]) -> NDArray[np.int64]:
