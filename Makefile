@@ -8,6 +8,7 @@ BIN := .venv/bin
 # Keeps `make test` from reinstalling until the dependencies change.
 DEV := .venv/installed
 DEMO := .venv-demo/installed
+KSERVE := .venv-kserve/installed
 
 .PHONY: demo test lint acceptance bench gpu-check artifacts results-clarity results-countex
 
@@ -23,7 +24,7 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-acceptance: $(DEV) runs/mnist/run.json
+acceptance: $(DEV) $(KSERVE) runs/mnist/run.json
 	$(BIN)/pytest tests/acceptance -rP
 
 bench: $(DEV) runs/mnist/run.json
@@ -50,6 +51,12 @@ runs/mnist/run.json: | $(DEV)
 $(DEMO): pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable '.[cpu]'
+	touch $@
+
+# Its bounds on protobuf and psutil are below ours.
+$(KSERVE):
+	$(PYTHON) -m venv .venv-kserve
+	.venv-kserve/bin/pip install --quiet --no-compile 'kserve>=0.21'
 	touch $@
 
 $(DEV): pyproject.toml

@@ -211,9 +211,8 @@ def test_the_command_takes_a_file_or_a_folder(bundle, asked, tmp_path):
 
 
 def assert_served(answer, expected):
-    """The server gives pictures at the model's size."""
     for name, atol in (("image", 1), ("mask", 1e-4)):
-        wanted = np.array([getattr(result, name)[INSIDE] for result in expected], float)
+        wanted = np.array([getattr(result, name) for result in expected], float)
         np.testing.assert_allclose(np.reshape(answer[name], wanted.shape), wanted, atol=atol)
     assert np.reshape(answer["box"], (-1, 4)).tolist() == [[*result.box] for result in expected]
 
@@ -240,6 +239,15 @@ def test_the_server_takes_files_and_tensors(server, asked):
     image, region = files["image"][2], files["region"][2]
     route = f"/explain/cropping?region_bytes={len(region)}"
     assert_served(server.call(route, image + region)[1], expected[2:])
+    instances = [
+        {name: base64.b64encode(each[row]).decode() for name, each in files.items()}
+        for row in (0, 2)
+    ]
+    instances.insert(1, {"image": images[1].tolist(), "region": regions[1].tolist()})
+    request = {"instances": instances, "parameters": {"pictures": "png"}}
+    stored = server.call("/v1/models/cropping:explain", request)[1]["explanations"]
+    for each, wanted in zip(stored, expected, strict=True):
+        assert_served(vars(cfx.Explanation.from_dict(each)), [wanted])
     code, answer = server.call(route, files["image"][0] + region)
     assert code == 400
     assert "the size of the image" in answer["error"]

@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image, ImageCms
 
 import cfx_runtime as cfx
-from cfx_runtime.inputs.formats import declared_pixels
+from cfx_runtime.inputs.formats import declared_size
 from cfx_runtime.inputs.images import find_images
 from cfx_runtime.inputs.preprocessed import Preprocessed
 from cfx_runtime.inputs.preprocessing import Preprocessing
@@ -108,7 +108,7 @@ def test_heic_is_read_upright_and_found_under_each_suffix(tmp_path):
     (exif := Image.Exif())[0x0112] = 6
     for file in (heic(COLOUR), heic(np.rot90(COLOUR), exif=exif.tobytes())):
         assert np.array_equal(read(file)[0], COLOUR)
-        assert declared_pixels(file) == 240
+        assert np.prod(declared_size(file)) == 240
     for name in ("a.HEIC", "b.heif", "c.hif"):
         (tmp_path / name).touch()
     assert len(find_images(tmp_path)) == 3

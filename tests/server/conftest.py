@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from tests.server.servers import COUNTEX_BUNDLE, edited_bundle, serving
+from tests.server.servers import COUNTEX_BUNDLE, behind_nginx, edited_bundle, serving
 from tests.shapes import shapes
 
 
@@ -12,14 +13,26 @@ def bundles(mnist_bundle, tmp_path_factory):
         manifest["preprocessing"]["normalisation"] = {"mean": [0.5]}
         manifest["methods"]["countex"]["default_rule"] = "adaptive"
 
+    def crop_digits(manifest):
+        manifest["preprocessing"]["resize"] = 36
+        manifest["methods"] = {"clarity": manifest["methods"]["clarity"]}
+        manifest["default_method"] = "clarity"
+
     folder = tmp_path_factory.mktemp("bundles") / "cropping"
     cropping = edited_bundle(COUNTEX_BUNDLE, folder, crop_and_use_every_concept)
-    return {path.name: path for path in (mnist_bundle, COUNTEX_BUNDLE, cropping)}
+    framed = edited_bundle(mnist_bundle, folder.with_name("framed"), crop_digits)
+    return {path.name: path for path in (mnist_bundle, COUNTEX_BUNDLE, cropping, framed)}
 
 
 @pytest.fixture(scope="package")
 def server(bundles):
     with serving(*bundles.values()) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def proxy(server):
+    with behind_nginx(server) as running:
         yield running
 
 
@@ -30,4 +43,6 @@ def library(bundles):
 
 @pytest.fixture(scope="package")
 def pictures(digits):
-    return {"mnist": digits, "countex-bundle": shapes(9)[0], "cropping": shapes(9, 40, 50)[0]}
+    of_shapes = {"countex-bundle": shapes(9)[0], "cropping": shapes(9, 40, 50)[0]}
+    wide = np.pad(digits, [(0, 0), (4, 4), (9, 9)]).repeat(2, 1).repeat(2, 2)
+    return {"mnist": digits, "framed": wide, **of_shapes}

@@ -3,20 +3,19 @@
 import base64
 import copy
 import gzip
-import io
 import signal
 import socket
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from PIL import Image
 
 from cfx_runtime.commands.main import main
 from cfx_runtime.server.admission import MAX_BODY_BYTES, MAX_JSON_BYTES
 from tests.profiles import tagged
 from tests.server.servers import (
     INFER,
+    blank_png,
     encoded,
     json_request,
     outputs,
@@ -28,12 +27,6 @@ from tests.server.servers import (
 
 IMAGE = tensor("image", "UINT8", [1, 2, 2, 1], [0, 1, 2, 3])
 LENGTH = "Inference-Header-Content-Length"
-
-
-def blank_png(width, height):
-    file = io.BytesIO()
-    Image.new("1", (width, height)).save(file, "PNG")
-    return file.getvalue()
 
 
 def test_an_upload_gives_the_librarys_dictionary(server, library, pictures):
@@ -125,14 +118,28 @@ def places(value, path=()):
             yield from places(value[key], (*path, key))
 
 
-def test_no_wrong_value_anywhere_in_a_request_gives_a_500(server):
+def infer_request():
     options = {"time_limit": 9, "max_steps": 5, "concepts": ["red"], "method": "countex"}
-    request = {
+    return {
         "id": "a",
         "inputs": [IMAGE | {"parameters": {}}, tensor("target", "BYTES", [1], ["bar"])],
         "outputs": [{"name": "status", "parameters": {"binary_data": False}}],
         "parameters": options | {"binary_data_output": False, "timeout": 0, "confidence": 0.5},
     }
+
+
+def instances_request():
+    own = {"image": [[0, 1]], "target": "bar", "exclude": ["red"], "radius": 1, "region": None}
+    options = {"target": 1, "pictures": "png", "preprocessed": False}
+    return {"instances": [own, {"b64": "AAAA"}], "parameters": options}
+
+
+@pytest.mark.parametrize(
+    ("route", "make"),
+    [("/v2/models/{}/infer", infer_request), ("/v1/models/{}:explain", instances_request)],
+)
+def test_no_wrong_value_anywhere_in_a_request_gives_a_500(server, route, make):
+    request = make()
     wrong = [None, True, -1, 0, 1.5, 10**400, float("nan"), "", "[", "\ud800", [], [[]], {"a": []}]
     statuses = set()
     for *parents, key in list(places(request))[1:]:
@@ -141,7 +148,7 @@ def test_no_wrong_value_anywhere_in_a_request_gives_a_500(server):
             for parent in parents:
                 holder = holder[parent]
             holder[key] = value
-            statuses.add(server.call("/v2/models/countex-bundle/infer", changed)[0])
+            statuses.add(server.call(route.format("countex-bundle"), changed)[0])
     assert statuses == {200, 400}
 
 
@@ -181,12 +188,16 @@ def test_metrics_count_answers_and_take_no_label_from_a_caller(server, digits):
     assert server.metric("cfx_explanations_total", model="mnist", status="found") == found
     assert [server.call(f"/v2/models/m{n}/infer", {})[0] for n in range(3)] == [404] * 3
     labels = {sample.labels.get("model", "") for sample in server.samples()}
-    assert labels == {"", "mnist", "countex-bundle", "cropping"}
+    assert labels == {"", "mnist", "countex-bundle", "cropping", "framed"}
 
 
 def test_a_token_guards_all_but_the_probes_and_the_page(mnist_bundle, digits):
-    guarded = dict.fromkeys(["/metrics", "/v2", "/v2/models", "/v2/models/mnist/ready"])
+    guarded = dict.fromkeys(
+        ["/metrics", "/v2", "/v2/models", "/v2/models/mnist/ready", "/v1/models/mnist"]
+    )
     guarded |= {INFER: json_request(digits), "/explain/mnist": encoded(digits[0])}
+    for verb in ("explain", "predict"):
+        guarded[f"/v1/models/mnist:{verb}"] = {"instances": [digits[0].tolist()]}
     with serving(mnist_bundle, token="sesame") as server:
         for path, body in guarded.items():
             assert server.call(path, body)[0] == 401

@@ -73,7 +73,7 @@ class Explanation:
             raise InputError(f"this is no stored answer: it lacks {', '.join(sorted(missing))}")
         try:
             return cls(**given)
-        except (ValueError, TypeError, OverflowError) as error:
+        except (ValueError, TypeError, OverflowError, OSError) as error:
             raise InputError(f"the stored answer is damaged: {error}") from error
 
     def to_dict(self) -> dict[str, Any]:

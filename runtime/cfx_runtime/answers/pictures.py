@@ -51,8 +51,7 @@ class Pictures:
         return np.asarray(result.image)
 
     def tensor_types(self, manifest: Manifest) -> dict[str, tuple[str, tuple[int, ...]]]:
-        shape = manifest.preprocessing.shape
-        return {"image": ("UINT8", shape[:2] if shape[2] == 1 else shape)}
+        return {"image": ("UINT8", manifest.preprocessing.framed_shape)}
 
     def tensor(self, manifest: Manifest, name: str, results: Sequence["Explanation"]) -> list[Any]:
         blank = np.zeros(self.tensor_types(manifest)[name][1], np.uint8)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cfx_runtime.answers.pngs import from_base64
+
 
 def strict(value: Any) -> Any:
     """Arrays and tuples become lists, and numbers that are not finite become `None`."""
@@ -22,6 +24,8 @@ def unstrict(value: Any, dtype: Any = None) -> Any:
     """Lists become arrays of `dtype`, or tuples without one, and a `None` in them NaN."""
     if isinstance(value, dict):
         return {name: unstrict(item, dtype) for name, item in value.items()}
+    if dtype and isinstance(value, str):  # The server's other form of an array.
+        return from_base64(value, dtype)
     if not isinstance(value, list):
         return value
     if dtype:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
@@ -30,6 +31,12 @@ from cfx_runtime.errors import InputError, needs_extra
     show_default=True,
     help="The most requests to hold at once. More are refused with 503.",
 )
+@click.option(
+    "--request-log",
+    type=click.File("ab", lazy=False),
+    default="-",
+    help="Append a line of JSON for each request to this file. By default, standard output.",
+)
 def serve(
     paths: Sequence[Path],
     host: str,
@@ -38,6 +45,7 @@ def serve(
     threads: int | None,
     timeout: float,
     queue: int,
+    request_log: BinaryIO,
 ) -> None:
     """Serve bundles over the Open Inference Protocol, each under its folder's name.
 
@@ -46,6 +54,7 @@ def serve(
     with needs_extra("serve"):
         from cfx_runtime.server import running
         from cfx_runtime.server.models import open_models
+        from cfx_runtime.server.request_log import writing_to
         from cfx_runtime.server.service import Service
     token = os.environ.get("CFX_TOKEN")
     if token is not None and not re.fullmatch(r"[!-~]+", token):
@@ -53,5 +62,8 @@ def serve(
     if not 0 < timeout < math.inf:
         raise InputError(f"--timeout must be a finite number of seconds above 0, not {timeout}")
     service = Service(open_models(paths, device, threads), timeout, queue)
-    with running.listen(host, port) as listener:
-        running.run(service, token, listener)
+    with (
+        running.listen(host, port) as listener,
+        writing_to(request_log.fileno(), service.metrics.lost_lines.inc) as record,
+    ):
+        running.run(service, token, listener, record)

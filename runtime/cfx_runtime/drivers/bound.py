@@ -16,6 +16,7 @@ from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.pipelines import ForwardPipeline, SearchPipeline
 from cfx_runtime.drivers.protocol import (
+    Deadline,
     Lap,
     Tensors,
     no_lap,
@@ -53,7 +54,7 @@ class BoundDriver:
         return self._on_device(_one_turn(lambda: self._open.forward(*key)(inputs, rows)))[output]
 
     def search(
-        self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
+        self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap
     ) -> Tensors:
         graphs = (*stages_before_search(method, inputs), search.unrolled, method.finish)
 

@@ -4,7 +4,6 @@ import ctypes
 import math
 import os
 import threading
-import time
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -16,8 +15,10 @@ from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import (
     NEXT,
+    Deadline,
     Lap,
     Tensors,
+    in_time,
     initial_state,
     no_lap,
     row_count,
@@ -100,7 +101,7 @@ class LoopDriver:
         return tensors[output]
 
     def search(
-        self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
+        self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap
     ) -> Tensors:
         rows = row_count(inputs)
         try:
@@ -136,13 +137,13 @@ class LoopDriver:
 
 
 def _at_once(
-    stages: _Stages, method: Method, search: Search, inputs: Tensors, deadline: float
+    stages: _Stages, method: Method, search: Search, inputs: Tensors, deadline: Deadline
 ) -> Tensors | None:
     """Nothing can interrupt the fused graph, so under a deadline it gets only a few steps."""
     assert search.fused
     if deadline == math.inf:
         return stages[search.fused](inputs)
-    if not search.opening or time.monotonic() >= deadline:
+    if not search.opening or not in_time(deadline):
         return None
     limit, steps, most = (
         method.options["max_steps"],
@@ -155,15 +156,17 @@ def _at_once(
     return outputs if outputs[steps.tensor][0, steps.column] < most else None
 
 
-def _advance(advance: _Stage, search: Search, tensors: Tensors, deadline: float) -> NDArray[Any]:
+def _advance(advance: _Stage, search: Search, tensors: Tensors, deadline: Deadline) -> NDArray[Any]:
     """Replace the state in `tensors` with its final value. Returns which rows still run."""
     most = _WORK_PER_CALL if deadline == math.inf else search.steps_per_call
-    active, rows, running = tensors, None, None
-    count = row_count(tensors)
-    while count and time.monotonic() < deadline:
+    running = np.ones((row_count(tensors), 1), np.float32)
+    while count := len(rows := (running[:, 0] * in_time(deadline)).nonzero()[0]):
+        active = tensors
+        if count < len(running):
+            active = {name: tensors[name][rows] for name in advance.inputs if name != "iterations"}
         active["iterations"] = np.array(min(most, max(1, _WORK_PER_CALL // count)))
         outputs = advance(active)
-        if running is None or count == len(running):
+        if count == len(running):
             running = outputs["running"]
             for name in search.state:
                 tensors[name] = outputs[NEXT + name]
@@ -171,7 +174,4 @@ def _advance(advance: _Stage, search: Search, tensors: Tensors, deadline: float)
             running[rows] = outputs["running"]
             for name in search.state:
                 tensors[name][rows] = outputs[NEXT + name]
-        rows = running.nonzero()[0]
-        if 0 < (count := len(rows)) < len(running):
-            active = {name: tensors[name][rows] for name in advance.inputs if name != "iterations"}
-    return np.ones((count, 1), np.float32) if running is None else running
+    return running

@@ -1,7 +1,6 @@
 """Sessions of one batch size, wired to each other through bound device buffers."""
 
 import itertools
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,16 @@ import onnxruntime as ort
 
 from cfx_runtime.bundle.manifest import Search
 from cfx_runtime.drivers.buffers import Block, TensorType
-from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, initial_state, no_lap, row_count
+from cfx_runtime.drivers.protocol import (
+    NEXT,
+    Deadline,
+    Lap,
+    Tensors,
+    in_time,
+    initial_state,
+    no_lap,
+    row_count,
+)
 from cfx_runtime.drivers.turns import Turns
 
 # A replay uses the addresses of its capture, so every binding needs a graph id of its own.
@@ -115,11 +123,11 @@ class SearchPipeline:
             run()
         self._block.download(_RUNNING, 0)
 
-    def __call__(self, inputs: Tensors, deadline: float, lap: Lap) -> Turns[Tensors]:
+    def __call__(self, inputs: Tensors, deadline: Deadline, lap: Lap) -> Turns[Tensors]:
         rows, block, state = row_count(inputs), self._block, self._search.state
         self._clear_block()
         afresh = lap is no_lap and state.keys().isdisjoint(inputs)
-        if self._opening and afresh and time.monotonic() < deadline:
+        if self._opening and afresh and in_time(deadline).any():
             block.upload(self._given, inputs)
             for run in (*self._embed, *self._opening):
                 run()
@@ -135,7 +143,7 @@ class SearchPipeline:
                 block.download(_RUNNING, 0)  # Only to wait for the device.
             lap("encode")
             running, side = np.ones((rows, 1), np.float32), 0
-        while time.monotonic() < deadline:
+        while (running[:, 0] * in_time(deadline)).any():
             self._advance[side]()
             running, side = block.download(_RUNNING, rows)["running"], 1 - side
             if not running.any():

@@ -1,6 +1,7 @@
 """What a driver offers, and the conventions that both drivers follow."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -12,6 +13,8 @@ from cfx_runtime.bundle.manifest import Manifest, Method, Search
 Tensors = dict[str, NDArray[Any]]
 # Told as each part of a search ends: "encode", "search" and "decode".
 Lap = Callable[[str], None]
+# When all rows must end, by `time.monotonic`; or a function that says which rows may still go on.
+Deadline = float | Callable[[], NDArray[np.bool_]]
 
 # `advance` reads each state tensor under its name, and writes it under this prefix.
 NEXT = "next_"
@@ -32,7 +35,7 @@ class Driver(Protocol):
         """Run graphs one after another, each on the tensors so far."""
 
     def search(
-        self, method: Method, search: Search, inputs: Tensors, deadline: float, lap: Lap = no_lap
+        self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap
     ) -> Tensors:
         """Run every stage. Returns `method.results`, and `running`: 1 where time cut a row short.
 
@@ -44,6 +47,20 @@ class Driver(Protocol):
 
     def warm_sizes(self, rows: int) -> list[int]:
         """The batch sizes to run once, so that no batch up to `rows` pays for set-up."""
+
+
+def until(times: NDArray[np.float64]) -> Deadline:
+    """A deadline for each row, read again at every check."""
+    return lambda: time.monotonic() < times
+
+
+def in_time(deadline: Deadline) -> NDArray[np.bool_]:
+    """One flag for each row, or one for all."""
+    return deadline() if callable(deadline) else np.array(time.monotonic() < deadline)
+
+
+def of_rows(deadline: Deadline, rows: NDArray[np.intp]) -> Deadline:
+    return (lambda: deadline()[rows]) if callable(deadline) else deadline
 
 
 def row_count(inputs: Tensors) -> int:

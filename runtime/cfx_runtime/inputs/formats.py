@@ -40,11 +40,11 @@ def opened(source: Any) -> Iterator[Image.Image]:
         yield stack.enter_context(_identified(file))
 
 
-def declared_pixels(content: bytes) -> int:
+def declared_size(content: bytes) -> tuple[int, int]:
     """From the header alone. A file without one fails later, with the reader's message."""
     with suppress(Exception), opened(io.BytesIO(content)) as image:
-        return image.width * image.height
-    return 0
+        return image.size
+    return 0, 0
 
 
 def has_several_pages(image: Image.Image) -> bool:

@@ -104,6 +104,12 @@ class Preprocessing:
         spare = (size[0] - self.height, size[1] - self.width) if size else (0, 0)
         return [(round(length / 2), length - round(length / 2)) for length in spare]
 
+    @property
+    def framed_shape(self) -> tuple[int, ...]:
+        """That of an answer's picture: with its border, and without an axis for grey."""
+        height, width = np.add(self.shape[:2], np.sum(self.borders, 1)).tolist()
+        return (height, width, self.channels)[: 2 + (self.channels > 1)]
+
     def framed(self, pictures: Pixels) -> Pixels:
         """Add back the border that the crop takes, so that `apply` gives these pictures exactly."""
         if self.resize is None:

@@ -1,7 +1,6 @@
 """The stage for `Dataset.map_batches`."""
 
 import functools
-import io
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -9,16 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 import ray
-from PIL import Image
 from ray.data.block import BlockAccessor
 
 from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.pngs import as_png
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import open_explainer
-from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.search.options import resolve_options
 
@@ -148,7 +146,7 @@ class Explain:
         rows = [
             vars(result)
             | {
-                "image": None if result.image is None else _png(result.image),
+                "image": None if result.image is None else as_png(result.image),
                 "mask": None if result.mask is None else [*result.mask],
                 "error": result.error and storable(result.error),
                 "extras": strict(result.extras) or None,
@@ -175,9 +173,3 @@ def _values(table: pa.Table, column: str) -> list[Any]:
 def storable(text: str) -> str:
     """Arrow's strings are UTF-8, which a file's name need not be."""
     return text.encode(errors="backslashreplace").decode()
-
-
-def _png(pixels: Pixels) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG")
-    return file.getvalue()

@@ -1,7 +1,6 @@
 """Run one batch of searches on a driver."""
 
 import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,16 @@ from numpy.typing import NDArray
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.declarations import Option, Output
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap, row_count
+from cfx_runtime.drivers.protocol import (
+    Deadline,
+    Driver,
+    Lap,
+    Tensors,
+    in_time,
+    no_lap,
+    of_rows,
+    row_count,
+)
 from cfx_runtime.inputs.views import View
 from cfx_runtime.search.options import Request
 from cfx_runtime.search.results import explanations
@@ -26,7 +34,7 @@ def run_search(
     request: Request,
     inputs: Tensors,
     targets: list[int],
-    deadline: float,
+    deadline: Deadline,
     lap: Lap = no_lap,
     views: Sequence[View | None] = (),
 ) -> list[Explanation]:
@@ -66,7 +74,7 @@ def _column(tensors: Tensors, declared: Option | Output) -> NDArray[Any]:
 
 
 def _search_further(
-    driver: Driver, request: Request, inputs: Tensors, outputs: Tensors, deadline: float
+    driver: Driver, request: Request, inputs: Tensors, outputs: Tensors, deadline: Deadline
 ) -> None:
     """Go on from answers that the classifier did not confirm, asking for more each round."""
     method, outputs["running"] = request.method, outputs["running"].copy()
@@ -79,15 +87,15 @@ def _search_further(
     met_the_rule = (score > 0) & (source != target)
     for round_number in range(1, _FALLBACK_ROUNDS + 1):
         steps_left = steps < _column(inputs, method.options["max_steps"])
-        rows = (met_the_rule & steps_left & (confirmed == 0)).nonzero()[0]
-        if not len(rows) or time.monotonic() >= deadline:
+        rows = (met_the_rule & steps_left & (confirmed == 0) & in_time(deadline)).nonzero()[0]
+        if not len(rows):
             return
         resumed = {name: tensor[rows] for name, tensor in inputs.items()}
         resumed |= {"vector": point[rows], "best": point[rows], "steps": steps[rows, None]}
         for name in fallback.defaults:
             _column(resumed, method.options[name])[:] = _column(defaults, method.options[name])
         _column(resumed, method.options["confidence"])[:] += round_number * _LOG_ODDS_PER_ROUND
-        further = driver.search(method, fallback, resumed, deadline)
+        further = driver.search(method, fallback, resumed, of_rows(deadline, rows))
         _column(further, method.outputs["score"])[:] = score[rows]  # The rule asked for stays met.
         for name, tensor in further.items():
             outputs[name][rows] = tensor

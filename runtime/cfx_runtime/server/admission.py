@@ -1,11 +1,13 @@
 """What the server accepts: the size of one request, and how much it holds at once."""
 
+import asyncio
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 
 MAX_BODY_BYTES = 64 << 20
 # Python's JSON codec holds the GIL throughout, so more would stall every other request.
@@ -30,6 +32,11 @@ def unavailable(reason: str) -> HTTPException:
 
 def too_late() -> HTTPException:
     return HTTPException(504, "the time limit passed while the request was in the queue")
+
+
+def hung_up() -> HTTPException:
+    """Nobody receives it. The code is the one that nginx logs for this."""
+    return HTTPException(499, "the connection closed before the answer")
 
 
 class Admission:
@@ -86,8 +93,27 @@ async def read_body(request: Request, reserve: Reserve) -> bytes:
     except zlib.error as error:
         raise HTTPException(400, f"the body is not valid {encoding}: {error}") from error
     except ClientDisconnect as error:
-        raise HTTPException(400, "the connection closed before the body ended") from error
+        raise hung_up() from error
     return b"".join(chunks)
+
+
+async def while_connected(request: Request, answer: Awaitable[Response]) -> Response:
+    """Cancel the answer if the client hangs up. The body must have been read."""
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        limit.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as limit:
+            watcher = asyncio.create_task(watch())
+            try:
+                return await answer
+            finally:
+                watcher.cancel()
+    except TimeoutError as error:
+        raise hung_up() from error
 
 
 def _check_body(size: int) -> None:

@@ -1,39 +1,50 @@
-"""Run concurrent requests as batches, each request to its own deadline.
+"""Run concurrent requests as batches, each row to the deadline of its own request.
 
 Nothing waits for a batch to fill: a batch is what arrived while the last one ran.
 """
 
 import asyncio
+import math
 import time
-from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.answers.status import Status
 from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.server.admission import too_late
-from cfx_runtime.server.models import Model, Question, Row
+from cfx_runtime.server.models import Model
+from cfx_runtime.server.questions import Question, Row
 
-# Each set of options is a lane. The defaults always run, beside this many other lanes.
-_OTHER_LANES = 3
-# A deadline also ends the further search that follows an unconfirmed answer.
-_CUT_SHORT = (Status.TIME_LIMIT, Status.NOT_CONFIRMED)
+# The defaults always run, beside this many other lanes. A slow batch then makes room for another,
+# up to the second limit.
+_OTHER_LANES, _OTHER_LANES_WITH_SLOW = 3, 8
+_SLOW_SECONDS = 0.5
+# A batch answers when its last row ends, so its deadlines lie within this share of the time left.
+_SPREAD, _LEAST_SPREAD_SECONDS = 0.05, 0.01
+
+
+class _Lane(NamedTuple):
+    """Requests that may share a batch. A lane runs one batch at a time."""
+
+    options: Hashable
+    preprocessed: bool
+    has_time_limit: bool
 
 
 @dataclass(eq=False)
 class _Job:
-    """`rows` holds what is still to search, and `results` the best answers so far."""
+    """While it runs, `deadlines` is its part of the array that the search reads between steps."""
 
-    rows: dict[int, Row]
-    options: dict[str, Any]
+    question: Question
+    rows: list[Row]
     deadline: float
-    done: asyncio.Future[None]
-    results: dict[int, Explanation] = field(default_factory=dict)
+    done: asyncio.Future[list[Explanation]]
+    deadlines: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
 
 
 class Batcher:
@@ -42,117 +53,105 @@ class Batcher:
     def __init__(self, model: Model, on_batch: Callable[[int], None]) -> None:
         self._model = model
         self._on_batch = on_batch
-        self._default_lane = _lane(resolve_options(model.manifest, {}))
-        self._waiting: dict[Hashable, deque[_Job]] = {}
-        self._running: dict[Hashable, asyncio.Task[None]] = {}
-        self._threads = ThreadPoolExecutor(1 + _OTHER_LANES, "cfx-search")
+        self._defaults = _options(resolve_options(model.manifest, {}))
+        self._waiting: dict[_Lane, list[_Job]] = {}
+        self._running: dict[_Lane, asyncio.Task[None]] = {}
+        self._slow: set[_Lane] = set()
+        self._threads = ThreadPoolExecutor(4 + _OTHER_LANES_WITH_SLOW, "cfx-search")
 
     async def explain(
-        self, question: Question, rows: dict[int, Row], deadline: float
-    ) -> dict[int, Explanation]:
-        loop, lane = asyncio.get_running_loop(), _lane(question.request)
-        job = _Job(rows, question.options, deadline, loop.create_future())
-        self._waiting.setdefault(lane, deque()).append(job)
+        self, question: Question, rows: list[Row], deadline: float
+    ) -> list[Explanation]:
+        """Cancelling it ends the search of these rows, and of no others."""
+        loop, request = asyncio.get_running_loop(), question.request
+        lane = _Lane(_options(request), question.preprocessed, request.time_limit < math.inf)
+        job = _Job(question, rows, deadline, loop.create_future())
+        self._waiting.setdefault(lane, []).append(job)
         self._start_batches()
         timer = loop.call_later(deadline - time.monotonic(), self._expire, lane, job)
         try:
-            await job.done
+            return await job.done
+        except asyncio.CancelledError:
+            job.deadlines[:] = job.deadline = -math.inf
+            self._expire(lane, job)
+            raise
         finally:
             timer.cancel()
-        return job.results
 
-    def _expire(self, lane: Hashable, job: _Job) -> None:
-        """A job that is running ends by itself, since no batch outlasts a deadline in it."""
-        if job in (queue := self._waiting.get(lane, deque())):
+    def _expire(self, lane: _Lane, job: _Job) -> None:
+        """A job that is running ends by itself."""
+        if job in (queue := self._waiting.get(lane, [])):
             queue.remove(job)
             if not queue:
                 del self._waiting[lane]
-            _finish(job, None if job.results else too_late())
+            if not job.done.done():
+                job.done.set_exception(too_late())
 
     def _start_batches(self) -> None:
         for lane in [lane for lane in self._waiting if lane not in self._running]:
-            others = len(self._running) - (self._default_lane in self._running)
-            if lane != self._default_lane and others == _OTHER_LANES:
-                continue
-            queue = self._waiting.pop(lane)
-            jobs = [queue.popleft()]
-            room = self._model.batch_size - len(jobs[0].rows)
-            while queue and (room := room - len(queue[0].rows)) >= 0:
-                jobs.append(queue.popleft())
-            if queue:
-                self._waiting[lane] = queue  # Now last, so that the lanes take turns.
-            self._running[lane] = asyncio.create_task(self._run(lane, jobs))
+            if lane.options == self._defaults or self._has_room():
+                jobs, rest = _next_batch(self._waiting.pop(lane), self._model.batch_size)
+                if rest:
+                    self._waiting[lane] = rest  # Now last, so that the lanes take turns.
+                self._running[lane] = asyncio.create_task(self._run(lane, jobs))
 
-    async def _run(self, lane: Hashable, jobs: list[_Job]) -> None:
+    def _has_room(self) -> bool:
+        others = {lane for lane in self._running if lane.options != self._defaults}
+        return len(others - self._slow) < _OTHER_LANES and len(others) < _OTHER_LANES_WITH_SLOW
+
+    def _make_room(self, lane: _Lane) -> None:
+        self._slow.add(lane)
+        self._start_batches()
+
+    async def _run(self, lane: _Lane, jobs: list[_Job]) -> None:
+        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._make_room, lane)
         try:
-            await self._search(lane, jobs)
+            await self._search(jobs)
         finally:
+            timer.cancel()
+            self._slow.discard(lane)
             del self._running[lane]
             self._start_batches()
 
-    async def _search(self, lane: Hashable, jobs: list[_Job]) -> None:
-        rows = [row for job in jobs for row in job.rows.values()]
-        deadline = min(job.deadline for job in jobs)
+    async def _search(self, jobs: list[_Job]) -> None:
+        rows = [row for job in jobs for row in job.rows]
+        deadlines, pieces = np.empty(len(rows)), list[slice]()
+        for job in jobs:
+            start = pieces[-1].stop if pieces else 0
+            pieces.append(slice(start, start + len(job.rows)))
+            job.deadlines = deadlines[pieces[-1]]
+            job.deadlines[:] = job.deadline
         self._on_batch(len(rows))
         try:
             results = await asyncio.get_running_loop().run_in_executor(
-                self._threads, self._explain_rows, rows, jobs[0].options, deadline
+                self._threads, self._model.search, jobs[0].question, rows, deadlines
             )
         except Exception as error:
-            if len(jobs) == 1:
-                _finish(jobs[0], error)
-                return
-            # The batch may have been too large for the device, or one request may be at fault.
-            for job in jobs:
-                await self._search(lane, [job])
+            if len(jobs) > 1:
+                # The batch may have been too large for the device, or one request at fault.
+                for job in jobs:
+                    await self._search([job])
+            elif not jobs[0].done.done():
+                jobs[0].done.set_exception(error)
             return
-        now, answers, again = time.monotonic(), iter(results), []
-        for job in jobs:
-            for index in job.rows:
-                _keep_better(job.results, index, next(answers))
-            cut = {i: row for i, row in job.rows.items() if job.results[i].status in _CUT_SHORT}
-            if cut and deadline <= now < job.deadline:
-                # Another caller's deadline stopped these. They start again, with their own time.
-                job.rows = cut
-                again.append(job)
-            else:
-                _finish(job)
-        if again:
-            self._waiting.setdefault(lane, deque()).extendleft(reversed(again))
-
-    def _explain_rows(
-        self, rows: list[Row], options: dict[str, Any], deadline: float
-    ) -> list[Explanation]:
-        options = options | {"time_limit": max(0.0, deadline - time.monotonic())}
-        options |= {name: [row.values[name] for row in rows] for name in rows[0].values}
-        images, targets = [row.pixels for row in rows], [row.target for row in rows]
-        results = self._model.explainer.explain_batch(images, targets, **options)
-        return [
-            replace(
-                result,
-                box=row.view.box,
-                options=row.stated,
-                warnings=(*dict.fromkeys(row.view.warnings + result.warnings),),
-            )
-            for row, result in zip(rows, results, strict=True)
-        ]
+        for job, piece in zip(jobs, pieces, strict=True):
+            if not job.done.done():
+                job.done.set_result(results[piece])
 
 
-def _lane(request: Request) -> Hashable:
+def _options(request: Request) -> Hashable:
     values = {name: np.float64(value).tobytes() for name, value in request.values.items()}
     return id(request.search), frozenset(request.each), frozenset(values.items())
 
 
-def _keep_better(results: dict[int, Explanation], index: int, new: Explanation) -> None:
-    """A search is deterministic, so of two that time cut short, the longer got further."""
-    if index not in results or new.steps >= results[index].steps or new.status not in _CUT_SHORT:
-        results[index] = new
-
-
-def _finish(job: _Job, error: Exception | None = None) -> None:
-    if job.done.cancelled():
-        return
-    if error is None:
-        job.done.set_result(None)
-    else:
-        job.done.set_exception(error)
+def _next_batch(queue: list[_Job], room: int) -> tuple[list[_Job], list[_Job]]:
+    """The oldest job with those that fit beside it, and the rest."""
+    first, jobs, rest = queue[0], list[_Job](), list[_Job]()
+    spread = max(_LEAST_SPREAD_SECONDS, _SPREAD * (first.deadline - time.monotonic()))
+    for job in queue:
+        if job is first or (len(job.rows) <= room and abs(job.deadline - first.deadline) <= spread):
+            jobs.append(job)
+            room -= len(job.rows)
+        else:
+            rest.append(job)
+    return jobs, rest

@@ -21,6 +21,9 @@ class Metrics:
         self.explanations = prometheus.Counter(
             "cfx_explanations", "Images answered.", ["model", "status"], registry=registry
         )
+        self.lost_lines = prometheus.Counter(
+            "cfx_log_lines_lost", "Lines that the request log could not take.", registry=registry
+        )
         self.seconds = prometheus.Histogram(
             "cfx_request_seconds",
             "Time from arrival to answer, for requests that succeeded.",

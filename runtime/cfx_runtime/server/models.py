@@ -1,84 +1,53 @@
-"""A served bundle: checks one request's images, targets and options, apart from any batch."""
+"""A served bundle: checks one request's options, and searches the rows of a batch."""
 
-import itertools
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.declarations import STANDARD_INPUTS
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.devices import open_driver
-from cfx_runtime.errors import Error, InputError
+from cfx_runtime.drivers.protocol import until
+from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
-from cfx_runtime.inputs.formats import declared_pixels
-from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.inputs.preprocessed import cropped_again
-from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import Target
-from cfx_runtime.inputs.views import View
-from cfx_runtime.search.options import Request, resolve_options
-from cfx_runtime.search.values import packed, stated
+from cfx_runtime.search.options import resolve_options
+from cfx_runtime.search.running import run_search
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
     MAX_IMAGES,
     MAX_NAME_LENGTH,
-    MAX_REQUEST_PIXELS,
     check_limit,
+    hung_up,
 )
+from cfx_runtime.server.questions import Images, Question, Row, are_ready
 
-
-@dataclass(frozen=True)
-class Question:
-    """Images are pixels or encoded files, and never text, which the library takes for a path."""
-
-    images: Sequence[bytes] | NDArray[Any]
-    targets: Sequence[Target]
-    options: dict[str, Any]
-    request: Request
-    preprocessing: Preprocessing
-
-    def cropped_again(self) -> list[int]:
-        return cropped_again(self.preprocessing, self.images)
-
-
-@dataclass(frozen=True)
-class Row:
-    """`values` are those of the options that differ between a request's images.
-
-    Masks among them are at the model's size, as `pixels` are.
-    """
-
-    pixels: Pixels
-    view: View
-    target: Target
-    values: dict[str, Any]
-    stated: dict[str, Any]
+_PICTURE_FORMS = ("arrays", "png")
 
 
 class Model:
     def __init__(self, name: str, path: Path, device: str, threads: int | None) -> None:
-        bundle = read_bundle(path)
+        self.bundle = bundle = read_bundle(path)
         self.name, self.bundle_id, self.manifest = name, bundle.id, bundle.manifest
-        self._preprocessing = bundle.manifest.preprocessing
         inputs = [item for m in bundle.manifest.methods.values() for item in m.inputs.items()]
         inputs += STANDARD_INPUTS.items()  # So that a method without one is what refuses it.
         self.name_lists = {name for name, each in inputs if each.type in ("chosen", "excluded")}
         self.masks = {name for name, each in inputs if each.type == "mask"}
-        shape = self._preprocessing.shape
+        shape = bundle.manifest.preprocessing.shape
         self.picture_shape = shape[:2] if shape[2] == 1 else shape
         self._most_images = max(1, min(MAX_IMAGES, MAX_BODY_BYTES // math.prod(shape)))
-        driver = open_driver(bundle, device, threads)
+        self._driver = driver = open_driver(bundle, device, threads)
         self.batch_size = min(driver.max_rows, self._most_images)
         # Images are resized before they queue, so the explainer must not resize them again.
-        self.explainer = Explainer(as_given := bundle.for_preprocessed(), driver)
-        self._as_given = as_given.manifest.preprocessing
+        self._as_given = bundle.for_preprocessed()
+        self.explainer = Explainer(self._as_given, driver)
 
     def warm_up(self) -> None:
         for method in self.explainer.methods:
@@ -89,7 +58,7 @@ class Model:
 
     def question(
         self,
-        images: Sequence[bytes] | NDArray[Any],
+        images: Images,
         targets: Sequence[Target],
         options: dict[str, Any],
         each: dict[str, list[Any]],
@@ -108,49 +77,46 @@ class Model:
         options = dict(options)
         if not isinstance(preprocessed := options.pop("preprocessed", False), bool):
             raise InputError(f"preprocessed must be true or false, not {preprocessed!r:.60}")
-        preprocessing = self._as_given if preprocessed else self._preprocessing
-        if isinstance(images, np.ndarray) and not needs_no_decoding(images, preprocessing):
-            batches.image_batch(images, preprocessing)
+        if (form := options.pop("pictures", _PICTURE_FORMS[0])) not in _PICTURE_FORMS:
+            raise unknown_name("form of pictures", form, _PICTURE_FORMS)
+        bundle = self._as_given if preprocessed else self.bundle
+        manifest = bundle.manifest
+        if isinstance(images, np.ndarray) and not are_ready(images, manifest.preprocessing):
+            batches.image_batch(images, manifest.preprocessing)
         # Masks wait for `rows`, which decodes them and resizes each with its image.
         masks = {name: each[name] for name in each.keys() & self.masks}
         masks = {name: x * len(images) if len(x) == 1 else x for name, x in masks.items()}
         each = {name: values for name, values in each.items() if name not in masks}
         options |= {name: values[0] for name, values in each.items() if len(values) == 1}
-        request = resolve_options(self.manifest, options)
+        request = resolve_options(manifest, options)
         if each := {name: values for name, values in each.items() if len(values) > 1} | masks:
-            request = resolve_options(self.manifest, options | each, len(images))
-        return Question(images, targets, options, request, preprocessing)
+            request = resolve_options(manifest, options | each, len(images))
+        return Question(images, targets, request, bundle, form == "png")
 
-    def rows(self, question: Question) -> tuple[dict[int, Row], dict[int, Error]]:
-        """The usable rows and the errors of the rest, by position. Raises if none is usable."""
-        request, each = question.request, question.request.each
-        as_given = question.preprocessing is self._as_given
-        if len(question.images) > 1:
-            given = itertools.chain(question.images, *each.values())
-            declared = sum(declared_pixels(item) for item in given if isinstance(item, bytes))
-            check_limit("pixels in a request", declared, MAX_REQUEST_PIXELS)
-
-        def row(index: int) -> Row:
-            pixels, view = question.preprocessing.read(question.images[index])
-            values = {name: each[name][index] for name in each}
-            said = request.stated | {"preprocessed": True} if as_given else request.stated.copy()
-            if each:
-                own = request.own_values(index, view)
-                packed(request.method, request.values | own)  # Refuses values that clash.
-                values |= {name: own[name] for name in own.keys() & self.masks}
-                said |= {name: stated(request.method, name, x) for name, x in own.items()}
-            return Row(pixels, view._replace(frame=None), question.targets[index], values, said)
-
-        errors: dict[int, Error] = {}
-        batches.read_each(question.targets, self.manifest.class_index.resolve, errors)
-        rows = batches.read_each(range(len(question.images)), row, errors)
-        if not rows:
-            raise errors[0]
-        return rows, errors
-
-
-def needs_no_decoding(images: Sequence[bytes] | NDArray[Any], preprocessing: Preprocessing) -> bool:
-    return isinstance(images, np.ndarray) and preprocessing.is_ready(images.shape[1:], images.dtype)
+    def search(
+        self, question: Question, rows: list[Row], deadlines: NDArray[np.float64]
+    ) -> list[Explanation]:
+        """The rows have the question's options. Any thread may lower a deadline meanwhile."""
+        results: list[Explanation] = []
+        for start in range(0, len(rows), self.batch_size):
+            if results and deadlines.max() == -math.inf:
+                raise hung_up()
+            piece = rows[start : start + self.batch_size]
+            own = [row.tensors for row in piece]
+            inputs = {name: np.concatenate([each[name] for each in own]) for name in own[0]}
+            inputs["pixels"] = np.array([row.pixels for row in piece])
+            results += run_search(
+                question.bundle,
+                self._driver,
+                question.request,
+                inputs,
+                [row.target for row in piece],
+                until(deadlines[start : start + len(piece)]),
+                views=[row.view for row in piece],
+            )
+        for row, result in zip(rows, results, strict=True):
+            result.options.update(row.options)
+        return results
 
 
 def open_models(paths: Sequence[Path], device: str, threads: int | None) -> list[Model]:

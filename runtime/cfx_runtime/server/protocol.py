@@ -1,6 +1,5 @@
 """Requests of the Open Inference Protocol, version 2."""
 
-import base64
 import json
 import math
 from collections.abc import Sequence
@@ -18,11 +17,12 @@ from cfx_runtime.server.admission import (
     MAX_JSON_VALUES,
     check_limit,
 )
-from cfx_runtime.server.models import Model, Question
+from cfx_runtime.server.models import Model
+from cfx_runtime.server.questions import Question
 from cfx_runtime.server.responses import JSON_LENGTH_HEADER, all_output_types, output_types
 
 _INPUTS = {"image": ("UINT8", "BYTES"), "target": ("BYTES", "INT64", "INT32")}
-_FLOAT_ADVICE = "; scale pixels to 0..255, or send the model's own input as FP32, with preprocessed"
+FLOAT_ADVICE = "; scale pixels to 0..255, or send the model's own input as FP32, with preprocessed"
 _NUMBERS = ("FP32", "FP64", "INT64", "INT32", "UINT8", "BOOL")
 
 
@@ -36,10 +36,10 @@ class InferRequest:
 
 
 def read_request(model: Model, body: bytes, json_length: str | None) -> InferRequest:
-    fields, binary = _split(body, json_length)
+    fields, binary = split(body, json_length)
     if not isinstance(fields.get("id"), str | None):
         raise InputError("'id' must be a string")
-    parameters = dict(_parameters(fields))
+    parameters = dict(parameters_of(fields))
     all_binary = _flag(parameters.pop("binary_data_output", False), "binary_data_output")
     inputs = _inputs(
         model, _named(fields, "inputs"), binary, parameters.get("preprocessed") is True
@@ -48,21 +48,22 @@ def read_request(model: Model, body: bytes, json_length: str | None) -> InferReq
     each = {name: _values(model, name, inputs[name]) for name in inputs.keys() - _INPUTS.keys()}
     options = _options(model, parameters)
     question = model.question(images, _targets(inputs, len(images)), options, each)
-    given = output_types(model.manifest, question.request.method)
-    offered = all_output_types(model.manifest) | given
+    manifest = question.bundle.manifest
+    given = output_types(manifest, question.request.method, question.as_png)
+    offered = all_output_types(manifest, question.as_png) | given
     outputs = {}
     for name, output in _named(fields, "outputs").items():
         if name not in offered:
             raise unknown_name("output", name[:100], offered)
-        outputs[name] = _flag(_parameters(output).get("binary_data", all_binary), "binary_data")
+        outputs[name] = _flag(parameters_of(output).get("binary_data", all_binary), "binary_data")
     outputs = outputs or dict.fromkeys(given, all_binary)
     for name in (name for name, binary in outputs.items() if not binary):
         values = len(images) * math.prod(offered[name][1])
-        check_limit("values in a JSON answer", values, MAX_JSON_VALUES, "ask for binary")
+        check_limit("values in a JSON answer", values, MAX_JSON_VALUES, "ask for binary or PNG")
     return InferRequest(fields.get("id"), question, outputs)
 
 
-def _split(body: bytes, json_length: str | None) -> tuple[dict[str, Any], memoryview]:
+def split(body: bytes, json_length: str | None) -> tuple[dict[str, Any], memoryview]:
     length = len(body)
     if json_length is not None:
         if not (json_length.isdecimal() and len(json_length) < 20 and int(json_length) <= length):
@@ -90,7 +91,7 @@ def _named(fields: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
     return named
 
 
-def _parameters(fields: dict[str, Any]) -> dict[str, Any]:
+def parameters_of(fields: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(parameters := fields.get("parameters"), dict | None):
         raise InputError("'parameters' must be an object")
     return parameters or {}
@@ -114,11 +115,11 @@ def _inputs(
         datatypes += ("BYTES",) * (name in model.masks)
         datatype = fields.get("datatype")
         if datatype not in datatypes:
-            advice = _FLOAT_ADVICE * (name == "image")
+            advice = FLOAT_ADVICE * (name == "image")
             raise InputError(f"the datatype of {name} must be {' or '.join(datatypes)}{advice}")
         shape = _shape(name, datatype, fields.get("shape"))
         model.check_count(shape[0])
-        size = _parameters(fields).get("binary_data_size")
+        size = parameters_of(fields).get("binary_data_size")
         if size is None:
             inputs[name] = tensors.from_json(name, datatype, shape, fields.get("data"))
         elif type(size) is int and 0 <= size <= len(binary):
@@ -152,15 +153,7 @@ def _shape(name: str, datatype: str, shape: object) -> list[int]:
 def _pictures(name: str, tensor: NDArray[Any]) -> Sequence[bytes] | NDArray[Any]:
     if tensor.dtype != object:
         return tensor
-    try:
-        return [
-            base64.b64decode(file.replace("\n", ""), validate=True)
-            if isinstance(file, str)
-            else file
-            for file in tensor.flat
-        ]
-    except ValueError as error:
-        raise InputError(f"in JSON, a BYTES {name} is the file's content in base64") from error
+    return [tensors.from_base64(name, x) if isinstance(x, str) else x for x in tensor.flat]
 
 
 def _targets(inputs: dict[str, NDArray[Any]], count: int) -> list[Target]:

@@ -1,6 +1,7 @@
-"""The Open Inference Protocol's metadata and responses, from what the methods declare."""
+"""Metadata and responses, from what the methods declare."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,14 @@ from starlette.responses import Response
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.answers.pngs import as_base64, as_png
+from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.manifest import Manifest, Method
+from cfx_runtime.inputs.preprocessed import CROPPED_AGAIN
 from cfx_runtime.server import tensors
 from cfx_runtime.server.models import Model
+from cfx_runtime.server.questions import Question, Row
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 VERSION = "1"
@@ -35,21 +40,25 @@ _FIELDS = {
 # The datatype of each tensor, and the shape of a row.
 _Types = dict[str, tuple[str, tuple[int, ...]]]
 _DATATYPES = {"array": "FP32", "count": "INT64", "flag": "BOOL", "number": "FP32"}
+# The fields that `pictures="png"` sends as files.
+_PICTURES = ("image", MASK)
 
 
-def output_types(manifest: Manifest, method: Method) -> _Types:
-    return {
+def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> _Types:
+    framed = manifest.preprocessing.framed_shape[:2]
+    types: _Types = {
         **{name: (datatype, ()) for name, (datatype, _) in _FIELDS.items()},
         "box": ("INT64", (4,)),
         **KINDS[method.answer].tensor_types(manifest),
-        **({MASK: ("FP32", method.outputs[MASK].shape)} if MASK in method.outputs else {}),
+        **({MASK: ("FP32", framed)} if MASK in method.outputs else {}),
         **{name: (_DATATYPES[each.type], each.shape) for name, each in method.own_outputs.items()},
     }
+    return types | {name: ("BYTES", ()) for name in _PICTURES if as_files and name in types}
 
 
-def all_output_types(manifest: Manifest) -> _Types:
+def all_output_types(manifest: Manifest, as_files: bool = False) -> _Types:
     """A client may ask for any of these. Those that its method lacks come as zeros."""
-    types = (output_types(manifest, method) for method in manifest.methods.values())
+    types = (output_types(manifest, method, as_files) for method in manifest.methods.values())
     return {name: kind for each in types for name, kind in each.items()}
 
 
@@ -81,18 +90,23 @@ def metadata(model: Model) -> dict[str, Any]:
 
 def write_response(
     model: Model,
-    method: Method,
+    question: Question,
     request_id: str | None,
     wanted: dict[str, bool],
     results: list[Explanation],
 ) -> Response:
     """`wanted` maps the name of each output to whether it goes as binary."""
-    outputs, blobs, types = [], [], output_types(model.manifest, method)
+    manifest, method = question.bundle.manifest, question.request.method
+    outputs, blobs, types = [], [], output_types(manifest, method, question.as_png)
+    rows: list[Any]
     for name, binary in wanted.items():
-        if name in types:
-            datatype, rows = types[name][0], _rows(model.manifest, method, name, results)
+        if question.as_png and name in _PICTURES:
+            pictures = (getattr(result, name) for result in results)
+            datatype, rows = "BYTES", [b"" if x is None else as_png(x) for x in pictures]
+        elif name in types:
+            datatype, rows = types[name][0], _rows(manifest, method, name, results)
         else:
-            datatype, shape = all_output_types(model.manifest)[name]
+            datatype, shape = all_output_types(manifest)[name]
             rows = [np.zeros(shape)] * len(results)
         tensor = tensors.as_tensor(datatype, rows)
         output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.shape}
@@ -116,6 +130,24 @@ def write_response(
     return Response(b"".join([text, *blobs]), 200, headers, "application/octet-stream")
 
 
+def as_dict(result: Explanation, question: Question) -> dict[str, Any]:
+    """`to_dict()`, with its pictures in the form that was asked for."""
+    if not question.as_png:
+        return result.to_dict()
+    files = {x: as_base64(array) for x in _PICTURES if (array := getattr(result, x)) is not None}
+    nothing: dict[str, Any] = dict.fromkeys(files)
+    return replace(result, **nothing).to_dict() | files
+
+
+def predictions(model: Model, question: Question, rows: list[Row]) -> dict[str, Any]:
+    probabilities = model.explainer.predict([row.pixels for row in rows])
+    cropped = {*question.cropped_again()}
+    warnings = [x.view.warnings + (CROPPED_AGAIN,) * (n in cropped) for n, x in enumerate(rows)]
+    return {"predictions": strict(probabilities)} | (
+        {"warnings": warnings} if any(warnings) else {}
+    )
+
+
 def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanation]) -> list[Any]:
     if name == "warnings":
         return ["\n".join(result.warnings) for result in results]
@@ -127,7 +159,7 @@ def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanati
     if name == "box":
         return [result.box or (0, 0, 0, 0) for result in results]
     if name == MASK:
-        nothing = np.zeros(method.outputs[MASK].shape)
+        nothing = np.zeros(manifest.preprocessing.framed_shape[:2])
         return [nothing if result.mask is None else result.mask for result in results]
     if name in method.own_outputs:
         blank = np.zeros(method.own_outputs[name].shape)

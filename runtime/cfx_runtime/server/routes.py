@@ -18,11 +18,8 @@ from cfx_runtime.server.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-_PAGE = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
+_PAGE_FILES = ("page.css", "page.js")
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -33,6 +30,19 @@ _LONGEST_ERROR = 1000
 def create_app(service: Service, token: str | None) -> Starlette:
     async def live(request: Request) -> Response:
         return _json({"live": not service.failure}, 503 if service.failure else 200)
+
+    page = _page_file("index.html")
+
+    async def root(request: Request) -> Response:
+        """The page, or the probe of KServe's protocol v1."""
+        if request.headers.get("accept") != "application/json":
+            response = await page(request)
+        elif service.failure:
+            response = _json({"status": "dead"}, 503)
+        else:
+            response = _json({"status": "alive"})
+        response.headers["Vary"] = "Accept"
+        return response
 
     async def ready(request: Request) -> Response:
         named = {"name": service.model(request).name} if request.path_params else {}
@@ -62,13 +72,18 @@ def create_app(service: Service, token: str | None) -> Starlette:
         ]
     routes += [
         guarded("/explain/{model}", service.upload, "POST"),
+        guarded("/v1/models/{model}:explain", service.explain_instances, "POST"),
+        guarded("/v1/models/{model}:predict", service.predict_instances, "POST"),
+        guarded("/v1/models/{model}", ready),
+        guarded("/v1/models", models),
         guarded("/v2", server),
         guarded("/v2/models", models),
         guarded("/metrics", metrics),
         # Probes carry no token, and the page holds nothing but the form that asks for one.
         Route("/v2/health/live", live),
         Route("/v2/health/ready", ready),
-        *(Route(path, _page_file(*file)) for path, file in _PAGE.items()),
+        Route("/", root),
+        *(Route(f"/{name}", _page_file(name)) for name in _PAGE_FILES),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
 
@@ -85,17 +100,19 @@ def _requiring(token: str, endpoint: Endpoint) -> Endpoint:
     return checked
 
 
-def _page_file(name: str, media_type: str) -> Endpoint:
+def _page_file(name: str) -> Endpoint:
     content = (resources.files(__package__) / "page" / name).read_bytes()
 
     async def send(request: Request) -> Response:
-        return Response(content, 200, _PAGE_HEADERS, media_type)
+        return Response(content, 200, _PAGE_HEADERS, _MEDIA_TYPES[name.rpartition(".")[2]])
 
     return send
 
 
 async def _refusal(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
+    if error.status_code >= 500:  # Other messages may quote what the caller sent.
+        request.state.error = error.detail[:_LONGEST_ERROR]
     response = _json({"error": error.detail[:_LONGEST_ERROR]}, error.status_code)
     response.headers.update(error.headers or {})
     return response

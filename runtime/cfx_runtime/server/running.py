@@ -9,6 +9,7 @@ import socket
 import uvicorn
 
 from cfx_runtime.errors import InputError
+from cfx_runtime.server.request_log import Record, recorded
 from cfx_runtime.server.routes import create_app
 from cfx_runtime.server.service import Service
 
@@ -29,9 +30,10 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(service: Service, token: str | None, listener: socket.socket) -> None:
+def run(service: Service, token: str | None, listener: socket.socket, record: Record) -> None:
     config = uvicorn.Config(
-        create_app(service, token),
+        recorded(create_app(service, token), record),
+        interface="asgi3",
         http="h11",  # uvicorn's other parser puts no bound on the size of headers.
         ws="none",
         lifespan="off",

@@ -4,10 +4,12 @@ import asyncio
 import json
 import logging
 import math
+import threading
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
@@ -17,31 +19,42 @@ from starlette.responses import Response
 from cfx_runtime.answers.cropping import with_cropping_noted
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
-from cfx_runtime.drivers.devices import usable_cores
-from cfx_runtime.errors import DeviceError, DeviceLostError, InputError, unknown_name
-from cfx_runtime.server import protocol, responses, uploads
-from cfx_runtime.server.admission import Admission, Reserve, read_body, too_late, unavailable
+from cfx_runtime.errors import DeviceError, DeviceLostError, Error, InputError, unknown_name
+from cfx_runtime.inputs.batches import raise_first
+from cfx_runtime.server import instances, protocol, responses, uploads
+from cfx_runtime.server.admission import (
+    Admission,
+    Reserve,
+    read_body,
+    unavailable,
+    while_connected,
+)
 from cfx_runtime.server.batching import Batcher
 from cfx_runtime.server.metrics import Metrics
-from cfx_runtime.server.models import Model, Question, Row, needs_no_decoding
+from cfx_runtime.server.models import Model
+from cfx_runtime.server.questions import Question, Row
+from cfx_runtime.server.workers import SMALL_PIXELS, Workers
 
 # Up to this many bytes or values, going to a thread costs more than the work.
 _INLINE_SIZE = 16_384
-# Lets an idle thread pick up a request that has no time left.
-_SECONDS_TO_START = 0.1
 
 Result = TypeVar("Result")
+_Read = tuple[dict[int, Row], dict[int, Error]]
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Call:
+    """`pixels` is what decoding its images costs, once known. `over` stops that decoding."""
+
     model: Model
     request: Request
     body: bytes
     reserve: Reserve
     arrival: float
+    pixels: int = 0
+    over: threading.Event = field(default_factory=threading.Event)
 
 
 class Service:
@@ -56,8 +69,7 @@ class Service:
             model.name: Batcher(model, self.metrics.batch_size.labels(model.name).observe)
             for model in models
         }
-        # Few threads, because each may hold an image of the largest size.
-        self._decoders = ThreadPoolExecutor(min(8, max(2, usable_cores())), "cfx-decode")
+        self._decoders, self._predictors = Workers(), Workers()
         # Apart from the decoders, so that finished answers never wait behind new images.
         self._encoders = ThreadPoolExecutor(2, "cfx-encode")
 
@@ -75,12 +87,19 @@ class Service:
     async def upload(self, request: Request) -> Response:
         return await self._accept(request, self._upload)
 
+    async def explain_instances(self, request: Request) -> Response:
+        return await self._accept(request, self._explain_instances)
+
+    async def predict_instances(self, request: Request) -> Response:
+        return await self._accept(request, self._predict_instances)
+
     async def _accept(
         self, request: Request, answer: Callable[[_Call], Awaitable[Response]]
     ) -> Response:
         arrival, name, code = time.monotonic(), "", 500
         try:
             name = (model := self.model(request)).name
+            request.state.model, request.state.bundle_id = name, model.bundle_id
             if not self.ready:
                 raise unavailable(self.failure or "the server is warming up; try again")
             with self._admission.admit() as reserve:
@@ -89,7 +108,11 @@ class Service:
                         body = await read_body(request, reserve)
                 except TimeoutError as error:
                     raise HTTPException(408, f"the body took over {self.timeout} s") from error
-                response = await answer(_Call(model, request, body, reserve, arrival))
+                call = _Call(model, request, body, reserve, arrival)
+                try:
+                    response = await while_connected(request, answer(call))
+                finally:
+                    call.over.set()
             code = response.status_code
             self.metrics.seconds.labels(name).observe(time.monotonic() - arrival)
             return response
@@ -107,59 +130,95 @@ class Service:
 
     async def _infer(self, call: _Call) -> Response:
         model, json_length = call.model, call.request.headers.get(responses.JSON_LENGTH_HEADER)
-        if len(call.body) <= _INLINE_SIZE:
-            parsed = protocol.read_request(model, call.body, json_length)
-        else:
-            parsed = await self._decode(
-                call.arrival + self.timeout, protocol.read_request, model, call.body, json_length
-            )
+        parsed = await self._parse(
+            call, lambda: protocol.read_request(model, call.body, json_length)
+        )
         _, results = await self._explain(call, parsed.question)
-        answer = (model, parsed.question.request.method, parsed.id, parsed.outputs, results)
-        if len(results) * math.prod(model.picture_shape) <= _INLINE_SIZE:
-            return responses.write_response(*answer)
-        return await asyncio.wrap_future(self._encoders.submit(responses.write_response, *answer))
+        answer = (model, parsed.question, parsed.id, parsed.outputs, results)
+        return await self._encode(parsed.question, lambda: responses.write_response(*answer))
 
     async def _upload(self, call: _Call) -> Response:
         question, with_originals = uploads.read_upload(call.model, call.request, call.body)
         rows, (result,) = await self._explain(call, question)
-        seconds = time.monotonic() - call.arrival
+        more = {"seconds": time.monotonic() - call.arrival}
+        if with_originals:  # This decodes the upload again.
+            more |= await self._decoders.run(
+                call.pixels,
+                call.arrival + self.timeout,
+                lambda: uploads.originals(call.model, question, rows[0], result),
+            )
+        return await self._encode(
+            question, lambda: _json(responses.as_dict(result, question) | more)
+        )
 
-        def write() -> Response:
-            fields = result.to_dict() | {"seconds": seconds}
-            if with_originals:
-                fields |= uploads.originals(call.model, question, rows[0], result)
-            return Response(json.dumps(fields), media_type="application/json")
+    async def _explain_instances(self, call: _Call) -> Response:
+        question = await self._parse(
+            call, lambda: instances.read_instances(call.model, call.body, with_pictures=True)
+        )
+        _, results = await self._explain(call, question)
+        return await self._encode(
+            question,
+            lambda: _json({"explanations": [responses.as_dict(x, question) for x in results]}),
+        )
 
-        return await asyncio.wrap_future(self._encoders.submit(write))
+    async def _predict_instances(self, call: _Call) -> Response:
+        question = await self._parse(
+            call, lambda: instances.read_instances(call.model, call.body, with_pictures=False)
+        )
+        rows, errors = await self._read(call, question)
+        raise_first(errors)
+        return await self._predictors.run(
+            len(rows) * math.prod(call.model.picture_shape),
+            self._deadline(call, question),
+            lambda: _json(responses.predictions(call.model, question, [*rows.values()])),
+        )
 
     async def _explain(
         self, call: _Call, question: Question
     ) -> tuple[dict[int, Row], list[Explanation]]:
-        model, count = call.model, len(question.images)
-        deadline = call.arrival + min(question.request.time_limit, self.timeout)
-        size = count * math.prod(model.picture_shape)
-        call.reserve(2 * size)  # The decoded images, and the answers.
-        is_light = size <= _INLINE_SIZE and model.masks.isdisjoint(question.request.each)
-        if is_light and needs_no_decoding(question.images, question.preprocessing):
-            rows, errors = model.rows(question)
-        else:
-            rows, errors = await self._decode(deadline, model.rows, question)
-        results = await self._batchers[model.name].explain(question, rows, deadline)
-        for index, error in errors.items():
-            results[index] = Explanation(
-                Status.INVALID_INPUT, error=str(error), bundle_id=model.bundle_id
-            )
-        for result in results.values():
-            self.metrics.explanations.labels(model.name, result.status).inc()
-        ordered = [results[index] for index in range(count)]
+        model, state = call.model, call.request.state
+        state.method = question.request.method_name
+        rows, errors = await self._read(call, question)
+        deadline = self._deadline(call, question)
+        found = await self._batchers[model.name].explain(question, [*rows.values()], deadline)
+        results = dict(zip(rows, found, strict=True)) | {
+            index: Explanation(Status.INVALID_INPUT, error=str(error), bundle_id=model.bundle_id)
+            for index, error in errors.items()
+        }
+        state.statuses = Counter(result.status.value for result in results.values())
+        for status, count in state.statuses.items():
+            self.metrics.explanations.labels(model.name, status).inc(count)
+        ordered = [results[index] for index in range(len(results))]
         return rows, with_cropping_noted(ordered, question.cropped_again())
 
-    async def _decode(
-        self, deadline: float, read: Callable[..., Result], *arguments: Any
-    ) -> Result:
-        work = self._decoders.submit(read, *arguments)
-        done = asyncio.wrap_future(work)
-        await asyncio.wait([done], timeout=max(deadline - time.monotonic(), _SECONDS_TO_START))
-        if work.cancel():  # Work that has begun cannot be stopped. The pixel limits bound it.
-            raise too_late()
-        return await done
+    def _deadline(self, call: _Call, question: Question) -> float:
+        return call.arrival + min(question.request.time_limit, self.timeout)
+
+    async def _parse(self, call: _Call, parse: Callable[[], Result]) -> Result:
+        if len(call.body) <= _INLINE_SIZE:
+            return parse()
+        return await self._decoders.run(len(call.body), call.arrival + self.timeout, parse)
+
+    async def _read(self, call: _Call, question: Question) -> _Read:
+        call.request.state.images = len(question.images)
+        call.reserve(3 * question.size)  # The decoded images, their borders, and the answers.
+        if question.size <= _INLINE_SIZE and question.needs_no_decoding():
+            return question.rows(call.over)
+
+        def if_small() -> _Read | None:
+            call.pixels = question.pixels_to_decode()
+            return question.rows(call.over) if call.pixels <= SMALL_PIXELS else None
+
+        deadline = self._deadline(call, question)
+        return await self._decoders.run(0, deadline, if_small) or await self._decoders.run(
+            call.pixels, deadline, lambda: question.rows(call.over)
+        )
+
+    async def _encode(self, question: Question, write: Callable[[], Response]) -> Response:
+        if question.size <= _INLINE_SIZE:
+            return write()
+        return await asyncio.wrap_future(self._encoders.submit(write))
+
+
+def _json(fields: dict[str, Any]) -> Response:
+    return Response(json.dumps(fields, separators=(",", ":")), media_type="application/json")

@@ -1,5 +1,6 @@
 """Tensors of the Open Inference Protocol, as JSON and in its binary extension."""
 
+import base64
 import itertools
 import math
 from typing import Any
@@ -67,6 +68,13 @@ def from_json(name: str, datatype: str, shape: list[int], data: object) -> NDArr
         raise InputError(f"{name} holds a value outside the range of {datatype}") from error
 
 
+def from_base64(name: str, text: str) -> bytes:
+    try:
+        return base64.b64decode(text.replace("\n", ""), validate=True)
+    except ValueError as error:
+        raise InputError(f"in JSON, {name} as a file is its content in base64") from error
+
+
 def as_tensor(datatype: str, values: Any) -> NDArray[Any]:
     return np.array(values, _NUMBERS.get(datatype, object))
 
@@ -74,7 +82,7 @@ def as_tensor(datatype: str, values: Any) -> NDArray[Any]:
 def to_binary(tensor: NDArray[Any]) -> bytes:
     if tensor.dtype != object:
         return tensor.tobytes()
-    encoded = (text.encode(errors="backslashreplace") for text in tensor.flat)
+    encoded = (x if type(x) is bytes else x.encode(errors="backslashreplace") for x in tensor.flat)
     return b"".join(len(item).to_bytes(_LENGTH_BYTES, "little") + item for item in encoded)
 
 
@@ -82,4 +90,6 @@ def to_json(tensor: NDArray[Any]) -> list[Any]:
     values: list[Any] = tensor.ravel().tolist()
     if tensor.dtype.kind == "f":
         return [value if math.isfinite(value) else None for value in values]
+    if tensor.dtype == object:
+        return [base64.b64encode(x).decode() if type(x) is bytes else x for x in values]
     return values

@@ -8,13 +8,16 @@ from starlette.requests import Request
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.pictures import compared_with
+from cfx_runtime.answers.pngs import as_base64
+from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.answers.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import without_grey_axis
-from cfx_runtime.server.models import Model, Question, Row
+from cfx_runtime.server.models import Model
+from cfx_runtime.server.questions import Question, Row
 
-_TEXT = ("target", "method", "step_rule", "originals")
-_WHOLE_SIDE = 224
+_TEXT = ("target", "method", "step_rule", "originals", "pictures")
+_WHOLE_SIDE = 320
 
 
 def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, bool]:
@@ -49,21 +52,28 @@ def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, 
 def originals(model: Model, question: Question, row: Row, result: Explanation) -> dict[str, Any]:
     """The pictures to compare an answer with: what the model was given, and what its VAE kept.
 
-    `whole` is a small copy of the upload, if there is a crop or an edit to mark on it.
+    They have the answer's border, which `crop` leaves out. `whole` is a small copy of the upload,
+    unless the model saw it as it is and there is no edit to mark on it.
     """
-    request, (width, height) = question.request, row.view.size
-    rebuilt = model.manifest.reconstruct and model.explainer.reconstruct([row.pixels])[0].tolist()
-    whole = None
-    if result.mask is not None or result.box != (0, 0, width, height):
+    request, preprocessing = question.request, question.preprocessing
+    pictures: dict[str, Any] = {"original": row.pixels, "reconstruction": None, "whole": None}
+    if model.manifest.reconstruct:
+        pictures["reconstruction"] = np.atleast_3d(model.explainer.reconstruct([row.pixels])[0])
+    for name, pixels in pictures.items():
+        if pixels is not None:
+            pictures[name] = without_grey_axis(preprocessing.framed(pixels[None])[0])
+    size = preprocessing.width, preprocessing.height
+    if result.mask is not None or (row.view.size, row.view.scaled) != (size, size):
         regions = [request.each[name][0] for name in model.masks & request.each.keys()]
-        picture = WholePicture(question.images[0], result.box, _WHOLE_SIDE, request.reading)
-        whole = np.asarray(picture.outlined(result.mask, regions)).tolist()
-    return {
-        "original": without_grey_axis(row.pixels).tolist(),
-        "reconstruction": rebuilt,
+        mask = None if result.mask is None else preprocessing.unframed(result.mask)
+        whole = WholePicture(question.images[0], result.box, _WHOLE_SIDE, request.reading)
+        pictures["whole"] = np.asarray(whole.outlined(mask, regions))
+    encoded = as_base64 if question.as_png else strict
+    (top, _), (left, _) = preprocessing.borders
+    return {name: None if x is None else encoded(x) for name, x in pictures.items()} | {
         "compared_with": compared_with(request.method, result),
-        "size": [width, height],
-        "whole": whole,
+        "size": row.view.size,
+        "crop": (left, top, left + size[0], top + size[1]),
     }
 
 

@@ -1,0 +1,29 @@
+"""An answer's arrays as PNG files. Pixels are exact, and shares of 0..1 take 16 bits."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+_FULL = 65535
+
+
+def as_png(array: NDArray[Any]) -> bytes:
+    if array.dtype != np.uint8:
+        # Rounded up, so that only 0 becomes 0.
+        array = np.ceil(np.nan_to_num(array).clip(0, 1) * _FULL).astype(np.uint16)
+    Image.fromarray(array).save(file := io.BytesIO(), "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def as_base64(array: NDArray[Any]) -> str:
+    return base64.b64encode(as_png(array)).decode()
+
+
+def from_base64(text: str, dtype: Any) -> NDArray[Any]:
+    with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
+        levels = np.array(picture)
+    return (levels if dtype == np.uint8 else levels / _FULL).astype(dtype)

@@ -1,0 +1,107 @@
+"""One request's images, targets and options, read apart from any batch."""
+
+import itertools
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.protocol import Tensors
+from cfx_runtime.errors import Error
+from cfx_runtime.inputs.batches import read_each
+from cfx_runtime.inputs.formats import declared_size
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.preprocessed import Preprocessed, cropped_again
+from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.targets import Target
+from cfx_runtime.inputs.views import View
+from cfx_runtime.search.options import Options, Request
+from cfx_runtime.server.admission import MAX_REQUEST_PIXELS, check_limit, hung_up
+
+# Pixels or encoded files, and never text, which the library takes for a path.
+Images = Sequence[bytes | NDArray[Any]] | NDArray[Any]
+
+
+class Row(NamedTuple):
+    """An image at the model's size. `tensors` are its own, if options differ between images."""
+
+    pixels: Pixels
+    view: View
+    target: int
+    tensors: Tensors
+    options: Options
+
+
+@dataclass(frozen=True)
+class Question:
+    """`bundle` is the one that reads these images: with `preprocessed`, it does not resize."""
+
+    images: Images
+    targets: Sequence[Target]
+    request: Request
+    bundle: Bundle
+    as_png: bool
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.bundle.manifest.preprocessing
+
+    @property
+    def preprocessed(self) -> bool:
+        return isinstance(self.preprocessing, Preprocessed)
+
+    @property
+    def size(self) -> int:
+        """The values in its images, at the model's size."""
+        return len(self.images) * math.prod(self.preprocessing.shape)
+
+    def cropped_again(self) -> list[int]:
+        return cropped_again(self.preprocessing, self.images)
+
+    def needs_no_decoding(self) -> bool:
+        has_masks = not self.request.each.keys().isdisjoint(self.request.method.mask_inputs)
+        return not has_masks and are_ready(self.images, self.preprocessing)
+
+    def pixels_to_decode(self) -> int:
+        masks = (self.request.each.get(name, ()) for name in self.request.method.mask_inputs)
+        sizes = [_size(x) for x in itertools.chain(self.images, *masks) if x is not None]
+        declared = sum(map(math.prod, sizes))
+        if len(self.images) > 1:
+            check_limit("pixels in a request", declared, MAX_REQUEST_PIXELS)
+        # A thin strip is enlarged until its shorter side fits.
+        side = self.preprocessing.resize if isinstance(self.preprocessing.resize, int) else 0
+        return declared + sum(side * side * max(size) // max(1, min(size)) for size in sizes)
+
+    def rows(self, over: threading.Event) -> tuple[dict[int, Row], dict[int, Error]]:
+        """The usable rows and the errors of the rest, by position. Raises if none is usable."""
+        errors: dict[int, Error] = {}
+        request = self.request
+        targets = read_each(self.targets, self.bundle.manifest.class_index.resolve, errors)
+
+        def row(index: int) -> Row:
+            if over.is_set():
+                raise hung_up()
+            pixels, view = self.preprocessing.read(self.images[index])
+            tensors, own = request.own_row(index, view) if request.each else ({}, {})
+            return Row(pixels, view, targets[index], tensors, request.stated | own)
+
+        if not (rows := read_each(range(len(self.images)), row, errors)):
+            raise errors[0]
+        return rows, errors
+
+
+def are_ready(images: Images, preprocessing: Preprocessing) -> bool:
+    if isinstance(images, np.ndarray):
+        return preprocessing.is_ready(images.shape[1:], images.dtype)
+    return all(
+        isinstance(x, np.ndarray) and preprocessing.is_ready(x.shape, x.dtype) for x in images
+    )
+
+
+def _size(picture: bytes | NDArray[Any]) -> tuple[int, ...]:
+    return declared_size(picture) if isinstance(picture, bytes) else (*sorted(picture.shape)[-2:],)
