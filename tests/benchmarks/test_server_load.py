@@ -1,16 +1,19 @@
-"""64 clients for a minute, with malformed requests mixed in, against one client."""
+"""64 clients: against one client, and with clients that strain the server beside them."""
 
 import time
 from collections import Counter
 
+import numpy as np
 import psutil
 
 import cfx_runtime as cfx
 from tests.server.load import Load
-from tests.server.servers import serving
+from tests.server.nuisances import Nuisances
+from tests.server.servers import serving, wait_until
 
 # The two loads take turns, so that a busy moment slows both.
 ROUNDS, SECONDS_ALONE, SECONDS_CROWDED = 3, 3, 20
+SECONDS_EACH_WAY = 8
 
 
 def test_64_clients_for_a_minute(benchmark, report, capsys, mnist_bundle, test_digits):
@@ -45,3 +48,28 @@ def test_64_clients_for_a_minute(benchmark, report, capsys, mnist_bundle, test_d
         print(f"64 clients: {dict(outcomes[64])}")
         sizes = f"{max(resident) / 1e6:.1f} MB / {at_ready / 1e6:.1f} MB"
         print(f"peak memory / memory when ready = {sizes} = {growth:.3f}  (target: at most 1.1)")
+
+
+def test_others_deadlines_hang_ups_and_uploads_cost_little(
+    benchmark, report, capsys, mnist_bundle, test_digits
+):
+    seconds = {"p99, disturbed": [], "p99, undisturbed": []}
+    with serving(mnist_bundle) as server:
+        load = Load(server, cfx.load(mnist_bundle, device="cpu"), test_digits[0])
+        nuisances, process = Nuisances(server, test_digits[0]), psutil.Process(server.process.pid)
+
+        def run(times, beside):
+            end = time.perf_counter() + SECONDS_EACH_WAY
+            outcomes = load.run(64, lambda _: time.perf_counter() < end, False, beside)
+            assert set(outcomes) == {"right"}
+            times += load.seconds
+            wait_until(lambda: process.cpu_percent(0.3) < 5)  # The last upload is still decoded.
+
+        benchmark.pedantic(lambda: [*map(run, seconds.values(), (nuisances, None))], rounds=ROUNDS)
+
+    assert nuisances.outcomes.keys() >= {"short deadline: 200", "hung up", "large upload: 200"}
+    p99 = {name: np.quantile(times, 0.99) for name, times in seconds.items()}
+    report(p99, *p99, "(target: at most 3)")
+    with capsys.disabled():
+        print(f"\nrequests, disturbed and not: {[*map(len, seconds.values())]}")
+        print(f"beside them: {dict(nuisances.outcomes)}")

@@ -7,6 +7,7 @@ import asyncio
 import itertools
 import json
 import re
+import time
 from collections import Counter
 
 import numpy as np
@@ -29,8 +30,8 @@ class Load:
         cut = encoded(images[0])[:60]
         self._malformed = itertools.cycle(
             [
-                _http(b'{"inputs": ['),
-                _http(b"{}", 99),
+                http_request(b'{"inputs": ['),
+                http_request(b"{}", 99),
                 _infer("short", "UINT8", [1, 28, 28], b"abc", 1),
                 _infer("class", "UINT8", [1, 28, 28], bytes(784), 77),
                 _infer("file", "BYTES", [1], len(cut).to_bytes(4, "little") + cut, 1),
@@ -39,19 +40,22 @@ class Load:
         )
         self._numbers = itertools.cycle(range(len(images)))
 
-    def run(self, clients, go_on, malformed=True):
-        """Send while `go_on(outcomes)`. An outcome is "right", "refused", or what went wrong."""
-        outcomes = Counter()
+    def run(self, clients, go_on, malformed=True, beside=None):
+        """Send while `go_on(outcomes)`. An outcome is "right", "refused", or what went wrong.
+
+        `beside` is a coroutine function to run meanwhile. `seconds` gets each request's time.
+        """
+        outcomes, self.seconds = Counter(), []
 
         async def client():
             reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
             while go_on(outcomes):
                 number = next(self._numbers)
                 bad = malformed and number % _ONE_MALFORMED_IN == 0
-                writer.write(next(self._malformed) if bad else self._requests[number])
-                head = await reader.readuntil(b"\r\n\r\n")
-                body = await reader.readexactly(_header(head, b"content-length"))
-                status = int(head[9:12])
+                request = next(self._malformed) if bad else self._requests[number]
+                started = time.perf_counter()
+                status, head, body = await exchange(reader, writer, request)
+                self.seconds.append(time.perf_counter() - started)
                 if bad and status in (400, 413):
                     outcomes["refused"] += 1
                 elif not bad and status == 200:
@@ -61,7 +65,11 @@ class Load:
             writer.close()
 
         async def together():
-            await asyncio.gather(*(client() for _ in range(clients)))
+            async with asyncio.TaskGroup() as group:
+                others = beside and group.create_task(beside())
+                await asyncio.gather(*(client() for _ in range(clients)))
+                if others:
+                    others.cancel()
 
         asyncio.run(together())
         return outcomes
@@ -73,6 +81,12 @@ class Load:
         image = np.frombuffer(body[-expected.size :], np.uint8)
         close = np.abs(image.astype(int) - expected.ravel()).mean() < 2
         return fields["id"] == str(number) and close
+
+
+async def exchange(reader, writer, request):
+    writer.write(request)
+    head = await reader.readuntil(b"\r\n\r\n")
+    return int(head[9:12]), head, await reader.readexactly(_header(head, b"content-length"))
 
 
 def _header(head, name):
@@ -87,11 +101,11 @@ def _infer(identifier, datatype, shape, raw, target):
     ]
     fields = {"id": identifier, "inputs": inputs, "parameters": {"binary_data_output": True}}
     text = json.dumps(fields).encode()
-    return _http(text + raw, len(text))
+    return http_request(text + raw, len(text))
 
 
-def _http(body, json_length=None):
-    lines = [f"POST {INFER} HTTP/1.1", "Host: 127.0.0.1", f"Content-Length: {len(body)}"]
+def http_request(body, json_length=None, path=INFER):
+    lines = [f"POST {path} HTTP/1.1", "Host: 127.0.0.1", f"Content-Length: {len(body)}"]
     if json_length:
         lines.append(f"Inference-Header-Content-Length: {json_length}")
     return "\r\n".join([*lines, "", ""]).encode() + body

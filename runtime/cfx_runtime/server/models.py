@@ -45,9 +45,8 @@ class Model:
         self._most_images = max(1, min(MAX_IMAGES, MAX_BODY_BYTES // math.prod(shape)))
         self._driver = driver = open_driver(bundle, device, threads)
         self.batch_size = min(driver.max_rows, self._most_images)
-        # Images are resized before they queue, so the explainer must not resize them again.
         self._as_given = bundle.for_preprocessed()
-        self.explainer = Explainer(self._as_given, driver)
+        self.explainer = Explainer(bundle, driver)
 
     def warm_up(self) -> None:
         for method in self.explainer.methods:
@@ -92,6 +91,11 @@ class Model:
         if each := {name: values for name, values in each.items() if len(values) > 1} | masks:
             request = resolve_options(manifest, options | each, len(images))
         return Question(images, targets, request, bundle, form == "png")
+
+    def forward(self, graphs: Sequence[str], rows: list[Row], output: str) -> NDArray[Any]:
+        pixels = np.array([row.pixels for row in rows])
+        pieces = np.split(pixels, range(self.batch_size, len(rows), self.batch_size))
+        return np.concatenate([self._driver.forward(graphs, {"pixels": x}, output) for x in pieces])
 
     def search(
         self, question: Question, rows: list[Row], deadlines: NDArray[np.float64]

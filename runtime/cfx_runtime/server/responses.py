@@ -140,7 +140,7 @@ def as_dict(result: Explanation, question: Question) -> dict[str, Any]:
 
 
 def predictions(model: Model, question: Question, rows: list[Row]) -> dict[str, Any]:
-    probabilities = model.explainer.predict([row.pixels for row in rows])
+    probabilities = model.forward(model.manifest.predict, rows, "probabilities")
     cropped = {*question.cropped_again()}
     warnings = [x.view.warnings + (CROPPED_AGAIN,) * (n in cropped) for n, x in enumerate(rows)]
     return {"predictions": strict(probabilities)} | (

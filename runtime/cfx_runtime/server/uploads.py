@@ -58,7 +58,7 @@ def originals(model: Model, question: Question, row: Row, result: Explanation) -
     request, preprocessing = question.request, question.preprocessing
     pictures: dict[str, Any] = {"original": row.pixels, "reconstruction": None, "whole": None}
     if model.manifest.reconstruct:
-        pictures["reconstruction"] = np.atleast_3d(model.explainer.reconstruct([row.pixels])[0])
+        pictures["reconstruction"] = model.forward([model.manifest.reconstruct], [row], "answer")[0]
     for name, pixels in pictures.items():
         if pixels is not None:
             pictures[name] = without_grey_axis(preprocessing.framed(pixels[None])[0])
