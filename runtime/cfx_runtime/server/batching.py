@@ -29,11 +29,13 @@ _SPREAD, _LEAST_SPREAD_SECONDS = 0.05, 0.01
 
 
 class _Lane(NamedTuple):
-    """Requests that may share a batch. A lane runs one batch at a time."""
+    """Requests that may share a batch. A lane runs one batch at a time.
+
+    `given` parts those with a time limit, `preprocessed` or another switch from those without.
+    """
 
     options: Hashable
-    preprocessed: bool
-    has_time_limit: bool
+    given: frozenset[str]
 
 
 @dataclass(eq=False)
@@ -57,14 +59,14 @@ class Batcher:
         self._waiting: dict[_Lane, list[_Job]] = {}
         self._running: dict[_Lane, asyncio.Task[None]] = {}
         self._slow: set[_Lane] = set()
-        self._threads = ThreadPoolExecutor(4 + _OTHER_LANES_WITH_SLOW, "cfx-search")
+        self._threads = ThreadPoolExecutor(2 * _OTHER_LANES_WITH_SLOW, "cfx-search")
 
     async def explain(
         self, question: Question, rows: list[Row], deadline: float
     ) -> list[Explanation]:
         """Cancelling it ends the search of these rows, and of no others."""
         loop, request = asyncio.get_running_loop(), question.request
-        lane = _Lane(_options(request), question.preprocessed, request.time_limit < math.inf)
+        lane = _Lane(_options(request), frozenset(request.stated))
         job = _Job(question, rows, deadline, loop.create_future())
         self._waiting.setdefault(lane, []).append(job)
         self._start_batches()

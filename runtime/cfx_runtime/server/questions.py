@@ -16,7 +16,7 @@ from cfx_runtime.errors import Error
 from cfx_runtime.inputs.batches import read_each
 from cfx_runtime.inputs.formats import declared_size
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.inputs.preprocessed import Preprocessed, cropped_again
+from cfx_runtime.inputs.preprocessed import cropped_again
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.inputs.views import View
@@ -50,10 +50,6 @@ class Question:
     @property
     def preprocessing(self) -> Preprocessing:
         return self.bundle.manifest.preprocessing
-
-    @property
-    def preprocessed(self) -> bool:
-        return isinstance(self.preprocessing, Preprocessed)
 
     @property
     def size(self) -> int:
