@@ -16,7 +16,7 @@ demo: $(DEMO)
 	.venv-demo/bin/cfx demo
 
 test: $(DEV)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup -p no:benchmark \
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -p no:benchmark \
 		--ignore tests/acceptance --ignore tests/benchmarks
 
 lint: $(DEV)

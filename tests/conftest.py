@@ -1,8 +1,11 @@
+import functools
+import gc
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.data.layouts import read_data
@@ -10,14 +13,28 @@ from cfx_training.runs import read_run
 from tests.tiny_runs import TinyRuns
 
 ROOT = Path(__file__).parents[1]
+# Workers take whole files in this order. One builds the tiny bundles while the other runs what
+# needs none, and the quick files come last, so that both end together.
+_ORDER = (
+    *("gpu/test_on_stand_ins", "test_packaging", "ray_jobs", "gpu", "test_", "export"),
+    *("training", "server", ""),
+)
 
 
-@pytest.hookimpl(tryfirst=True)
+def pytest_configure():
+    # PyTorch builds this table anew for each export to ONNX, which doubles a tiny model's time.
+    # tests/gpu/bare_machine.py exports without the shortcut.
+    ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+    # Tracing makes many small objects, and each full collection walks all of torch's too.
+    gc.set_threshold(50_000)
+
+
 def pytest_collection_modifyitems(items):
-    """Tests that need every kind of bundle share a worker, so that each is exported once."""
-    for item in items:
-        if item.path.parent.name in ("export", "gpu"):
-            item.add_marker(pytest.mark.xdist_group("bundles"))
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        return next(index for index, start in enumerate(_ORDER) if name.startswith(start))
+
+    items.sort(key=place)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -72,7 +89,10 @@ def digits(mnist_bundle):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    return TinyRuns(tmp_path_factory.mktemp("tiny"))
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "tiny"
+    folder.mkdir(exist_ok=True)
+    return TinyRuns(folder)
 
 
 @pytest.fixture(scope="session")

@@ -65,13 +65,14 @@ def test_the_wheel_runs_the_demo_without_torch_and_names_missing_extras(tmp_path
     wheel_build = run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=tmp_path)
     assert wheel_build.returncode == 0, wheel_build.stderr
     (wheel,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     scripts = tmp_path / "env" / "bin"
+    install = sys.executable, "-m", "pip", "--python", scripts / "python", "install", "--no-compile"
 
-    assert run(scripts / "pip", "install", "--no-compile", wheel, cwd=tmp_path).returncode == 0
+    assert run(*install, wheel, cwd=tmp_path).returncode == 0
     assert "'cpu' or 'gpu' extra" in run(scripts / "cfx", "demo", cwd=tmp_path).stderr
 
-    run(scripts / "pip", "install", "--no-compile", f"{wheel}[cpu]", cwd=tmp_path)
+    run(*install, f"{wheel}[cpu]", cwd=tmp_path)
     demo = run(scripts / "cfx", "demo", cwd=tmp_path)
     assert demo.returncode == 0, demo.stderr
     assert "8, not 3" in demo.stdout

@@ -1,9 +1,11 @@
 """Runs and bundles of every kind, on made-up shapes. The tests and the GPU check share them."""
 
+import pickle
 from functools import cached_property
 
 import numpy as np
 import torch
+from filelock import FileLock
 
 import cfx_export
 import cfx_training
@@ -29,8 +31,21 @@ def fewest_changes(case):
     return 0.01 * case.vector.abs().sum(1) - log_probability, log_probability + 0.5
 
 
+def shared(make):
+    """Made by the first process that asks for it, and then found in the folder by the others."""
+
+    def get(self):
+        record = self.folder / f"{make.__name__}.made"
+        with FileLock(record.with_suffix(".lock")):
+            if not record.exists():
+                record.write_bytes(pickle.dumps(make(self)))
+            return pickle.loads(record.read_bytes())
+
+    return cached_property(get)
+
+
 class TinyRuns:
-    """Each is made on first use."""
+    """Each is made on first use. The networks are seeded, so every process trains the same."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -39,68 +54,68 @@ class TinyRuns:
     def cnn(self):
         return trained_shapes_cnn()
 
-    @cached_property
+    @shared
     def clip(self):
         return tiny_clip(self.folder / "clip")
 
-    @cached_property
+    @shared
     def clarity_run(self):
         cfx_training.train_clarity(shapes(600), run := self.folder / "clarity", epochs=12)
         return run
 
-    @cached_property
+    @shared
     def baselines_run(self):
         return self.clarity_again("baselines", baselines=True, adversarial=True)
 
-    @cached_property
+    @shared
     def countex_run(self):
         images, labels = shapes(30, seed=3)
         write_class_folders(examples := self.folder / "examples", images, labels)
         write_class_folders(examples, images[::2], ["even"] * 15)
         return self.countex("countex", concept_images=examples)
 
-    @cached_property
+    @shared
     def clarity(self):
         return self.export(self.clarity_run)
 
-    @cached_property
+    @shared
     def baselines(self):
         objectives = {"keep-the-top": keep_the_top}
         return self.export_every_method(self.baselines_run, objectives=objectives)
 
-    @cached_property
+    @shared
     def users_model(self):
         run = self.clarity_again("users-model", classifier=self.described())
         return self.export(run, methods=["clarity", "revise", "edit"])
 
-    @cached_property
+    @shared
     def onnx_model(self):
         file, example = self.folder / "model.onnx", (torch.rand(1, 3, 14, 18),)
         torch.onnx.export(self.cnn, example, file, verbose=False)
         model = self.described(factory=None, onnx=str(file))
         return self.export(self.clarity_again("onnx-model", classifier=model))
 
-    @cached_property
+    @shared
     def concepts(self):
         return self.export_every_method(self.countex_run, objectives={"own": fewest_changes})
 
-    @cached_property
+    @shared
     def mlp_projector(self):
         return self.export(self.countex("mlp", projector="mlp"))
 
-    @cached_property
+    @shared
     def early_split(self):
         return self.export(self.countex("early", self.described(split="stem")))
 
-    @cached_property
+    @shared
     def linear(self):
         return self.export(self.countex("linear", "linear"))
 
-    @cached_property
+    @shared
     def half_clarity(self):
         return self.export(self.clarity_run, "-half", fp16=True)
 
-    @cached_property
+    @shared
     def half_concepts(self):
         return self.export(self.countex_run, "-half", fp16=True)
 
@@ -108,12 +123,12 @@ class TinyRuns:
     def label_cnn(self):
         return trained_label_cnn(self.cnn)
 
-    @cached_property
+    @shared
     def label_pictures(self):
         run = self.clarity_again("label-pictures", classifier=self.labelled(self.label_cnn))
         return self.export(run)
 
-    @cached_property
+    @shared
     def label_concepts(self):
         model = torch.nn.Sequential(*self.label_cnn, torch.nn.Sigmoid())
         run = self.countex("label-concepts", self.labelled(model, "label_probabilities"))

@@ -55,7 +55,7 @@ def test_a_part_that_fails_loses_no_row_and_stops_no_other_part(tmp_path):
     assert last == {"part": "second", "passed": True}
 
 
-def test_it_notices_a_stale_buffer(tiny, monkeypatch):
+def test_it_notices_a_stale_buffer(shapes_bundle, monkeypatch):
     upload, filled = Block.upload, set()
 
     def only_once(block, names, tensors):
@@ -64,7 +64,7 @@ def test_it_notices_a_stale_buffer(tiny, monkeypatch):
         filled.update([block] if tensors else [])
 
     monkeypatch.setattr(Block, "upload", only_once)
-    _, *searches = agreement.compare(tiny.clarity, Provider(), *shape_cases(6), sizes=(1,))
+    _, *searches = agreement.compare(shapes_bundle, Provider(), *shape_cases(6), sizes=(1,))
     assert [row["passed"] for row in searches] == [False] * 3
 
 

@@ -14,6 +14,7 @@ from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.commands.main import main
+from tests.commands import cfx_command, refusal
 from tests.explainers import same_answer
 from tests.ray_jobs.rows import as_explanation
 from tests.server.servers import CFX
@@ -95,3 +96,11 @@ def test_bad_input_is_one_line_before_ray_starts(
     run = CliRunner().invoke(main, ["ray", str(mnist_bundle), *arguments], catch_exceptions=False)
     (line,) = run.stderr.splitlines()
     assert message in line
+
+
+def test_a_fresh_volume_and_a_killed_job_leave_the_folder_usable(mnist_bundle, tmp_path):
+    for name in ("in", "out/lost+found", "out/.cfx-scratch"):
+        (tmp_path / name).mkdir(parents=True)
+    run = cfx_command("ray", mnist_bundle, tmp_path / "in", "--out", tmp_path / "out")
+    assert "there are no images" in refusal(run)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["lost+found"]

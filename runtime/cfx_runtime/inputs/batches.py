@@ -37,6 +37,7 @@ class Rows(NamedTuple):
         self, piece: range, errors: dict[int, Error]
     ) -> tuple[dict[int, View | None], NDArray[Any]]:
         """The usable rows' views by position, and those rows stacked. Others go to `errors`."""
+        views: dict[int, View | None]
         if self.ready is not None and not errors:
             views = dict.fromkeys(piece, self.ready_view)
             stacked = self.ready[piece.start : piece.stop]
