@@ -90,17 +90,18 @@ class Server:
 
 
 @contextmanager
-def serving(*arguments, token=None):
+def serving(*arguments, token=None, port=0):
     environment = {name: value for name, value in os.environ.items() if name != "CFX_TOKEN"}
     environment |= {"CFX_TOKEN": token} if token else {}
-    command = [CFX, "serve", *map(str, arguments), "--port", "0", "--device", "cpu"]
+    command = [CFX, "serve", *map(str, arguments), "--port", str(port), "--device", "cpu"]
     piped = {"stderr": subprocess.PIPE, "text": True, "env": environment}
     with (
         tempfile.NamedTemporaryFile() as requests,
         subprocess.Popen(command, stdout=requests, **piped) as process,
     ):
         try:
-            listening, ready = process.stderr.readline(), process.stderr.readline()
+            lines = (line for line in process.stderr if not line.startswith("warning: "))
+            listening, ready = next(lines, ""), next(lines, "")
             assert listening.startswith("listening on http://127.0.0.1:"), listening
             assert ready.startswith("ready: "), ready
             yield Server(int(listening.rpartition(":")[2]), process, Path(requests.name))

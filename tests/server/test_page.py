@@ -1,13 +1,20 @@
 """The page, in Chromium. Screenshots go to each test's temporary folder."""
 
+import base64
+import io
+import json
+import os
 import re
 import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from tests.server.servers import COUNTEX_BUNDLE, PATIENCE, edited_bundle, encoded, serving
+import cfx_runtime as cfx
+from tests.explainers import same_answer
+from tests.server.servers import COUNTEX_BUNDLE, PATIENCE, PREFIX, edited_bundle, encoded, serving
 from tests.shapes import shapes
 
 MARKUP = '<img src=x onerror="document.title=1">'
@@ -36,21 +43,31 @@ def page(browser, tmp_path):
     assert problems == []
 
 
-def drop(page, name, content):
+def drop(page, name, content, count=1):
     expect(page.locator("#drop")).to_be_visible()
-    make = """([name, bytes]) => {
+    make = """([name, bytes, count]) => {
         const transfer = new DataTransfer();
-        transfer.items.add(new File([new Uint8Array(bytes)], name));
+        while (count--) transfer.items.add(new File([new Uint8Array(bytes)], name));
         return transfer;
     }"""
-    transfer = page.evaluate_handle(make, [name, list(content)])
+    transfer = page.evaluate_handle(make, [name, list(content), count])
     page.dispatch_event("#drop", "drop", {"dataTransfer": transfer})
 
 
+def log_in(page, token):
+    page.get_by_label("Token").fill(token)
+    page.get_by_role("button", name="Connect").click()
+
+
+def downloaded(page, name):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=name).click()
+    return download.value.suggested_filename, download.value.path().read_bytes()
+
+
 def drawn(page, name):
-    read = "c => [c.height, [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data]]"
-    height, values = page.get_by_role("img", name=name).evaluate(read)
-    return np.reshape(values, (height, -1, 4))[..., :3]
+    url = page.get_by_role("img", name=name).evaluate("canvas => canvas.toDataURL()")
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))), int)[..., :3]
 
 
 def test_a_dropped_digit_shows_the_counterfactual_and_its_difference(page, server, library, digits):
@@ -61,7 +78,7 @@ def test_a_dropped_digit_shows_the_counterfactual_and_its_difference(page, serve
     expect(page.locator("#facts")).to_contain_text("ms on the server")
     answer = library["mnist"].explain(digits[3], 8).image
     rebuilt = library["mnist"].reconstruct(digits[[3]])[0]
-    panels = {"original": digits[3], "reconstruction": rebuilt, "counterfactual": answer}
+    panels = {"your picture": digits[3], "reconstruction": rebuilt, "counterfactual": answer}
     for name, pixels in panels.items():
         assert (drawn(page, name)[..., 0] == pixels).all()
     change = answer.astype(int) - rebuilt
@@ -80,15 +97,18 @@ def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, 
         changed = (drawn(page, "counterfactual") != image).any(2)
         assert (drawn(page, "difference")[~changed] == 245).all()
         assert changed[:, 9:].any()
-        assert (drawn(page, "whole picture") == (255, 170, 0)).all(2).any()
+        assert (drawn(page, "your picture") == (255, 170, 0)).all(2).any()
 
-        box = page.get_by_role("img", name="whole picture").bounding_box()
+        box = page.get_by_role("img", name="your picture").bounding_box()
         page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] - 1)
         page.mouse.down()
         page.mouse.move(box["x"] - 5, box["y"] - 5)
         page.mouse.up()
         expect(page.locator("#evidence")).to_contain_text("green: allowed")
-    changed = (drawn(page, re.compile("counterfactual|best attempt")) != image).any(2)
+        changed = (drawn(page, re.compile("counterfactual|best attempt")) != image).any(2)
+        small = {"name": "m.png", "mimeType": "image/png", "buffer": encoded(image[:5])}
+        page.set_input_files("#region", small)
+        expect(page.get_by_role("alert")).to_contain_text("Choose a mask of the picture's size")
     assert changed[:, :9].any()
     assert not changed[:, 9:].any()
 
@@ -101,7 +121,9 @@ def test_a_chosen_file_shows_concept_bars(page, server, library, pictures, numbe
     page.get_by_label("Model").select_option("cropping")
     page.get_by_label("Target").select_option(label=target)
     page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": file})
-    expect(page.locator("#claim")).to_have_text(f"{target}, not {expected.source}")
+    expect(page.locator("#sentence")).to_have_text(str(expected))
+    meaning = f"gives {target} a probability of {expected.probability:.3f}"
+    expect(page.locator("#meaning")).to_contain_text(meaning)
     labels = [text.split(" ", 1) for text in page.locator(".concept").all_text_contents()]
     weights = dict(expected.concepts[:16])
     assert {name: float(amount) for amount, name in labels} == pytest.approx(weights, rel=0.05)
@@ -130,10 +152,12 @@ def test_behind_a_token_names_stay_text(page, tmp_path, pictures):
     bundle = edited_bundle(COUNTEX_BUNDLE, tmp_path / '<i>"a" #1?%41', rename)
     with serving(bundle, token="sesame") as server:
         page.goto(f"http://{server.address}")
-        for token, message in (("wrong", "needs a token"), ("sesame", "token is wrong")):
+        expect(page.get_by_label("Token")).to_be_visible()
+        expect(page.get_by_role("alert")).to_be_hidden()
+        for token, message in (("wrong", "That token is wrong."), ("芝麻", "only ASCII")):
+            log_in(page, token)
             expect(page.get_by_role("alert")).to_contain_text(message)
-            page.get_by_label("Token").fill(token)
-            page.get_by_role("button", name="Connect").click()
+        log_in(page, "sesame")
         page.get_by_label("Target").select_option(label="0")
         drop(page, MARKUP, encoded(pictures["countex-bundle"][0]))
         expect(page.locator("#claim")).to_have_text(f"0, not {MARKUP}")
@@ -141,3 +165,111 @@ def test_behind_a_token_names_stay_text(page, tmp_path, pictures):
     expect(page.locator("#file-name")).to_contain_text(MARKUP)
     expect(page.locator(".concept").first).to_contain_text("<b>")
     assert page.locator("img, i, .concept b").count() == 0
+
+
+def test_behind_a_proxy_an_example_is_explained_and_kept(page, proxy, library):
+    page.goto(f"http://{proxy.address}{PREFIX}")
+    page.get_by_label("Model").select_option("framed")
+    page.get_by_label("Target").select_option("8")
+    page.get_by_role("button", name="example-3.png").click()
+    expect(page.locator("#claim")).to_have_text("8, not 3")
+    expected = library["framed"].explain(proxy.call("/examples/framed/3")[1], 8)
+    name, picture = downloaded(page, "Download the counterfactual")
+    assert name == "example-3-to-8.png"
+    assert library["framed"].predict([picture]).argmax() == 8
+    assert (drawn(page, "counterfactual")[..., 0] == expected.image[4:-4, 4:-4]).all()
+    stored = json.loads(downloaded(page, "Download the JSON")[1])
+    assert stored.keys() == {"file", "seconds", *expected.to_dict()}
+    assert same_answer(cfx.Explanation.from_dict(stored), expected)
+    assert Image.open(io.BytesIO(downloaded(page, "Download the figure")[1])).width > 500
+
+    page.set_input_files("#file", {"name": "a", "mimeType": "image/png", "buffer": bytes(1 << 21)})
+    expect(page.get_by_role("alert")).to_contain_text("larger than the server accepts")
+
+
+def test_a_cropped_picture_is_shown_whole_and_its_bars_print(page, server, pictures):
+    page.goto(f"http://{server.address}")
+    page.get_by_label("Model").select_option("cropping")
+    expect(page.locator("#examples")).to_contain_text("no examples")
+    drop(page, "a.png", encoded(pictures["cropping"][0]), count=2)
+    expect(page.locator("#notice")).to_contain_text("You dropped 2 files")
+    height, width, _ = drawn(page, "your picture").shape
+    assert height / width == pytest.approx(40 / 50, abs=0.01)
+
+    page.emulate_media(media="print")
+    page.evaluate("for (const x of document.querySelectorAll('*')) x.style.background = 'none'")
+    expect(page.locator("#question")).to_be_hidden()
+    longest = max(page.locator(".bar").all(), key=lambda bar: bar.bounding_box()["width"])
+    assert np.median(Image.open(io.BytesIO(longest.screenshot())).convert("L")) < 150
+
+
+def test_another_model_is_a_fresh_start_also_on_a_phone(page, server, digits):
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto(f"http://{server.address}")
+    page.get_by_label("Already resized").check()
+    drop(page, "big.png", encoded(digits[3].repeat(2, 0)))
+    expect(page.get_by_role("alert")).to_contain_text("28x56 pixels, and the model takes 28x28")
+    drop(page, "three.png", encoded(digits[3]))
+    expect(page.locator("#answer")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for name in ("Model", "Target"):
+        box = page.get_by_label(name).bounding_box()
+        assert (box["width"] > 300, box["height"] >= 44) == (True, True)
+    page.get_by_label("Model").select_option("cropping")
+    page.get_by_label("Target").select_option(label="post")
+    expect(page.locator("#busy")).to_be_hidden()
+    expect(page.locator("#answer")).to_be_hidden()
+    expect(page.locator("#drop")).not_to_contain_text("three.png")
+    expect(page.get_by_label("Already resized")).not_to_be_checked()
+
+
+def test_a_silent_server_shows_as_busy_until_a_timeout(page, server, digits):
+    page.clock.install()
+    page.goto(f"http://{server.address}")
+    page.route("**/explain/**", lambda route: None, times=1)
+    with page.expect_request("**/explain/**"):
+        drop(page, "three.png", encoded(digits[3]))
+    page.clock.fast_forward(20_000)
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    page.clock.fast_forward(25_000)
+    expect(page.get_by_role("alert")).to_have_text("The server has not answered in 45 seconds.")
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator("#claim")).to_contain_text("not 3")
+    expect(page.get_by_role("progressbar")).to_be_hidden()
+
+
+def test_a_file_edited_since_it_was_chosen_is_asked_for_again(page, server, digits, tmp_path):
+    (file := tmp_path / "digit.png").write_bytes(encoded(digits[3]))
+    page.goto(f"http://{server.address}")
+    page.get_by_label("Target").select_option("7")
+    page.set_input_files("#file", file)
+    expect(page.locator("#claim")).to_contain_text("not 3")
+    file.write_bytes(encoded(digits[5]))
+    os.utime(file, (0, 1e9))
+    page.get_by_label("Target").select_option("8")
+    expect(page.get_by_role("alert")).to_contain_text("digit.png has changed")
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose a file").click()
+    chooser.value.set_files(file)
+    expect(page.locator("#claim")).to_have_text("8, not 5")
+
+
+def test_the_question_outlasts_a_restart_and_a_new_token(page, bundles, pictures, tmp_path):
+    (folder := tmp_path / "examples" / "cropping").mkdir(parents=True)
+    (folder / "bar.jpg").write_bytes(encoded(pictures["cropping"][0], "JPEG"))
+    (folder / "broken.png").write_bytes(b"junk")
+    served = COUNTEX_BUNDLE, bundles["cropping"], "--examples", folder.parent
+    with serving(*served) as server:
+        page.goto(f"http://{server.address}")
+        expect(page.locator("#examples")).to_contain_text("no examples")
+        page.get_by_label("Model").select_option("cropping")
+        page.get_by_role("button", name="bar.jpg").click()
+        expect(page.locator("#claim")).to_contain_text("not bar")
+        expect(page.locator("#examples button")).to_have_count(1)
+    page.get_by_label("Target").select_option(label="post")
+    expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached")
+    with serving(*served, token="sesame", port=server.port):
+        page.get_by_role("button", name="Try again").click()
+        log_in(page, "sesame")
+        expect(page.locator("#claim")).to_have_text("post, not bar")
+    expect(page.get_by_label("Model")).to_have_value("cropping")

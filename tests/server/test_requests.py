@@ -196,6 +196,7 @@ def test_a_token_guards_all_but_the_probes_and_the_page(mnist_bundle, digits):
         ["/metrics", "/v2", "/v2/models", "/v2/models/mnist/ready", "/v1/models/mnist"]
     )
     guarded |= {INFER: json_request(digits), "/explain/mnist": encoded(digits[0])}
+    guarded |= dict.fromkeys(["/examples/mnist", "/examples/mnist/0"])
     for verb in ("explain", "predict"):
         guarded[f"/v1/models/mnist:{verb}"] = {"instances": [digits[0].tolist()]}
     with serving(mnist_bundle, token="sesame") as server:

@@ -37,6 +37,11 @@ from cfx_runtime.errors import InputError, needs_extra
     default="-",
     help="Append a line of JSON for each request to this file. By default, standard output.",
 )
+@click.option(
+    "--examples",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Images for the page to offer, or a folder of them for each model, under its name.",
+)
 def serve(
     paths: Sequence[Path],
     host: str,
@@ -46,6 +51,7 @@ def serve(
     timeout: float,
     queue: int,
     request_log: BinaryIO,
+    examples: Path | None,
 ) -> None:
     """Serve bundles over the Open Inference Protocol, each under its folder's name.
 
@@ -61,7 +67,7 @@ def serve(
         raise InputError("CFX_TOKEN must be ASCII, without spaces or line ends, and not empty")
     if not 0 < timeout < math.inf:
         raise InputError(f"--timeout must be a finite number of seconds above 0, not {timeout}")
-    service = Service(open_models(paths, device, threads), timeout, queue)
+    service = Service(open_models(paths, device, threads), timeout, queue, examples)
     with (
         running.listen(host, port) as listener,
         writing_to(request_log.fileno(), service.metrics.lost_lines.inc) as record,

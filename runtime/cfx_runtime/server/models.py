@@ -92,6 +92,9 @@ class Model:
             request = resolve_options(manifest, options | each, len(images))
         return Question(images, targets, request, bundle, form == "png")
 
+    def explainer_for(self, question: Question) -> Explainer:
+        return Explainer(question.bundle, self._driver)
+
     def forward(self, graphs: Sequence[str], rows: list[Row], output: str) -> NDArray[Any]:
         pixels = np.array([row.pixels for row in rows])
         pieces = np.split(pixels, range(self.batch_size, len(rows), self.batch_size))

@@ -84,8 +84,14 @@ def metadata(model: Model) -> dict[str, Any]:
         "parameters": {"bundle_id": model.bundle_id, "device": model.explainer.device},
         "classes": model.manifest.classes,
         "multi_label": model.manifest.multi_label,
-        "methods": {name: [*each.inputs] for name, each in model.manifest.methods.items()},
+        "default_method": model.manifest.default_method,
+        "methods": {name: _taken(each) for name, each in model.manifest.methods.items()},
     }
+
+
+def _taken(method: Method) -> list[str]:
+    """The inputs and options of a method under its default rule."""
+    return [*method.inputs, *method.rules[method.default_rule].defaults]
 
 
 def write_response(

@@ -18,7 +18,7 @@ from cfx_runtime.server.service import Service
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
-_PAGE_FILES = ("page.css", "page.js")
+_PAGE_FILES = ("page.css", "page.js", "answer.js", "calls.js", "drawing.js")
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -55,7 +55,15 @@ def create_app(service: Service, token: str | None) -> Starlette:
         return _json({"models": list(service.models)})
 
     async def model(request: Request) -> Response:
-        return _json(responses.metadata(service.model(request)))
+        return _json(responses.metadata(service.model(request)) | {"timeout": service.timeout})
+
+    async def examples(request: Request) -> Response:
+        listed = service.examples[service.model(request).name]
+        if (index := request.path_params.get("index")) is None:
+            return _json({"examples": [{"name": x.name, "thumbnail": x.thumbnail} for x in listed]})
+        if (file := {str(n): x.file for n, x in enumerate(listed)}.get(index)) is None:
+            raise HTTPException(404, f"this model has {len(listed)} examples")
+        return Response(file, 200, _PAGE_HEADERS, "application/octet-stream")
 
     async def metrics(request: Request) -> Response:
         return service.metrics.response()
@@ -76,6 +84,8 @@ def create_app(service: Service, token: str | None) -> Starlette:
         guarded("/v1/models/{model}:predict", service.predict_instances, "POST"),
         guarded("/v1/models/{model}", ready),
         guarded("/v1/models", models),
+        guarded("/examples/{model}", examples),
+        guarded("/examples/{model}/{index}", examples),
         guarded("/v2", server),
         guarded("/v2/models", models),
         guarded("/metrics", metrics),

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
@@ -30,6 +31,7 @@ from cfx_runtime.server.admission import (
     while_connected,
 )
 from cfx_runtime.server.batching import Batcher
+from cfx_runtime.server.examples import read_examples
 from cfx_runtime.server.metrics import Metrics
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
@@ -58,8 +60,11 @@ class _Call:
 
 
 class Service:
-    def __init__(self, models: Sequence[Model], timeout: float, queue: int) -> None:
+    def __init__(
+        self, models: Sequence[Model], timeout: float, queue: int, examples: Path | None = None
+    ) -> None:
         self.models = {model.name: model for model in models}
+        self.examples = read_examples(self.models, examples)
         self.ready = False
         self.failure: str | None = None  # Why no request can succeed until a restart.
         self.timeout = timeout
@@ -138,14 +143,14 @@ class Service:
         return await self._encode(parsed.question, lambda: responses.write_response(*answer))
 
     async def _upload(self, call: _Call) -> Response:
-        question, with_originals = uploads.read_upload(call.model, call.request, call.body)
-        rows, (result,) = await self._explain(call, question)
+        upload = uploads.read_upload(call.model, call.request, call.body)
+        rows, (result,) = await self._explain(call, question := upload.question)
         more = {"seconds": time.monotonic() - call.arrival}
-        if with_originals:  # This decodes the upload again.
+        if upload.originals or upload.figure is not None:
             more |= await self._decoders.run(
                 call.pixels,
                 call.arrival + self.timeout,
-                lambda: uploads.originals(call.model, question, rows[0], result),
+                lambda: uploads.further_pictures(call.model, upload, rows[0], result),
             )
         return await self._encode(
             question, lambda: _json(responses.as_dict(result, question) | more)

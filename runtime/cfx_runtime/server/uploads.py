@@ -1,27 +1,38 @@
 """The plain route: one file as the body, options in the query, and `to_dict()` as the answer."""
 
 import contextlib
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from starlette.requests import Request
 
 from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.pictures import compared_with
 from cfx_runtime.answers.pngs import as_base64
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.answers.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import without_grey_axis
+from cfx_runtime.inputs.images import Pixels, without_grey_axis
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
 
-_TEXT = ("target", "method", "step_rule", "originals", "pictures")
-_WHOLE_SIDE = 320
+_TEXT = ("target", "method", "step_rule", "originals", "figure", "pictures")
+_WHOLE_SIDE = 448
+_LONGEST_TITLE = 200
 
 
-def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, bool]:
-    """Also says whether the caller wants `originals`."""
+@dataclass(frozen=True)
+class Upload:
+    """`figure` is the title of the figure, if the caller wants one."""
+
+    question: Question
+    originals: bool
+    figure: str | None
+
+
+def read_upload(model: Model, request: Request, body: bytes) -> Upload:
     if not body or request.headers.get("content-type", "").startswith("multipart/"):
         raise InputError("send the image file itself as the body: curl --data-binary @FILE")
     options: dict[str, Any] = {}
@@ -33,6 +44,7 @@ def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, 
         else:
             options[name] = text if name in _TEXT else _value(text)
     target, wanted = options.pop("target", None), options.pop("originals", "false")
+    title = options.pop("figure")[:_LONGEST_TITLE] if "figure" in options else None
     # Unlike digits in `target`, this is never taken for a class that is named by a number.
     if (index := options.pop("target_index", None)) is not None:
         if target is not None or type(index) is not int:
@@ -46,10 +58,22 @@ def read_upload(model: Model, request: Request, body: bytes) -> tuple[Question, 
             if type(length) is not int or not 0 < length < len(body):
                 raise InputError(f"{name}_bytes is the length of the mask file that ends the body")
             body, masks[name] = body[:-length], [body[-length:]]
-    return model.question([body], [target], options, masks), wanted == "true"
+    return Upload(model.question([body], [target], options, masks), wanted == "true", title)
 
 
-def originals(model: Model, question: Question, row: Row, result: Explanation) -> dict[str, Any]:
+def further_pictures(model: Model, upload: Upload, row: Row, result: Explanation) -> dict[str, Any]:
+    """What the caller wants beside the answer. This decodes the upload again."""
+    question, request = upload.question, upload.question.request
+    fields = _originals(model, question, row, result) if upload.originals else {}
+    if upload.figure is not None:
+        about = question.bundle.manifest, request.method, model.explainer_for(question)
+        drawn = upload.figure, result, question.images[0], _regions(question), *about
+        strip = KINDS[request.method.answer].strip(*drawn)
+        fields["figure"] = _encoded(question, np.asarray(strip))
+    return fields
+
+
+def _originals(model: Model, question: Question, row: Row, result: Explanation) -> dict[str, Any]:
     """The pictures to compare an answer with: what the model was given, and what its VAE kept.
 
     They have the answer's border, which `crop` leaves out. `whole` is a small copy of the upload,
@@ -64,17 +88,24 @@ def originals(model: Model, question: Question, row: Row, result: Explanation) -
             pictures[name] = without_grey_axis(preprocessing.framed(pixels[None])[0])
     size = preprocessing.width, preprocessing.height
     if result.mask is not None or (row.view.size, row.view.scaled) != (size, size):
-        regions = [request.each[name][0] for name in model.masks & request.each.keys()]
         mask = None if result.mask is None else preprocessing.unframed(result.mask)
         whole = WholePicture(question.images[0], result.box, _WHOLE_SIDE, request.reading)
-        pictures["whole"] = np.asarray(whole.outlined(mask, regions))
-    encoded = as_base64 if question.as_png else strict
+        pictures["whole"] = np.asarray(whole.outlined(mask, _regions(question)))
     (top, _), (left, _) = preprocessing.borders
-    return {name: None if x is None else encoded(x) for name, x in pictures.items()} | {
+    return {name: _encoded(question, x) for name, x in pictures.items()} | {
         "compared_with": compared_with(request.method, result),
         "size": row.view.size,
         "crop": (left, top, left + size[0], top + size[1]),
     }
+
+
+def _regions(question: Question) -> list[Any]:
+    each = question.request.each
+    return [each[name][0] for name in question.request.method.mask_inputs if name in each]
+
+
+def _encoded(question: Question, pixels: Pixels | None) -> Any:
+    return as_base64(pixels) if question.as_png and pixels is not None else strict(pixels)
 
 
 def _value(text: str) -> bool | int | float | str:

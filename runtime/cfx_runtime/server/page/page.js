@@ -1,203 +1,125 @@
-// Names come from bundles and users, so they reach the document only as text nodes.
+// The question: the model, the picture and the target.
 
-const MORE = [202, 58, 44];
-const LESS = [38, 104, 188];
-const ALLOWED = "rgb(0 200 120)";
-const PAPER = 245;
-const MOST_BARS = 16;
+import { figuresOf, show } from "./answer.js";
+import { call, contentOf, Problem, session } from "./calls.js";
+import { byId, canvasOf, drawRegionsOn, element, pngFile } from "./drawing.js";
 
-const byId = (id) => document.getElementById(id);
+const REMEDIES = { retry: "Try again", choose: "Choose a file" };
+
+// `model` is the metadata of the model whose targets and examples are listed.
+let [model, file, region, shown] = [null, null, null, null];
+
 const modelName = () => encodeURIComponent(byId("model").value);
-const takesRegion = () => inputsOf[byId("method").value]?.includes("region") ?? false;
-
-let file = null;
-let region = null;
-let inputsOf = {};
-let pending = new AbortController();
-
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
-}
-
-async function call(path, options = {}) {
-  const token = byId("token").value.trim();
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const response = await fetch(path, { ...options, headers, signal: pending.signal });
-  if (response.status === 401) {
-    byId("login").hidden = false;
-    throw new Error(token ? "That token is wrong." : "This server needs a token.");
-  }
-  // A proxy in front of the server may refuse in HTML.
-  const isJson = response.headers.get("Content-Type") === "application/json";
-  const fields = isJson ? await response.json() : { error: `HTTP status ${response.status}` };
-  if (!response.ok) throw new Error(fields.error);
-  return fields;
-}
+const takes = (option) => model?.methods[byId("method").value].includes(option) ?? false;
+const fill = (id, names) => byId(id).replaceChildren(...names.map((name) => new Option(name, name)));
 
 // Each action cancels the last, so a slow answer never replaces a newer one.
-async function act(action) {
-  pending.abort();
-  pending = new AbortController();
-  byId("error").hidden = true;
-  byId("answer").ariaBusy = "true";
+async function act(action, words = "Explaining…") {
+  session.pending.abort();
+  const mine = (session.pending = new AbortController());
+  byId("problem").hidden = true;
+  setBusy(words);
   try {
-    await action();
+    await action(mine.signal);
   } catch (error) {
-    if (error.name === "AbortError") return;
-    Object.assign(byId("error"), { hidden: false, textContent: error.message });
-    byId("answer").hidden = true;
+    if (mine !== session.pending) return;
+    report(error, () => act(action, words));
+    byId("answer").hidden ||= action !== saveFigure; // Otherwise it answers an older question.
   }
-  byId("answer").ariaBusy = "false";
+  if (mine === session.pending) setBusy("");
 }
 
-async function connect() {
-  const { models } = await call("v2/models");
-  byId("model").replaceChildren(...models.map((name) => new Option(name, name)));
+function setBusy(words) {
+  byId("busy-with").textContent = words;
+  byId("busy").hidden = !words;
+  byId("answer").ariaBusy = byId("answer").inert = Boolean(words);
+}
+
+function report(error, again) {
+  if (error.remedy === "token") {
+    byId("login").hidden = false;
+    byId("token").select();
+  }
+  byId("error").textContent = error.message;
+  byId("retry").textContent = REMEDIES[error.remedy] ?? "";
+  byId("retry").hidden = !REMEDIES[error.remedy];
+  byId("retry").onclick = error.remedy === "retry" ? again : () => byId("file").click();
+  byId("problem").hidden = !error.message;
+  if (!(error instanceof Problem)) reportError(error);
+}
+
+async function connect(signal) {
+  const [chosen, { models }] = [byId("model").value, await call("v2/models")];
+  fill("model", models);
+  if (models.includes(chosen)) byId("model").value = chosen;
+  else startAfresh();
   byId("login").hidden = true;
-  await explain();
-  byId("question").hidden = false;
+  await explain(signal);
 }
 
-async function listTargets() {
-  const target = byId("target");
-  if (target.dataset.model === modelName()) return;
-  target.replaceChildren();
-  delete target.dataset.model;
-  const { classes, multi_label, methods } = await call(`v2/models/${modelName()}`);
-  inputsOf = methods;
-  byId("method").replaceChildren(...Object.keys(methods).map((name) => new Option(name, name)));
+function startAfresh() {
+  model = null;
+  setFile(null);
+  for (const id of ["method", "target", "examples"]) byId(id).replaceChildren();
+  byId("preprocessed").checked = false;
+  byId("grounded").checked = byId("answer").hidden = byId("regions").hidden = true;
+}
+
+async function openModel(signal) {
+  const [opened, { examples }] = await Promise.all(["v2/models", "examples"].map((at) => call(`${at}/${modelName()}`)));
+  const buttons = await Promise.all(examples.map(exampleButton));
+  signal.throwIfAborted();
+  const { classes, multi_label, methods } = (model = opened);
+  session.seconds = model.timeout;
+  fill("method", Object.keys(methods));
+  byId("method").value = model.default_method;
   byId("methods").hidden = byId("method").length < 2;
   const options = classes.map((name, index) => {
     const shared = classes.indexOf(name) !== classes.lastIndexOf(name);
     return new Option(shared ? `${name} (${index})` : name, index);
   });
   const nearest = multi_label ? "the label nearest its threshold" : "the runner-up";
-  target.replaceChildren(new Option(nearest, ""), ...options);
-  target.dataset.model = modelName();
+  byId("target").replaceChildren(new Option(nearest, ""), ...options);
+  const none = "This model has no examples. Start the server with --examples FOLDER to offer some.";
+  byId("examples").replaceChildren(buttons.length ? "Or try an example:" : none, ...buttons);
+  byId("question").hidden = false;
 }
 
-async function explain() {
-  await listTargets();
-  byId("regions").hidden = !(file && takesRegion());
+async function exampleButton({ name, thumbnail }, index) {
+  const button = element("button", "", await canvasOf(thumbnail));
+  const onclick = () =>
+    act(async (signal) => {
+      setFile(new File([await call(`examples/${modelName()}/${index}`)], name));
+      byId("preprocessed").checked = false;
+      await explain(signal);
+    });
+  return Object.assign(button, { title: name, ariaLabel: name, onclick });
+}
+
+async function explain(signal, more = {}) {
+  if (!model) await openModel(signal);
+  const hasRegion = region !== null && takes("region");
+  byId("grounding").hidden = !takes("grounded");
+  byId("regions").hidden = !(file && takes("region"));
   byId("anywhere").hidden = !region;
   byId("region-name").textContent = region
     ? "Only the region may change."
-    : "To limit the change, drag a rectangle on the whole picture.";
+    : "To limit the change, drag a rectangle on your picture.";
   if (!file) return;
-  const query = new URLSearchParams({ originals: true, preprocessed: byId("preprocessed").checked });
-  if (byId("target").value) query.set("target_index", byId("target").value);
+  const query = new URLSearchParams({ originals: true, pictures: "png", ...more });
   query.set("method", byId("method").value);
-  const masks = region && takesRegion() ? [region] : [];
-  if (masks.length) query.set("region_bytes", region.size);
-  const body = new Blob([file, ...masks]);
-  show(await call(`explain/${modelName()}?${query}`, { method: "POST", body }));
-}
-
-function show(result) {
-  const { status, source, target, steps, original, reconstruction, image, whole, mask } = result;
-  const found = result.source_index === result.target_index ? target : `${target}, not ${source}`;
-  const claims = { found, already_target: `Already ${target}` };
-  byId("claim").textContent =
-    claims[status] ?? `No way found from ${source} to ${target} (${status.replace("_", " ")})`;
-  byId("facts").textContent = [
-    `probability ${result.probability?.toFixed(3) ?? "unknown"} for ${target}`,
-    `${steps} ${steps === 1 ? "step" : "steps"}`,
-    `${(result.seconds * 1000).toFixed(1)} ms on the server`,
-  ].join(" · ");
-  byId("warnings").replaceChildren(...result.warnings.map((text) => element("li", "", text)));
-  const evidence = [];
-  if (whole) {
-    const key = [
-      mask ? "orange: edited" : `classified as ${source}`,
-      region && takesRegion() && "green: allowed",
-      `${result.box}` !== `0,0,${result.size}` && "faded: not seen",
-    ];
-    evidence.push(picture(whole, "whole picture", key.filter(Boolean).join("; ")));
-    if (takesRegion()) drawRegionsOn(evidence[0].firstChild, result.size);
-  }
-  if (mask || !whole) evidence.push(picture(original, "original", `classified as ${source}`));
-  if (image && status !== "already_target") {
-    const redrawn = result.compared_with === "reconstruction";
-    if (redrawn) evidence.push(picture(reconstruction, "reconstruction", "before any step"));
-    const change = difference(image, redrawn ? reconstruction : original);
-    evidence.push(
-      picture(image, status === "found" ? "counterfactual" : "best attempt", `toward ${target}`),
-      picture(change, "difference", `from the ${result.compared_with}: red brighter, blue darker`),
-    );
-  }
-  if (result.concepts.length) evidence.push(bars(result.concepts));
-  byId("evidence").replaceChildren(...evidence);
-  byId("answer").hidden = false;
-}
-
-const channels = (pixel) => (Array.isArray(pixel) ? pixel : [pixel, pixel, pixel]);
-
-function picture(rows, name, caption) {
-  const [width, height] = [rows[0].length, rows.length];
-  const canvas = element("canvas", "");
-  Object.assign(canvas, { width, height, role: "img", ariaLabel: name });
-  const values = rows.flat().flatMap((pixel) => [...channels(pixel), 255]);
-  canvas.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(values), width), 0, 0);
-  const words = element("figcaption", "", name, element("small", "", caption));
-  return element("figure", "", canvas, words);
-}
-
-// Strength shows the channel that changed most, so a change of hue alone is seen too.
-function difference(after, before) {
-  const shade = (pixel, old) => {
-    const change = channels(pixel).map((value, channel) => value - channels(old)[channel]);
-    const colour = change[0] + change[1] + change[2] > 0 ? MORE : LESS;
-    const strength = Math.max(...change.map(Math.abs)) / 255;
-    return colour.map((value) => PAPER + (value - PAPER) * strength);
-  };
-  return after.map((row, y) => row.map((pixel, x) => shade(pixel, before[y][x])));
-}
-
-function bars(concepts) {
-  const chart = element("div", "bars", element("b", "less", "less"), element("b", "more", "more"));
-  for (const [name, weight] of concepts.slice(0, MOST_BARS).sort((a, b) => b[1] - a[1])) {
-    const bar = element("div", weight > 0 ? "bar more" : "bar less");
-    bar.style.width = `${Math.abs(weight / concepts[0][1]) * 100}%`;
-    const amount = `${weight > 0 ? "+" : ""}${weight.toPrecision(2)}`;
-    const label = element("span", "concept", `${amount} ${name}`);
-    chart.append(...(weight > 0 ? [label, bar] : [bar, label]));
-  }
-  const rest = concepts.length - MOST_BARS;
-  if (rest > 0) chart.append(element("p", "", `and ${rest} smaller changes`));
-  return chart;
-}
-
-// A dragged rectangle becomes a mask picture of the image's own size.
-function drawRegionsOn(canvas, [width, height]) {
-  const pen = canvas.getContext("2d");
-  const clean = pen.getImageData(0, 0, canvas.width, canvas.height);
-  const place = (event) => [event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight];
-  let start = null;
-  const rectangle = (event, size) => {
-    const [from, to] = [start, place(event)].map((at) => at.map((x, i) => Math.round(x * size[i])));
-    return [...from, to[0] - from[0], to[1] - from[1]];
-  };
-  canvas.className = "draws";
-  canvas.onpointerdown = (event) => {
-    start = place(event);
-    canvas.setPointerCapture(event.pointerId);
-  };
-  canvas.onpointermove = (event) => {
-    if (!start) return;
-    pen.putImageData(clean, 0, 0);
-    Object.assign(pen, { strokeStyle: ALLOWED, lineWidth: 2 });
-    pen.strokeRect(...rectangle(event, [canvas.width, canvas.height]));
-  };
-  canvas.onpointerup = (event) => {
-    const area = start && rectangle(event, [width, height]);
-    start = null;
-    if (!area?.[2] || !area[3]) return;
-    const mask = Object.assign(element("canvas", ""), { width, height });
-    Object.assign(mask.getContext("2d"), { fillStyle: "white" }).fillRect(...area);
-    mask.toBlob(limitTo);
-  };
+  query.set("preprocessed", byId("preprocessed").checked);
+  if (byId("target").value) query.set("target_index", byId("target").value);
+  if (takes("maps")) query.set("maps", true);
+  if (takes("grounded")) query.set("grounded", byId("grounded").checked);
+  if (hasRegion) query.set("region_bytes", region.size);
+  const parts = await Promise.all((hasRegion ? [file, region] : [file]).map(contentOf));
+  signal.throwIfAborted();
+  const result = await call(`explain/${modelName()}?${query}`, new Blob(parts));
+  const figures = await figuresOf(result, hasRegion);
+  signal.throwIfAborted();
+  if (takes("region")) drawRegionsOn(figures[0].firstChild, result.size, limitTo);
+  show((shown = result), figures, [file.name, model.name]);
 }
 
 function limitTo(mask) {
@@ -206,28 +128,65 @@ function limitTo(mask) {
   act(explain);
 }
 
-function choose(files) {
-  if (!files.length) return;
-  [file, region] = [files[0], null];
-  byId("file-name").textContent = `${file.name} (drop another, or click to choose)`;
+function setFile(chosen, notice = "") {
+  [file, region] = [chosen, null];
+  byId("file-name").textContent = file
+    ? `${file.name} (drop another, or click to choose)`
+    : "Drop an image here, or click to choose one";
+  Object.assign(byId("notice"), { hidden: !notice, textContent: notice });
+}
+
+function choose([first, ...rest]) {
+  if (!first) {
+    const textContent = "That was no file. Save the picture first, and then drop it here.";
+    return Object.assign(byId("notice"), { hidden: false, textContent });
+  }
+  const several = `You dropped ${rest.length + 1} files. Only the first, ${first.name}, is explained.`;
+  setFile(first, rest.length ? several : "");
   byId("file").value = ""; // Lets the same file be chosen again after an edit.
   act(explain);
 }
 
-byId("login").addEventListener("submit", (event) => {
+// The name keeps a failed search's best attempt from passing for an answer.
+function save(content, ending) {
+  const outcome = shown.status === "found" ? "" : `-${shown.status}`;
+  const download = `${file.name.replace(/\.\w+$/, "")}-to-${shown.target}${outcome}${ending}`;
+  const link = Object.assign(element("a", ""), { href: URL.createObjectURL(content), download });
+  link.click();
+  URL.revokeObjectURL(link.href);
+}
+
+function saveJson() {
+  const { original, reconstruction, whole, lit, figure, compared_with, size, crop, ...stored } = shown;
+  save(new Blob([JSON.stringify({ file: file.name, ...stored })], { type: "application/json" }), ".json");
+}
+
+async function saveFigure(signal) {
+  await explain(signal, { figure: file.name });
+  save(pngFile(shown.figure), "-figure.png");
+}
+
+const on = (id, type, listener) => byId(id).addEventListener(type, listener);
+on("login", "submit", (event) => {
   event.preventDefault();
-  act(connect);
+  session.token = byId("token").value.trim();
+  act(connect, "Connecting…");
 });
-byId("model").addEventListener("change", () => act(explain));
-byId("method").addEventListener("change", () => act(explain));
-byId("region").addEventListener("change", (event) => limitTo(event.target.files[0]));
-byId("anywhere").addEventListener("click", () => limitTo(null));
-byId("target").addEventListener("change", () => act(explain));
-byId("preprocessed").addEventListener("change", () => act(explain));
-byId("file").addEventListener("change", (event) => choose(event.target.files));
+on("model", "change", () => {
+  startAfresh();
+  act(explain, "Opening the model…");
+});
+for (const id of ["method", "target", "preprocessed", "grounded"]) on(id, "change", () => act(explain));
+on("file", "change", ({ target }) => target.files.length && choose(target.files));
+on("choose-region", "click", () => byId("region").click());
+on("region", "change", ({ target }) => target.files.length && limitTo(target.files[0]));
+on("anywhere", "click", () => limitTo(null));
+on("save-picture", "click", () => save(pngFile(shown.image), ".png"));
+on("save-figure", "click", () => act(saveFigure, "Drawing the figure…"));
+on("save-json", "click", saveJson);
 document.addEventListener("dragover", (event) => event.preventDefault());
 document.addEventListener("drop", (event) => {
   event.preventDefault();
   if (!byId("question").hidden) choose(event.dataTransfer.files);
 });
-act(connect);
+act(connect, "Connecting…");
