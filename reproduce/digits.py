@@ -27,7 +27,8 @@ from reproduce.grids import method_grid
 from reproduce.page import Page, Rows
 from reproduce.tuning import tuned_options
 
-_METHODS = ("wachter", "schut", "revise", "revise-ensemble", "clarity")
+_BASELINES = ("wachter", "schut", "revise", "revise-ensemble")
+_METHODS = (*_BASELINES, "clarity", "edit")
 _TUNED = ("wachter", "revise", "revise-ensemble")
 _PAPERS, _DEFAULT = Variant("clarity", "adam"), Variant("clarity", "adaptive")
 _STEPS_DRAWN = range(0, 62, 2)
@@ -36,9 +37,9 @@ _STEPS_DRAWN = range(0, 62, 2)
 def train_digits(mnist: Path, runs: Path, epochs: int | None) -> None:
     run = runs / "digits"
     cfx_training.train_clarity(mnist, run, epochs=epochs, baselines=True, adversarial=True)
-    cfx_export.export(run, runs / "digits-bundle", methods=_METHODS[::-1])
+    cfx_export.export(run, runs / "digits-bundle", methods=["clarity", "edit", *_BASELINES])
     _keep_one_member(run, runs / "digits-single")
-    cfx_export.export(runs / "digits-single", runs / "digits-single-bundle")
+    cfx_export.export(runs / "digits-single", runs / "digits-single-bundle", methods=["clarity"])
 
 
 def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> None:
@@ -60,7 +61,7 @@ def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> N
 
     pixels = pixels[: settings.count]
     targets = other_targets(said[: settings.count].tolist(), labels.tolist(), settings.seed)
-    variants = [*subject.variants(_METHODS[:-1]), _PAPERS, _DEFAULT]
+    variants = [*subject.variants(_BASELINES), _PAPERS, _DEFAULT, Variant("edit", "adaptive")]
     answers = image_metrics.ask_in_turns(subject, variants, pixels, targets, tuned)
     outcomes, pictures = [], []
     for variant, given in answers.items():

@@ -16,6 +16,7 @@ from cfx_training.evaluation.evaluating import referees_for
 from cfx_training.evaluation.intervals import Metrics, as_cells, mean, share
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject
+from reproduce.drift import measure_drift
 from reproduce.faces import Faces
 from reproduce.grids import method_grid
 from reproduce.page import Page
@@ -37,16 +38,17 @@ _FACE, _HAIR = np.s_[:, 30:54, 22:42], np.s_[:, 3:13, 18:46]
 def train_hair(train: Faces, runs: Path, epochs: int) -> None:
     """The baselines' classifiers cost more than the VAE, so they train for fewer steps."""
     vae, run = runs / "faces-vae", runs / "faces"
-    cfx_training.train_clarity(train, vae, epochs=epochs)
+    cfx_training.train_clarity(train[:2], vae, epochs=epochs)
     shorter = min(epochs, _BASELINE_EPOCHS)
-    cfx_training.train_clarity(train, run, epochs=shorter, reuse=vae, baselines=True)
+    cfx_training.train_clarity(train[:2], run, epochs=shorter, reuse=vae, baselines=True)
     cfx_export.export(run, runs / "faces-bundle", methods=_METHODS[::-1])
+    cfx_export.export(vae, runs / "faces-edits-bundle", methods=["edit", "clarity"])
 
 
 def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page: Page) -> None:
     subject = Subject(runs / "faces-bundle", "cpu")
-    metric_networks = referees_for(subject, array_split(*train, "the faces"), settings)
-    (pixels, labels), classes = test, np.array(subject.manifest.classes)
+    metric_networks = referees_for(subject, array_split(*train[:2], "the faces"), settings)
+    (pixels, labels, _), classes = test, np.array(subject.manifest.classes)
     said = classes[subject.explainer.predict(pixels).argmax(1)]
     seen = classes[metric_networks.sees(torch.tensor(pixels)).numpy()]
     errors = ((subject.explainer.reconstruct(pixels) / 255 - pixels / 255) ** 2).mean((1, 2, 3))
@@ -73,6 +75,8 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
             )
     page.table("faces outcomes", rows)
     method_grid(subject.explainer, _METHODS, drawn, tuned).save(runs / "faces.png")
+    each = settings.count // len(_PAIRS)
+    measure_drift(train, test, runs / "faces-edits-bundle", _PAIRS, each, page)
 
 
 def _changes(before: Pixels, answers: image_metrics.Answers) -> Metrics:

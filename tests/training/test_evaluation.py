@@ -80,7 +80,7 @@ def test_pictures_are_evaluated_with_intervals(tiny, data):
     )
     assert set(row) == {
         *("rule met", "found", "judge agrees", "steps", "ms"),
-        *("L1 pixels", "L1 z", "IM1", "IM2", "spread"),
+        *("L1 pixels", "changed", "L1 z", "IM1", "IM2", "spread"),
     }
     assert all(0 <= each["low"] <= each["value"] <= each["high"] for each in row.values())
     assert min(row["found"]["value"], report["judge's accuracy"]["value"]) >= 0.9

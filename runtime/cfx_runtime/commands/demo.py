@@ -14,6 +14,7 @@ from cfx_runtime.explainer import open_explainer
 # The pairs of the Clarity paper's first figure.
 PAIRS = ((3, 8), (0, 9), (4, 7), (8, 0), (2, 1), (9, 5))
 _TIMED_ROUNDS = 50
+_DRAWN = "edit"
 
 
 def mnist_bundle() -> Path:
@@ -27,21 +28,24 @@ def mnist_bundle() -> Path:
 @click.option("--out", type=Path, default="cfx-demo", show_default=True, help="The output folder.")
 @device_option
 def demo(out: Path, device: str) -> None:
-    """Explain six digits with the MNIST bundle that ships with cfx, and draw them."""
+    """Edit six digits with the MNIST bundle that ships with cfx, and draw them."""
     bundle = read_bundle(mnist_bundle())
     explainer = open_explainer(bundle, device)
-    folder = OutputFolder(out, explainer, bundle.manifest, bundle.manifest.methods["clarity"])
+    folder = OutputFolder(out, explainer, bundle.manifest, bundle.manifest.methods[_DRAWN])
     digits = bundle.array(bundle.manifest.reference["pixels"])
     for digit, target in PAIRS:
-        result = explainer.explain(digits[digit], target)
+        result = explainer.explain(digits[digit], target, method=_DRAWN)
         click.echo(f"digit-{digit}: {result}")
         folder.add(f"digit-{digit}", digits[digit], result)
-    seconds = []
-    for digit, target in PAIRS * _TIMED_ROUNDS:
-        started = time.perf_counter()
-        explainer.explain(digits[digit], target)
-        seconds.append(time.perf_counter() - started)
-    median = statistics.median(seconds) * 1000
-    click.echo(f"median of {len(seconds)} explanations on {explainer.device}: {median:.2f} ms")
+    for method in explainer.methods:
+        seconds = []
+        for digit, target in PAIRS * _TIMED_ROUNDS:
+            started = time.perf_counter()
+            explainer.explain(digits[digit], target, method=method)
+            seconds.append(time.perf_counter() - started)
+        median = f"{statistics.median(seconds) * 1000:.2f} ms"
+        click.echo(
+            f"{method}: median of {len(seconds)} explanations on {explainer.device}: {median}"
+        )
     click.echo(f"wrote {folder.finish()[0]}")
-    click.echo(f"try your own digit: cfx explain {mnist_bundle()} IMAGE --target 8")
+    click.echo(f"try your own digit: cfx explain {mnist_bundle()} IMAGE --target 8 --method edit")

@@ -45,7 +45,7 @@ class MetricNetworks:
     @cached_property
     def _judge(self) -> nn.Module:
         torch.manual_seed(self._seed)
-        judge = _pooling_cnn(tuple(self._pixels.shape[1:]), self._classes)
+        judge = pooling_cnn(tuple(self._pixels.shape[1:]), self._classes)
         schedule = Schedule.of_steps(self._steps, len(self._pixels), _JUDGE_BATCH, 4e-3)
         labels = self._labels.to(self._device)
         fit_image_classifier("judge", judge, self._pixels, labels, schedule, 0, self._seed)
@@ -89,7 +89,7 @@ class MetricNetworks:
         return in_batches(lambda batch: network(to_unit(batch.to(self._device))).cpu(), pictures)
 
 
-def _pooling_cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
+def pooling_cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
     """Unlike any network in a bundle, it has 3x3 kernels, batch norm and max pooling."""
     *sides, before = shape
     layers: list[nn.Module] = []
