@@ -24,6 +24,8 @@ from tests.shapes import (
 from tests.tiny_clip import CONCEPTS, tiny_clip
 
 THRESHOLDS = (0.3, 0.8)
+# For an export that is not about edits, which take longer to build and check.
+CLARITY_ALONE = {"methods": ["clarity"]}
 
 
 def fewest_changes(case):
@@ -76,7 +78,7 @@ class TinyRuns:
 
     @shared
     def clarity(self):
-        return self.export(self.clarity_run)
+        return self.export(self.clarity_run, **CLARITY_ALONE)
 
     @shared
     def baselines(self):
@@ -93,7 +95,7 @@ class TinyRuns:
         file, example = self.folder / "model.onnx", (torch.rand(1, 3, 14, 18),)
         torch.onnx.export(self.cnn, example, file, verbose=False)
         model = self.described(factory=None, onnx=str(file))
-        return self.export(self.clarity_again("onnx-model", classifier=model))
+        return self.export(self.clarity_again("onnx-model", classifier=model), **CLARITY_ALONE)
 
     @shared
     def concepts(self):
@@ -113,7 +115,7 @@ class TinyRuns:
 
     @shared
     def half_clarity(self):
-        return self.export(self.clarity_run, "-half", fp16=True)
+        return self.export(self.clarity_run, "-half", fp16=True, **CLARITY_ALONE)
 
     @shared
     def half_concepts(self):
@@ -126,7 +128,7 @@ class TinyRuns:
     @shared
     def label_pictures(self):
         run = self.clarity_again("label-pictures", classifier=self.labelled(self.label_cnn))
-        return self.export(run)
+        return self.export(run, **CLARITY_ALONE)
 
     @shared
     def label_concepts(self):

@@ -62,7 +62,8 @@ def export(
     Args:
         run: The folder that `cfx-train` wrote.
         bundle: The folder to write. An earlier bundle there is replaced.
-        methods: Names among those that the run supports. The first is the default.
+        methods: Names among those that the run supports. The first is the default. If left out, a
+            Clarity run gives `clarity` and `edit`, and a CounTEX run `countex`.
         objectives: Methods of one's own, by name: each a function of a `Case`.
         gradient: `"analytic"`, `"autodiff"`, or `"auto"` for analytic where that exists.
         expect: A CSV of files with the probabilities that production gave them.
@@ -114,7 +115,7 @@ def _with_normalisation(run: Run) -> Run:
 
 def plan_run(run: Run, choices: Choices) -> BundlePlan:
     if run.index.kind == "clarity":
-        return plan_clarity(ClarityRun.read(run), choices)
+        return plan_clarity(ClarityRun.read(run), run.index.format_version, choices)
     return plan_countex(CountexRun.read(run), run.index, choices)
 
 
@@ -125,7 +126,7 @@ def _chosen_methods(
         if name in plan.methods or not _METHOD_NAME.fullmatch(name):
             raise InputError(f"an objective needs a new, short, lower-case name, not {name!r}")
     if methods is None:
-        methods = [next(iter(plan.methods))]
+        methods = [*plan.methods][: plan.usual_methods]
     if not methods or isinstance(methods, str):
         raise InputError(f"methods must be a list of one name or more, not {methods!r}")
     for name in set(methods) - {*plan.methods, *objectives}:

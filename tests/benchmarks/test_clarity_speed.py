@@ -62,8 +62,8 @@ def test_one_digit(race, report, model, explainer, cases):
     report(medians, "eager Adam", "cfx Adam", "(target: at least 5)")
 
 
-def test_an_edit(race, report, exported, mnist_run, cases):
-    explainer, (images, targets) = exported(mnist_run, methods=["clarity", "edit"]), cases
+def test_an_edit(race, report, explainer, cases):
+    images, targets = cases
     contenders = {
         "edit": lambda i: explainer.explain(images[i], targets[i], method="edit"),
         "clarity": lambda i: explainer.explain(images[i], targets[i]),

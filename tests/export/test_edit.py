@@ -5,10 +5,16 @@ import pytest
 import torch
 
 import cfx_runtime as cfx
+from cfx_export.exporting import plan_run
 from cfx_export.methods.edit.texture import ordinary_detail
+from cfx_export.search.plans import Choices
 from cfx_training.pixels import to_unit
+from cfx_training.runs import read_run
+from tests.conftest import ROOT
 from tests.explainers import DRIVERS, open_with, same_answers, share_found
 from tests.tiny_runs import shape_cases
+
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 @pytest.fixture(scope="module", params=DRIVERS)
@@ -59,14 +65,16 @@ def test_it_takes_claritys_options(explainer, options):
     assert not np.array_equal(result.image, usual.image)
 
 
-@pytest.mark.parametrize("with_its_gradient", [True, False])
-def test_the_users_classifier_confirms_an_edit(tiny, with_its_gradient):
-    bundle = tiny.users_model
-    if not with_its_gradient:
-        bundle = tiny.export(
-            bundle.with_suffix(""), "-blind", methods=["edit"], gradient="analytic"
-        )
-    results = cfx.load(bundle, "cpu").explain_batch(*shape_cases(20), method="edit")
+@pytest.mark.parametrize(
+    ("version", "usual"), [("v1", ["clarity", "edit"]), ("v2", ["edit", "clarity"])]
+)
+def test_every_run_exports_it_and_a_new_one_with_a_classifier_prefers_it(version, usual):
+    plan = plan_run(read_run(FIXTURES / version / "clarity-run"), Choices())
+    assert [*plan.methods][: plan.usual_methods] == usual
+
+
+def test_the_users_classifier_confirms_an_edit(tiny):
+    results = cfx.load(tiny.users_model, "cpu").explain_batch(*shape_cases(20), method="edit")
     found = [each for each in results if each.status == "found"]
     said = tiny.cnn(to_unit(torch.tensor(np.array([each.image for each in found])))).argmax(1)
     assert len(found) >= 18

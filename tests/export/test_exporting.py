@@ -30,7 +30,7 @@ def test_a_disagreement_writes_nothing(shapes_run, mnist_bundle, tmp_path, monke
     old = shutil.copytree(mnist_bundle, tmp_path / "bundle")
     monkeypatch.setattr(exporting, "FLOAT32", dataclasses.replace(FLOAT32, relative=-1))
     with pytest.raises(cfx.Error, match="nothing was written"):
-        cfx_export.export(shapes_run, old)
+        cfx_export.export(shapes_run, old, methods=["clarity"])
     assert read_bundle(old) == read_bundle(mnist_bundle)
     assert list(tmp_path.iterdir()) == [old]
 

@@ -1,6 +1,5 @@
 """Models that exist only as ONNX files, from training to answers."""
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -87,8 +86,10 @@ def test_a_file_without_a_gradient_still_confirms_pictures(tiny, tmp_path, caplo
     run = tiny.clarity_again("no-gradient", classifier=described(file))
     cfx_export.export(run, tmp_path / "bundle")
     assert "cannot differentiate CumSum" in caplog.text
-    results = cfx.load(tmp_path / "bundle").explain_batch(IMAGES, TARGETS)
-    assert np.mean([result.status == "found" for result in results]) >= 0.8
+    explainer = cfx.load(tmp_path / "bundle")
+    edits, redrawn = (explainer.explain_batch(IMAGES, TARGETS, method=x) for x in (None, "clarity"))
+    assert min(share_found(edits), share_found(redrawn)) >= 0.8
+    assert edits[0].mask.any()
 
 
 def test_a_file_of_labels_keeps_its_precision_under_fp16(tiny, tmp_path, caplog):

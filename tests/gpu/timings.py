@@ -31,7 +31,7 @@ def clarity_timings(digits, tiny, provider, plan, capture):
     """PyTorch needs a run and not a bundle, so a model of the shipped one's size is trained."""
     run = tiny.folder / "digits"
     cfx_training.train_clarity((digits.images, digits.labels), run, epochs=plan.epochs)
-    ours = _on_both(tiny.export(run), provider)
+    ours = _on_both(tiny.export(run, methods=["clarity"]), provider)
     model = ClarityRun.read(read_run(run)).model.to(training_device())
     for rows in plan.timed_batches:
         theirs = {

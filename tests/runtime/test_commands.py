@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import cfx_runtime as cfx
+from cfx_runtime.answers import figures
 from tests.commands import cfx_command
 
 
@@ -32,6 +33,20 @@ def test_out_holds_every_counterfactual_and_overwrites_nothing(mnist_bundle, fol
         assert run.exit_code == 0
     assert cfx.load(mnist_bundle).predict(list(out.glob("x-*"))).argmax(1).tolist() == [8] * 4
     assert len(list(out.glob("figure*.png"))) == 2
+
+
+@pytest.mark.parametrize("method", ["edit", "clarity"])
+def test_a_figure_subtracts_what_its_method_starts_from(
+    mnist_bundle, test_digits, tmp_path, method, monkeypatch
+):
+    pairs, difference, digit = [], figures.difference, test_digits[0][0]
+    monkeypatch.setattr(figures, "difference", lambda *x: pairs.append(x) or difference(*x))
+    Image.fromarray(digit).save(file := tmp_path / "x.png")
+    cfx_command("explain", mnist_bundle, file, "--method", method, "--out", tmp_path / "out")
+    start = digit if method == "edit" else cfx.load(mnist_bundle).reconstruct([digit])[0]
+    assert (pairs[0][1] == start).all()
+    outline = (np.asarray(Image.open(tmp_path / "out/figure.png")) == (255, 170, 0)).all(2)
+    assert outline.any() == (method == "edit")
 
 
 def test_a_failed_search_is_not_saved_or_printed_as_an_answer(mnist_bundle, folder, tmp_path):

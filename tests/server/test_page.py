@@ -15,7 +15,6 @@ from playwright.sync_api import expect, sync_playwright
 import cfx_runtime as cfx
 from tests.explainers import same_answer
 from tests.server.servers import COUNTEX_BUNDLE, PATIENCE, PREFIX, edited_bundle, encoded, serving
-from tests.shapes import shapes
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -86,31 +85,30 @@ def test_a_dropped_digit_shows_the_counterfactual_and_its_difference(page, serve
     assert (np.sign(red - blue) == np.sign(change))[abs(change) > 10].all()
 
 
-def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, tiny):
-    image = shapes(3, seed=9)[0][0]
-    with serving(tiny.export(tiny.clarity_run, "-page", methods=["clarity", "edit"])) as server:
-        page.goto(f"http://{server.address}")
-        page.get_by_label("Method").select_option("edit")
-        drop(page, "bar.png", encoded(image))
-        expect(page.locator("#claim")).to_contain_text(", not bar")
-        expect(page.get_by_role("img", name="reconstruction")).to_have_count(0)
-        changed = (drawn(page, "counterfactual") != image).any(2)
-        assert (drawn(page, "difference")[~changed] == 245).all()
-        assert changed[:, 9:].any()
-        assert (drawn(page, "your picture") == (255, 170, 0)).all(2).any()
+def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, server, digits):
+    page.goto(f"http://{server.address}")
+    page.get_by_label("Method").select_option("edit")
+    page.get_by_label("Target").select_option("8")
+    drop(page, "three.png", encoded(digits[3]))
+    expect(page.locator("#claim")).to_have_text("8, not 3")
+    expect(page.get_by_role("img", name="reconstruction")).to_have_count(0)
+    change = drawn(page, "counterfactual")[..., 0].astype(int) - digits[3]
+    assert (drawn(page, "difference")[change == 0] == 245).all()
+    assert change[:, 16:].any()
+    assert (drawn(page, "your picture") == (255, 170, 0)).all(2).any()
 
-        box = page.get_by_role("img", name="your picture").bounding_box()
-        page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] - 1)
-        page.mouse.down()
-        page.mouse.move(box["x"] - 5, box["y"] - 5)
-        page.mouse.up()
-        expect(page.locator("#evidence")).to_contain_text("green: allowed")
-        changed = (drawn(page, re.compile("counterfactual|best attempt")) != image).any(2)
-        small = {"name": "m.png", "mimeType": "image/png", "buffer": encoded(image[:5])}
-        page.set_input_files("#region", small)
-        expect(page.get_by_role("alert")).to_contain_text("Choose a mask of the picture's size")
-    assert changed[:, :9].any()
-    assert not changed[:, 9:].any()
+    box = page.get_by_role("img", name="your picture").bounding_box()
+    page.mouse.move(box["x"] + box["width"] * 16 / 28, box["y"] + box["height"] - 1)
+    page.mouse.down()
+    page.mouse.move(box["x"] - 5, box["y"] - 5)
+    page.mouse.up()
+    expect(page.locator("#evidence")).to_contain_text("green: allowed")
+    change = drawn(page, re.compile("counterfactual|best attempt"))[..., 0] != digits[3]
+    assert change[:, :16].any()
+    assert not change[:, 16:].any()
+    small = {"name": "m.png", "mimeType": "image/png", "buffer": encoded(digits[3][:5])}
+    page.set_input_files("#region", small)
+    expect(page.get_by_role("alert")).to_contain_text("Choose a mask of the picture's size")
 
 
 @pytest.mark.parametrize(("number", "target"), [(0, "post"), (2, "bar")])

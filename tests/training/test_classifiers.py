@@ -92,6 +92,6 @@ def test_a_model_without_a_gradient_can_still_confirm(tiny, tmp_path):
     cfx_training.train_clarity(shapes(600), run, epochs=2, **settings)
     with pytest.raises(cfx.Error, match=r"CumSum.*--gradient analytic"):
         cfx_export.export(run, bundle)
-    cfx_export.export(run, bundle, gradient="analytic")
+    cfx_export.export(run, bundle, methods=["clarity"], gradient="analytic")
     results = cfx.load(bundle).explain_batch(*shape_cases(10))
     assert sum(result.status == "found" for result in results) >= 8

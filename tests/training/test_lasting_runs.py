@@ -34,10 +34,10 @@ def later_torch(monkeypatch):
 @pytest.mark.parametrize("kind", ["clarity", "countex"])
 def test_a_run_exports_from_its_onnx_alone(kind, later_torch, tmp_path, caplog):
     run, cases = FIXTURES / "v2" / f"{kind}-run", shape_cases(12)
-    cfx_export.export(run, tmp_path / "today")
+    cfx_export.export(run, tmp_path / "today", methods=[kind])
     assert "ONNX copy" not in caplog.text
     later_torch()
-    cfx_export.export(run, tmp_path / "later")
+    cfx_export.export(run, tmp_path / "later", methods=[kind])
     assert "schema version 8" in caplog.text
     today, later = (cfx.load(tmp_path / name).explain_batch(*cases) for name in ("today", "later"))
     assert same_answers(today, later).all()

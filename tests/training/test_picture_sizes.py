@@ -64,7 +64,9 @@ def test_a_large_cropped_photograph_comes_back_padded_to_its_size(tmp_path):
     size = ClarityRun.read(read_run(tmp_path / "run")).model.size
     assert (size.shrink, size.dense, size.padding) == (2, None, (30, 27))
 
-    cfx_export.export(tmp_path / "run", tmp_path / "bundle", gradient="analytic")
+    cfx_export.export(
+        tmp_path / "run", tmp_path / "bundle", methods=["clarity"], gradient="analytic"
+    )
     explainer = cfx.load(tmp_path / "bundle")
     assert explainer.reconstruct(images[:2]).shape == (2, 135, 44)
     results = explainer.explain_batch(images[:10])

@@ -139,7 +139,7 @@ class Clarity:
         return self.twin.outcome(pixels, picture, offset, answer)
 
 
-def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
+def plan_clarity(run: ClarityRun, run_format: int, choices: Choices) -> BundlePlan:
     clarity, size = Clarity(run, choices), run.model.size
     graphs, twin, method = clarity.graphs, clarity.twin, clarity.method()
 
@@ -158,6 +158,10 @@ def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
         logits: Tensor = run.model.ensemble(twin.encode(pixels)).transpose(0, 1)
         return logits.sigmoid() if run.multi_label else logits.softmax(-1)
 
+    usual = [("clarity", lambda: method), ("edit", edit)]
+    # Programs were written against the default of format 1, so those runs keep it.
+    if run_format > 1 and (run.classifier or size.for_photographs):
+        usual.reverse()
     members = op("Sigmoid" if run.multi_label else "Softmax", graphs.ensemble(graphs.encoded))
     return BundlePlan(
         predict=Stage(
@@ -166,8 +170,8 @@ def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
             lambda pixels: twin.verdict(pixels).probabilities,
         ),
         reconstruct=Stage(method.answer, graphs.decode(graphs.encoded), reconstruct),
-        methods={"clarity": lambda: method, "edit": edit}
-        | image_baselines(run, graphs, method, choices),
+        methods=dict(usual) | image_baselines(run, graphs, method, choices),
+        usual_methods=len(usual),
         custom=custom,
         samples=clarity.samples,
         held_out=run.held_out,

@@ -96,7 +96,8 @@ class Stage:
 class BundlePlan:
     """With `embed`, `predict` and the methods start from its features instead of from pixels.
 
-    `methods` are built only when chosen, and the first is the default. `custom` builds a user's.
+    `methods` are built only when chosen. Unless the user chooses, the first `usual_methods` are,
+    and the very first is the default. `custom` builds a user's.
     `samples` draws new pictures, none of them the user's. `held_out` are inputs to the methods.
     `probes` show `cfx-eval` what lies inside.
     """
@@ -106,6 +107,7 @@ class BundlePlan:
     custom: Callable[[Any], MethodPlan]
     samples: Callable[[int, int], Pixels]
     held_out: Tensor
+    usual_methods: int = 1
     embed: Stage | None = None
     reconstruct: Stage | None = None
     probes: tuple[Stage, ...] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+_CHOOSE_EDIT = "choose the method edit (export the run again if the bundle lacks it)"
 POOR_RECONSTRUCTION = (
     "this image is unlike the training images: cfx cannot reconstruct it (error {value}, limit "
     "{limit}), so the answer may not resemble it; check that its colours, background and framing "
@@ -9,8 +10,8 @@ POOR_RECONSTRUCTION = (
 )
 RECONSTRUCTION_HAS_TARGET = (
     "merely redrawing this image gave the target, before the search began: what decides its class "
-    "was lost in the reconstruction, so the difference does not show it; export with --methods "
-    "edit, which keeps the image's own pixels"
+    "was lost in the reconstruction, so the difference does not show it; to keep the image's own "
+    f"pixels, {_CHOOSE_EDIT}"
 )
 
 
@@ -25,15 +26,9 @@ def ensemble_cautions(quality: Mapping[str, float], classes: int) -> tuple[str, 
     if not is_near_chance(share, chance := quality.get("chance", 1 / classes)):
         return ()
     if "ensemble_agreement" in quality:
-        does, advice = (
-            "agrees with your classifier on",
-            "export with --methods edit, which follows yours",
-        )
+        does, advice = "agrees with your classifier on", f"to follow yours, {_CHOOSE_EDIT}"
     else:
-        does, advice = (
-            "gets right",
-            "train on more images, or give a --classifier and export with --methods edit",
-        )
+        does, advice = "gets right", "train on more images, or with a --classifier of your own"
     return (
         f"the model that guides clarity {does} {share:.0%} of held-out images, and guessing gives "
         f"{chance:.0%}, so clarity's pictures do not show what decides the class; {advice}",

@@ -110,8 +110,8 @@ def _where_to_get(manifest: Manifest, chosen: Method, name: str) -> str:
         return f"; for {name}, choose the method {' or '.join(others)}"
     if name in STANDARD_INPUTS and STANDARD_INPUTS[name].type == "mask":
         return (
-            f"; no method of this bundle takes {name}, so export a Clarity run with this release "
-            "and --methods edit"
+            f"; no method of this bundle takes {name}, so export a Clarity run with this release, "
+            "which adds the method edit"
         )
     return ""
 

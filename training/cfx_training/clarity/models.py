@@ -44,6 +44,10 @@ class Architecture:
         return cls(shape, classes, latent, channels, dense, 10, (width, width), shrink)
 
     @property
+    def for_photographs(self) -> bool:
+        return self.dense is None
+
+    @property
     def learning_rate(self) -> float:
         """Wide layers diverge at the rate that suits small pictures."""
         return 3e-3 * math.sqrt(128 / (self.dense or 512))

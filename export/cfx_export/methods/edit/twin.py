@@ -38,7 +38,7 @@ class EditInTorch:
 
     def __init__(self, run: ClarityRun, follows_the_classifier: bool) -> None:
         self._run, self._latents, self.follows = run, LatentsInTorch(run), follows_the_classifier
-        self.photographs = run.model.size.dense is None
+        self.photographs = run.model.size.for_photographs
         reach = _PHOTOGRAPHS_REACH if self.photographs else 1
         self.cells = Cells(*run.model.size.image_shape[:2], reach)
         self.sizes = [run.model.size.latent, self.cells.count, 1, 1]
