@@ -115,3 +115,24 @@ def inspector(given, widths=(8, 16, 32), kernel=3, seed=0, steps=600):
         optimiser.step()
         schedule.step()
     return model.eval().requires_grad_(False)
+
+
+SPOTS = ["pass", "bright", "dark"]
+
+
+def spotted(count, seed=0):
+    """Small grainy plates, of which two in three have a spot of 3 by 3 pixels."""
+    random, labels = np.random.default_rng(seed), np.arange(count) % 3
+    images = random.normal(random.uniform(120, 135, (count, 1, 1, 1)), 4, (count, 24, 30, 3))
+    for image, label, (y, x) in zip(
+        images, labels, random.integers(2, 19, (count, 2)), strict=True
+    ):
+        image[y : y + 3, x : x + 3] += (0, 100, -100)[label]
+    return images.clip(0, 255).astype(np.uint8), labels
+
+
+class SpotFinder(nn.Module):
+    def forward(self, images):
+        grey = functional.avg_pool2d(images.mean(1, keepdim=True) - 0.5, 3, 1)
+        peaks = functional.adaptive_max_pool2d(torch.cat([grey * 0 + 0.2, grey, -grey], 1), 1)
+        return 50 * peaks.flatten(1)

@@ -13,6 +13,7 @@ from cfx_export.exporting import plan_run
 from cfx_export.search.plans import Choices
 from cfx_training.runs import read_run
 from examples.keep_the_top import keep_the_top
+from tests.flawed_parts import SPOTS, SpotFinder, spotted
 from tests.shapes import (
     CLASSES,
     LABELS,
@@ -98,6 +99,14 @@ class TinyRuns:
         return self.export(self.clarity_again("onnx-model", classifier=model), **CLARITY_ALONE)
 
     @shared
+    def marks(self):
+        model = {"factory": SpotFinder(), "height": 24, "width": 30, "classes": SPOTS}
+        cfx_training.train_clarity(
+            spotted(150), run := self.folder / "marks", classifier=model, epochs=4
+        )
+        return self.export(run, methods=["edit"])
+
+    @shared
     def concepts(self):
         return self.export_every_method(self.countex_run, objectives={"own": fewest_changes})
 
@@ -166,7 +175,7 @@ class TinyRuns:
 
 
 BUNDLES = (
-    *("baselines", "users_model", "onnx_model", "half_clarity"),
+    *("baselines", "users_model", "onnx_model", "half_clarity", "marks"),
     *("concepts", "mlp_projector", "early_split", "linear", "half_concepts"),
     *("label_pictures", "label_concepts"),
 )

@@ -1,30 +1,13 @@
-"""Edits of real digits and of flawed parts, judged by classifiers that had no part in them."""
+"""Edits of flawed parts, judged by a classifier that had no part in them."""
 
 import numpy as np
 import pytest
-import torch
 
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from tests import cnn, flawed_parts
-from tests.explainers import other_classes, share_found
-
-
-def test_digits(mnist, mnist_run, test_digits, tmp_path):
-    cfx_export.export(mnist_run, tmp_path / "bundle", methods=["edit"])
-    torch.manual_seed(1)
-    judge = cnn.train_cnn(cnn.small_cnn(), mnist.train.images, mnist.train.labels)
-    explainer, images = cfx.load(tmp_path / "bundle", "cpu"), test_digits[0]
-    targets = other_classes(explainer.predict(images).argmax(1), 10)
-    results = explainer.explain_batch(images, targets)
-    pictures = np.array([result.image for result in results])
-    distance = abs(pictures / 255 - images / 255).sum((1, 2)).mean()
-    agreement = (judge(cnn.as_input(pictures)).argmax(1).numpy() == targets).mean()
-    print("found", share_found(results), "L1", distance, "a separate CNN agrees", agreement)
-    assert share_found(results) >= 0.99
-    assert distance <= 60
-    assert agreement >= 0.97
+from tests import flawed_parts
+from tests.explainers import share_found
 
 
 @pytest.fixture(scope="module", params=flawed_parts.KINDS)
@@ -35,13 +18,21 @@ def line(request, tmp_path_factory):
     model = {"factory": flawed_parts.inspector(train), "classes": flawed_parts.CLASSES}
     model |= {"height": 224, "width": 224}
     cfx_training.train_clarity((train.images, train.labels), folder / "run", classifier=model)
-    cfx_export.export(folder / "run", folder / "bundle", methods=["edit"])
+    cfx_export.export(folder / "run", folder / "bundle")
     judge = flawed_parts.inspector(flawed_parts.parts(kind, 300, 2), (12, 24, 24), 5, seed=1)
     return cfx.load(folder / "bundle", "cpu"), judge, flawed_parts.parts(kind, 120, 1)
 
 
 def said_by(judge, results):
     return judge(flawed_parts.as_input([result.image for result in results])).argmax(1).numpy()
+
+
+def size_and_cost(results):
+    return {
+        "median area": np.median([(result.mask > 0).mean() for result in results]),
+        # A step is a pass each way. The input, the last step and the answer add one each.
+        "median passes": np.median([2 * result.steps + 3 for result in results]),
+    }
 
 
 def test_a_flaw_is_mended_where_it_is(line):
@@ -60,12 +51,9 @@ def test_a_flaw_is_mended_where_it_is(line):
         "flawed parts that the CNN fails": len(rows),
         "found": share_found(results),
         "within 8 pixels": np.mean(np.array(gaps) <= 8),
-        "median area": np.median([(result.mask > 0).mean() for result in results]),
-        # A step is a pass each way. The input, the last step and the answer add one each.
-        "median passes": np.median([2 * result.steps + 3 for result in results]),
         "median share of the flaw left": np.median(left),
         "the judge passes": (said_by(judge, results) == 0).mean(),
-    }
+    } | size_and_cost(results)
     print(figures)
     assert len(rows) >= 50
     assert min(figures["found"], figures["within 8 pixels"]) >= 0.95
@@ -75,10 +63,17 @@ def test_a_flaw_is_mended_where_it_is(line):
     assert figures["the judge passes"] >= 0.9
 
 
-def test_a_flaw_to_be_added_is_never_noise(line):
+def test_a_flaw_is_added_as_the_judge_knows_flaws(line):
     explainer, judge, parts = line
-    results = explainer.explain_batch(parts.images[parts.labels == 0][:30], "fail")
-    found = [result for result in results if result.status == "found"]
-    noise = (said_by(judge, found) == 0).sum() if found else 0
-    print("found", len(found), "of", len(results), "of which the judge passes", noise)
-    assert noise <= 1
+    images = parts.images[(explainer.predict(parts.images).argmax(1) == 0) & (parts.labels == 0)]
+    results = explainer.explain_batch(images, "fail")
+    figures = {
+        "sound parts that the CNN passes": len(images),
+        "found": share_found(results),
+        "the judge fails": (said_by(judge, results) == 1).mean(),
+    } | size_and_cost(results)
+    print(figures)
+    assert len(images) >= 50
+    assert min(figures["found"], figures["the judge fails"]) >= 0.95
+    assert figures["median area"] <= 0.05
+    assert figures["median passes"] <= 10

@@ -12,6 +12,7 @@ from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
 from tests.conftest import ROOT
 from tests.explainers import DRIVERS, open_with, same_answers, share_found
+from tests.flawed_parts import spotted
 from tests.tiny_runs import shape_cases
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -90,3 +91,37 @@ def test_a_filling_keeps_the_texture_and_drops_the_flaw():
     filling = blurred + ordinary_detail(blurred, flawed)
     assert torch.allclose(filling[..., 32:, :], flawed[..., 32:, :], atol=1e-3)
     assert (filling[..., 20:23, 10:40] - 130).abs().max() < 3
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_flaw_is_added_removed_or_exchanged(tiny, driver):
+    explainer, (images, labels) = open_with(driver, tiny.marks), spotted(18, seed=1)
+    targets = (labels + np.arange(18) // 9 + 1) % 3
+    results = explainer.explain_batch(images, targets)
+    assert share_found(results) == 1
+    for image, target, result in zip(images, targets, results, strict=True):
+        grey = result.image.mean(2) - np.median(image)
+        spots = [np.argwhere(sign * grey > 60) for sign in (1, -1)]
+        assert [len(spot) for spot in spots] == [9 * (target == 1), 9 * (target == 2)]
+        assert all((np.ptp(spot, axis=0) == 2).all() for spot in spots if len(spot))
+    alone = [explainer.explain(*each) for each in zip(images, targets, strict=True)]
+    assert same_answers(alone, results).all()
+
+
+def test_a_flaw_is_added_within_the_region_or_not_at_all(tiny):
+    images, regions = spotted(24, seed=1)[0][::3], np.zeros((8, 24, 30), bool)
+    for region, (y, x) in zip(
+        regions, np.random.default_rng(0).integers(0, 19, (8, 2)), strict=True
+    ):
+        region[y : y + 5, x : x + 5] = True
+    regions[0] = np.indices((24, 30)).sum(0) % 4 == 0
+    speckled, *results = cfx.load(tiny.marks).explain_batch(images, "dark", region=regions)
+    assert speckled.status == "stalled"
+    assert share_found(results) == 1
+    for image, region, result in zip(images[1:], regions[1:], results, strict=True):
+        assert np.array_equal(result.image[~region], image[~region])
+
+
+def test_a_class_that_the_vae_draws_leaves_no_patch_in_the_bundle(tiny):
+    assert b"mark_costs" in (tiny.marks / "edit-prepare.onnx").read_bytes()
+    assert b"mark_costs" not in (tiny.users_model / "edit-prepare.onnx").read_bytes()

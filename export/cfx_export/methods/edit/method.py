@@ -1,6 +1,6 @@
 """An edit's graphs: x + m·(F − x), for a filling F and a mask m.
 
-F is G(z), and in a photograph it keeps the input's own ordinary texture.
+F is G(z), and in a photograph it keeps the input's own ordinary texture. It may also get a mark.
 """
 
 import math
@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 
 from cfx_export.graphs.values import Port, Pullback, Value, integers, op, op_with_outputs, where
-from cfx_export.methods.edit.rule import MASKING, EditRule, EditSlopes, Parts
+from cfx_export.methods.edit.rule import MASKING, EditRule, EditSlopes, Parts, as_parts
 from cfx_export.methods.edit.texture import ordinary_detail
 from cfx_export.methods.edit.twin import BLIND_GAIN, LEAST_GAIN, SPARE, UNSETTLED, EditInTorch
 from cfx_export.methods.ensembles import ensemble_slopes
@@ -33,6 +33,7 @@ class Edit:
         follows = run.classifier is None or (not analytic and graphs.follows_the_user)
         self._twin, self._vae = EditInTorch(run, follows), DifferentiableVae(run.model)
         self._region = Input("mask", "region", graphs.image_row[1:])
+        self._allowed = input_port(self._region).reshape_rows(1, *self._region.shape)
         self._original, self._detail = (Port(x, graphs.image_row) for x in ("original", "detail"))
         self._error = Port("unlikeness", (1,))
 
@@ -44,6 +45,8 @@ class Edit:
         if twin.photographs:
             detail = trace(Function(ordinary_detail), graphs.image_row, graphs.image_row)
             constants[self._detail] = detail(reconstruction, graphs.levels)
+        if twin.marks:
+            constants |= twin.marks.constants(graphs.levels, self._allowed)
         # An ensemble near chance would lead z to noise, so the filling stays the reconstruction.
         climbs = not clarity.cautions
         latent, cells, *_ = twin.sizes
@@ -86,6 +89,7 @@ class Edit:
         if twin.follows:
             gains = op("Relu", twin.cells.totals(per_level * change)) + shares * LEAST_GAIN
             margin_gradient = to_latents(per_level)
+        goal = goal_port(self._graphs.size.classes)
         return EditSlopes(
             score=where(masking, margin, margin - UNSETTLED),
             score_gradient=ensemble.score_gradient,
@@ -99,6 +103,7 @@ class Edit:
             margin_gradient=margin_gradient,
             distance_gradient=to_latents(op("Sign", change)),
             gains=gains,
+            marking=twin.marks.marking(parts.mark, goal) if twin.marks and parts.mark else None,
         )
 
     def _outcome(self, vector: Value) -> Outcome[Value]:
@@ -112,14 +117,19 @@ class Edit:
         return replace(outcome, extras={RECONSTRUCTION_ERROR: self._error, "mask": shown})
 
     def _parts(self, vector: Value) -> Parts[Value]:
-        return Parts(*op_with_outputs("Split", 4, vector, integers(*self._twin.sizes), axis=1))
+        sizes = self._twin.sizes
+        return as_parts(op_with_outputs("Split", len(sizes), vector, integers(*sizes), axis=1))
 
     def _drawn(self, parts: Parts[Value]) -> tuple[Value, Value, Pullback]:
         """The mask, the filling's difference from the input within the region, and its pullback."""
         filling, pullback = self._vae.decode_with_pullback(self._graphs.start + parts.offset)
         if self._twin.photographs:
-            filling = op("Clip", filling + self._detail, 0.0, 255.0)
-        region = input_port(self._region).reshape_rows(1, *self._region.shape)
+            filling = filling + self._detail
+        if self._twin.marks and parts.mark:
+            filling = self._twin.marks.filling(parts.mark, self._original, filling)
+        if self._twin.photographs or self._twin.marks:
+            filling = op("Clip", filling, 0.0, 255.0)
+        region = self._allowed
         mask = self._twin.cells.mask(where(parts.phase < 0, parts.chosen, 1.0))
         return mask, (filling - self._original) * region, lambda g: pullback(g * region)
 

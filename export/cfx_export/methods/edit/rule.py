@@ -1,11 +1,12 @@
 """The step rule of an edit: find a filling that has the target, then the cells that it needs.
 
-The vector is z − z₀, a flag for each cell, the log-odds that the mask aims for, and the phase.
+The vector is z − z₀, a flag for each cell, any mark, the log-odds that the mask aims for, and the
+phase. A target that has marks tries one in each step, and z stays. For any other:
 In phase 0, one of Clarity's own rules climbs the ensemble. From phase 1, each step pulls the
 filling back toward the input. Below 0, the filling is settled and the mask grows from nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic
 
@@ -16,6 +17,7 @@ from torch.nn import functional
 
 from cfx_export.graphs.forms import dot
 from cfx_export.graphs.values import Value, integers, op, op_with_outputs, where
+from cfx_export.methods.edit.marks import Marking
 from cfx_export.search.parts import Array, Settings, Slopes
 from cfx_export.search.rules import Rule, State, TorchMove
 
@@ -37,6 +39,12 @@ class Parts(Generic[Array]):
     chosen: Array
     aim: Array
     phase: Array
+    mark: Array | None = None
+
+
+def as_parts(pieces: Sequence[Array]) -> Parts[Array]:
+    offset, chosen, *mark, aim, phase = pieces
+    return Parts(offset, chosen, aim, phase, *mark)
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,7 @@ class EditSlopes(Slopes[Array]):
     margin_gradient: Array
     distance_gradient: Array
     gains: Array
+    marking: Marking[Array] | None
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,7 @@ class EditRule:
 
     def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
         assert isinstance(slopes, EditSlopes)
-        s, phase, rest = slopes, slopes.parts.phase, self.cells + 2
+        s, phase, rest = slopes, slopes.parts.phase, width - self.latent
         masking, log_odds = phase < 0, s.margin + s.bar
 
         def placed(part: Value, before: int, after: int) -> Value:
@@ -91,21 +100,29 @@ class EditRule:
             pulled = (late > -_TINY) & (s.margin + late > -_SLACK)
             at_once = (state["steps"] <= 0) & (log_odds - s.sure > -_SLACK)
             settled, memory = settled & op("Or", pulled, at_once), dict(kept)
+        if s.marking and s.parts.mark:
+            needed, move = s.marking.needed > 0, s.marking.move
+            searching = where(needed, placed(move, self.latent + self.cells, 2), searching)
+            will_do = op("Or", log_odds - s.sure > -_SLACK, dot(move, move) <= 0)
+            marked = (s.lead > 0) & (s.parts.mark.sum(1) > 0) & will_do
+            settled = op("Or", needed & marked, op("Not", needed) & settled)
         aim = op("Min", s.sure, log_odds - _MASK_SLACK)
         settling = placed(op("Concat", aim, MASKING - phase, axis=1), width - 2, 0)
         earlier = op("Slice", state["filling_gains"], *map(integers, (0, self.cells, 1)))
-        growing = placed(self._new_cells(s, (s.gains + earlier) * 0.5), self.latent, 2)
+        growing = placed(
+            self._new_cells(s, (s.gains + earlier) * 0.5), self.latent, rest - self.cells
+        )
         gains = placed(where(masking, earlier, s.gains), 0, width - self.cells)
         move = where(masking, growing, where(settled, settling, searching))
         return move, memory | {"filling_gains": gains}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
-        slopes_at, rest = self.twin(inputs, settings), self.cells + 2
+        slopes_at = self.twin(inputs, settings)
         climb = self.climb.in_torch(inputs, settings) if self.climb else None
         earlier = torch.zeros(len(inputs), self.cells)
 
         def move(_: Slopes[Tensor], vector: Tensor) -> Tensor:
-            s = slopes_at(vector)
+            s, rest = slopes_at(vector), vector.shape[1] - self.latent
             phase, log_odds = s.parts.phase, s.margin + s.bar
             settled, searching = s.lead > 0, torch.zeros_like(vector)
             if climb:
@@ -116,13 +133,20 @@ class EditRule:
                 slack = _SLACK + (phase - self._pulls) * _SLACK_PER_STEP
                 at_once = ~vector.any(1, keepdim=True) & (log_odds > s.sure - _SLACK)
                 settled &= at_once | ((phase >= self._pulls) & (s.margin > -slack))
+            if s.marking and s.parts.mark is not None:
+                needed, to_next = s.marking.needed > 0, s.marking.move
+                to_the_mark = functional.pad(to_next, (self.latent + self.cells, 2))
+                will_do = (log_odds > s.sure - _SLACK) | ~to_next.any(1, keepdim=True)
+                marked = (s.lead > 0) & (s.parts.mark[:, :1] > 0) & will_do
+                searching = to_the_mark.where(needed, searching)
+                settled = marked.where(needed, settled)
             aim = s.sure.minimum(log_odds - _MASK_SLACK)
             settling = functional.pad(
                 torch.cat([aim, MASKING - phase], 1), (vector.shape[1] - 2, 0)
             )
             new = self._new_cells_in_torch(s, (s.gains + earlier) / 2)
             earlier.copy_(earlier.where(phase < 0, s.gains))
-            growing = functional.pad(new, (self.latent, 2))
+            growing = functional.pad(new, (self.latent, rest - self.cells))
             return growing.where(phase < 0, settling.where(settled, searching))
 
         return move

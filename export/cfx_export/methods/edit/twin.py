@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from cfx_export.methods.edit.cells import Cells
-from cfx_export.methods.edit.rule import EditSlopes, Parts
+from cfx_export.methods.edit.cutting import cut_marks
+from cfx_export.methods.edit.marks import MARK_WIDTH, Marking
+from cfx_export.methods.edit.rule import EditSlopes, Parts, as_parts
 from cfx_export.methods.edit.texture import ordinary_detail
 from cfx_export.methods.ensembles import ensemble_loss_and_score
 from cfx_export.methods.latents import LatentsInTorch
 from cfx_export.methods.margins import loss_and_margin
+from cfx_export.search.labels import goal_in_torch
 from cfx_export.search.parts import Settings
 from cfx_export.search.plans import Outcome, TorchObjective
 from cfx_runtime.bundle.declarations import LOWEST
@@ -41,11 +44,17 @@ class EditInTorch:
         self.photographs = run.model.size.for_photographs
         reach = _PHOTOGRAPHS_REACH if self.photographs else 1
         self.cells = Cells(*run.model.size.image_shape[:2], reach)
-        self.sizes = [run.model.size.latent, self.cells.count, 1, 1]
-        pieces = run.held_out[:_MOST_MEASURED].split(16)
-        said = torch.cat([self._latents.verdict(piece).probabilities for piece in pieces])
+        measured = run.held_out[:_MOST_MEASURED]
+        verdicts = [*map(self._latents.verdict, measured.split(16))]
+        said = torch.cat([verdict.probabilities for verdict in verdicts])
         sureness = said.maximum(1 - said) if run.multi_label else said.amax(1)
         self.usual = float(sureness.logit(1e-6).quantile(0.75))
+        # The ensemble sees only z, so without a classifier nothing would see a mark.
+        self.marks = None
+        if run.classifier:
+            self.marks = cut_marks(measured, verdicts, self._filling, self._latents.verdict)
+        mark = [MARK_WIDTH] if self.marks else []
+        self.sizes = [run.model.size.latent, self.cells.count, *mark, 1, 1]
 
     def objective(self, pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         """Only the score counts. The rule asks `slopes` for the gradients."""
@@ -57,12 +66,19 @@ class EditInTorch:
     ) -> Callable[[Tensor], EditSlopes[Tensor]]:
         run, start, original = self._run, self._latents.encode(pixels), to_unit(pixels)
 
+        def marking(mark: Tensor | None) -> Marking[Tensor] | None:
+            if self.marks is None or mark is None:
+                return None
+            goal = goal_in_torch(settings.target, run.model.size.classes)
+            places = self.marks.constants_in_torch(original, settings.own["region"][:, None])
+            return self.marks.marking_in_torch(mark, goal, *places)
+
         def gradient(value: Tensor, of: Tensor) -> Tensor:
             return torch.autograd.grad(value.sum(), of, retain_graph=True)[0]
 
         @torch.enable_grad()
         def at(vector: Tensor) -> EditSlopes[Tensor]:
-            parts = Parts(*vector.detach().split(self.sizes, 1))
+            parts = as_parts(vector.detach().split(self.sizes, 1))
             z, masking = parts.offset.clone().requires_grad_(), parts.phase < 0
             logits = run.model.ensemble(start + z)
             loss, ensemble = ensemble_loss_and_score(logits, settings, run.multi_label)
@@ -91,6 +107,7 @@ class EditInTorch:
                 margin_gradient=gradient(margin if self.follows else ensemble, z),
                 distance_gradient=gradient((mask * change).abs(), z),
                 gains=gains.detach() * (1 if self.follows else BLIND_GAIN),
+                marking=marking(parts.mark),
             )
 
         return at
@@ -98,7 +115,7 @@ class EditInTorch:
     def outcome(
         self, pixels: Tensor, vector: Tensor, answer: Tensor, region: Tensor
     ) -> Outcome[Tensor]:
-        mask, change = self._drawn(pixels, Parts(*vector.split(self.sizes, 1)), region)
+        mask, change = self._drawn(pixels, as_parts(vector.split(self.sizes, 1)), region)
         picture = to_pixels(to_unit(pixels) + mask * change)
         distance = (to_unit(answer) - to_unit(pixels)).flatten(1).abs().sum(1, keepdim=True)
         shown = mask[:, 0] * region
@@ -109,17 +126,20 @@ class EditInTorch:
 
     def _drawn(self, pixels: Tensor, parts: Parts[Tensor], region: Tensor) -> tuple[Tensor, Tensor]:
         """The mask, and the filling's difference from the input within the region."""
-        start, decoder, original = (
-            self._latents.encode(pixels),
-            self._run.model.decoder,
-            to_unit(pixels),
-        )
-        filling = decoder(start + parts.offset)
-        if self.photographs:
-            filling = filling + ordinary_detail(decoder(start) * 255, original * 255) / 255
-            filling = filling + (filling.clamp(0, 1) - filling).detach()
+        filling = self._filling(pixels, parts.offset)
+        if self.marks and parts.mark is not None:
+            source = self._latents.verdict(pixels).scores.argmax(1)
+            filling = self.marks.filling_in_torch(parts.mark, to_unit(pixels), filling, source)
+        filling = filling + (filling.clamp(0, 1) - filling).detach()
         mask = self.cells.mask_in_torch(parts.chosen.where(parts.phase < 0, 1.0))
-        return mask, (filling - original) * region[:, None]
+        return mask, (filling - to_unit(pixels)) * region[:, None]
+
+    def _filling(self, pixels: Tensor, offset: Tensor | float = 0) -> Tensor:
+        start, decoder = self._latents.encode(pixels), self._run.model.decoder
+        filling: Tensor = decoder(start + offset)
+        if self.photographs:
+            return filling + ordinary_detail(decoder(start) * 255, to_unit(pixels) * 255) / 255
+        return filling
 
     def _margins(
         self, picture: Tensor, settings: Settings[Tensor], bar: Tensor
