@@ -1,33 +1,52 @@
-"""What else changes in a face when its hair colour does: an edit beside Clarity's picture."""
+"""`python -m reproduce.drift`: what else changes in a face when its hair colour does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
+import click
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+import cfx_export
 import cfx_runtime as cfx
+import cfx_training
+from cfx_runtime.bench.tables import Cell
+from cfx_runtime.commands.reporting import Command
 from cfx_runtime.inputs.images import Pixels
 from cfx_training.evaluation.intervals import as_cells, mean, share
 from cfx_training.evaluation.metric_networks import pooling_cnn
 from cfx_training.fitting import Schedule, fit, in_batches
 from cfx_training.pixels import to_unit
-from reproduce.faces import TRAITS, Faces
-from reproduce.page import Page
+from reproduce.faces import TRAITS, Faces, read_faces
+from reproduce.hair import PAIRS
+from reproduce.page import Page, page_option, runs_option
 
 _METHODS = ("clarity", "edit")
 _JUDGE_STEPS, _JUDGE_BATCH = 600, 64
+_FACES_A_PAIR = 50
 
 # From faces to their hair colours, [N], and their traits, [N, traits].
 Judge = Callable[[Pixels], tuple[NDArray[np.str_], NDArray[np.bool_]]]
 
 
-def measure_drift(
-    train: Faces, test: Faces, bundle: Path, pairs: Sequence[tuple[str, str]], each: int, page: Page
-) -> None:
+@click.command(cls=Command, context_settings={"show_default": True})
+@click.argument("faces", type=Path)
+@click.argument("attributes", type=Path)
+@click.option("--epochs", type=click.IntRange(1), default=12)
+@runs_option
+@page_option
+def main(faces: Path, attributes: Path, epochs: int, runs: Path, page: Path) -> None:
+    """Set edits beside Clarity's pictures, on CelebA's aligned FACES with their ATTRIBUTES."""
+    train, test = read_faces(faces, attributes)
+    cfx_training.train_clarity(train[:2], runs / "drift", epochs=epochs)
+    cfx_export.export(runs / "drift", runs / "drift-bundle")
+    measure_drift(train, test, runs / "drift-bundle", Page(page))
+
+
+def measure_drift(train: Faces, test: Faces, bundle: Path, page: Page) -> None:
     explainer, judge = cfx.load(bundle, "cpu"), _fit_judge(train)
     colours, traits = judge(test.pixels)
     accuracies = {"hair colour": share(colours == test.colours)}
@@ -36,11 +55,11 @@ def measure_drift(
     page.table("faces judge", [{"": "the judge recognises"} | as_cells(accuracies)])
 
     said = np.array(explainer.classes)[explainer.predict(test.pixels).argmax(1)]
-    rows = [np.flatnonzero((test.colours == x) & (said == x))[:each] for x, _ in pairs]
-    targets = np.repeat([target for _, target in pairs], [*map(len, rows)])
+    rows = [np.flatnonzero((test.colours == x) & (said == x))[:_FACES_A_PAIR] for x, _ in PAIRS]
+    targets = np.repeat([target for _, target in PAIRS], [*map(len, rows)])
     faces, before = test.pixels[np.concatenate(rows)], traits[np.concatenate(rows)]
 
-    def changes(pictures: Pixels, kept: NDArray[np.bool_]) -> dict[str, str]:
+    def changes(pictures: Pixels, kept: NDArray[np.bool_]) -> dict[str, Cell]:
         colours, after = judge(pictures)
         drifts = zip(TRAITS, (after != before)[kept].T, strict=True)
         metrics = {"judge agrees": share((colours == targets)[kept])}
@@ -49,7 +68,7 @@ def measure_drift(
 
     # Some verdicts turn as soon as the VAE redraws a face.
     redrawn = changes(explainer.reconstruct(faces), np.ones(len(faces), bool))
-    table = [{"picture": "reconstruction", "found": "-"} | redrawn]
+    table: list[dict[str, Cell]] = [{"picture": "reconstruction", "found": None, **redrawn}]
     for method in _METHODS:
         results = explainer.explain_batch(faces, targets.tolist(), method=method)
         found = np.array([result.status is cfx.Status.FOUND for result in results])
@@ -91,3 +110,7 @@ def _fit_judge(train: Faces) -> Judge:
         return names[outputs[:, : len(names)].argmax(1)], outputs[:, len(names) :] > 0
 
     return judge
+
+
+if __name__ == "__main__":
+    main()

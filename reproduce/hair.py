@@ -16,13 +16,12 @@ from cfx_training.evaluation.evaluating import referees_for
 from cfx_training.evaluation.intervals import Metrics, as_cells, mean, share
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject
-from reproduce.drift import measure_drift
 from reproduce.faces import Faces
 from reproduce.grids import method_grid
 from reproduce.page import Page
 from reproduce.tuning import tuned_options
 
-_PAIRS = (
+PAIRS = (
     *(("brown", "black"), ("black", "grey"), ("blond", "black")),
     *(("brown", "blond"), ("black", "blond")),
 )
@@ -42,7 +41,6 @@ def train_hair(train: Faces, runs: Path, epochs: int) -> None:
     shorter = min(epochs, _BASELINE_EPOCHS)
     cfx_training.train_clarity(train[:2], run, epochs=shorter, reuse=vae, baselines=True)
     cfx_export.export(run, runs / "faces-bundle", methods=_METHODS[::-1])
-    cfx_export.export(vae, runs / "faces-edits-bundle", methods=["edit", "clarity"])
 
 
 def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page: Page) -> None:
@@ -60,8 +58,8 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
 
     tuned = tuned_options(subject.explainer, _METHODS[:1], train[0], _BASELINE_LIMITS)
     rows, drawn = [], dict[str, tuple[Pixels, str]]()
-    for source, target in _PAIRS:
-        faces = pixels[(labels == source) & (said == source)][: settings.count // len(_PAIRS)]
+    for source, target in PAIRS:
+        faces = pixels[(labels == source) & (said == source)][: settings.count // len(PAIRS)]
         drawn |= {f"{source}-{target} {n}": (f, target) for n, f in enumerate(faces[:_FACES_DRAWN])}
         targets = [subject.manifest.classes.index(target)] * len(faces)
         variants = subject.variants(_METHODS[:1]) + subject.variants(_METHODS[1:], ["adaptive"])
@@ -75,8 +73,6 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
             )
     page.table("faces outcomes", rows)
     method_grid(subject.explainer, _METHODS, drawn, tuned).save(runs / "faces.png")
-    each = settings.count // len(_PAIRS)
-    measure_drift(train, test, runs / "faces-edits-bundle", _PAIRS, each, page)
 
 
 def _changes(before: Pixels, answers: image_metrics.Answers) -> Metrics:
