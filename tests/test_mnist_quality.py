@@ -20,6 +20,12 @@ def results(explainer, test_digits):
     return explainer.explain_batch(images, other_classes(explainer.predict(images).argmax(1), 10))
 
 
+@pytest.fixture(scope="module")
+def judge(mnist):
+    torch.manual_seed(0)
+    return train_cnn(small_cnn(), mnist.train.images, mnist.train.labels)
+
+
 def test_the_ensemble_is_accurate(explainer, test_digits):
     images, labels = test_digits
     print("accuracy", accuracy := (explainer.predict(images).argmax(1) == labels).mean())
@@ -33,13 +39,23 @@ def test_nearly_every_search_succeeds_in_a_few_steps(results):
     assert steps <= 6
 
 
-def test_a_separate_cnn_sees_the_target(results, mnist):
-    torch.manual_seed(0)
-    judge = train_cnn(small_cnn(), mnist.train.images, mnist.train.labels)
+def test_a_separate_cnn_sees_the_target(results, judge):
     found = [result for result in results if result.status == "found"]
     seen = judge(as_input([result.image for result in found])).argmax(1).numpy()
     print("agreement", agreement := (seen == [result.target_index for result in found]).mean())
     assert agreement >= 0.99
+
+
+def test_edits_are_small_and_convince_a_separate_cnn(explainer, test_digits, results, judge):
+    images, targets = test_digits[0], [result.target_index for result in results]
+    edits = explainer.explain_batch(images, targets, method="edit")
+    pictures = np.array([edit.image for edit in edits])
+    distance = abs(pictures / 255 - images / 255).sum((1, 2)).mean()
+    agreement = (judge(as_input(pictures)).argmax(1).numpy() == targets).mean()
+    print("found", share_found(edits), "L1", distance, "agreement", agreement)
+    assert share_found(edits) >= 0.99
+    assert distance <= 60
+    assert agreement >= 0.97
 
 
 def test_the_adaptive_rule_moves_less_than_adam(explainer, test_digits, results):

@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,11 +11,6 @@ from PIL import Image, ImageOps
 
 import cfx_export
 import cfx_runtime as cfx
-from cfx_export import exporting
-from cfx_export.graphs.values import op
-from cfx_export.methods.pictures import pixel_port
-from cfx_export.search.parts import input_port
-from cfx_runtime.bundle.declarations import Input, Output
 from cfx_runtime.inputs.images import Reading
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.regions import fitted, read_region
@@ -26,47 +20,17 @@ from tests.explainers import DRIVERS, open_with, same_answers
 from tests.server.servers import edited_bundle, encoded, outputs, serving, tensor
 from tests.shapes import shapes
 
-HEIGHT, WIDTH, FRAME = 14, 18, (18, 22)
+FRAME = (18, 22)
 INSIDE = np.s_[2:-2, 2:-2]
-
-
-def pasted(clarity):
-    """Clarity's picture, in the region alone."""
-    region = Input("mask", "region", (HEIGHT, WIDTH))
-    port = input_port(region)
-
-    def outcome(offset):
-        ended = clarity.outcome(offset)
-        old = pixel_port("pixels", (HEIGHT, WIDTH, 3)).to_float()
-        new = old + port.reshape_rows(HEIGHT, WIDTH, 1) * (ended.answer.to_float() - old)
-        return replace(ended, answer=op("Cast", new, to=2), extras={"mask": port * 1})
-
-    return replace(
-        clarity,
-        rules={"adaptive": replace(clarity.rules["adaptive"], fallback=None)},
-        fallbacks={},
-        inputs={"region": region},
-        outputs={"mask": Output("array", "mask", shape=(HEIGHT, WIDTH))},
-        outcome=outcome,
-    )
 
 
 @pytest.fixture(scope="module")
 def bundle(shapes_run, tmp_path_factory):
-    plan_run, folder = exporting.plan_run, tmp_path_factory.mktemp("regions")
-
-    def with_the_method(*arguments):
-        plan = plan_run(*arguments)
-        return replace(plan, methods={"edit": lambda: pasted(plan.methods["clarity"]())})
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exporting, "plan_run", with_the_method)
-        patch.setattr(exporting, "check_parity", lambda *_: None)
-        cfx_export.export(shapes_run, folder / "whole")
+    folder = tmp_path_factory.mktemp("regions")
+    cfx_export.export(shapes_run, folder / "whole", methods=["edit"])
 
     def crop(manifest):
         manifest["preprocessing"]["resize"] = FRAME
-        manifest["default_method"] = "edit"
 
     return edited_bundle(folder / "whole", folder / "cropping", crop)
 

@@ -14,6 +14,8 @@ from cfx_runtime.bench.workloads import Workload, with_targets
 from tests.commands import cfx_command, refusal, succeeded
 from tests.server.servers import edited_bundle
 
+QUICKLY = ("--method", "clarity", "--seconds", 0)
+
 
 def with_defaults(bundle, folder, **defaults):
     def edit(manifest):
@@ -34,7 +36,7 @@ def clock_of_steps(monkeypatch):
 
 
 def test_json_holds_every_combination_and_the_machine(mnist_bundle, tmp_path):
-    options = ("--batch", 1, "--batch", 300, "--threads", 1, "--seconds", 0, "--json")
+    options = ("--batch", 1, "--batch", 300, "--threads", 1, *QUICKLY, "--json")
     run = succeeded(cfx_command("bench", mnist_bundle, *options, "--plot", tmp_path / "plot.png"))
     report = json.loads(run.stdout)
     assert {"cpu", "cores", "onnxruntime", "cfx-runtime"} <= report["machine"].keys()
@@ -51,7 +53,7 @@ def test_the_users_files_are_timed_and_a_bad_one_is_skipped(mnist_bundle, digits
     (tmp_path / "bad.png").write_text("junk")
     run = succeeded(cfx_command("bench", mnist_bundle, tmp_path, "--batch", 2, "--seconds", 0))
     assert "bad.png" in run.stderr
-    assert run.stdout.count("| clarity | 2 ") == 2
+    assert run.stdout.count("| clarity | 2 ") == run.stdout.count("| edit    | 2 ") == 2
 
 
 def test_no_target_is_a_class_that_the_image_has(mnist_bundle, digits):
@@ -72,7 +74,7 @@ def test_the_gate_fails_a_slower_bundle_and_one_that_gives_up(
     mnist_bundle, tmp_path, defaults, complaint
 ):
     new = with_defaults(mnist_bundle, tmp_path / "new", **defaults)
-    run = cfx_command("bench", new, "--against", mnist_bundle, "--seconds", 0, "--json")
+    run = cfx_command("bench", new, "--against", mnist_bundle, *QUICKLY, "--json")
     assert (run.exit_code, json.loads(run.stdout)["passed"]) == (bool(complaint), not complaint)
     assert (complaint or "") in run.stderr
 
@@ -80,7 +82,7 @@ def test_the_gate_fails_a_slower_bundle_and_one_that_gives_up(
 @pytest.mark.usefixtures("clock_of_steps")
 def test_failing_early_is_no_speed_even_where_failure_is_allowed(mnist_bundle, tmp_path):
     new = with_defaults(mnist_bundle, tmp_path / "new", max_steps=2)
-    options = ("--against", mnist_bundle, "--seconds", 0, "--min-found", 0)
+    options = ("--against", mnist_bundle, *QUICKLY, "--min-found", 0)
     assert "times as long" in cfx_command("bench", new, *options).stderr
 
 
