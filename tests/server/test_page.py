@@ -97,7 +97,8 @@ def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, 
     assert change[:, 16:].any()
     assert (drawn(page, "your picture") == (255, 170, 0)).all(2).any()
 
-    box = page.get_by_role("img", name="your picture").bounding_box()
+    (picture := page.get_by_role("img", name="your picture")).scroll_into_view_if_needed()
+    box = picture.bounding_box()
     page.mouse.move(box["x"] + box["width"] * 16 / 28, box["y"] + box["height"] - 1)
     page.mouse.down()
     page.mouse.move(box["x"] - 5, box["y"] - 5)

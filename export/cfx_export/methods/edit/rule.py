@@ -39,12 +39,12 @@ class Parts(Generic[Array]):
     chosen: Array
     aim: Array
     phase: Array
-    mark: Array | None = None
+    mark: Array | None
 
 
 def as_parts(pieces: Sequence[Array]) -> Parts[Array]:
-    offset, chosen, *mark, aim, phase = pieces
-    return Parts(offset, chosen, aim, phase, *mark)
+    mark = pieces[2] if len(pieces) == 5 else None
+    return Parts(pieces[0], pieces[1], pieces[-2], pieces[-1], mark)
 
 
 @dataclass(frozen=True)
