@@ -169,9 +169,10 @@ def test_the_command_prints_a_files_warning_once(mnist_bundle, doubtful, tmp_pat
     assert run.stderr.count("nearly black") == 1
 
 
-def test_a_figure_follows_the_bundles_reading(mnist_bundle, digits, tmp_path):
+def test_a_figure_and_a_region_follow_the_bundles_reading(mnist_bundle, digits, tmp_path):
     keys = {"exif": "ignore", "colour_profiles": "apply"}
     bundle = edited_bundle(mnist_bundle, tmp_path / "b", lambda m: m["preprocessing"].update(keys))
+    (region := np.zeros_like(digits[3]))[:, :16] = 255
     seen = profiles.srgb_levels(digits[3] / 255).round().astype(np.uint8)
     written = []
     for name, image, profile, turn in (
@@ -180,7 +181,8 @@ def test_a_figure_follows_the_bundles_reading(mnist_bundle, digits, tmp_path):
     ):
         (folder := tmp_path / name).mkdir()
         (folder / "x.png").write_bytes(tagged(image, profile, turn))
-        flags = "--out", folder / "out"
+        (folder / "region.png").write_bytes(tagged(region, None, turn))
+        flags = "--method", "edit", "--region", folder / "region.png", "--out", folder / "out"
         succeeded(cfx_command("explain", bundle, folder / "x.png", "--target", 8, *flags))
         written.append({file.name: file.read_bytes() for file in (folder / "out").iterdir()})
     assert written[0] == written[1]
