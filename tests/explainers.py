@@ -37,6 +37,8 @@ def same_answer(one, other):
         return False
     if one.image is not None:
         return np.abs(one.image.astype(int) - other.image).max() <= 1
+    if {*one.ungrounded} != {*other.ungrounded}:
+        return False
     weights, others = dict(one.concepts), dict(other.concepts)
     return all(abs(weights.get(n, 0) - others.get(n, 0)) < 1e-3 for n in weights | others)
 

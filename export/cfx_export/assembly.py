@@ -7,12 +7,15 @@ from cfx_export.graphs.forms import SparseRows, in_form
 from cfx_export.graphs.serialise import Weights, serialise
 from cfx_export.graphs.values import Port, Value
 from cfx_export.search import from_the_start, lowerings, stages
+from cfx_export.search.grounded_rule import GroundedSparse
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan, Stage
 from cfx_export.search.rules import Sparse
 from cfx_runtime.bundle.declarations import STANDARD_OPTIONS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
-from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.bundle.reading import Bundle, array_file
 from cfx_training.runs import RunIndex
+
+_SHARES_FILE = "shares.npy"
 
 
 class _Graphs:
@@ -25,9 +28,11 @@ class _Graphs:
         return self.names.setdefault(serialise(outputs, self.weights), f"{name}.onnx")
 
     def stage(self, name: str, stage: Stage | None) -> str | None:
-        return self.add(name, {stage.output: stage.value}) if stage else None
+        return self.add(name, {stage.output: stage.value, **stage.also}) if stage else None
 
-    def method(self, name: str, plan: MethodPlan, classes: int, embed: str | None) -> Method:
+    def method(
+        self, name: str, plan: MethodPlan, classes: int, embed: str | None, locate: str | None
+    ) -> Method:
         def search(key: str, each: SearchPlan, from_zero: bool) -> Search:
             parts, prefix = (each.objective, each.rule, plan.width), f"{name}-{key}"
             fused = opening = None
@@ -52,6 +57,7 @@ class _Graphs:
         return Method(
             answer=plan.kind,
             embed=embed,
+            locate=locate if plan.has_maps else None,
             prepare=self.add(f"{name}-prepare", stages.prepare(plan, classes)),
             finish=self.add(f"{name}-finish", stages.finish(plan, classes)),
             rules={key: search(key, each, True) for key, each in plan.rules.items()},
@@ -68,9 +74,10 @@ class _Graphs:
 
 def _fused(method: MethodPlan, search: SearchPlan, classes: int) -> dict[Port, Value]:
     """A whole search of one row."""
+    is_sparse = isinstance(search.rule, Sparse | GroundedSparse)
 
     def row(vector: Value) -> Value:
-        return SparseRows(vector, method.width) if isinstance(search.rule, Sparse) else vector
+        return SparseRows(vector, method.width) if is_sparse else vector
 
     state = from_the_start.one_row(lambda w: search.objective(row(w)), search.rule, method.width)
     finish = stages.finish(replace(method, outcome=lambda w: method.outcome(row(w))), classes)
@@ -91,6 +98,7 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
     """A bundle in memory, not yet checked and so without an id."""
     graphs = _Graphs()
     embed = graphs.stage("embed", plan.embed)
+    locate = graphs.stage("locate", plan.locate)
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         classes=run.classes,
@@ -99,15 +107,18 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
         reconstruct=graphs.stage("reconstruct", plan.reconstruct),
         default_method=next(iter(methods)),
         methods={
-            name: graphs.method(name, method, len(run.classes), embed)
+            name: graphs.method(name, method, len(run.classes), embed, locate)
             for name, method in methods.items()
         },
         multi_label=any(method.verdict.multi_label for method in methods.values()),
         one_row_at_a_time=plan.one_row_at_a_time,
+        shares=None if plan.shares is None else _SHARES_FILE,
         probes={
             probe.output.name: graphs.add(probe.output.name, {probe.output: probe.value})
             for probe in plan.probes
         },
     )
     files = {name: content for content, name in graphs.names.items()}
+    if plan.shares is not None:
+        files[_SHARES_FILE] = array_file(plan.shares.numpy())
     return Bundle("", manifest, files | {WEIGHTS_FILE: bytes(graphs.weights.content)})

@@ -1,7 +1,6 @@
 """`cfx-export`: build a run's graphs, check them, measure them, and write the bundle."""
 
 import hashlib
-import io
 import json
 import logging
 import os
@@ -25,7 +24,7 @@ from cfx_export.parity import FLOAT16, FLOAT32, check_parity
 from cfx_export.search.plans import BundlePlan, Choices, Gradient, MethodPlan
 from cfx_runtime.bundle import records
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
-from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.bundle.reading import Bundle, array_file
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer, open_explainer
 from cfx_runtime.folders import check_replaceable, replacing
@@ -143,9 +142,8 @@ def _with_reference(bundle: Bundle, explainer: Explainer, plan: BundlePlan) -> B
     outputs = reference_outputs(bundle.manifest, explainer, pixels)
     files, names = dict(bundle.files), {}
     for key, array in ({"pixels": pixels} | outputs).items():
-        np.save(file := io.BytesIO(), array)
         names[key] = f"reference-{key}.npy"
-        files[names[key]] = file.getvalue()
+        files[names[key]] = array_file(array)
     return replace(bundle, manifest=replace(bundle.manifest, reference=names), files=files)
 
 

@@ -14,7 +14,7 @@ from cfx_export.errors import ExportError
 from cfx_export.search import labels
 from cfx_export.search.parts import Settings, Slopes, Verdict
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
-from cfx_runtime.bundle.declarations import LOWEST
+from cfx_runtime.bundle.declarations import LOWEST, MAPS
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.bound import BoundDriver
@@ -63,6 +63,12 @@ def check_parity(
                 pieces = _pieces(given, driver.max_rows)
                 parts = [driver.forward([graph], piece, stage.output.name) for piece in pieces]
                 _compare(graph, np.concatenate(parts), expected, tolerance)
+    for graphs in {(x.embed, x.locate) for x in manifest.methods.values() if x.embed and x.locate}:
+        assert plan.locate
+        for driver in drivers:
+            pieces = _pieces({"pixels": pixels.numpy()}, driver.max_rows)
+            maps = np.concatenate([driver.forward(graphs, piece, MAPS) for piece in pieces])
+            _compare(graphs[1], 1 + maps, 1 + plan.locate.in_torch(pixels), tolerance)
     for name, method in manifest.methods.items():
         twin = methods[name]
         twins = [*twin.rules.values(), *twin.fallbacks.values()]
@@ -91,8 +97,7 @@ def check_parity(
 
 def torch_search(plan: SearchPlan, inputs: Tensor, options: Tensors, start: Tensor) -> Tensor:
     """The best vector of a few steps, with gradients from autograd."""
-    own = {name: torch.from_numpy(tensor) for name, tensor in options.items()}
-    settings = Settings.by_name(lambda name: own.get(name, torch.zeros(len(inputs), 1)), own)
+    settings = _settings(options)
     objective, move_of = plan.in_torch(inputs, settings), plan.rule.in_torch(inputs, settings)
     vector = best = start
     best_score = torch.full((len(inputs), 1), LOWEST)
@@ -109,6 +114,11 @@ def torch_search(plan: SearchPlan, inputs: Tensor, options: Tensors, start: Tens
         move = move_of(Slopes(score, *gradients), vector)
         vector = (vector + move).where((score <= 0) & move.isfinite(), vector)
     return best
+
+
+def _settings(options: Tensors) -> Settings[Tensor]:
+    own = {name: torch.from_numpy(tensor) for name, tensor in options.items()}
+    return Settings.by_name(lambda name: own.get(name, torch.zeros_like(own["target"])), own)
 
 
 def _pieces(tensors: Tensors, rows: int) -> list[Tensors]:
@@ -166,7 +176,12 @@ def _compare_ends(
     _compare(method.finish, 1 + report["probability"], 1 + after, limit)
     _compare(method.finish, outputs["answer"], outcome.answer, limit)
     _compare(method.finish, report["distance"], outcome.distance, limit)
-    for name, expected in outcome.extras.items():
+    extras = {**outcome.extras}
+    if twin.extras_in_torch:
+        extras |= twin.extras_in_torch(
+            inputs, point, _settings(outputs | {"target": target.numpy()})
+        )
+    for name, expected in extras.items():
         actual = outputs[method.outputs[name].tensor] if name not in report else report[name]
         _compare(f"{name} of {method.finish}", actual, expected, limit)
     clear = (lead.abs() > limit.relative).numpy()

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.batches import Batch
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.targets import Target, one_each
+from cfx_runtime.search.locating import locate_concepts
 from cfx_runtime.search.options import Request, resolve_options
 from cfx_runtime.search.pieces import explain_rows, forward_rows
 from cfx_runtime.search.running import run_search, warm_search
@@ -132,8 +133,8 @@ class Explainer:
             target: A class name or index, or a label to turn over. By default the runner-up, or
                 the label nearest its threshold.
             preprocessed: The image is uint8 at the model's size, or the model's own float input.
-            **options: `method`, `step_rule`, `time_limit` in seconds, and the options and inputs
-                that the method declares, such as `confidence`, `max_steps` and `exclude`.
+            **options: `method`, `step_rule`, `time_limit` in seconds, `maps`, and the options and
+                inputs that the method declares, such as `confidence`, `grounded` and `exclude`.
                 `cfx inspect` lists them. `None` stands for the default. `region` is a boolean
                 array or a mask picture of the image's size, outside which nothing changes.
 
@@ -205,6 +206,27 @@ class Explainer:
         """
         rows = batches.feature_rows(features, self._feature_shape)
         return self._explain_each(rows, targets, on_error, options)
+
+    def locate(
+        self, image: ImageSource, concepts: Iterable[str], *, preprocessed: bool = False
+    ) -> NDArray[np.float32]:
+        """Where the classifier's evidence for each concept lies: [concepts, H, W] in 0..1.
+
+        A map has the model's input size, and covers the `box` of the image's explanations.
+
+        Args:
+            image, preprocessed: As for `explain`.
+            concepts: Names among the bundle's concepts.
+
+        Raises:
+            ValueError: The bundle has no maps, or the image or a concept cannot be used.
+            TypeError, FileNotFoundError: As `explain` does.
+        """
+        if preprocessed:
+            return self._as_given.locate(image, concepts)
+        pixels, _ = self._preprocessing.read(image)
+        warn_of_cropping(self._preprocessing, [image])
+        return locate_concepts(self._manifest, self._driver, pixels, concepts)
 
     def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.

@@ -15,7 +15,7 @@ from cfx_training.countex.stored import CountexRun
 from cfx_training.evaluation.concept_metrics import weight_matrix
 from cfx_training.runs import read_run
 from tests.benchmarks import eager_countex
-from tests.explainers import other_classes, same_answers, share_found
+from tests.explainers import DRIVERS, open_with, other_classes, same_answers, share_found
 from tests.onnx_files import resnet18_as_a_file
 from tests.shapes import write_class_folders
 
@@ -55,15 +55,18 @@ def model(request, data_folder, tmp_path_factory):
     )
 
 
-def test_an_explanation_against_a_prediction(race, report, model):
-    explainer, images = model.explainer, model.images
+@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize(("maps", "most"), [(False, 1.1), (True, 1.2)])
+def test_an_explanation_against_a_prediction(race, report, model, driver, maps, most):
+    explainer, images = open_with(driver, model.folder / "bundle"), model.images
     targets = other_classes(explainer.predict(images).argmax(1), len(explainer.classes))
     assert share_found(explainer.explain_batch(images, targets)) >= 0.95
+    name = f"explain{' with maps' * maps}, {model.name}, {driver} driver"
     contenders = {
-        f"explain, {model.name}": lambda i: explainer.explain(images[i], targets[i]),
+        name: lambda i: explainer.explain(images[i], targets[i], maps=maps),
         "predict": lambda i: explainer.predict(images[i : i + 1]),
     }
-    report(race(contenders, rounds=19, burst=5), *contenders, "(target: at most 1.1)")
+    report(race(contenders, rounds=19, burst=5), *contenders, f"(target: at most {most})")
 
 
 @pytest.mark.parametrize("model", ["animals"], indirect=True)
@@ -83,12 +86,13 @@ def test_an_explanation_of_an_onnx_file_against_a_prediction(race, report, model
 def test_the_search_alone(race, report, model):
     eager, features, targets = eager_countex.FoldedSparse(model.run), model.features, model.targets
     arrays = features.numpy()
-    results = model.explainer.explain_features(arrays[:, 0], targets)
+    search = partial(model.explainer.explain_features, grounded=False)
+    results = search(arrays[:, 0], targets)
     theirs = torch.stack([w for w, *_ in map(eager, features, targets)]).numpy()
     assert (abs(weight_matrix(results, model.run.concepts) - theirs).max(1) < 1e-3).mean() >= 0.95
     contenders = {
         f"eager search, {model.name}": lambda i: eager(features[i], targets[i]),
-        "cfx search": lambda i: model.explainer.explain_features(arrays[i], targets[i]),
+        "cfx search": lambda i: search(arrays[i], targets[i]),
     }
     report(race(contenders, rounds=10, burst=20), *contenders, "(target: at least 2)")
 

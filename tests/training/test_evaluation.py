@@ -56,6 +56,15 @@ def test_concepts_are_judged_where_the_table_tells_the_classes_apart():
     assert metrics["signs right"].value == pytest.approx(2 / 3)
 
 
+def test_every_listed_concept_counts_toward_those_denied():
+    truth = np.array([[1, 1, 0, 0, np.nan], [0, 1, 0, 1, np.nan], [0, 0, 0, 1, np.nan]])
+    weights = (("a", -0.3), ("b", 0.2), ("c", 0.9), ("d", -0.4), ("e", 1.0))
+    result = cfx.Explanation(cfx.Status.FOUND, "", "", 0, 1, concepts=weights, distance=1)
+    metrics = concept_metrics([result], "abcde", truth, labels=[2])
+    assert metrics["denied"].value == pytest.approx(2 / 5)  # Less "a", and more "c".
+    assert metrics["not in the table"].value == pytest.approx(1 / 5)
+
+
 def test_im1_prefers_a_real_picture_of_the_target():
     images, labels = torch.tensor(shapes(300)[0]), torch.arange(300) % 3
     metric_networks = MetricNetworks(images, labels, 3, steps=60, seed=0)

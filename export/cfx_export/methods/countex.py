@@ -1,5 +1,6 @@
 """CounTEX: weights w over concept directions V, added in CLIP's space and mapped back."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -11,14 +12,18 @@ from torch.nn import functional
 
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Constant, Differentiable, Port, Value, op
+from cfx_export.methods.concept_evidence import ConceptEvidence
 from cfx_export.methods.concept_logits import ConceptLogits, TracedLogits, analytic_logits
+from cfx_export.methods.concept_maps import ConceptMaps
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.heads import mlp_layers
 from cfx_export.methods.margins import loss_and_margin, margin_slopes, verdict_tensor, verdict_value
 from cfx_export.methods.pictures import pixel_port, unit_value
+from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
-from cfx_export.networks.tracing import Function, trace, trace_forward
+from cfx_export.networks.tracing import Function, forward_graph, trace
 from cfx_export.search import labels
+from cfx_export.search.grounded_rule import GroundedSparse
 from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
 from cfx_export.search.plans import (
     BundlePlan,
@@ -32,12 +37,17 @@ from cfx_export.search.plans import (
 )
 from cfx_export.search.restriction import restricted
 from cfx_export.search.rules import Adaptive, Rule, Sgd, Sparse
+from cfx_runtime.bundle.cautions import NOT_GROUNDED
 from cfx_runtime.bundle.declarations import concept_inputs
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
 from cfx_training.countex.stored import CountexRun
+from cfx_training.onnx_graphs.modules import OnnxModule
+from cfx_training.onnx_graphs.positions import only_positions, with_positions
 from cfx_training.pixels import to_pixels, to_unit
 from cfx_training.runs import RunIndex
+
+log = logging.getLogger(__name__)
 
 _AIM = 0.1
 _OPENING_STEPS = 6
@@ -109,13 +119,24 @@ class ConceptSearch:
 
 def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
     height, width, channels = shape = index.preprocessing.shape
-    bottom = trace_forward(run.bottom, (channels, height, width), choices.half)
+    plan, evidence = plan_from_features(run, index, choices), run.evidence(len(index.classes))
+    graph, maps = forward_graph(run.bottom, (channels, height, width), choices.half), None
+    if evidence is None:
+        log.warning(NOT_GROUNDED)
+    elif evidence.grounding.at_positions:
+        graph = with_positions(graph, height, width) or graph
+        exact = with_positions(run.bottom.onnx.model, height, width) if choices.half else graph
+        if exact and len(graph.graph.output) > 1:
+            positions = OnnxModule(only_positions(exact))
+            maps = ConceptMaps(evidence, evidence.grounding.at_positions, positions)
+    features, *others = Network(graph).outputs(unit_value(pixel_port("pixels", shape)))
     embed = Stage(
         ConceptLogits(run, anchored=True).features_port,
-        bottom(unit_value(pixel_port("pixels", shape))),
+        features,
         lambda pixels: run.bottom(to_unit(pixels)),
+        {maps.port: others[0]} if maps else {},
     )
-    return replace(plan_from_features(run, index, choices), embed=embed)
+    return replace(plan, embed=embed, locate=maps.stage() if maps else None)
 
 
 def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
@@ -123,7 +144,7 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
     classes, (height, width, channels) = len(index.classes), index.preprocessing.shape
     anchored, rounds = ConceptLogits(run, anchored=True), run.top.is_rounded
     boundary = run.decision.boundary(classes, rounds)
-    features = anchored.features_port
+    features, evidence = anchored.features_port, run.evidence(classes)
     layers = mlp_layers(run.top, run.decision)
     top = Mlp(layers) if layers and not rounds else trace(Function(anchored.top), anchored.row)
     verdict = verdict_value(top(features), boundary)
@@ -157,6 +178,22 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
             inputs=inputs,
         )
 
+    def countex_method(model: ConceptLogits) -> MethodPlan:
+        if evidence is None:
+            return method(model, _COUNTEX_RULES, _IDENTITY_WEIGHT)
+        support = ConceptEvidence(run, evidence, verdict_in_torch)
+        rule = GroundedSparse(_AIM, support.preferences_in_torch)
+        rules = _COUNTEX_RULES | {"sparse": (rule, _LIMITS | {"radius": None, "grounded": True})}
+        plan = method(model, rules, _IDENTITY_WEIGHT)
+        return replace(
+            plan,
+            outcome=lambda w: replace(plan.outcome(w), extras=support.extras(w)),
+            outputs=support.outputs,
+            for_target=support.constants,
+            extras_in_torch=support.extras_in_torch,
+            has_maps=True,
+        )
+
     def cce() -> MethodPlan:
         if run.cce is None:
             raise InputError("cce needs a run from cfx-train countex --concept-images DIR")
@@ -176,11 +213,11 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
         smooth = functional.interpolate(coarse, (height, width), mode="bilinear")
         return np.ascontiguousarray(to_pixels(smooth).numpy())
 
-    countex = cache(partial(method, anchored, _COUNTEX_RULES, _IDENTITY_WEIGHT))
+    countex = cache(partial(countex_method, anchored))
     unanchored = ConceptLogits(run, anchored=False)
     methods: dict[str, Callable[[], MethodPlan]] = {
         "countex": countex,
-        "countex-unanchored": partial(method, unanchored, _COUNTEX_RULES, _IDENTITY_WEIGHT),
+        "countex-unanchored": partial(countex_method, unanchored),
         "cce": cce,
     }
     return BundlePlan(
@@ -193,6 +230,7 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
         custom=custom,
         samples=samples,
         held_out=run.held_out,
+        shares=evidence.shares[:classes] if evidence else None,
         one_row_at_a_time=run.bottom.one_row_at_a_time or run.top.one_row_at_a_time,
         rounds_its_answers=rounds,
     )

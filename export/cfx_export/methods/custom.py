@@ -13,7 +13,7 @@ from cfx_export.search import labels
 from cfx_export.search.parts import Settings, Slopes, goal_port
 from cfx_export.search.plans import MethodPlan, SearchPlan, TorchObjective
 from cfx_export.search.restriction import restricted
-from cfx_export.search.rules import Adam, Adaptive, Sgd, Sparse
+from cfx_export.search.rules import Adam, Adaptive, Sgd
 from cfx_runtime.errors import InputError
 
 _AIM = 0.1
@@ -82,6 +82,8 @@ def custom_method(
         "adaptive": search(Adaptive(_AIM, False), {"max_steps": _MAX_STEPS, "radius": radius}),
     }
     if like.concepts:
-        rules["sparse"] = search(Sparse(_AIM), {"max_steps": _MAX_STEPS, "radius": 0.4})
+        sparse = like.rules["sparse"]
+        defaults = {name: value for name, value in sparse.defaults.items() if name != "confidence"}
+        rules["sparse"] = search(sparse.rule, defaults | {"max_steps": _MAX_STEPS})
         rules = {name: restricted(each, like.inputs["concepts"]) for name, each in rules.items()}
     return replace(like, rules=rules, fallbacks={})

@@ -1,10 +1,9 @@
 """An ONNX model as a function of values, with its gradient."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import numpy_helper
 
 from cfx_export.gradients.probing import VARIES, Probe
 from cfx_export.gradients.reverse import pull_back
@@ -29,6 +28,10 @@ class Network:
 
     def __call__(self, *inputs: Value) -> Value:
         return self._apply(inputs, None)[self._graph.output[0].name]
+
+    def outputs(self, *inputs: Value) -> list[Value]:
+        values = self._apply(inputs, None)
+        return [values[port.name] for port in self._graph.output]
 
     def with_pullback(self, *inputs: Value) -> tuple[Value, Pullback]:
         return self.outputs_with_pullbacks(*inputs)[0]
@@ -62,7 +65,3 @@ class Network:
                 outputs = op_with_outputs(node.op_type, len(node.output), *operands, **settings)
             values |= dict(zip(node.output, outputs, strict=True))
         return values
-
-
-def in_half_precision(network: Network) -> Callable[[Value], Value]:
-    return lambda value: network(op("Cast", value, to=TensorProto.FLOAT16)).to_float()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Value
-from cfx_export.networks.imported import Network, in_half_precision
+from cfx_export.networks.imported import Network
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.onnx_graphs.modules import modules_in, quiet, root_cause, spliced, translated
@@ -47,16 +47,24 @@ def trace_forward(
     network: nn.Module | StoredNetwork, row: tuple[int, ...], half: bool
 ) -> Callable[[Value], Value]:
     """For a network that needs no gradient, and so may run in half precision."""
+    if not half and not isinstance(network, StoredNetwork):
+        return trace(network, row)
+    return Network(forward_graph(network, row, half))
+
+
+def forward_graph(
+    network: nn.Module | StoredNetwork, row: tuple[int, ...], half: bool
+) -> onnx.ModelProto:
+    """It takes and gives float32. A module that is not stored is always halved."""
     if isinstance(network, StoredNetwork):
         if half and network.original is not None:
-            return trace_forward(network.original, row, half)
+            return forward_graph(network.original, row, half)
         if half:
             log.warning("the classifier is an ONNX graph, and keeps its own precision")
-        return Network(network.onnx.model)
-    if not half:
-        return trace(network, row)
-    examples = (torch.rand(3, *row).half(),)
-    return in_half_precision(Network(_exported(copy.deepcopy(network).half(), examples)))
+        return network.onnx.model
+    halved = copy.deepcopy(network).half()
+    module = Function(lambda given: halved(given.half()).float(), network=halved)
+    return _exported(module, (torch.rand(3, *row),))
 
 
 def _exported(module: nn.Module, examples: tuple[Tensor, ...]) -> onnx.ModelProto:

@@ -62,7 +62,8 @@ class MethodPlan:
 
     `inputs`, `options` and `outputs` declare those beyond the standard ones.
     `outcome_in_torch` takes the method's input, the vector, and the graph's answer to classify,
-    and then any mask inputs by name.
+    and then any mask inputs by name. What depends on the indices of the source and the target comes
+    from `for_target`, and its outputs have twins in `extras_in_torch`.
     """
 
     kind: Literal["image", "concepts"]
@@ -81,6 +82,9 @@ class MethodPlan:
     outputs: Mapping[str, Output] = field(default_factory=dict)
     compared_with: Literal["input", "reconstruction"] = "input"
     cautions: tuple[str, ...] = ()
+    for_target: Callable[[Value, Value], Mapping[Port, Value]] | None = None
+    extras_in_torch: Callable[[Tensor, Tensor, Settings[Tensor]], dict[str, Tensor]] | None = None
+    has_maps: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ class Stage:
     output: Port
     value: Value
     in_torch: Callable[[Tensor], Tensor]
+    also: Mapping[Port, Value] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ class BundlePlan:
     `methods` are built only when chosen. Unless the user chooses, the first `usual_methods` are,
     and the very first is the default. `custom` builds a user's.
     `samples` draws new pictures, none of them the user's. `held_out` are inputs to the methods.
-    `probes` show `cfx-eval` what lies inside.
+    `probes` show `cfx-eval` what lies inside. `locate` follows `embed`, and its twin takes pixels.
     """
 
     predict: Stage
@@ -111,6 +116,8 @@ class BundlePlan:
     embed: Stage | None = None
     reconstruct: Stage | None = None
     probes: tuple[Stage, ...] = ()
+    locate: Stage | None = None
+    shares: Tensor | None = None
     one_row_at_a_time: bool = False
     # A float16 or quantised f_top, whose next level the least error in the features may reach.
     rounds_its_answers: bool = False

@@ -27,9 +27,10 @@ def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
     if method.verdict.multi_label:
         of_source = where(op("Equal", source, target), before, 1 - before)
     else:
-        of_source = method.verdict.probabilities.reduce("Max", 1)
+        of_source = dot(method.verdict.probabilities, one_hot(source, classes))
     return {
         **method.constants,
+        **(method.for_target(source, target) if method.for_target else {}),
         goal_port(classes): goal,
         BUDGET: where(op("Equal", source, target), 0.0, SETTING.max_steps),
         _SOURCE: source,

@@ -1,12 +1,13 @@
 """What a kind of answer may ask of the explainer that gave it."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.inputs.batches import Batch
-from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.images import ImageSource, Pixels
 
 
 class Classifier(Protocol):
@@ -16,6 +17,8 @@ class Classifier(Protocol):
     def predict(self, images: Batch) -> NDArray[np.float32]: ...
 
     def reconstruct(self, images: Batch) -> Pixels: ...
+
+    def locate(self, image: ImageSource, concepts: Iterable[str]) -> NDArray[np.float32]: ...
 
 
 def probability_of(

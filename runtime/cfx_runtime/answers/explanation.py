@@ -14,7 +14,7 @@ from cfx_runtime.answers.strict_json import strict, unstrict
 from cfx_runtime.errors import InputError, InputTypeError
 
 # The fields that hold an array, or arrays by name. Any other list in JSON was a tuple.
-_ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32}
+_ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32, "maps": np.float32}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,10 @@ class Explanation:
     `box` is (left, top, right, bottom) of the part of the given image that the model saw.
     `source_probability` is the source's for the given image. `options` are those that the search
     ran with, defaults included; `True` stands for an array or a region that was given.
+
+    `seen` are the concepts that the image shows, strongest first, and `ungrounded` those that a
+    grounded search had to use without evidence. With `maps=True`, `maps` has one for each "less"
+    concept of the sentence, in 0..1 over `box`.
     """
 
     status: Status
@@ -51,6 +55,9 @@ class Explanation:
     method: str | None = None
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     source_probability: float | None = None
+    seen: tuple[tuple[str, float], ...] = field(default=(), repr=False)
+    ungrounded: tuple[str, ...] = ()
+    maps: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         values = vars(self)

@@ -48,14 +48,27 @@ def panel_strip(
 
 
 def bar_strip(
-    heading: str, warnings: Sequence[str], original: Image.Image, bars: Sequence[tuple[str, float]]
+    heading: str,
+    warnings: Sequence[str],
+    panels: Mapping[str, Image.Image],
+    sentence: str,
+    bars: Sequence[tuple[str, float]],
 ) -> Image.Image:
-    """A picture, beside a bar for each name and weight."""
-    strip, draw = _blank(heading, warnings, max(original.height, (len(bars) + 1) * (_LINE + 3)))
-    top = _GAP + _LINE + 4
-    strip.paste(original, (_GAP, top))
+    """Pictures above their captions, beside a sentence and a bar for each name and weight."""
+    lines = textwrap.wrap(sentence, _LETTERS_IN_A_LINE * 3 // 4)
+    pictures = sum(panel.height + _LINE + 6 for panel in panels.values())
+    height = max(pictures, (len(lines) + len(bars) + 1) * (_LINE + 3))
+    (strip, draw), top = _blank(heading, warnings, height), _GAP + _LINE + 4
+    y = top
+    for caption, panel in panels.items():
+        strip.paste(panel, (_GAP, y))
+        write(draw, (_GAP, y + panel.height + 3), caption, panel_side(), _LESS)
+        y += panel.height + _LINE + 6
     half = (_WIDTH - panel_side() - 3 * _GAP) // 2
     axis = _WIDTH - _GAP - half
+    for line in lines:
+        write(draw, (axis - half, top), line, 2 * half, INK)
+        top += _LINE + 3
     write(draw, (axis - 6, top), "less", half, _LESS, "ra")
     write(draw, (axis + 6, top), "more", half, _MORE)
     for row, (name, weight) in enumerate(bars, 1):

@@ -12,7 +12,9 @@ from cfx_runtime.inputs.regions import read_region
 from cfx_runtime.inputs.views import Box
 
 _CHANGED, _ALLOWED = (255, 170, 0), (0, 200, 120)
-_FADED = 0.65
+_SHADE = (12, 22, 52)
+_FADED, _DARKEST = 0.65, 0.75
+_FAINT_PEAK = 0.4
 _OUTLINE = 2
 
 
@@ -34,6 +36,14 @@ class WholePicture:
         """With a picture of the model's size in the place of what the model saw."""
         picture = self._picture.copy()
         picture.paste(_scaled(Image.fromarray(pixels), self._size), self._corner)
+        return picture
+
+    def lit(self, concept_map: NDArray[np.float32]) -> Image.Image:
+        """Dark where the map is 0, and as it is where the map peaks, unless that peak is faint."""
+        light = concept_map / max(float(concept_map.max()), _FAINT_PEAK)
+        shade = Image.fromarray((255 * _DARKEST * (1 - light**2)).astype(np.uint8))
+        picture = self._picture.copy()
+        picture.paste(_SHADE, self._corner, shade.resize(self._size, Image.Resampling.BILINEAR))
         return picture
 
     def outlined(

@@ -1,4 +1,4 @@
-"""The warnings of picture methods. Training, the export and the lift from format 1 share them."""
+"""The warnings of the methods. Training, the export and the lift from format 1 share them."""
 
 from collections.abc import Mapping
 
@@ -12,6 +12,20 @@ RECONSTRUCTION_HAS_TARGET = (
     "merely redrawing this image gave the target, before the search began: what decides its class "
     "was lost in the reconstruction, so the difference does not show it; to keep the image's own "
     f"pixels, {_CHOOSE_EDIT}"
+)
+UNFAMILIAR = (
+    "this image is unlike the training images (it lies {value} times as far from them as the "
+    "limit), so neither its class nor these words may mean much; check that it is the kind of "
+    "image that the model was made for"
+)
+WITHOUT_EVIDENCE = (
+    "the search had to use {concepts} without evidence from this image or the target's training "
+    "images, so that part of the answer may not be true of the image; add concepts that tell the "
+    "two classes apart, with cfx-train add-concepts"
+)
+NOT_GROUNDED = (
+    "a run of format 1 gives no grounded answers and no maps; to get them, repeat cfx-train "
+    "countex with --reuse and that run, and export the new one"
 )
 
 

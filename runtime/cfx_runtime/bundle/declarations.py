@@ -71,6 +71,9 @@ REPORTED: dict[str, OutputType] = {
 COMMON_OUTPUTS = frozenset({*REPORTED, "answer", "point"})
 # The output of a method that changes only part of the picture: how much of each pixel is new.
 MASK = "mask"
+# Those of a grounded method, with a number for each concept: its strength if the image shows it,
+# and 1 if the answer used it without evidence. `MAPS` is the output of the graph `locate`.
+SEEN, UNGROUNDED, MAPS = "seen", "ungrounded", "maps"
 # A column that bundles of format 1 lack.
 SOURCE_PROBABILITY = "source_probability"
 
@@ -84,6 +87,7 @@ STANDARD_OPTIONS = {
         Option("positive", "learning_rate", help="For adam and sgd."),
         Option("non_negative", "distance_weight", help="The weight of adam's and sgd's distance."),
         Option("positive", "radius", help="The longest step, or the sparse rule's largest weight."),
+        Option("flag", "grounded", help="Use concepts for which the image gives evidence."),
     )
 }
 

@@ -10,9 +10,11 @@ from cfx_runtime.bundle.declarations import (
     COMMON_OUTPUTS,
     MASK,
     REPORTED,
+    SEEN,
     SOURCE_PROBABILITY,
     STANDARD_INPUTS,
     STANDARD_OPTIONS,
+    UNGROUNDED,
     Input,
     Option,
     Output,
@@ -62,6 +64,7 @@ class Method:
     outputs: dict[str, Output]
     fallbacks: dict[str, Search] = field(default_factory=dict)
     embed: str | None = None
+    locate: str | None = None
     concepts: tuple[str, ...] = ()
     compared_with: Literal["input", "reconstruction"] = "reconstruction"
     cautions: tuple[str, ...] = ()
@@ -85,7 +88,7 @@ class Method:
     @cached_property
     def own_outputs(self) -> dict[str, Output]:
         """Those that reach the caller beside the fields that every explanation has."""
-        fields = COMMON_OUTPUTS | {MASK, SOURCE_PROBABILITY}
+        fields = COMMON_OUTPUTS | {MASK, SEEN, SOURCE_PROBABILITY, UNGROUNDED}
         return {name: x for name, x in self.outputs.items() if not (x.warning or name in fields)}
 
     @cached_property
@@ -112,6 +115,7 @@ class Manifest:
     methods: dict[str, Method]
     multi_label: bool = False
     one_row_at_a_time: bool = False
+    shares: str | None = None
     probes: dict[str, str] = field(default_factory=dict)
     reference: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
@@ -138,7 +142,7 @@ class Manifest:
         """Every graph that the driver of one lowering may load."""
         names = {*self.predict, self.reconstruct, *self.probes.values()}
         for method in self.methods.values():
-            names |= {method.embed, method.prepare, method.finish}
+            names |= {method.embed, method.locate, method.prepare, method.finish}
             names |= {getattr(search, lowering) for search in method.searches}
             names |= {s.fused if lowering == "loop" else s.opening for s in method.searches}
         return {name for name in names if name}

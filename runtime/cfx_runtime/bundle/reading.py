@@ -36,10 +36,20 @@ class Bundle:
         array: NDArray[Any] = np.load(io.BytesIO(self.files[name]), allow_pickle=False)
         return array
 
+    @property
+    def shares(self) -> NDArray[np.float32] | None:
+        """[classes, concepts]: the share of each class's training images that show each concept."""
+        return self.array(self.manifest.shares) if self.manifest.shares else None
+
     def for_preprocessed(self) -> "Bundle":
         """The same bundle, for images that are resized and cropped already."""
         preprocessing = Preprocessed.after(self.manifest.preprocessing)
         return replace(self, manifest=replace(self.manifest, preprocessing=preprocessing))
+
+
+def array_file(array: NDArray[Any]) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
 
 
 def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
@@ -100,7 +110,7 @@ def read_checked(folder: Path, name: str, digest: str) -> bytes:
 
 def _check_references(manifest: Manifest, folder: Path) -> None:
     used = manifest.graphs("loop") | manifest.graphs("unrolled") | {*manifest.reference.values()}
-    dangling = (used | {WEIGHTS_FILE}) - manifest.files.keys()
+    dangling = (used | {manifest.shares or WEIGHTS_FILE, WEIGHTS_FILE}) - manifest.files.keys()
     dangling |= {manifest.default_method} - manifest.methods.keys()
     for method in manifest.methods.values():
         dangling |= {method.default_rule} - method.rules.keys()

@@ -16,7 +16,7 @@ from cfx_runtime.errors import Error
 from cfx_runtime.search.options import Options
 
 _STANDARD: dict[str, Option | Input] = STANDARD_OPTIONS | STANDARD_INPUTS
-_TYPES: dict[str, Any] = {"count": int, "flag": bool, "target": str}
+_TYPES: dict[str, Any] = {"count": int, "target": str}
 _FILES = {"array": ArrayFiles, "mask": MaskFiles}
 _FLAGS = "cfx.flags"
 
@@ -39,6 +39,12 @@ class SearchCommand(Command):
             click.Option(["--time-limit"], type=float, help="Seconds for each image's search."),
             click.Option(
                 ["--preprocessed"], is_flag=True, help="The images are resized and cropped already."
+            ),
+            click.Option(
+                ["--maps"],
+                is_flag=True,
+                default=None,
+                help="Add the concepts' maps to --json.",
             ),
             *(_flag(*item) for item in (_STANDARD | _declared_in(args)).items()),
         ]
@@ -76,6 +82,8 @@ def _flag(name: str, declared: Option | Input) -> click.Option:
         return click.Option(
             [flag.removesuffix("s"), name], multiple=True, help=f"{declared.help} Repeatable."
         )
+    if declared.type == "flag":
+        return click.Option([f"{flag}/--no-{flag[2:]}", name], default=None, help=declared.help)
     if files := _FILES.get(declared.type):
         text = f"{declared.help} {files.help}, or a folder with one for each image."
         return click.Option([flag, name], type=files, metavar="PATH", help=text.strip())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from cfx_runtime.bundle.declarations import SEEN
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.explainer import open_explainer
@@ -52,6 +53,8 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
         for each in (method.inputs, method.own_outputs):
             if types := {key: f"{x.type} {[*x.shape] or ''}".strip() for key, x in each.items()}:
                 yield "  inputs" if each is method.inputs else "  outputs", _pairs(types)
+        if SEEN in method.outputs:
+            yield "  evidence", "seen, ungrounded" + ", maps" * bool(method.locate)
         if method.concepts:
             yield "  concepts", names(method.concepts)
 

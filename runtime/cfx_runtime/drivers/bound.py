@@ -30,6 +30,7 @@ from cfx_runtime.drivers.turns import Result, Turns, device_thread
 from cfx_runtime.errors import DeviceError, DeviceLostError
 
 BUCKETS = (1, 4, 16, 64, 256, 1024, 4096)
+Names = tuple[str, ...]
 
 # What only the device thread may free, and nothing may once its device is lost: ONNX Runtime then
 # aborts the process. The extra reference keeps Python from freeing it at exit.
@@ -49,9 +50,14 @@ class BoundDriver:
         weakref.finalize(self, self._thread.post, self._open.close()).atexit = False
 
     def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
+        return self.forward_all(graphs, inputs, (output,))[output]
+
+    def forward_all(
+        self, graphs: Sequence[str], inputs: Tensors, outputs: Sequence[str]
+    ) -> Tensors:
         rows = len(next(iter(inputs.values())))
-        key = tuple(graphs), output, self._bucket(rows)
-        return self._on_device(_one_turn(lambda: self._open.forward(*key)(inputs, rows)))[output]
+        key = tuple(graphs), tuple(outputs), self._bucket(rows)
+        return self._on_device(_one_turn(lambda: self._open.forward(*key)(inputs, rows)))
 
     def search(
         self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap
@@ -93,7 +99,7 @@ class _OpenGraphs:
         self._provider = provider
         # Keyed on graph names and bucket, so the bundle bounds their number.
         self._sessions: dict[tuple[str, int], ort.InferenceSession] = {}
-        self._forwards: dict[tuple[tuple[str, ...], str, int], ForwardPipeline] = {}
+        self._forwards: dict[tuple[Names, Names, int], ForwardPipeline] = {}
         self._searches: dict[tuple[tuple[str, ...], str | None, int], SearchPipeline] = {}
         self._started = False
         _held[id(self)] = self
@@ -103,10 +109,10 @@ class _OpenGraphs:
             self._sessions[graph, rows] = open_session(self._bundle, graph, self._provider, rows)
         return self._sessions[graph, rows]
 
-    def forward(self, graphs: tuple[str, ...], output: str, rows: int) -> ForwardPipeline:
-        if (key := (graphs, output, rows)) not in self._forwards:
+    def forward(self, graphs: Names, outputs: Names, rows: int) -> ForwardPipeline:
+        if (key := (graphs, outputs, rows)) not in self._forwards:
             sessions = [self.session(graph, rows) for graph in graphs]
-            self._forwards[key] = ForwardPipeline(sessions, output, rows, self._provider.gpu)
+            self._forwards[key] = ForwardPipeline(sessions, outputs, rows, self._provider.gpu)
         return self._forwards[key]
 
     def search(

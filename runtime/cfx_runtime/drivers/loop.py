@@ -92,13 +92,18 @@ class LoopDriver:
         self._parallel = _Stages(bundle, threads) if threads > 1 else self._serial
 
     def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
+        return self.forward_all(graphs, inputs, (output,))[output]
+
+    def forward_all(
+        self, graphs: Sequence[str], inputs: Tensors, outputs: Sequence[str]
+    ) -> Tensors:
         tensors = dict(inputs)
         try:
             for graph in graphs:
                 tensors |= self._stages_for(tensors)[graph](tensors)
         except Exception as error:
             raise device_error(error, self.device) from error
-        return tensors[output]
+        return {name: tensors[name] for name in outputs}
 
     def search(
         self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap

@@ -65,9 +65,13 @@ def _lay_out(
 
 class ForwardPipeline:
     def __init__(
-        self, sessions: Sequence[ort.InferenceSession], output: str, rows: int, gpu: int | None
+        self,
+        sessions: Sequence[ort.InferenceSession],
+        outputs: Sequence[str],
+        rows: int,
+        gpu: int | None,
     ) -> None:
-        self._read = [output]
+        self._read = outputs
         self._block, self._given = _lay_out(sessions, (), self._read, rows, gpu)
         self._runs = [_BoundRun(session, self._block.locations) for session in sessions]
 

@@ -34,6 +34,11 @@ class Driver(Protocol):
     def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
         """Run graphs one after another, each on the tensors so far."""
 
+    def forward_all(
+        self, graphs: Sequence[str], inputs: Tensors, outputs: Sequence[str]
+    ) -> Tensors:
+        """The same, for several outputs."""
+
     def search(
         self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap
     ) -> Tensors:

@@ -41,10 +41,16 @@ _FIELDS = pa.schema(
         "method": pa.string(),
         "options": pa.string(),
         "source_probability": pa.float64(),
+        "seen": pa.list_(pa.struct({"name": pa.string(), "strength": pa.float64()})),
+        "ungrounded": pa.list_(pa.string()),
+        "maps": pa.map_(pa.string(), pa.list_(pa.list_(pa.float32()))),
     }
 )
 # A data set may have columns of these names from before they were fields, so they give way.
-_GIVE_WAY = ("mask", "box", "extras", "method", "options", "source_probability")
+_GIVE_WAY = (
+    *("mask", "box", "extras", "method", "options", "source_probability"),
+    *("seen", "ungrounded", "maps"),
+)
 _TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
 
 
@@ -148,6 +154,7 @@ class Explain:
             | {
                 "image": None if result.image is None else as_png(result.image),
                 "mask": None if result.mask is None else [*result.mask],
+                "maps": [(name, [*each]) for name, each in result.maps.items()],
                 "error": result.error and storable(result.error),
                 "extras": strict(result.extras) or None,
                 "options": json.dumps(result.options),

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cfx_runtime.bundle.declarations import STANDARD_INPUTS
+from cfx_runtime.bundle.cautions import NOT_GROUNDED
+from cfx_runtime.bundle.declarations import SEEN, STANDARD_INPUTS
 from cfx_runtime.bundle.manifest import Manifest, Method, Search
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
@@ -19,7 +20,7 @@ from cfx_runtime.search.values import checked, checked_number, is_one_each, pack
 Options = dict[str, Any]
 
 # These choose the graphs or bound the call, so no method declares them.
-CALL_OPTIONS = ("method", "step_rule", "time_limit")
+CALL_OPTIONS = ("method", "step_rule", "time_limit", "maps")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Request:
     method_name: str
     stated: Options
     reading: Reading
+
+    @property
+    def maps(self) -> bool:
+        return "maps" in self.stated
 
     def own_values(self, index: int, view: View | None) -> dict[str, Any]:
         """Those of one image, as `packed` takes them. Raises `InputError` if one is bad."""
@@ -73,6 +78,10 @@ def resolve_options(
     rule = given.pop("step_rule", method.default_rule)
     search: Search = _choose(f"{method_name} step rule", rule, method.rules)
     time_limit = checked_number("time_limit", "seconds", given.pop("time_limit", math.inf))
+    if maps := checked_number("maps", "flag", given.pop("maps", False)):
+        check_maps(manifest, method)
+    if given.get("grounded") is False and "grounded" not in search.defaults:
+        del given["grounded"]  # Every search can go without.
     values: dict[str, Any] = dict(search.defaults)
     each, reading = {}, manifest.preprocessing.reading
     for name, value in given.items():
@@ -94,6 +103,8 @@ def resolve_options(
                 f"got {len(each[name])} values of {name} for {images} inputs; pass one, or one each"
             )
     said = {"step_rule": rule} | {name: stated(method, name, x) for name, x in values.items()}
+    if maps:
+        said["maps"] = True
     if time_limit < math.inf:
         said["time_limit"] = time_limit
     if isinstance(manifest.preprocessing, Preprocessed):
@@ -102,12 +113,34 @@ def resolve_options(
     return Request(method, search, time_limit, values, row, each, method_name, said, reading)
 
 
+def check_maps(manifest: Manifest, method: Method) -> None:
+    if method.locate:
+        return
+    if others := [name for name, each in manifest.methods.items() if each.locate]:
+        raise InputError(f"for maps, choose the method {' or '.join(others)}")
+    if SEEN in method.outputs:
+        raise InputError(
+            "this model has no positions to map: no feature map or tokens come before its "
+            "features; maps need a CNN or a vision transformer"
+        )
+    raise InputError(f"this bundle has no maps; {_how_to_ground(manifest, method)}")
+
+
+def _how_to_ground(manifest: Manifest, method: Method) -> str:
+    if not method.concepts:
+        return "it answers with pictures, so train one for words with cfx-train countex"
+    return "export with --methods countex" if manifest.shares else NOT_GROUNDED
+
+
 def _where_to_get(manifest: Manifest, chosen: Method, name: str) -> str:
     methods = manifest.methods.items()
     if name in chosen.options:
-        return ""
+        rules = (key for key, search in chosen.rules.items() if name in search.defaults)
+        return f"; for {name}, choose the step_rule {' or '.join(rules)}"
     if others := [key for key, method in methods if name in method.inputs | method.options]:
         return f"; for {name}, choose the method {' or '.join(others)}"
+    if name == "grounded":
+        return f"; {_how_to_ground(manifest, chosen)}"
     if name in STANDARD_INPUTS and STANDARD_INPUTS[name].type == "mask":
         return (
             f"; no method of this bundle takes {name}, so export a Clarity run with this release, "

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cfx_runtime.answers.evidence import add_evidence
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.pictures import in_own_frame
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.declarations import MASK, SOURCE_PROBABILITY, Output
+from cfx_runtime.bundle.declarations import MASK, SEEN, SOURCE_PROBABILITY, Output
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.inputs.views import View
@@ -77,12 +78,15 @@ def explanations(
             bundle_id=bundle.id,
             extras={name: values[row] for name, values in extras.items()} if extras else {},
             mask=mask,
+            maps={},
             box=view.box if view else None,
             method=request.method_name,
             options=request.stated.copy(),
             source_probability=source_probability,
         )
         vars(result)[kind.field] = answer
+    if SEEN in method.outputs:
+        add_evidence(results, manifest, method, outputs)
     if log.isEnabledFor(logging.DEBUG):
         for each in results:
             log.debug(f"{each.source} to {each.target}: {each.status}, {each.steps} steps")

@@ -20,6 +20,7 @@ from cfx_runtime.drivers.protocol import (
     row_count,
 )
 from cfx_runtime.inputs.views import View
+from cfx_runtime.search.locating import features_and_maps
 from cfx_runtime.search.options import Request
 from cfx_runtime.search.results import explanations
 from cfx_runtime.search.values import packed
@@ -44,17 +45,22 @@ def run_search(
     inputs = _with_options(request, inputs, len(targets))
     target, confirmed = method.options["target"], method.outputs["confirmed"]
     inputs[target.tensor][:, target.column] = targets
+    located = features_and_maps(driver, method, inputs) if request.maps else None
+    if located:
+        inputs["features"] = located.pop("features")
     outputs = driver.search(method, request.search, inputs, deadline, lap)
     if request.search.fallback and 0 in outputs[confirmed.tensor][:, confirmed.column].tolist():
         _search_further(driver, request, inputs, outputs, deadline)
         lap("search")
-    return explanations(bundle, request, inputs, outputs, views)
+    return explanations(bundle, request, inputs, outputs | located if located else outputs, views)
 
 
 def warm_search(driver: Driver, request: Request, inputs: Tensors) -> None:
     """Run every graph that the request may need, for no steps."""
     inputs = {name: row.repeat(row_count(inputs), 0) for name, row in request.row.items()} | inputs
     _column(inputs, request.method.options["max_steps"])[:] = 0
+    if request.maps and "pixels" in inputs:
+        features_and_maps(driver, request.method, inputs)
     fallback = request.method.fallbacks.get(request.search.fallback or "")
     for search in filter(None, (request.search, fallback)):
         # A longer search, or one with a time limit, may take other graphs than a short one.

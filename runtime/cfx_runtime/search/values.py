@@ -39,7 +39,8 @@ def checked(method: Method, name: str, value: Any, reading: Reading) -> Any:
         return _array(name, method.inputs[name], value)
     if method.inputs[name].type == "mask":
         return read_region(name, value, reading)
-    listed = _listed_concepts(name, method.concepts, value)
+    listed = np.zeros(len(method.concepts), np.float32)
+    listed[concept_indices(name, method.concepts, value)] = 1
     return listed if method.inputs[name].type == "chosen" else 1 - listed
 
 
@@ -118,13 +119,13 @@ def _array(name: str, declared: Input, value: Any) -> NDArray[np.float32]:
     return array
 
 
-def _listed_concepts(name: str, concepts: tuple[str, ...], value: Any) -> NDArray[np.float32]:
+def concept_indices(name: str, concepts: tuple[str, ...], value: Any) -> list[int]:
     if not isinstance(value, Iterable):
         raise InputTypeError(f"{name} takes a list of names, not {value!r:.60}")
     position = {concept.casefold(): index for index, concept in enumerate(concepts)}
-    listed = np.zeros(len(concepts), np.float32)
+    indices = []
     for concept in [value] if isinstance(value, str) else value:
         if (key := str(concept).casefold()) not in position:
             raise unknown_name("concept", concept, concepts)
-        listed[position[key]] = 1
-    return listed
+        indices.append(position[key])
+    return indices

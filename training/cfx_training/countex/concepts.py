@@ -19,6 +19,7 @@ ConceptSource = str | os.PathLike[str] | Sequence[str]
 NO_CATEGORY = ""
 PAPER_SUBJECT = "object"
 # Table 1 of the paper, with its word "object" left open, and articles, which raise the AUROC.
+# The last three are not the paper's: they word what shortcuts are made of.
 _PAPER_TEMPLATES = {
     NO_CATEGORY: "A photo of a {} SUBJECT",
     "color": "A photo of a {} SUBJECT",
@@ -27,6 +28,9 @@ _PAPER_TEMPLATES = {
     "material": "A photo of a SUBJECT made of {}",
     "part": "A photo of a SUBJECT containing {}",
     "object": "A photo of a SUBJECT along with {}",
+    "overlay": "A photo of a SUBJECT with {} on the picture",
+    "quality": "A photo of a SUBJECT with {}",
+    "likeness": "{} of a SUBJECT",
 }
 _NEUTRAL = "A photo of a SUBJECT"
 _MOST_CONCEPTS = 20_000

@@ -29,6 +29,7 @@ from cfx_training.pixels import to_unit
 log = logging.getLogger(__name__)
 
 Images = Mapping[str, ImageSource]
+KeyedImage = tuple[str, ImageSource]
 
 _SPOT_CHECKS = 3
 _SPOT_CHECK_TOLERANCE = 0.02
@@ -74,6 +75,10 @@ class ImageEmbedder:
         found |= cached_embeddings(self.title, model, rest, self)
         self.network.cpu()
         return found
+
+    def rows(self, images: Sequence[KeyedImage]) -> Tensor:
+        found = self.all(dict(images), (), unit=False)
+        return torch.stack([found[key] for key, _ in images])
 
     def _precomputed(self, archive: Path, images: Images, unit: bool) -> dict[str, Tensor]:
         """The archive's array that this model reproduces on a few images, whatever its name."""

@@ -16,7 +16,7 @@ from cfx_training.countex.concepts import PAPER_SUBJECT, Concept, Prompts, conce
 
 log = logging.getLogger(__name__)
 
-_GENERAL = "general"
+_GENERAL, _SHORTCUTS = "general", "shortcuts"
 _SHARE_TO_COUNT = 0.08
 _SHARE_TO_NAME_THE_SUBJECT = 0.8
 _TOP_CONCEPTS_OF_AN_IMAGE = 8
@@ -43,15 +43,16 @@ def read_library() -> dict[str, Domain]:
 
 
 def domain_concepts(names: Sequence[str]) -> list[Concept]:
-    """The general concepts and those of the domains."""
+    """The general concepts, those of the domains, and what shortcuts are made of."""
     library = read_library()
     for name in set(names) - library.keys():
         raise unknown_name("domain", name, library)
-    return merged(concept for name in (_GENERAL, *names) for concept in library[name].concepts)
+    wanted = (_GENERAL, *names, _SHORTCUTS)
+    return merged(concept for name in wanted for concept in library[name].concepts)
 
 
 def subject_of(domains: Sequence[str]) -> str:
-    specific = set(domains) - {_GENERAL}
+    specific = set(domains) - {_GENERAL, _SHORTCUTS}
     return read_library()[specific.pop()].subject if len(specific) == 1 else PAPER_SUBJECT
 
 
@@ -75,10 +76,14 @@ def relevant_concepts(
         presence.topk(_TOP_CONCEPTS_OF_AN_IMAGE).indices.flatten(), minlength=len(concepts)
     )
     # Colours stay: their absence from every image is what makes "more red" a telling answer.
+    # A shortcut may be on few images, or only on those that the model meets later.
+    shortcuts = {concept.name for concept in read_library()[_SHORTCUTS].concepts}
     kept = [
         concept
         for concept, count in zip(concepts, mentions.tolist(), strict=True)
-        if count > _SHARE_OF_IMAGES_WITH_A_CONCEPT * len(images) or concept.category == "color"
+        if count > _SHARE_OF_IMAGES_WITH_A_CONCEPT * len(images)
+        or concept.category == "color"
+        or concept.name in shortcuts
     ]
     log.info(f"chose {len(kept)} concepts from the library's domains: {', '.join(domains)}")
     return kept

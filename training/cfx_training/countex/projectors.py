@@ -48,12 +48,16 @@ def fit_projectors(
     kind: ProjectorKind, features: Tensor, embeddings: Tensor, seed: int
 ) -> tuple[Projector, Projector]:
     """Both maps, fitted on centred data of unit spread and then rescaled to take raw data."""
-    f, p = _Standard(features), _Standard(embeddings)
     if kind == "ridge":
-        forward, inverse = _ridge(f.values, p.values), _ridge(p.values, f.values)
-    else:
-        forward, inverse = _mlps(f.values, p.values, seed)
+        return ridge_projector(features, embeddings), ridge_projector(embeddings, features)
+    f, p = _Standard(features), _Standard(embeddings)
+    forward, inverse = _mlps(f.values, p.values, seed)
     return _rescaled(forward, f, p), _rescaled(inverse, p, f)
+
+
+def ridge_projector(inputs: Tensor, outputs: Tensor) -> Projector:
+    source, target = _Standard(inputs), _Standard(outputs)
+    return _rescaled(_ridge(source.values, target.values), source, target)
 
 
 def nmse(predicted: Tensor, actual: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.splitting import Top, position_axes, split, split_graph
 from cfx_training.classifiers.stored_networks import StoredNetwork
-from cfx_training.countex.embeddings import ImageEmbedder
+from cfx_training.countex.embeddings import ImageEmbedder, KeyedImage
 from cfx_training.countex.heads import Pool, fit_linear_head
 from cfx_training.data.sizing import for_own_model
 from cfx_training.data.splits import fingerprint
@@ -23,6 +23,7 @@ from cfx_training.onnx_graphs.twin import without_a_gradient
 
 _SAMPLE_VALUES = 2_000_000
 _MOST_SAMPLES = 500
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,14 @@ class SplitModel:
         digest = fingerprint(self.stored_bottom.digest(), preprocessing)
         network = nn.Sequential(self.bottom, Pool(self.spatial_axes))
         return ImageEmbedder("classifier", network, preprocessing, digest)
+
+    def outputs(self, top: StoredNetwork, images: Sequence[KeyedImage], pooled: Tensor) -> Tensor:
+        """f_top's output for each image. Where the features are a map, their mean does not tell."""
+        if not self.spatial_axes:
+            return torch.cat([top.onnx(rows) for rows in pooled.split(_ROWS_AT_ONCE)])
+        preprocessing, network = self.classifier.preprocessing, nn.Sequential(self.bottom, top.onnx)
+        digest = fingerprint(self.stored_bottom.digest(), top.digest(), preprocessing)
+        return ImageEmbedder("decisions", network, preprocessing, digest).rows(images)
 
     def samples(self, images: Sequence[ImageSource], pooled: Tensor) -> tuple[Tensor, Tensor]:
         """Whole features of as many images as a run can afford to keep, and their rows."""

@@ -12,6 +12,9 @@ from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.concepts import Concept, Prompts
+from cfx_training.countex.evidence import Evidence
+from cfx_training.countex.grounding import Grounding
+from cfx_training.countex.heads import Pool
 from cfx_training.countex.projectors import Projector
 from cfx_training.runs import Run, tensor_file
 
@@ -49,6 +52,7 @@ class CountexRun:
 
     `cce` holds the names and directions of the concepts that were given as example images.
     `spatial_axes` are the axes of the features that are positions, where they are a map or tokens.
+    A run of format 1 has no `grounding`.
     """
 
     bottom: StoredNetwork
@@ -60,6 +64,17 @@ class CountexRun:
     held_out: Tensor
     cce: tuple[tuple[str, ...], Tensor] | None = None
     spatial_axes: tuple[int, ...] = ()
+    grounding: Grounding | None = None
+
+    def projected(self, features: Tensor) -> Tensor:
+        """p = g_proj(f), of whole features."""
+        pooled: Tensor = Pool(self.spatial_axes)(features)
+        return self.projectors[0](pooled) if self.projectors else pooled
+
+    def evidence(self, classes: int) -> Evidence | None:
+        if self.grounding is None:
+            return None
+        return Evidence(self.grounding, self.bank, self.projected(self.held_out), classes)
 
     @classmethod
     def read(cls, run: Run) -> "CountexRun":
@@ -70,14 +85,16 @@ class CountexRun:
             cce = tuple(run.index.model["cce_concepts"]), run.tensors("cce.pt")["bank"]
         height, width, channels = run.index.preprocessing.shape
         held_out = run.tensors("samples.pt")["held_out"]
+        vocabulary, space = Vocabulary.read(run)
         return cls(
             StoredNetwork.read(run, "bottom", (channels, height, width)),
             StoredNetwork.read(run, "top", tuple(held_out.shape[1:])),
             records.parse(Decision, run.index.model["decision"], "decision"),
             projectors,
-            tuple(concept.name for concept in Vocabulary.read(run)[0].concepts),
+            tuple(concept.name for concept in vocabulary.concepts),
             run.tensors("bank.pt")["bank"],
             held_out,
             cce,
             tuple(run.index.model["places"]),
+            Grounding.read(run, space.known),
         )

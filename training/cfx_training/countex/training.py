@@ -19,6 +19,8 @@ from cfx_training.countex.activation_vectors import ConceptImages
 from cfx_training.countex.clip import DEFAULT_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in, readable
+from cfx_training.countex.familiarity import Familiarity
+from cfx_training.countex.grounding import GROUNDING_FILE, Grounding, fit_at_positions
 from cfx_training.countex.library import (
     domain_concepts,
     domains_seen,
@@ -145,10 +147,18 @@ def train_countex(
     if problem := one_answer(said, model.classes):
         log.warning(f"warning: among those held out, {problem}")
     quality = labelled_accuracy(said, held_out.subset(rows.tolist()), model.classes)
-    projectors = nn.ModuleList([] if on_clip else fit_projectors(projector, f, p, seed))
+    fitted = () if on_clip else fit_projectors(projector, f, p, seed)
+    projectors = nn.ModuleList(fitted)
     if projectors:
         quality |= projector_quality(projectors[0], projectors[1], held_f, held_p)
 
+    keyed = [*zip(train_keys, train.images, strict=True)]
+    grounding = Grounding(
+        p,
+        decision.said(decision.logits(model.outputs(top, keyed, f))),
+        Familiarity.fit(f, seed),
+        fit_at_positions(model, keyed, f, next(iter(fitted), None)),
+    )
     vocabulary = Vocabulary(space.spec, space.digest, prompts, tuple(chosen))
     description, files = vocabulary.stored(space, bank)
     description |= {"decision": asdict(decision), "places": model.spatial_axes, "seed": seed}
@@ -156,6 +166,7 @@ def train_countex(
         **model.stored_bottom.files("bottom"),
         **top.files("top"),
         "projectors.pt": tensor_file(projectors.state_dict()),
+        GROUNDING_FILE: grounding.file(train_keys),
         "samples.pt": tensor_file({"held_out": samples}),
     }
     if examples:

@@ -8,18 +8,25 @@ from numpy.typing import NDArray
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
-from cfx_training.evaluation.intervals import Metrics, bootstrap, mean, median, share
+from cfx_training.evaluation.intervals import Estimate, Metrics, bootstrap, mean, median, share
 
 
 def concept_metrics(
-    results: Sequence[Explanation], concepts: Sequence[str], truth: NDArray[Any] | None
+    results: Sequence[Explanation],
+    concepts: Sequence[str],
+    truth: NDArray[Any] | None,
+    labels: Sequence[int] = (),
 ) -> Metrics:
-    """`truth` is [classes, concepts]. AUROC covers every search, as in the paper."""
+    """`truth` is [classes, concepts], and `labels` are the images' true classes.
+
+    AUROC covers every search, as in the paper.
+    """
     found = [result for result in results if result.status is Status.FOUND]
     metrics = {
         "flipped": share([result.status is Status.FOUND for result in results]),
         "concepts": median([len(result.concepts) for result in found]),
         "distance": median(np.array([result.distance for result in found])),
+        "ungrounded": share([bool(result.ungrounded) for result in results]),
         "steps": median([result.steps for result in results]),
     }
     if truth is None:
@@ -34,9 +41,22 @@ def concept_metrics(
         if change.min() < 0 < change.max()
     ]
     agreeing, judged = (weights * changes > 0).sum(1), (weights * changes != 0).sum(1)
-    counts = np.stack([agreeing, judged], 1)[judged > 0]
-    signs = bootstrap(lambda rows: rows[:, 0].sum() / rows[:, 1].sum(), counts)
-    return metrics | {"AUROC": mean(areas), "signs right": signs}
+    metrics |= {"AUROC": mean(areas), "signs right": _pooled_share(agreeing, judged)}
+    if not len(labels):
+        return metrics
+    # "More" is a claim about the target, and "less" one about the image's own class.
+    targets = np.array([result.target_index for result in results])
+    said = np.where(weights > 0, truth[targets], truth[[*labels]])
+    listed = (weights != 0).sum(1)
+    return metrics | {
+        "denied": _pooled_share(((weights != 0) & (said == 0)).sum(1), listed),
+        "not in the table": _pooled_share(((weights != 0) & np.isnan(said)).sum(1), listed),
+    }
+
+
+def _pooled_share(parts: NDArray[Any], wholes: NDArray[Any]) -> Estimate | None:
+    counts = np.stack([parts, wholes], 1)[wholes > 0]
+    return bootstrap(lambda rows: rows[:, 0].sum() / rows[:, 1].sum(), counts)
 
 
 def weight_matrix(results: Sequence[Explanation], concepts: Sequence[str]) -> NDArray[np.float64]:

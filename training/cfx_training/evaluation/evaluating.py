@@ -53,7 +53,7 @@ def evaluate(
     if in_words:
         among = _labels(subject, held_out).tolist()
         targets = other_targets(sources, among, settings.seed)
-        methods = _concept_methods(subject, pixels, targets, variants, table)
+        methods = _concept_methods(subject, pixels, targets, variants, table, labels.tolist())
         return Evaluation(len(pixels), overall | _projector_errors(subject), methods)
     metric_networks = referees_for(subject, train, settings)
     among = _labels(subject, train).tolist()
@@ -102,6 +102,7 @@ def _concept_methods(
     targets: list[int],
     variants: Sequence[Variant],
     table: AttributeTable | None,
+    labels: Sequence[int] = (),
 ) -> dict[Variant, Metrics]:
     offered, classes = subject.manifest.methods, subject.manifest.classes
     if table:
@@ -111,7 +112,7 @@ def _concept_methods(
         concepts = offered[variant.method].concepts
         truth = table.aligned(classes, concepts) if table else None
         results = subject.explainer.explain_features(features, targets, **vars(variant))
-        methods[variant] = concept_metrics(results, concepts, truth)
+        methods[variant] = concept_metrics(results, concepts, truth, labels)
     return methods
 
 

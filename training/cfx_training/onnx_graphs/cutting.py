@@ -12,8 +12,8 @@ from cfx_runtime.errors import InputError
 from cfx_training.onnx_graphs.editing import Arrays, Builder, batch_port, dependents, fixed_batch
 from cfx_training.onnx_graphs.running import EveryTensor
 
-_CONVOLUTIONS = {"Conv", "ConvInteger", "ConvTranspose"}
-_LAYERS = {*_CONVOLUTIONS, "Einsum", "Gemm", "MatMul", "MatMulInteger"}
+CONVOLUTIONS = {"Conv", "ConvInteger", "ConvTranspose"}
+_LAYERS = {*CONVOLUTIONS, "Einsum", "Gemm", "MatMul", "MatMulInteger"}
 _TENSORS_LISTED = 12
 _FEATURES = "cfx/features"
 
@@ -34,16 +34,12 @@ def cut(model: onnx.ModelProto, name: str | None) -> CutGraph:
     varying = dependents(graph)
     positions = {
         tensor: index
-        for tensor, index in _bottlenecks(graph, varying).items()
+        for tensor, index in bottlenecks(graph, varying).items()
         if np.ndim(two[tensor]) > 1
         and two[tensor].dtype.kind == "f"
         and (len(two[tensor]), len(three[tensor])) == (rows or 2, rows or 3)
     }
-    layers = [
-        index
-        for index, node in enumerate(graph.node)
-        if node.op_type in _LAYERS and len(varying.intersection(node.input[:2])) == 1
-    ]
+    layers = layers_with_weights(graph, varying)
     tensor = _default(positions, layers) if name is None else _named(graph, positions, name)
     kind = onnx.helper.np_dtype_to_tensor_dtype(two[tensor].dtype)
     row = two[tensor].shape[1:]
@@ -65,7 +61,7 @@ def cut(model: onnx.ModelProto, name: str | None) -> CutGraph:
             top.nodes.append(node)
 
     earlier = [graph.node[index] for index in layers if index <= positions[tensor]]
-    widths = [two[x.output[0]].shape[1 if x.op_type in _CONVOLUTIONS else -1] for x in earlier]
+    widths = [two[x.output[0]].shape[1 if x.op_type in CONVOLUTIONS else -1] for x in earlier]
     return CutGraph(
         bottom.model(graph.input, [features]),
         top.model([features], graph.output),
@@ -73,7 +69,15 @@ def cut(model: onnx.ModelProto, name: str | None) -> CutGraph:
     )
 
 
-def _bottlenecks(graph: onnx.GraphProto, varying: set[str]) -> dict[str, int]:
+def layers_with_weights(graph: onnx.GraphProto, varying: set[str]) -> list[int]:
+    return [
+        index
+        for index, node in enumerate(graph.node)
+        if node.op_type in _LAYERS and len(varying.intersection(node.input[:2])) == 1
+    ]
+
+
+def bottlenecks(graph: onnx.GraphProto, varying: set[str]) -> dict[str, int]:
     """The tensors that no signal goes around, each with the place of the node that makes it."""
     last_use = {graph.output[0].name: len(graph.node)}
     for index, node in reversed([*enumerate(graph.node)]):

@@ -1,0 +1,128 @@
+"""What an image shows, which moves that supports, and whether the image is familiar."""
+
+from collections.abc import Callable
+
+import torch
+from onnx import TensorProto
+from torch import Tensor
+
+from cfx_export.graphs.values import Constant, Port, Value, integers, op, op_with_outputs
+from cfx_export.networks.mlp import Mlp
+from cfx_export.search.grounded_rule import GROUNDED, GroundedSparse
+from cfx_export.search.parts import Settings, Verdict
+from cfx_runtime.bundle.cautions import UNFAMILIAR
+from cfx_runtime.bundle.declarations import SEEN, UNGROUNDED, Output
+from cfx_training.countex.evidence import MOST_SHOWN, SHOWN, Evidence, shown
+from cfx_training.countex.heads import Pool
+from cfx_training.countex.stored import CountexRun
+
+# An image lacks a concept below this strength. Between it and SHOWN, neither is claimed.
+_LACKING = 1.0
+# The weight of how this image differs from its predicted class, which makes the words its own.
+_OF_THIS_IMAGE = 0.4
+# A move without evidence must gain e⁴, or 55, times more to be chosen.
+_WITHOUT_EVIDENCE = 4.0
+# Keeps the preferences finite for features of any size.
+_STRONGEST = 15.0
+_NOVELTY = "novelty"
+
+
+class ConceptEvidence:
+    """With z the image's strengths, and t and s those typical of the target and of the source:
+
+    "less c" has evidence if the image shows c and z > t, and the log-preference z + κ(z − s).
+    "more c" has it if the target has c and the image lacks it, and the log-preference t + κ(s − z).
+    """
+
+    def __init__(
+        self, run: CountexRun, evidence: Evidence, verdict: Callable[[Tensor], Verdict[Tensor]]
+    ) -> None:
+        self._run, self._evidence, self._verdict = run, evidence, verdict
+        self._width, self._familiarity = len(run.concepts), evidence.grounding.familiarity
+        self._ports = {x: Port(x, (self._width,)) for x in ("showing", "may_rise", "may_fall")}
+        self._typical, self._has = Constant(evidence.typical), Constant(evidence.has)
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        return {
+            SEEN: Output("array", SEEN, shape=(self._width,)),
+            UNGROUNDED: Output("array", UNGROUNDED, shape=(self._width,)),
+            _NOVELTY: Output("number", "", limit=1.0, warning=UNFAMILIAR),
+        }
+
+    def constants(self, source: Value, target: Value) -> dict[Port, Value]:
+        features = Port("features", tuple(self._run.held_out.shape[1:]))
+        axes = self._run.spatial_axes
+        pooled = features.reduce("Mean", *axes, keep=False) if axes else features
+        z = self._strengths(pooled)
+        most = integers(min(MOST_SHOWN, self._width))
+        least = op_with_outputs("TopK", 2, z, most, sorted=0)[0].reduce("Min", 1)
+        showing = ((z > SHOWN) & (least <= z)).to_float()
+        source, target = (
+            op("Cast", x.reshape_rows(), to=TensorProto.INT64) for x in (source, target)
+        )
+        t, s = (op("Gather", self._typical, each) for each in (target, source))
+        may_rise = op("Gather", self._has, target) * (z < _LACKING).to_float()
+        may_fall = showing * (z > t).to_float()
+        unusual = (z - s) * _OF_THIS_IMAGE
+        more, less = (
+            op("Clip", strength, -_STRONGEST, _STRONGEST) + may * _WITHOUT_EVIDENCE
+            for strength, may in ((t - unusual, may_rise), (z + unusual, may_fall))
+        )
+        return GroundedSparse.constants(more, less, self._width) | {
+            self._ports["showing"]: z * showing,
+            self._ports["may_rise"]: may_rise,
+            self._ports["may_fall"]: may_fall,
+            Port(_NOVELTY, (1,)): self._novelty(pooled),
+        }
+
+    def extras(self, w: Value) -> dict[str, Value]:
+        """Only a grounded search claims evidence, so only its concepts can lack it."""
+        supported = op("Max", w * self._ports["may_rise"], -w * self._ports["may_fall"])
+        return {
+            SEEN: self._ports["showing"],
+            UNGROUNDED: (abs(w) > op("Relu", supported)).to_float() * GROUNDED,
+            _NOVELTY: Port(_NOVELTY, (1,)),
+        }
+
+    def extras_in_torch(
+        self, features: Tensor, w: Tensor, settings: Settings[Tensor]
+    ) -> dict[str, Tensor]:
+        z, may_rise, may_fall = self._support_in_torch(features, settings.target)
+        lacking = (w > 0) & ~may_rise | (w < 0) & ~may_fall
+        return {
+            SEEN: z * shown(z),
+            UNGROUNDED: lacking * settings.own.get(GROUNDED.name, 0.0),
+            _NOVELTY: self._familiarity.novelty(Pool(self._run.spatial_axes)(features)),
+        }
+
+    def preferences_in_torch(self, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        z, may_rise, may_fall = self._support_in_torch(features, target)
+        typical, verdict = self._evidence.typical, self._verdict(features)
+        source, count = verdict.scores.argmax(1), verdict.scores.shape[1]
+        if verdict.multi_label:
+            source = (target[:, 0].long() + count) % (2 * count)
+        unusual = _OF_THIS_IMAGE * (z - typical[source])
+        more = (typical[target[:, 0].long()] - unusual).clamp(-_STRONGEST, _STRONGEST)
+        less = (z + unusual).clamp(-_STRONGEST, _STRONGEST)
+        return more + _WITHOUT_EVIDENCE * may_rise, less + _WITHOUT_EVIDENCE * may_fall
+
+    def _strengths(self, pooled: Value) -> Value:
+        weight, bias = self._evidence.of_projected
+        if self._run.projectors is None:
+            return pooled.affine(weight, bias)
+        *first, (last, offset) = self._run.projectors[0].layers
+        return Mlp([*first, (last @ weight, offset @ weight + bias)])(pooled)
+
+    def _novelty(self, pooled: Value) -> Value:
+        known, (widest, furthest) = self._familiarity, self._familiarity.limits.tolist()
+        nearest = (pooled @ known.centres.T.contiguous()).reduce("Max", 1)
+        angle = 1 - nearest / op("Max", pooled.reduce("L2", 1), 1e-12)
+        along = pooled.affine(known.axes / furthest, known.offsets / furthest).reduce("L2", 1)
+        return op("Max", angle / widest, along)
+
+    def _support_in_torch(self, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        weight, bias = self._evidence.of_projected
+        z, row = self._run.projected(features) @ weight + bias, target[:, 0].long()
+        may_rise = torch.logical_and(self._evidence.has[row], z < _LACKING)
+        return z, may_rise, shown(z) & (z > self._evidence.typical[row])

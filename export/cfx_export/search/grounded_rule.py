@@ -1,0 +1,70 @@
+"""The sparse rule, with a preference for each way to move each weight."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cfx_export.graphs.forms import dot, largest_of
+from cfx_export.graphs.values import Port, Value, is_positive, op, where
+from cfx_export.search.parts import SETTING, Settings, Slopes
+from cfx_export.search.rules import State, TorchMove
+
+GROUNDED = Port("grounded", (1,))
+# The cap on a weight where the caller gives none. Fewer concepts serve a grounded search, so each
+# must go further.
+_FREE_CAP, _GROUNDED_CAP = 0.4, 1.0
+_LEAST_ROOM = 1e-6
+_CAP, _MOST_ROOM = Port("cap", (1,)), Port("most_room", (1,))
+
+
+@dataclass(frozen=True)
+class GroundedSparse:
+    """Move the one weight of largest |g|·preference that has room, by (aim − s)/g.
+
+    A weight never turns back, since a search could then undo and redo a preferred move for ever.
+    In a row that is not grounded, this is `Sparse`. `twin` gives the logarithms of the preferences
+    for more and for less, as `constants` takes them.
+    """
+
+    aim: float
+    twin: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+    memory = ()
+
+    @staticmethod
+    def constants(more: Value, less: Value, width: int) -> dict[Port, Value]:
+        """What `prepare` must compute."""
+        usual = GROUNDED * (_GROUNDED_CAP - _FREE_CAP) + _FREE_CAP
+        cap = where(SETTING.radius > 0, SETTING.radius, usual)
+        return {
+            Port("for_more", (width,)): op("Exp", more * GROUNDED),
+            Port("for_less", (width,)): -op("Exp", less * GROUNDED),
+            _CAP: cap,
+            _MOST_ROOM: cap * (3 - GROUNDED * (2 - 1e-5)),
+        }
+
+    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
+        g, direction = slopes.score_gradient, op("Sign", slopes.score_gradient)
+        room = _CAP - direction * state["vector"]
+        is_free = is_positive(op("Min", room - _LEAST_ROOM, _MOST_ROOM - room))
+        worth = op("Max", g * Port("for_more", (width,)), g * Port("for_less", (width,)))
+        pick = largest_of(worth * is_free, width) * is_free * direction
+        return pick * op("Min", (self.aim - slopes.score) / dot(g, pick), room), {}
+
+    def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
+        grounded = settings.own[GROUNDED.name] > 0
+        cap = settings.radius.where(
+            settings.radius > 0, torch.where(grounded, _GROUNDED_CAP, _FREE_CAP)
+        )
+        more, less = (each.exp().where(grounded, 1) for each in self.twin(inputs, settings.target))
+
+        def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
+            g = slopes.score_gradient
+            g = g * (cap - g.sign() * vector > _LEAST_ROOM) * ~(grounded & (g * vector < 0))
+            pick = (g.abs() * more.where(g > 0, less)).argmax(1, keepdim=True)
+            weight, slope = vector.gather(1, pick), g.gather(1, pick)
+            moved = (weight + (self.aim - slopes.score) / slope).clamp(-cap, cap)
+            return torch.zeros_like(vector).scatter(1, pick, (moved - weight) * (slope != 0))
+
+        return move

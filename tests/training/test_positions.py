@@ -1,0 +1,59 @@
+"""The last feature map or tokens of a graph."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_training.onnx_graphs.modules import OnnxModule
+from cfx_training.onnx_graphs.positions import only_positions, with_positions
+
+HEIGHT, WIDTH = 24, 36
+
+
+class Tokens(nn.Module):
+    """It has as many channels as tokens, so that their numbers do not tell the axes apart."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches, self.mix = nn.Conv2d(3, 7, 12, 12), nn.Linear(7, 7)
+        self.first = nn.Parameter(torch.rand(1, 1, 7))
+
+    def tokens(self, images):
+        patches = self.patches(images).flatten(2).transpose(1, 2)
+        tokens = torch.cat([self.first.expand(images.shape[0], 1, 7), patches], 1)
+        return self.mix(tokens + tokens.mean(1, keepdim=True))
+
+    def forward(self, images):
+        return self.tokens(images)[:, 0]
+
+
+def positions_of(module, images):
+    graph = with_positions(
+        StoredNetwork.of(module.eval(), (3, HEIGHT, WIDTH)).onnx.model, HEIGHT, WIDTH
+    )
+    return graph and OnnxModule(only_positions(graph))(images).numpy()
+
+
+@pytest.fixture
+def images():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield torch.rand(2, 3, HEIGHT, WIDTH)
+
+
+def test_tokens_lose_the_class_token_and_become_a_grid(images):
+    expected = (model := Tokens()).tokens(images)[:, 1:].transpose(1, 2).reshape(2, 7, 2, 3)
+    assert positions_of(model, images) == pytest.approx(expected.numpy(), abs=1e-5)
+
+
+def test_a_fine_map_before_dense_layers_is_averaged_down(images):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(4 * 22 * 34, 5))
+    expected = nn.functional.avg_pool2d(model[:2](images), (2, 4), (2, 3))
+    assert np.allclose(positions_of(model, images), expected, atol=1e-5)
+
+
+def test_dense_layers_alone_have_no_positions(images):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * HEIGHT * WIDTH, 24), nn.ReLU())
+    assert positions_of(model, images) is None

@@ -1,0 +1,69 @@
+"""Whether an image is like the training images, as the classifier's features tell."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_IMAGES_FOR_A_CENTRE = 4
+_MOST_CENTRES = 128
+_MOST_AXES = 16
+_ROUNDS = 10
+_FOLDS = 4
+# For each of the two distances.
+_FAMILIAR_SHARE = 0.997
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """Two distances from the training images' features, each with its limit.
+
+    A large network answers an unknown picture faintly, so its features lie near the mean, and only
+    their angle to the nearest of `centres` tells. A small one has few directions, and there the
+    picture lies far along one of the main `axes`, which are scaled by their spread.
+    """
+
+    centres: Tensor
+    axes: Tensor
+    offsets: Tensor
+    limits: Tensor
+
+    @classmethod
+    def fit(cls, features: Tensor, seed: int) -> "Familiarity":
+        """The limits come from images that played no part in what they are held against."""
+        order = torch.randperm(len(features), generator=torch.Generator().manual_seed(seed))
+        features, fold = features[order], torch.arange(len(order)) % _FOLDS
+        unseen = [
+            cls._of(features[fold != each]).distances(features[fold == each])
+            for each in range(_FOLDS)
+        ]
+        limits = torch.cat(unseen).quantile(_FAMILIAR_SHARE, dim=0, interpolation="higher")
+        return replace(cls._of(features), limits=limits.clamp(min=1e-5))
+
+    @classmethod
+    def _of(cls, features: Tensor) -> "Familiarity":
+        mean = features.mean(0)
+        variances, axes = torch.linalg.eigh((features - mean).T @ (features - mean) / len(features))
+        spreads = (variances[-_MOST_AXES:].relu() + 1e-4 * variances[-1] + 1e-12).sqrt()
+        axes = axes[:, -_MOST_AXES:] / spreads
+        return cls(_centres(functional.normalize(features)), axes, -mean @ axes, torch.ones(2))
+
+    def distances(self, features: Tensor) -> Tensor:
+        """[N, 2], as multiples of the limits: 1 − the cosine, and Mahalanobis's."""
+        nearest = (functional.normalize(features) @ self.centres.T).amax(1)
+        along: Tensor = (features @ self.axes + self.offsets).norm(dim=1)
+        return torch.stack([1 - nearest, along], 1) / self.limits
+
+    def novelty(self, features: Tensor) -> Tensor:
+        """[N, 1]. Above 1, the image is unlike the training images."""
+        return self.distances(features).amax(1, keepdim=True)
+
+
+def _centres(unit: Tensor) -> Tensor:
+    """Spherical k-means, from the first rows."""
+    centres = unit[: min(_MOST_CENTRES, 1 + len(unit) // _IMAGES_FOR_A_CENTRE)]
+    for _ in range(_ROUNDS):
+        nearest = (unit @ centres.T).argmax(1)
+        centres = functional.normalize((centres * 1e-6).index_add(0, nearest, unit))
+    return centres
