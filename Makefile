@@ -41,6 +41,8 @@ results-clarity: $(DEV)
 results-countex: $(DEV)
 	$(BIN)/python -m reproduce.countex $(addprefix $(CFX_DATA)/,animals birds imagenet) \
 		$(addprefix --features ,$(wildcard $(CFX_DATA)/features))
+	$(BIN)/python -m reproduce.grounding $(addprefix $(CFX_DATA)/,animals birds mnist) \
+		$(addprefix --features ,$(wildcard $(CFX_DATA)/features))
 
 artifacts: $(DEV) runs/mnist/run.json
 	$(BIN)/cfx-export runs/mnist artifacts/mnist

@@ -35,12 +35,6 @@ def against_cce(model: ConceptModel) -> Row:
     return as_cells({name: _metrics(model, each)["AUROC"] for name, each in searches.items()})
 
 
-def sparse_answers(model: ConceptModel) -> Row:
-    metrics = _metrics(model, model.search("countex", "sparse"))
-    accuracy: Row = {"accuracy": model.index.quality["accuracy"]}
-    return accuracy | as_cells({n: metrics[n] for n in ("flipped", "concepts", "signs right")})
-
-
 def anchoring(model: ConceptModel) -> Row:
     """`kept` is the share of predictions that the paper's form keeps before any concept moves."""
     run = model.run

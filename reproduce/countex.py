@@ -93,7 +93,6 @@ def main(
             control = as_cells({"shuffled names": studies.shuffled_names(model)})
             paper: Row = {"paper: CCE / CounTEX": _PAPERS_AUROC[data_name][name]}
             tables["concepts auroc"].append(about | studies.against_cce(model) | control | paper)
-            tables["concepts sparse"].append(about | studies.sparse_answers(model))
             if model.run.projectors:
                 tables["concepts anchoring"].append(about | studies.anchoring(model))
             if name == "ResNet18":

@@ -15,6 +15,7 @@ from cfx_training.countex.stored import CountexRun
 from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.concept_metrics import concept_metrics, weight_matrix
 from cfx_training.runs import read_run
+from reproduce.grounding import VISUAL, Photographs
 from tests.benchmarks.eager_countex import anchored_logits
 from tests.commands import cfx_command, cfx_eval, cfx_export_command, cfx_train, succeeded
 from tests.explainers import other_classes, share_found
@@ -86,7 +87,7 @@ def test_the_bundle_is_the_classifier_with_its_fitted_head(animals):
 def test_sparse_answers_are_short_and_complete(animals):
     explainer, run = cfx.load(animals.bundle), animals.run
     targets = other_classes(run.top(animals.features).argmax(1), len(explainer.classes))
-    sparse = explainer.explain_batch(animals.files, targets)
+    sparse = explainer.explain_batch(animals.files, targets, grounded=False)
     dense = explainer.explain_features(animals.features, targets, step_rule="adaptive")
     length = np.median([len(result.concepts) for result in sparse])
     ours, theirs = (np.median([result.distance for result in each]) for each in (sparse, dense))
@@ -148,6 +149,29 @@ def test_imagenet_with_the_models_own_classes(train, data_folder):
     assert ": zebra, not " in run.stdout
 
 
+def test_grounded_words_are_true_of_the_photograph(train, data_folder, tmp_path):
+    (names := tmp_path / "visual.txt").write_text("\n".join(VISUAL))
+    data, model = data_folder / "animals", ("--classifier", f"timm:{RESNET}", "--fit-head")
+    photographs = Photographs(exported(train(data, *model, "--concepts", names)), data)
+    print(metrics := photographs.denied(read_attributes(data), grounded=True))
+    assert metrics["denied"].value <= 0.18
+    assert metrics["not in the table"].value == 0
+    assert metrics["flipped"].value >= 0.99
+    assert metrics["concepts"].value <= 4
+
+
+def test_words_maps_and_warnings_with_the_default_vocabulary(train, data_folder, test_digits):
+    data, model = data_folder / "animals", ("--classifier", f"timm:{RESNET}", "--fit-head")
+    photographs = Photographs(exported(train(data, *model)), data)
+    generic, peaks = np.mean(photographs.generic(True)), np.mean([*photographs.peaks(100)])
+    warned = {name: np.mean(each) for name, each in photographs.warned(test_digits[0]).items()}
+    print("generic", generic, "peaks", peaks, "warned", warned)
+    assert generic <= 0.4
+    assert peaks >= 0.9
+    assert warned.pop("held-out animals") <= 0.02
+    assert min(warned.values()) >= 0.95
+
+
 def test_a_vit(train, data_folder, attributes, tmp_path):
     some = sorted((data_folder / "animals" / "train").glob("*/*"))[::20]
     (table := tmp_path / "some.csv").write_text("file,label\n" + "".join(f"{f},0\n" for f in some))
@@ -158,4 +182,4 @@ def test_a_vit(train, data_folder, attributes, tmp_path):
     with torch.no_grad():
         inputs = processor([Image.open(file).convert("RGB") for file in files], return_tensors="pt")
         assert_predicts(bundle, files, model(**inputs).logits)
-    assert share_found(cfx.load(bundle).explain_batch(files)) >= 0.9
+    assert share_found(cfx.load(bundle).explain_batch(files, maps=True)) >= 0.9

@@ -13,8 +13,8 @@ from cfx_runtime.inputs.views import Box
 
 _CHANGED, _ALLOWED = (255, 170, 0), (0, 200, 120)
 _SHADE = (12, 22, 52)
-_FADED, _DARKEST = 0.65, 0.75
-_FAINT_PEAK = 0.4
+_FADED, _DARKEST = 0.65, 0.6
+_FAINT_PEAK, _NEAR_THE_PEAK = 0.4, 0.8
 _OUTLINE = 2
 
 
@@ -39,11 +39,12 @@ class WholePicture:
         return picture
 
     def lit(self, concept_map: NDArray[np.float32]) -> Image.Image:
-        """Dark where the map is 0, and as it is where the map peaks, unless that peak is faint."""
+        """Dark where the map is 0. Its peak keeps its light and is outlined, unless it is faint."""
         light = concept_map / max(float(concept_map.max()), _FAINT_PEAK)
         shade = Image.fromarray((255 * _DARKEST * (1 - light**2)).astype(np.uint8))
         picture = self._picture.copy()
         picture.paste(_SHADE, self._corner, shade.resize(self._size, Image.Resampling.BILINEAR))
+        _draw_around(picture, light > _NEAR_THE_PEAK, self._corner, self._size, _CHANGED)
         return picture
 
     def outlined(
