@@ -1,15 +1,18 @@
 import functools
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.data.layouts import read_data
 from cfx_training.runs import read_run
+from tests.server.servers import PATIENCE
 from tests.tiny_runs import TinyRuns
 
 ROOT = Path(__file__).parents[1]
@@ -108,3 +111,14 @@ def shapes_model(shapes_run):
 @pytest.fixture(scope="session")
 def shapes_bundle(tiny):
     return tiny.clarity
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        pytest.skip("chromium is not on PATH")
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=path, args=[offline, "--disable-quic"])

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 ORDER = {
     "runtime/cfx_runtime": """
         errors limits release folders inputs bundle drivers answers search explainer reference
-        bench server ray commands __init__""",
+        bench server ray auditing commands __init__""",
     "training/cfx_training": """
         pixels progress runs fitting adversarial data onnx_graphs classifiers
         clarity countex evaluation __init__ cli""",

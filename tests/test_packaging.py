@@ -41,7 +41,7 @@ def test_each_package_imports_only_what_it_may(folder, allowed):
 
 
 def test_the_public_names_are_these():
-    assert cfx_runtime.__all__ == ["Error", "Explainer", "Explanation", "Status", "load"]
+    assert cfx_runtime.__all__ == ["Error", "Explainer", "Explanation", "Status", "audit", "load"]
     assert cfx_training.__all__ == ["add_concepts", "train_clarity", "train_countex"]
     assert cfx_export.__all__ == ["Case", "export"]
     assert {name for name in vars(cfx_runtime.Explainer) if not name.startswith("_")} == {

@@ -99,6 +99,7 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
     graphs = _Graphs()
     embed = graphs.stage("embed", plan.embed)
     locate = graphs.stage("locate", plan.locate)
+    thresholds = next(iter(methods.values())).verdict.thresholds
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         classes=run.classes,
@@ -110,7 +111,8 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
             name: graphs.method(name, method, len(run.classes), embed, locate)
             for name, method in methods.items()
         },
-        multi_label=any(method.verdict.multi_label for method in methods.values()),
+        multi_label=thresholds is not None,
+        thresholds=() if thresholds is None else tuple(thresholds.flatten().tolist()),
         one_row_at_a_time=plan.one_row_at_a_time,
         shares=None if plan.shares is None else _SHARES_FILE,
         probes={

@@ -5,29 +5,17 @@ import io
 import json
 import os
 import re
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import cfx_runtime as cfx
 from tests.explainers import same_answer
-from tests.server.servers import COUNTEX_BUNDLE, PATIENCE, PREFIX, edited_bundle, encoded, serving
+from tests.server.servers import COUNTEX_BUNDLE, PREFIX, edited_bundle, encoded, serving
 
 MARKUP = '<img src=x onerror="document.title=1">'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=path, args=[offline, "--disable-quic"])
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from cfx_export.networks.mlp import Mlp
 from cfx_export.search.grounded_rule import GROUNDED, GroundedSparse
 from cfx_export.search.parts import Settings, Verdict
 from cfx_runtime.bundle.cautions import UNFAMILIAR
-from cfx_runtime.bundle.declarations import SEEN, UNGROUNDED, Output
+from cfx_runtime.bundle.declarations import SEEN, STRENGTHS, UNGROUNDED, Output
 from cfx_training.countex.evidence import MOST_SHOWN, SHOWN, Evidence, shown
 from cfx_training.countex.heads import Pool
 from cfx_training.countex.stored import CountexRun
@@ -39,13 +39,15 @@ class ConceptEvidence:
     ) -> None:
         self._run, self._evidence, self._verdict = run, evidence, verdict
         self._width, self._familiarity = len(run.concepts), evidence.grounding.familiarity
-        self._ports = {x: Port(x, (self._width,)) for x in ("showing", "may_rise", "may_fall")}
+        names = "all_strengths", "showing", "may_rise", "may_fall"
+        self._ports = {name: Port(name, (self._width,)) for name in names}
         self._typical, self._has = Constant(evidence.typical), Constant(evidence.has)
 
     @property
     def outputs(self) -> dict[str, Output]:
         return {
             SEEN: Output("array", SEEN, shape=(self._width,)),
+            STRENGTHS: Output("array", STRENGTHS, shape=(self._width,)),
             UNGROUNDED: Output("array", UNGROUNDED, shape=(self._width,)),
             _NOVELTY: Output("number", "", limit=1.0, warning=UNFAMILIAR),
         }
@@ -70,6 +72,7 @@ class ConceptEvidence:
             for strength, may in ((t - unusual, may_rise), (z + unusual, may_fall))
         )
         return GroundedSparse.constants(more, less, self._width) | {
+            self._ports["all_strengths"]: z,
             self._ports["showing"]: z * showing,
             self._ports["may_rise"]: may_rise,
             self._ports["may_fall"]: may_fall,
@@ -81,6 +84,7 @@ class ConceptEvidence:
         supported = op("Max", w * self._ports["may_rise"], -w * self._ports["may_fall"])
         return {
             SEEN: self._ports["showing"],
+            STRENGTHS: self._ports["all_strengths"],
             UNGROUNDED: (abs(w) > op("Relu", supported)).to_float() * GROUNDED,
             _NOVELTY: Port(_NOVELTY, (1,)),
         }
@@ -92,6 +96,7 @@ class ConceptEvidence:
         lacking = (w > 0) & ~may_rise | (w < 0) & ~may_fall
         return {
             SEEN: z * shown(z),
+            STRENGTHS: z,
             UNGROUNDED: lacking * settings.own.get(GROUNDED.name, 0.0),
             _NOVELTY: self._familiarity.novelty(Pool(self._run.spatial_axes)(features)),
         }

@@ -33,7 +33,7 @@ class Explanation:
 
     `seen` are the concepts that the image shows, strongest first, and `ungrounded` those that a
     grounded search had to use without evidence. With `maps=True`, `maps` has one for each "less"
-    concept of the sentence, in 0..1 over `box`.
+    concept of the sentence, in 0..1 over `box`. `faint` are the next strongest after `seen`.
     """
 
     status: Status
@@ -56,6 +56,7 @@ class Explanation:
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     source_probability: float | None = None
     seen: tuple[tuple[str, float], ...] = field(default=(), repr=False)
+    faint: tuple[tuple[str, float], ...] = field(default=(), repr=False)
     ungrounded: tuple[str, ...] = ()
     maps: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
 

@@ -74,6 +74,8 @@ MASK = "mask"
 # Those of a grounded method, with a number for each concept: its strength if the image shows it,
 # and 1 if the answer used it without evidence. `MAPS` is the output of the graph `locate`.
 SEEN, UNGROUNDED, MAPS = "seen", "ungrounded", "maps"
+# Every concept's strength, whether the image shows it or not.
+STRENGTHS = "strengths"
 # A column that bundles of format 1 lack.
 SOURCE_PROBABILITY = "source_probability"
 

@@ -14,6 +14,7 @@ from cfx_runtime.bundle.declarations import (
     SOURCE_PROBABILITY,
     STANDARD_INPUTS,
     STANDARD_OPTIONS,
+    STRENGTHS,
     UNGROUNDED,
     Input,
     Option,
@@ -88,7 +89,7 @@ class Method:
     @cached_property
     def own_outputs(self) -> dict[str, Output]:
         """Those that reach the caller beside the fields that every explanation has."""
-        fields = COMMON_OUTPUTS | {MASK, SEEN, SOURCE_PROBABILITY, UNGROUNDED}
+        fields = COMMON_OUTPUTS | {MASK, SEEN, SOURCE_PROBABILITY, STRENGTHS, UNGROUNDED}
         return {name: x for name, x in self.outputs.items() if not (x.warning or name in fields)}
 
     @cached_property
@@ -114,6 +115,7 @@ class Manifest:
     default_method: str
     methods: dict[str, Method]
     multi_label: bool = False
+    thresholds: tuple[float, ...] = ()
     one_row_at_a_time: bool = False
     shares: str | None = None
     probes: dict[str, str] = field(default_factory=dict)

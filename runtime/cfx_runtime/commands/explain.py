@@ -18,7 +18,7 @@ from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import device_option, note
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import image_files, rereadable
-from cfx_runtime.inputs.labels import label_targets
+from cfx_runtime.inputs.labels import labelled_files
 from cfx_runtime.search.options import resolve_options
 
 _FILES_PER_CALL = 64
@@ -61,7 +61,10 @@ def explain(
     folder = out and OutputFolder(out, explainer, bundle.manifest, method)
     targets: Sequence[Any]
     if target_from_labels:
-        files, targets = label_targets(inputs, explainer.classes, bundle.manifest.multi_label)
+        files, labels, indices = labelled_files(
+            inputs, explainer.classes, bundle.manifest.multi_label
+        )
+        targets = [indices[label] for label in labels]
     else:
         files = image_files(inputs)
         targets = [target] * len(files)

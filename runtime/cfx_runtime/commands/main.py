@@ -2,6 +2,7 @@
 
 import click
 
+from cfx_runtime.commands.audit import audit
 from cfx_runtime.commands.bench import bench
 from cfx_runtime.commands.demo import demo
 from cfx_runtime.commands.explain import explain
@@ -11,7 +12,7 @@ from cfx_runtime.commands.serve import serve
 from cfx_runtime.release import VERSION
 
 
-@click.group(commands=[bench, demo, explain, inspect, ray, serve])
+@click.group(commands=[audit, bench, demo, explain, inspect, ray, serve])
 @click.version_option(VERSION, prog_name="cfx-runtime")
 def main() -> None:
     """Counterfactual explanations for image classifiers."""

@@ -31,10 +31,10 @@ def class_indices(labels: Iterable[str], classes: Sequence[str]) -> dict[str, in
     }
 
 
-def label_targets(
+def labelled_files(
     inputs: Sequence[Path], classes: Sequence[str], multi_label: bool
-) -> tuple[list[Path], list[int | InputError]]:
-    """For `--target-from-labels`: the files of class folders and tables, and each one's class.
+) -> tuple[list[Path], list[str], dict[str, int | InputError]]:
+    """For `--target-from-labels`: the files of folders and tables, their labels, and the classes.
 
     An image that is named alone, or in a folder of one class, has its folder's name as its label.
     """
@@ -56,7 +56,7 @@ def label_targets(
     indices = class_indices(labels, classes)
     if all(isinstance(index, InputError) for index in indices.values()):
         raise InputError(f"no label names a class: {indices[labels[0]]}")
-    return files, [indices[label] for label in labels]
+    return files, labels, indices
 
 
 def _folded(name: str) -> str:

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +17,7 @@ from tqdm import tqdm
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.errors import (
     BundleError,
@@ -26,12 +28,17 @@ from cfx_runtime.errors import (
 )
 from cfx_runtime.folders import check_empty, scratch_in
 from cfx_runtime.inputs.images import find_images
+from cfx_runtime.inputs.labels import labelled_files
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from cfx_runtime.ray.stage import Explain, result_schema, storable
+from cfx_runtime.ray.stored import Job
 from cfx_runtime.search.options import Options, resolve_options
 
 OUTPUT_FILE = "explanations.parquet"
+
+# The target for each label, or for `None` where the files have no labels.
+Targets = dict[str | None, Any]
 
 _FILES_PER_TASK = 512
 _TASKS_PER_ACTOR = 4
@@ -43,6 +50,7 @@ def explain_folder(
     folder: Path,
     out: Path,
     target: Target,
+    from_labels: bool,
     options: Options,
     device: str,
     address: str | None,
@@ -53,19 +61,24 @@ def explain_folder(
     searching = {name: value for name, value in options.items() if name != "preprocessed"}
     schema = result_schema(resolve_options(bundle.manifest, searching).method)
     bundle.manifest.class_index.resolve(target)
-    if not folder.is_dir():
-        raise MissingFileError(f"there is no folder {folder}")
     check_empty(out)
-    names = [os.fsencode(file.relative_to(folder)) for file in find_images(folder)]
-    if not names:
-        raise InputError(f"there are no images in {folder}")
+    folder, listed, targets = (
+        _labelled(folder, bundle.manifest) if from_labels else _unlabelled(folder, target)
+    )
+    method = options.get("method") or bundle.manifest.default_method
+    job = Job(str(folder), bundle.id, method, bool(options.get("preprocessed")))
+    schema = job.noted_in(
+        pa.schema([*((name, pa.string()) for name in listed.column_names), *schema])
+    )
     with connected(address):
         pool = plan_pool(device, actors, local=address is None)
-        size = min(_FILES_PER_TASK, math.ceil(len(names) / pool.actors / _TASKS_PER_ACTOR))
-        tasks = [pa.table({"name": names[i : i + size]}) for i in range(0, len(names), size)]
+        size = min(_FILES_PER_TASK, math.ceil(len(listed) / pool.actors / _TASKS_PER_ACTOR))
+        tasks = [
+            listed.take([*range(len(listed))[i : i + size]]) for i in range(0, len(listed), size)
+        ]
         pool = Pool(pool.device, min(pool.actors, len(tasks)))
         _quieten_ray_data()
-        arguments = (path.resolve(), bundle.id, folder.resolve(), target, pool.device, options)
+        arguments = (path.resolve(), bundle.id, folder, targets, pool.device, options)
         rows = ray.data.from_blocks(tasks).map_batches(
             _ExplainFiles,
             fn_constructor_args=arguments,
@@ -77,10 +90,30 @@ def explain_folder(
         )
         try:
             tables = rows.iter_batches(batch_size=None, batch_format="pyarrow")
-            return pool, _write(iter(tables), schema, len(names), out / OUTPUT_FILE)
+            return pool, _write(iter(tables), schema, len(listed), out / OUTPUT_FILE)
         except RayError as error:
             cause = str(error).strip().splitlines()[-1]
             raise DeviceError(f"the Ray job failed, and wrote nothing: {cause}") from error
+
+
+def _unlabelled(folder: Path, target: Target) -> tuple[Path, pa.Table, Targets]:
+    if not folder.is_dir():
+        raise MissingFileError(f"there is no folder {folder}")
+    names = [os.fsencode(file.relative_to(folder)) for file in find_images(folder)]
+    if not names:
+        raise InputError(f"there are no images in {folder}")
+    return folder.resolve(), pa.table({"file": names}), {None: target}
+
+
+def _labelled(data: Path, manifest: Manifest) -> tuple[Path, pa.Table, Targets]:
+    """A table's files may lie outside its folder. The job's is then the one that holds them all."""
+    data = data.resolve() if data.is_dir() else data.parent.resolve() / data.name
+    files, labels, targets = labelled_files([data], manifest.classes, manifest.multi_label)
+    paths = [*map(os.path.normpath, files)]
+    folder = Path(os.path.commonpath([data if data.is_dir() else data.parent, *paths]))
+    names = [os.fsencode(os.path.relpath(path, folder)) for path in paths]
+    listed = pa.table({"file": names, "label": [*map(storable, labels)]})
+    return folder, listed, {storable(label): target for label, target in targets.items()}
 
 
 class _ExplainFiles(Explain):
@@ -89,31 +122,33 @@ class _ExplainFiles(Explain):
         path: Path,
         bundle_id: str,
         folder: Path,
-        target: Target,
+        targets: Targets,
         device: str,
         options: Options,
     ) -> None:
         if not folder.is_dir():
             raise MissingFileError(f"{folder} is not on every node; put it on a shared file system")
-        super().__init__(path, target=target, device=device, **options)
-        self._folder, self._bundle_id = folder, bundle_id
+        super().__init__(path, device=device, **options)
+        self._folder, self._bundle_id, self._targets = folder, bundle_id, targets
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        names = [os.fsdecode(name) for name in batch["name"].to_pylist()]
-        refusals = {name: self._refusal(name) for name in names}
-        files = [self._folder / name for name in names if not refusals[name]]
-        found = iter(self._explain(files, [self._target] * len(files), {}))
+        names = [os.fsdecode(name) for name in batch["file"].to_pylist()]
+        labels = batch["label"].to_pylist() if batch.num_columns > 1 else [None] * len(names)
+        refusals = [*map(self._refusal, names)]
+        rows = [row for row, refusal in enumerate(refusals) if not refusal]
+        files = [self._folder / names[row] for row in rows]
+        found = iter(self._explain(files, [self._targets[labels[row]] for row in rows], {}))
         results = [
             Explanation(Status.INVALID_INPUT, error=refusal, bundle_id=self._bundle_id)
             if refusal
             else next(found)
-            for refusal in refusals.values()
+            for refusal in refusals
         ]
         if any(result.bundle_id != self._bundle_id for result in results):
             raise BundleError(
                 "an actor loaded another bundle than the job began with; run it again"
             )
-        return self._with_results(pa.table({"file": [storable(name) for name in names]}), results)
+        return self._with_results(batch.set_column(0, "file", [[*map(storable, names)]]), results)
 
     def _refusal(self, name: str) -> str | None:
         path = self._folder / name
@@ -134,7 +169,6 @@ def _write(
 ) -> Counter[str]:
     """Only this process writes, so an actor that dies leaves neither a gap nor a duplicate."""
     statuses: Counter[str] = Counter()
-    schema = schema.insert(0, pa.field("file", pa.string()))
     with scratch_in(path.parent) as scratch:
         with (
             (scratch / path.name).open("xb") as file,

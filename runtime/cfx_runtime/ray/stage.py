@@ -20,6 +20,7 @@ from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.search.options import resolve_options
 
+_STRENGTHS = pa.list_(pa.struct({"name": pa.string(), "strength": pa.float64()}))
 # Stated, because types inferred from a batch of bad images would differ from other batches'.
 _FIELDS = pa.schema(
     {
@@ -41,7 +42,8 @@ _FIELDS = pa.schema(
         "method": pa.string(),
         "options": pa.string(),
         "source_probability": pa.float64(),
-        "seen": pa.list_(pa.struct({"name": pa.string(), "strength": pa.float64()})),
+        "seen": _STRENGTHS,
+        "faint": _STRENGTHS,
         "ungrounded": pa.list_(pa.string()),
         "maps": pa.map_(pa.string(), pa.list_(pa.list_(pa.float32()))),
     }
@@ -49,7 +51,7 @@ _FIELDS = pa.schema(
 # A data set may have columns of these names from before they were fields, so they give way.
 _GIVE_WAY = (
     *("mask", "box", "extras", "method", "options", "source_probability"),
-    *("seen", "ungrounded", "maps"),
+    *("seen", "faint", "ungrounded", "maps"),
 )
 _TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
 

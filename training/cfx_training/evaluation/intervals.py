@@ -1,6 +1,5 @@
 """Estimates with 95% confidence intervals."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cfx_runtime.auditing.statistics import wilson_interval
 from cfx_runtime.bench.tables import Cell, cell_text
 
-_Z = 1.96
 _RESAMPLES = 2000
 
 
@@ -29,13 +28,10 @@ Metrics = dict[str, Estimate | None]
 
 
 def share(outcomes: ArrayLike) -> Estimate | None:
-    """Wilson's interval, which stays honest at 0 and at 1."""
     if not (count := np.size(outcomes)):
         return None
-    p, weight = float(np.asarray(outcomes).mean()), _Z**2 / count
-    centre, spread = p + weight / 2, math.sqrt(weight * (p * (1 - p) + weight / 4))
-    low, high = (centre - spread) / (1 + weight), (centre + spread) / (1 + weight)
-    return Estimate(p, max(0, min(p, low)), min(1, max(p, high)))
+    p = float(np.asarray(outcomes).mean())
+    return Estimate(p, *wilson_interval(p, count))
 
 
 def mean(values: ArrayLike) -> Estimate | None:

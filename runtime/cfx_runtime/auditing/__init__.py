@@ -1,0 +1,1 @@
+"""`cfx audit`: explain the errors on a labelled data set, and find what they share."""

@@ -1,0 +1,117 @@
+"""Small pictures of the errors, made during the pass, and where their changes fall."""
+
+import base64
+import heapq
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
+from cfx_runtime.answers.whole_pictures import WholePicture
+from cfx_runtime.auditing.observing import Observation
+from cfx_runtime.auditing.tally import Row
+from cfx_runtime.errors import Error
+from cfx_runtime.inputs.images import Pixels, Reading, without_grey_axis
+from cfx_runtime.inputs.preprocessing import Preprocessing
+
+_SIDE = 112
+_MOST_ERRORS = 1000
+_PLACE_SIDE = 32
+_PLACES_IN_WORDS = (
+    *("top left", "top", "top right"),
+    *("left", "centre", "right"),
+    *("bottom left", "bottom", "bottom right"),
+)
+
+
+def data_url(picture: Image.Image) -> str:
+    picture.save(file := io.BytesIO(), "JPEG", quality=72)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def sized(pixels: Pixels, side: int) -> Image.Image:
+    picture = Image.fromarray(without_grey_axis(np.atleast_3d(pixels)))
+    scale = side / max(picture.size)
+    size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+    return picture.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BOX)
+
+
+@dataclass
+class Place:
+    """Sums over the errors that got one class: of the images, and of what had to change."""
+
+    count: int = 0
+    images: Any = 0.0
+    changes: Any = 0.0
+
+    def described(self) -> Row:
+        ninths = [
+            part.sum()
+            for band in np.array_split(self.changes, 3)
+            for part in np.array_split(band, 3, axis=1)
+        ]
+        most = int(np.argmax(ninths))
+        share = round(float(ninths[most] / sum(ninths)), 4)
+        return {"count": self.count, "place": _PLACES_IN_WORDS[most], "share": share}
+
+
+class Album:
+    """Holds pictures of the surest errors only, so that it does not grow with the data."""
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        self._preprocessing = preprocessing
+        self._pictures: dict[int, list[str]] = {}
+        self._least_sure: list[tuple[float, int, int]] = []
+        self._added = 0
+        self.places: dict[str, Place] = {}
+
+    def add(self, image: Observation, row: Row, result: Explanation) -> None:
+        self._added += 1
+        entry = row["probability"] or 0, -self._added, id(row)
+        is_kept = len(self._least_sure) < _MOST_ERRORS or entry > self._least_sure[0]
+        if not (is_kept or result.image is not None):
+            return
+        if (pixels := self.read(image.file) if image.pixels is None else image.pixels) is None:
+            return
+        if result.image is not None and result.status is Status.FOUND:
+            self._place(row, pixels, result.image, result.mask)
+        if is_kept:
+            self._pictures[id(row)] = [*map(data_url, _pictures(pixels, result))]
+            heapq.heappush(self._least_sure, entry)
+            if len(self._least_sure) > _MOST_ERRORS:
+                del self._pictures[heapq.heappop(self._least_sure)[-1]]
+
+    def pictures(self, row: Row) -> list[str]:
+        """Of the image, and of its counterfactual if that is a picture."""
+        return self._pictures.get(id(row), [])
+
+    def read(self, file: str) -> Pixels | None:
+        """The files of a Ray job need not be on this machine."""
+        try:
+            return self._preprocessing.apply(file)
+        except Error:
+            return None
+
+    def _place(self, row: Row, pixels: Pixels, answer: Pixels, mask: NDArray[Any] | None) -> None:
+        if mask is None:
+            mask = np.abs(np.atleast_3d(answer).astype(np.float32) - pixels).max(2)
+        side = min(_PLACE_SIDE, *mask.shape)
+        small = Image.fromarray(mask.astype(np.float32)).resize((side, side), Image.Resampling.BOX)
+        if total := np.asarray(small).sum():
+            place = self.places.setdefault(row["predicted"], Place())
+            place.count += 1
+            place.images += np.asarray(sized(pixels, min(max(mask.shape), 2 * _PLACE_SIDE)), float)
+            # Each error counts the same, however large its change.
+            place.changes += np.asarray(small) / total
+
+
+def _pictures(pixels: Pixels, result: Explanation) -> list[Image.Image]:
+    if result.image is None:
+        return [sized(pixels, _SIDE)]
+    before = WholePicture(pixels, None, _SIDE, Reading()).outlined(result.mask)
+    return [before, sized(result.image, _SIDE)]

@@ -1,0 +1,184 @@
+"""The report's first three sections."""
+
+from collections.abc import Sequence
+
+from cfx_runtime.auditing import wording
+from cfx_runtime.auditing.report.gallery import Gallery
+from cfx_runtime.auditing.report.markup import Content, Markup, tag
+from cfx_runtime.auditing.tally import Row, short_name
+from cfx_runtime.auditing.wording import counted, percent
+
+_FINDINGS_WITH_PICTURES, _MOST_FINDINGS, _PICTURES_OF_A_FINDING = 10, 200, 6
+_MOST_PLACES, _MOST_TO_CHECK = 12, 18
+_CLASSES_IN_VIEW, _CONFUSIONS_IN_VIEW = 12, 12
+
+
+def findings(audit: Row, gallery: Gallery) -> Markup:
+    listed = audit["findings"][:_MOST_FINDINGS]
+    cards = [_finding(x, number, audit, gallery) for number, x in enumerate(listed, 1)]
+    method = (
+        "Each image is compared with others of its own class, and the test allows for the "
+        f"{counted(audit['pairs_tried'] or 0, 'pair')} of a concept and a class that were tried. "
+        "What an image shows is read from the model's own features, so look at the pictures "
+        "before you trust a name. "
+    )
+    maps = "The second picture of each pair is lit where the model's evidence for the word lies."
+    if gallery.why_no_maps:
+        maps = f"There are no maps: {gallery.why_no_maps}."
+    return tag(
+        "section",
+        tag("h2", "Findings"),
+        cards or tag("p", wording.no_findings(audit)),
+        _rest(len(audit["findings"]) - len(listed)),
+        tag("p.faint", method, maps) if cards else None,
+        _places(audit, gallery) if audit["places"] else None,
+        id="findings",
+    )
+
+
+def accuracy(audit: Row) -> Markup:
+    ranked = sorted(audit["classes"].items(), key=lambda item: item[1]["accuracy"])
+    rows = [
+        [name, f"{x['correct']:,} of {x['images']:,}", _bar(x["accuracy"], x["interval"])]
+        for name, x in ranked
+    ]
+    heads = ["Class, worst first", "Right", "Accuracy"]
+    classes = [_table(heads, rows[:_CLASSES_IN_VIEW])]
+    if rest := rows[_CLASSES_IN_VIEW:]:
+        classes.append(tag("details", tag("summary", f"{len(rest):,} more"), _table(heads, rest)))
+    confusions = [
+        [x["label"], x["predicted"], f"{x['count']:,}"]
+        for x in audit["confusions"][:_CONFUSIONS_IN_VIEW]
+    ]
+    pairs = _table(["Labelled", "Called", "Images"], confusions) if confusions else None
+    return tag(
+        "section",
+        tag("h2", "Accuracy by class, and the commonest confusions"),
+        tag("div.columns", tag("div", classes), tag("div", pairs)),
+        tag("p.faint", "The thin lines are 95% intervals."),
+        id="accuracy",
+    )
+
+
+def labels_to_check(audit: Row, gallery: Gallery) -> Markup:
+    def sheet(rows: Sequence[Row]) -> Content:
+        figures = [
+            _figure(gallery.of_file(row["file"]), row["file"], audit, _claim(row))
+            for row in rows[:_MOST_TO_CHECK]
+        ]
+        return [tag("div.sheet", figures), _rest(len(rows) - len(figures))] if rows else None
+
+    suspects, unfamiliar = audit["labels_to_check"], audit["unfamiliar"]
+    return tag(
+        "section",
+        tag("h2", "Labels to check"),
+        tag("h3", f"Confident errors that are far from their label: {len(suspects):,}"),
+        sheet(suspects),
+        tag(
+            "h3",
+            "Images unlike the training set: ",
+            "this bundle cannot tell" if unfamiliar is None else f"{len(unfamiliar):,}",
+        ),
+        sheet(unfamiliar or ()),
+        id="labels",
+    )
+
+
+def _finding(finding: Row, number: int, audit: Row, gallery: Gallery) -> Markup:
+    concept, predicted = f'"{finding["concept"]}"', finding["predicted"]
+    files = finding["files"][: _PICTURES_OF_A_FINDING * (number <= _FINDINGS_WITH_PICTURES)]
+    labels = {x["file"]: x["label"] for x in audit["errors"] if x["predicted"] == predicted}
+    figures = [
+        _figure(gallery.with_map(file, finding["concept"]), file, audit, labels[file])
+        for file in files
+    ]
+    rates = [
+        [f"{side} {concept}", f"{x['count']:,} of {x['of']:,}", _bar(x["rate"], x["interval"])]
+        for side, x in (("with", finding["with_concept"]), ("without", finding["without_concept"]))
+    ]
+    facts = []
+    if finding["other_names"]:
+        facts.append(f"It also goes by {_quoted(finding['other_names'])}.")
+    elsewhere = percent(finding["training_share_elsewhere"])
+    facts.append(f"Of the other training images, {elsewhere} show it.")
+    if finding["leaves_out"]:
+        facts.append(f"Images that show {_quoted(finding['leaves_out'])} are counted apart.")
+    p_value = finding["p_value"]
+    facts.append(f"Corrected p {'< 0.001' if p_value < 0.001 else f'= {p_value:.3f}'}.")
+    return tag(
+        "article.finding",
+        tag("h3", f"{number}. {finding['sentence']}."),
+        tag("div.sheet", figures) if figures else None,
+        tag(
+            "div.columns",
+            _table(["Other classes' images", f"Called {predicted}", "Error rate"], rates),
+            tag("p.advice", tag("b", "What to do. "), finding["advice"]),
+        ),
+        tag(
+            "p.faint",
+            " ".join(facts) + " ",
+            tag("a.script", f"List all {finding['count']:,}", href="#errors", data_finding=number),
+        ),
+    )
+
+
+def _places(audit: Row, gallery: Gallery) -> Content:
+    figures = [
+        tag(
+            "figure",
+            tag("img", src=gallery.of_place(x["predicted"]), alt=""),
+            tag(
+                "figcaption",
+                f"{counted(x['count'], 'image')} called {x['predicted']}",
+                tag("small", f"{percent(x['share'])} of the change: {x['place']}"),
+            ),
+        )
+        for x in audit["places"][:_MOST_PLACES]
+    ]
+    return [
+        tag("h3", "Where the changes fall"),
+        tag(
+            "p.faint",
+            "The mean of the images that got a class wrongly. Orange marks what had to change for "
+            "them to get their label. A patch away from the subject suggests a shortcut.",
+        ),
+        tag("div.sheet", figures, id="places"),
+    ]
+
+
+def _claim(row: Row) -> str:
+    called = (
+        f", called {row['predicted']} ({percent(row['probability'])})" if "predicted" in row else ""
+    )
+    return f"labelled {row['label']}{called}"
+
+
+def _figure(pictures: Sequence[str], file: str, audit: Row, caption: str) -> Markup:
+    return tag(
+        "figure",
+        [tag("img", src=picture, alt="") for picture in pictures],
+        tag("figcaption", caption, tag("small", short_name(file, audit["folder"]))),
+    )
+
+
+def _bar(share: float, interval: Sequence[float]) -> Markup:
+    low, high = interval
+    words = f"95% interval: {percent(low)} to {percent(high)}"
+    line = tag("i", style=f"left:{low:.1%};width:{high - low:.1%}")
+    bar = tag("span.bar", tag("b", style=f"width:{share:.1%}"), line, role="img", aria_label=words)
+    figures = percent(share), tag("small", f" {low * 100:.0f}\N{EN DASH}{high * 100:.0f}")
+    return tag("span.rate", bar, tag("span", figures), title=words)
+
+
+def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> Markup:
+    head = tag("thead", tag("tr", [tag("th", text, scope="col") for text in heads]))
+    body = [tag("tr", [tag("td", cell) for cell in row]) for row in rows]
+    return tag("table", head, tag("tbody", body))
+
+
+def _rest(count: int) -> Markup | None:
+    return tag("p.faint", f"audit.json has {count:,} more.") if count else None
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return " or ".join(f'"{name}"' for name in names)

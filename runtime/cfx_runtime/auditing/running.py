@@ -1,0 +1,141 @@
+"""`cfx.audit`."""
+
+import json
+import logging
+import operator
+import os
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from cfx_runtime.auditing import wording
+from cfx_runtime.auditing.album import Album
+from cfx_runtime.auditing.cases import read_cases
+from cfx_runtime.auditing.comparison import AUDIT_FILE, AUDIT_VERSION, compare, read_baseline
+from cfx_runtime.auditing.findings import find
+from cfx_runtime.auditing.observing import Observation, Observer, Skipped, audited_method
+from cfx_runtime.auditing.ray_output import RayOutput, ray_output_in
+from cfx_runtime.auditing.report.gallery import Gallery
+from cfx_runtime.auditing.report.page import REPORT_FILE, page
+from cfx_runtime.auditing.suspects import suspect_labels
+from cfx_runtime.auditing.tally import Row, Tally
+from cfx_runtime.bundle.declarations import SEEN
+from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.errors import InputError, InputTypeError
+from cfx_runtime.explainer import Explainer
+from cfx_runtime.folders import check_replaceable, replacing
+
+log = logging.getLogger(__name__)
+
+Location = str | os.PathLike[str]
+
+_SECONDS_BETWEEN_LINES = 10
+_MOST_DOUBTS = 5
+
+
+def audit(
+    explainer: Explainer, data: Location, out: Location, baseline: Location | None = None
+) -> dict[str, Any]:
+    """Explain every error toward its label, and write `audit.json` and `report.html` to `out`.
+
+    Returns what `audit.json` holds. Progress is logged at INFO.
+
+    Args:
+        explainer: What `load` returns.
+        data: Class folders, a `file,label` table, or the output of `cfx ray`.
+        out: A new or empty folder, or an earlier audit, which is replaced at the end.
+        baseline: An earlier `audit.json`. The result's `baseline` says what got worse.
+
+    Raises:
+        ValueError: The data has no labels of this bundle or no readable image, or the baseline is
+            no audit.
+        TypeError: An argument is of the wrong type.
+        FileNotFoundError: The data or the baseline is not there.
+        FileExistsError: `out` holds files that no audit wrote.
+    """
+    if not isinstance(explainer, Explainer):
+        raise InputTypeError(f"pass the explainer that cfx.load gives, not {explainer!r:.60}")
+    for name, path in {"data": data, "out": out, "baseline": baseline or ""}.items():
+        if not isinstance(path, str | os.PathLike):
+            raise InputTypeError(f"{name} is a path, not {type(path).__name__}")
+    bundle, driver, manifest = explainer._bundle, explainer._driver, explainer._manifest
+    check_replaceable(Path(out))
+    before = None if baseline is None else read_baseline(Path(baseline), [*manifest.outcomes])
+    if stored := ray_output_in(Path(data)):
+        job = RayOutput(stored, bundle)
+        cases, method = job.cases, job.method
+        observations = job.observe(Observer(bundle, driver, method))
+    else:
+        cases, method = read_cases(Path(data), manifest), audited_method(manifest)
+        observations = Observer(bundle, driver, method).observe(cases)
+
+    tally = Tally(manifest, manifest.methods[method], cases.folder)
+    album = Album(manifest.preprocessing)
+    for each in _with_progress(observations, len(cases.files)):
+        if isinstance(each, Skipped):
+            tally.skip(each)
+        else:
+            for row, result in tally.add(each):
+                album.add(each, row, result)
+    if not tally.truth_of:
+        raise InputError(f"none of the images can be used: {tally.skipped[0]['error']}")
+
+    found = _conclusions(bundle, tally, album) | {"method": method}
+    found["baseline"] = before and compare(before, found)
+    with replacing(Path(out)) as folder:
+        with (folder / AUDIT_FILE).open("w", encoding="utf-8") as file:
+            json.dump(found, file, indent=1, allow_nan=False)
+        with (folder / REPORT_FILE).open("w", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines(page(found, Gallery(album, explainer)))
+    return found
+
+
+def _conclusions(bundle: Bundle, tally: Tally, album: Album) -> Row:
+    shares = bundle.shares if SEEN in tally.method.outputs else None
+    findings, tried = ([], None) if shares is None else find(tally, shares)
+    doubts = [
+        f"{wording.counted(n, 'image')}: {text}"
+        for text, n in tally.doubts.most_common(_MOST_DOUBTS)
+    ]
+    explained = {(file, x["predicted"]) for x in findings for file in x["files"]}
+    # A finding is the likelier cause of its own errors, so those come last.
+    suspects = sorted(suspect_labels(tally), key=lambda x: (x["file"], x["predicted"]) in explained)
+    by_file = operator.itemgetter("file")
+    places = [{"predicted": name} | place.described() for name, place in album.places.items()]
+    return {
+        "format_version": AUDIT_VERSION,
+        "bundle_id": bundle.id,
+        "folder": str(tally.folder),
+        "multi_label": bundle.manifest.multi_label,
+        **tally.overall(),
+        "notes": wording.limits(tally.method, shares is not None) + doubts,
+        "findings": [finding | wording.finding_words(finding) for finding in findings],
+        "pairs_tried": tried,
+        "places": sorted(places, key=lambda place: (-place["count"], place["predicted"])),
+        "classes": tally.classes(),
+        "confusions": tally.confusions(),
+        "labels_to_check": [
+            {key: row[key] for key in ("file", "label", "predicted", "probability")}
+            for row in suspects
+        ],
+        "unfamiliar": sorted(tally.unfamiliar, key=by_file) if tally.tells_unfamiliar else None,
+        "errors": sorted(tally.errors, key=lambda row: (-(row["probability"] or 0), row["file"])),
+        "skipped": sorted(tally.skipped, key=by_file),
+    }
+
+
+def _with_progress(
+    items: Iterable[Observation | Skipped], total: int
+) -> Iterator[Observation | Skipped]:
+    """A bar on a terminal, and else a line now and then."""
+    log.info(f"auditing {wording.counted(total, 'image')}")
+    quiet, told = not log.isEnabledFor(logging.INFO), time.monotonic()
+    with tqdm(items, total=total, unit="image", leave=False, disable=quiet or None) as bar:
+        for done, item in enumerate(bar, 1):
+            yield item
+            if bar.disable and time.monotonic() > told + _SECONDS_BETWEEN_LINES:
+                told = time.monotonic()
+                log.info(f"{done:,} of {total:,}")

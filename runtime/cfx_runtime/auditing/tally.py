@@ -1,0 +1,156 @@
+"""What an audit keeps of each image: a few numbers if it is right, and a row if it is wrong."""
+
+import hashlib
+import os
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
+from cfx_runtime.answers.strict_json import strict
+from cfx_runtime.auditing.observing import Observation, Skipped
+from cfx_runtime.auditing.statistics import rate
+from cfx_runtime.bundle.cautions import POOR_RECONSTRUCTION, UNFAMILIAR
+from cfx_runtime.bundle.manifest import Manifest, Method
+
+Row = dict[str, Any]
+
+_UNLIKE_TRAINING = tuple(text.partition("{")[0] for text in (POOR_RECONSTRUCTION, UNFAMILIAR))
+_COMMONEST_CONFUSIONS = 20
+
+
+def short_name(file: str, folder: str | Path) -> str:
+    return file.removeprefix(f"{folder}{os.sep}")
+
+
+class Tally:
+    """An outcome is a class or, for a multi-label model, one side of a label: `X` or `no X`.
+
+    Image i has the truth numbered `truth_of[i]`, and the next `mark_counts[i]` of `marks` and
+    `strengths`: c for a concept that it shows, and C + c for a faint one. `pulled` gives, for each
+    outcome, the images that got it wrongly and their rows.
+    """
+
+    def __init__(self, manifest: Manifest, method: Method, folder: Path) -> None:
+        self.manifest, self.method, self.folder = manifest, method, folder
+        uses = Counter(manifest.outcomes)
+        self.names = [f"{x} ({i})" if uses[x] > 1 else x for i, x in enumerate(manifest.outcomes)]
+        self.truths: dict[tuple[int, ...], int] = {}
+        self.truth_of, self.mark_counts = array("i"), array("i")
+        self.marks, self.strengths = array("H"), array("f")
+        self.pulled: dict[int, dict[int, Row]] = {}
+        self.right = 0
+        self.confidence_when_right = array("f")
+        self.errors: list[Row] = []
+        self.unfamiliar: list[Row] = []
+        self.skipped: list[Row] = []
+        self.doubts: Counter[str] = Counter()
+        self.tells_unfamiliar = _unlike_training(x.warning or "" for x in method.warnings)
+        self._concepts = {name: index for index, name in enumerate(method.concepts)}
+        self._digests: Counter[tuple[int, ...]] = Counter()
+
+    def skip(self, skipped: Skipped) -> None:
+        self.skipped.append(vars(skipped))
+
+    def add(self, image: Observation) -> list[tuple[Row, Explanation]]:
+        """Returns the image's errors."""
+        number, first = len(self.truth_of), image.results[0]
+        self.truth_of.append(self.truths.setdefault(image.truth, len(self.truths)))
+        for offset, pairs in ((0, first.seen), (len(self._concepts), first.faint)):
+            self.marks.extend([offset + self._concepts[name] for name, _ in pairs])
+            self.strengths.extend([strength for _, strength in pairs])
+        self.mark_counts.append(len(first.seen) + len(first.faint))
+        name = os.fsencode(short_name(image.file, self.folder))
+        self._digests[image.truth] += int.from_bytes(hashlib.sha256(name).digest()[:8])
+        if _unlike_training(first.warnings):
+            label = ", ".join(self.names[index] for index in image.truth) or "none"
+            self.unfamiliar.append({"file": image.file, "label": label})
+        self.doubts.update(image.doubts)
+        if first.status is Status.ALREADY_TARGET:
+            self.right += 1
+            if first.source_probability is not None:
+                self.confidence_when_right.append(first.source_probability)
+            return []
+        errors = []
+        for result in image.results:
+            said = self._outcome(result.source, result.source_index)
+            row = self._row(image.file, said, result)
+            self.pulled.setdefault(said, {})[number] = row
+            self.errors.append(row)
+            errors.append((row, result))
+        return errors
+
+    def has(self, truth: Sequence[int], outcome: int) -> bool:
+        """Whether `outcome` is right for an image with that truth."""
+        labels = len(self.manifest.classes)
+        return (outcome % labels in truth) == (outcome < labels)
+
+    def overall(self) -> Row:
+        return _accuracy(self.right, len(self.truth_of), self._digests.total())
+
+    def classes(self) -> dict[str, Row]:
+        """Those that have images."""
+        images, digests, per_truth = Counter[int](), Counter[int](), Counter(self.truth_of)
+        for truth, number in self.truths.items():
+            for label in truth:
+                images[label] += per_truth[number]
+                digests[label] += self._digests[truth]
+        labels, all_digests = len(self.manifest.classes), self._digests.total()
+        for absence in range(labels, len(self.names)):
+            images[absence] = len(self.truth_of) - images[absence - labels]
+            digests[absence] = all_digests - digests[absence - labels]
+        wrong = Counter(row["label"] for row in self.errors)
+        return {
+            name: _accuracy(images[index] - wrong[name], images[index], digests[index])
+            for index, name in enumerate(self.names)
+            if images[index]
+        }
+
+    def confusions(self) -> list[Row]:
+        pairs = Counter((row["label"], row["predicted"]) for row in self.errors)
+        ranked = sorted(pairs.items(), key=lambda item: (-item[1], item[0]))
+        return [
+            {"label": label, "predicted": predicted, "count": count}
+            for (label, predicted), count in ranked[:_COMMONEST_CONFUSIONS]
+        ]
+
+    def _outcome(self, name: str | None, index: int | None) -> int:
+        assert index is not None
+        classes = self.manifest.classes
+        return index if name == classes[index] else index + len(classes)
+
+    def _row(self, file: str, said: int, result: Explanation) -> Row:
+        return {
+            "file": file,
+            "label": self.names[self._outcome(result.target, result.target_index)],
+            "predicted": self.names[said],
+            "probability": _rounded(result.source_probability),
+            "status": result.status.value,
+            "sentence": str(result),
+            "concepts": [[name, _rounded(weight)] for name, weight in result.concepts],
+            "seen": [self.method.concepts[self._concepts[name]] for name, _ in result.seen],
+            "distance": _rounded(result.distance),
+            "warnings": [x for x in result.warnings if x not in self.method.cautions],
+        }
+
+
+def _unlike_training(warnings: Iterable[str]) -> bool:
+    return any(warning.startswith(_UNLIKE_TRAINING) for warning in warnings)
+
+
+def _accuracy(right: int, images: int, digest: int) -> Row:
+    """`digest` is a sum over the files' names, so their order does not change it."""
+    return {
+        "images": images,
+        "correct": right,
+        "accuracy": right / images,
+        "interval": rate(right, images)["interval"],
+        "files_digest": f"{digest % 2**64:016x}",
+    }
+
+
+def _rounded(value: float | None) -> Any:
+    return None if value is None else strict(float(f"{value:.5g}"))

@@ -1,0 +1,108 @@
+"""The sentences of an audit, which the page, the JSON and the terminal share."""
+
+from cfx_runtime.auditing.tally import Row
+from cfx_runtime.bundle.declarations import MASK
+from cfx_runtime.bundle.manifest import Method
+
+# A concept goes with a class in training if it is this common there, and this many times commoner.
+_COMMON, _COMMONER = 0.25, 2
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% for a share that is neither."""
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def summary(audit: Row) -> str:
+    low, high = audit["interval"]
+    wrong, images = audit["images"] - audit["correct"], counted(audit["images"], "image")
+    errors = f"{wrong:,} of {images} {'has' if wrong == 1 else 'have'} a wrong label"
+    if not audit["multi_label"]:
+        errors = f"{wrong:,} of {images} {'is' if wrong == 1 else 'are'} wrong"
+    left_out = f" {counted(len(audit['skipped']), 'file')} could not be used."
+    return (
+        f"{errors}: accuracy {audit['accuracy']:.1%} ({low:.1%} to {high:.1%})."
+        + left_out * bool(audit["skipped"])
+    )
+
+
+def finding_words(finding: Row) -> Row:
+    """Its `sentence` and its `advice`."""
+    concept, predicted = f'"{finding["concept"]}"', finding["predicted"]
+    share, traces = finding["training_share"], ", or a trace of it," * finding["counts_traces"]
+    sentence = (
+        f"{finding['count']:,} images that show {concept}{traces} are wrongly called {predicted}; "
+        f"{percent(share)} of the training images of {predicted} show it"
+    )
+    advice = f"Add training images of {_listed([*finding['labels']])} that show {concept}"
+    if share >= max(_COMMON, _COMMONER * finding["training_share_elsewhere"]):
+        advice += (
+            f". If {concept} should not decide for {predicted}, the model has learned a shortcut: "
+            f"also add images of {predicted} without it. If it should, check these images' labels."
+        )
+    else:
+        advice += ", and check these images' labels."
+    return {"sentence": sentence, "advice": advice}
+
+
+def no_findings(audit: Row) -> str:
+    if not audit["errors"]:
+        return "There are no errors to explain."
+    if audit["pairs_tried"] is None:
+        return "This bundle cannot say which concepts an image shows, so there are no findings."
+    return (
+        "No finding has statistical support: no concept goes with the errors more than chance "
+        "allows. More images, or concepts that suit them better, may show one."
+    )
+
+
+def regressions(compared: Row) -> list[str]:
+    falls = [(f"The accuracy of {x['class']}", x) for x in compared["fallen_classes"]]
+    if overall := compared["fallen_accuracy"]:
+        falls.append(("The overall accuracy", overall))
+    return [f"New finding: {finding['sentence']}." for finding in compared["new_findings"]] + [
+        f"{what} fell from {x['before']:.1%} to {x['now']:.1%}." for what, x in falls
+    ]
+
+
+def verdict(compared: Row) -> str:
+    outcome = "Nothing is worse beyond chance than" if compared["passed"] else "This is worse than"
+    text = f"{outcome} the baseline, whose accuracy was {compared['accuracy']:.1%}."
+    if not compared["same_files"]:
+        text += " It was audited on other files, so a small fall cannot be told from chance."
+    if not compared["findings_compared"]:
+        text += " Not both bundles can give findings."
+    if missing := compared["classes_not_compared"]:
+        text += f" There is now no image of {_listed(missing)}."
+    return text
+
+
+def limits(method: Method, sees: bool) -> list[str]:
+    """What this bundle's audit lacks, and how to get it."""
+    notes = [*method.cautions]
+    if method.concepts and not sees:
+        notes.append(
+            "findings, maps and images unlike the training set need a bundle that knows what an "
+            "image shows; train again with this release's cfx-train countex (--reuse RUN keeps the "
+            "embeddings), and export"
+        )
+    if not method.concepts:
+        notes.append("findings in words need concepts; make a bundle with cfx-train countex")
+        if MASK not in method.outputs:
+            notes.append(
+                "this bundle redraws the whole picture; for edits of your own pixels and their "
+                "masks, export its run again with --methods edit"
+            )
+    return notes
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) > 4:
+        return f"{', '.join(names[:3])} and {len(names) - 3} other classes"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

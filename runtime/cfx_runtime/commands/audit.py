@@ -1,0 +1,53 @@
+"""`cfx audit`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from cfx_runtime.auditing import running, wording
+from cfx_runtime.auditing.comparison import AUDIT_FILE
+from cfx_runtime.auditing.report.page import REPORT_FILE
+from cfx_runtime.commands.reporting import Command, device_option, note
+from cfx_runtime.explainer import load
+
+_MOST_PRINTED = 5
+
+
+@click.command(cls=Command)
+@click.argument("path", metavar="BUNDLE", type=Path)
+@click.argument("data", type=Path)
+@click.option("--out", type=Path, required=True, help="A new or empty folder, or an earlier audit.")
+@click.option(
+    "--baseline",
+    type=Path,
+    metavar="AUDIT_JSON",
+    help="An earlier audit. Exit with 1 if there is a new finding, or an accuracy fell.",
+)
+@device_option
+@click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
+def audit(
+    path: Path, data: Path, out: Path, baseline: Path | None, device: str, threads: int | None
+) -> None:
+    """Say why the model gets these images wrong, in a report.
+
+    DATA is class folders, a file,label CSV, or the output of cfx ray.
+    """
+    found = running.audit(load(path, device, threads), data, out, baseline)
+    unread = [row for row in found["skipped"] if row["label"] is None]
+    for row in unread[:_MOST_PRINTED]:
+        note(f"Warning: left out: {row['error']}")
+    for text in found["notes"]:
+        note(f"Note: {text}")
+    findings, compared = found["findings"], found["baseline"]
+    lines = [wording.summary(found)]
+    lines += [f"{n}. {x['sentence']}." for n, x in enumerate(findings[:_MOST_PRINTED], 1)]
+    if len(findings) > _MOST_PRINTED:
+        lines.append(f"The report has {len(findings) - _MOST_PRINTED} more.")
+    if not findings:
+        lines.append(wording.no_findings(found))
+    if compared:
+        lines += [wording.verdict(compared), *wording.regressions(compared)]
+    click.echo("\n".join(lines))
+    note(f"wrote {out / REPORT_FILE} and {out / AUDIT_FILE}")
+    sys.exit(int(bool(compared) and not compared["passed"]))

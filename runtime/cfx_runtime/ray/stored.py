@@ -1,0 +1,66 @@
+"""The Parquet file of `cfx ray`: what it says of its job, and its rows as an audit needs them."""
+
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.errors import InputError
+
+_KEY = b"cfx"
+_ROWS_AT_A_TIME = 64
+
+
+@dataclass(frozen=True)
+class Job:
+    """The `file` column is relative to `folder`."""
+
+    folder: str
+    bundle_id: str
+    method: str
+    preprocessed: bool
+
+    def noted_in(self, schema: pa.Schema) -> pa.Schema:
+        return schema.with_metadata({_KEY: json.dumps(asdict(self))})
+
+
+class StoredJob:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._file = pq.ParquetFile(path)
+            self.job = Job(**json.loads(self._file.schema_arrow.metadata[_KEY]))
+        except (pa.ArrowException, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is not a whole output of this release's cfx ray; run that again"
+            ) from error
+
+    def column(self, name: str) -> list[str] | None:
+        if name not in self._file.schema_arrow.names:
+            return None
+        return list(self._file.read([name])[name].to_pylist())
+
+    def batches(self) -> Iterator[list[Explanation]]:
+        try:
+            for batch in self._file.iter_batches(_ROWS_AT_A_TIME):
+                yield [*map(_explanation, batch.to_pylist())]
+        except pa.ArrowException as error:
+            raise InputError(f"{self._path} is damaged: {error}") from error
+
+
+def _explanation(row: dict[str, Any]) -> Explanation:
+    pairs = {
+        name: [[*pair.values()] for pair in row[name] or ()]
+        for name in ("concepts", "seen", "faint")
+    }
+    image = row["image"] and np.asarray(Image.open(io.BytesIO(row["image"])))
+    stored = {"image": image, "options": json.loads(row["options"]), "extras": {}, "maps": {}}
+    return Explanation.from_dict(row | pairs | stored)

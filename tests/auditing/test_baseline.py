@@ -1,0 +1,76 @@
+"""`--baseline`, as a gate."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cfx_runtime.auditing.comparison import Standing, compare
+from tests.commands import cfx_command, succeeded
+from tests.server.servers import edited_bundle
+from tests.shapes import shapes, write_class_folders
+
+
+def gate(bundle, data, out, baseline):
+    run = cfx_command("audit", bundle, data, "--out", out, "--baseline", baseline)
+    return run, json.loads((out / "audit.json").read_text())["baseline"]
+
+
+def test_known_findings_pass_wherever_the_data_lies(tiny, mislabelled, tmp_path):
+    succeeded(cfx_command("audit", tiny.concepts, mislabelled[0], "--out", out := tmp_path / "out"))
+    shutil.copytree(mislabelled[0], tmp_path / "moved")
+    run, compared = gate(tiny.concepts, tmp_path / "moved", out, out / "audit.json")
+    assert "1. " in run.stdout
+    assert (run.exit_code, compared["passed"], compared["same_files"]) == (0, True, True)
+
+
+def test_a_new_finding_and_a_fallen_class_fail_and_the_reverse_passes(tiny, mislabelled, tmp_path):
+    shutil.copytree(mislabelled[0], mended := tmp_path / "mended")
+    for file in mislabelled[1]:
+        Image.fromarray(shapes(3)[0][2]).save(file.replace(str(mislabelled[0]), str(mended)))
+    succeeded(cfx_command("audit", tiny.concepts, mended, "--out", tmp_path / "good"))
+    run, compared = gate(tiny.concepts, mislabelled[0], tmp_path / "bad", tmp_path / "good")
+    assert run.exit_code == 1
+    assert [each["predicted"] for each in compared["new_findings"]] == ["bar"]
+    assert [each["class"] for each in compared["fallen_classes"]] == ["post"]
+    assert "The accuracy of post fell from 100.0% to 76.9%" in run.stdout
+    assert "The accuracy of post fell" in (tmp_path / "bad" / "report.html").read_text()
+    assert gate(tiny.concepts, mended, tmp_path / "good", tmp_path / "bad")[0].exit_code == 0
+
+
+def test_a_class_that_the_new_model_lacks_has_fallen(tiny, tmp_path):
+    write_class_folders(data := tmp_path / "data", *shapes(30))
+    succeeded(cfx_command("audit", tiny.concepts, data, "--out", tmp_path / "old"))
+    classes = {"classes": ["bar", "box", "pole"]}
+    renamed = edited_bundle(tiny.concepts, tmp_path / "new", lambda x: x.update(classes))
+    run, compared = gate(renamed, data, tmp_path / "out", tmp_path / "old")
+    assert (run.exit_code, compared["fallen_classes"][0]["class"]) == (1, "post")
+
+
+def made_up(wrong, digest):
+    """An audit of classes with 50 images each. `wrong` is [classes, 50]."""
+
+    def score(rows):
+        return {"images": rows.size, "correct": int((~rows).sum()), "files_digest": digest}
+
+    return score(wrong) | {
+        "classes": {str(label): score(rows) for label, rows in enumerate(wrong)},
+        "errors": [{"file": f"{x}/{y}", "label": str(x)} for x, y in np.argwhere(wrong)],
+        **{"folder": "", "bundle_id": "", "findings": [], "pairs_tried": 0, "skipped": []},
+    }
+
+
+@pytest.mark.parametrize("digest", ["the same files", "other files"])
+def test_an_equally_good_model_passes_and_a_worse_one_does_not(digest):
+    def passes(seed, extra):
+        random = np.random.default_rng(seed)
+        before, now = random.random((2, 20, 50)) < 0.15
+        now[3] |= random.random(50) < extra
+        return compare(Standing.of(made_up(before, "the same files")), made_up(now, digest))[
+            "passed"
+        ]
+
+    assert sum(passes(seed, 0) for seed in range(100)) >= 95
+    assert not any(passes(seed, 0.7) for seed in range(10))

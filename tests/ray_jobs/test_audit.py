@@ -1,0 +1,51 @@
+"""An audit of what `cfx ray` wrote is the audit of the images."""
+
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+
+import cfx_runtime as cfx
+from cfx_runtime.bundle.reading import read_manifest
+from cfx_runtime.ray import folder_job
+from cfx_runtime.ray.stored import Job
+from tests.shapes import shapes, write_class_folders
+
+
+@pytest.fixture
+def data(tmp_path):
+    images, labels = shapes(90, seed=5)
+    labels[:30:3], labels[-1] = "post", "pots"
+    write_class_folders(data := tmp_path.resolve() / "data", images, labels)
+    (data / "box" / "bad.png").touch()
+    return data
+
+
+def outline(audit):
+    errors = {row["file"]: (row["label"], row["predicted"], row["seen"]) for row in audit["errors"]}
+    findings = [(each["concept"], {*each["files"]}) for each in audit["findings"]]
+    assert errors
+    return audit["classes"], errors, findings, audit["skipped"], audit["places"]
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize(("name", "method"), [("concepts", "countex"), ("users_model", "edit")])
+def test_a_job_gives_the_audit_of_its_images(tiny, data, tmp_path, name, method, labelled):
+    """An actor's work, done in this process. With labels, findings need no images afterwards."""
+    explainer = cfx.load(bundle := getattr(tiny, name), "cpu")
+    expected = cfx.audit(explainer, data, tmp_path / "local")
+    folder, listed, targets = folder_job._unlabelled(data, None)
+    if labelled:
+        folder, listed, targets = folder_job._labelled(data, read_manifest(bundle)[1])
+    arguments = bundle, expected["bundle_id"], folder, targets, "cpu", {"method": method}
+    table = folder_job._ExplainFiles(*arguments)(listed)
+    schema = Job(str(folder), expected["bundle_id"], method, False).noted_in(table.schema)
+    pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
+    if labelled and expected["findings"]:
+        shutil.rmtree(data)
+    assert outline(cfx.audit(explainer, job, tmp_path / "out")) == outline(expected)
+    with pytest.raises(ValueError, match="is from the bundle"):
+        cfx.audit(cfx.load(tiny.label_concepts), job, tmp_path / "out")
+    pq.write_table(table, job)
+    with pytest.raises(ValueError, match="not a whole output"):
+        cfx.audit(explainer, job, tmp_path / "out")
