@@ -19,6 +19,7 @@ from tests.explainers import same_answer
 from tests.ray_jobs.rows import as_explanation
 from tests.server.servers import CFX, COUNTEX_BUNDLE, edited_bundle, encoded
 from tests.shapes import shapes
+from tests.test_stored_formats import FIXTURES
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +78,17 @@ def test_a_data_sets_own_box_mask_and_extras_are_kept(mnist_bundle):
     assert {name: [row[name]] for name in own} == own
     assert (row["cfx_box"], row["cfx_mask"], row["cfx_extras"]) == ([0, 0, 40, 30], None, None)
     assert (row["cfx_method"], "step_rule" in row["cfx_options"]) == ("clarity", True)
+
+
+def test_the_stage_gives_the_evidence_and_the_maps():
+    bundle, images = FIXTURES / "v2" / "countex-bundle", shapes(6)[0]
+    rows = Explain(bundle, maps=True)({"image": images}).to_pylist()
+    expected = cfx.load(bundle).explain_batch(images, maps=True)
+    assert any(result.maps for result in expected)
+    for row, result in zip(rows, expected, strict=True):
+        assert [(x["name"], x["strength"]) for x in row["seen"]] == [*result.seen]
+        assert row["ungrounded"] == [*result.ungrounded]
+        assert dict(row["maps"]) == result.to_dict()["maps"]
 
 
 def test_the_pool_fits_the_cluster(monkeypatch):
