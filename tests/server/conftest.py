@@ -4,6 +4,7 @@ import pytest
 import cfx_runtime as cfx
 from tests.server.servers import COUNTEX_BUNDLE, behind_nginx, edited_bundle, serving
 from tests.shapes import shapes
+from tests.test_stored_formats import FIXTURES
 
 
 @pytest.fixture(scope="package")
@@ -21,7 +22,8 @@ def bundles(mnist_bundle, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundles") / "cropping"
     cropping = edited_bundle(COUNTEX_BUNDLE, folder, crop_and_use_every_concept)
     framed = edited_bundle(mnist_bundle, folder.with_name("framed"), crop_digits)
-    return {path.name: path for path in (mnist_bundle, COUNTEX_BUNDLE, cropping, framed)}
+    (grounded := folder.with_name("grounded")).symlink_to(FIXTURES / "v2" / "countex-bundle")
+    return {path.name: path for path in (mnist_bundle, COUNTEX_BUNDLE, cropping, framed, grounded)}
 
 
 @pytest.fixture(scope="package")

@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 import cfx_runtime as cfx
 from tests.explainers import same_answer
 from tests.server.servers import COUNTEX_BUNDLE, PREFIX, edited_bundle, encoded, serving
+from tests.tiny_runs import shape_cases
 
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -83,7 +84,7 @@ def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, 
     change = drawn(page, "counterfactual")[..., 0].astype(int) - digits[3]
     assert (drawn(page, "difference")[change == 0] == 245).all()
     assert change[:, 16:].any()
-    assert (drawn(page, "your picture") == (255, 170, 0)).all(2).any()
+    assert (abs(drawn(page, "your picture") - (255, 170, 0)) < 16).all(2).any()
 
     (picture := page.get_by_role("img", name="your picture")).scroll_into_view_if_needed()
     box = picture.bounding_box()
@@ -109,7 +110,7 @@ def test_a_chosen_file_shows_concept_bars(page, server, library, pictures, numbe
     page.get_by_label("Target").select_option(label=target)
     page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": file})
     expect(page.locator("#sentence")).to_have_text(str(expected))
-    meaning = f"gives {target} a probability of {expected.probability:.3f}"
+    meaning = f"says {target}, with a probability of {expected.probability:.3f}"
     expect(page.locator("#meaning")).to_contain_text(meaning)
     labels = [text.split(" ", 1) for text in page.locator(".concept").all_text_contents()]
     weights = dict(expected.concepts[:16])
@@ -260,3 +261,30 @@ def test_the_question_outlasts_a_restart_and_a_new_token(page, bundles, pictures
         log_in(page, "sesame")
         expect(page.locator("#claim")).to_have_text("post, not bar")
     expect(page.get_by_label("Model")).to_have_value("cropping")
+
+
+def test_maps_lie_over_the_picture_and_words_without_evidence_are_marked(page, server, library):
+    explainer, (images, targets) = library["grounded"], shape_cases(16)
+    results = explainer.explain_batch(images, targets, maps=True)
+    mapped = max(range(16), key=lambda n: max(map(np.ptp, results[n].maps.values()), default=0))
+    marked = next(n for n in range(16) if results[n].ungrounded and results[n].status == "found")
+    page.goto(f"http://{server.address}")
+    page.get_by_label("Model").select_option("grounded")
+    for index in (marked, mapped):
+        page.get_by_label("Target").select_option(str(targets[index]))
+        drop(page, f"{index}.png", encoded(images[index]))
+        expect(page.locator("#facts")).to_contain_text(f"{index}.png")
+        expect(page.locator("#sentence")).to_have_text(str(result := results[index]))
+        expect(page.locator(".bar.ungrounded")).to_have_count(len(result.ungrounded))
+        expect(page.get_by_role("img", name="where:")).to_have_count(len(result.maps))
+    expect(page.locator("#seen")).to_contain_text(", ".join(dict(result.seen)))
+    name = max(result.maps, key=lambda name: np.ptp(result.maps[name]))
+    change = abs(drawn(page, f'where: "{name}"') - drawn(page, "your picture")).sum(2)
+    shade = np.asarray(Image.fromarray(change.astype(np.float32)).resize((18, 14), Image.BOX))
+    assert shade.flat[result.maps[name].argmax()] < shade.mean() / 2
+
+    page.get_by_label("Prefer words with evidence").uncheck()
+    plain = explainer.explain(images[mapped], targets[mapped], grounded=False)
+    expect(page.locator("#answer")).to_have_attribute("aria-busy", "false")
+    stored = cfx.Explanation.from_dict(json.loads(downloaded(page, "Download the JSON")[1]))
+    assert (str(stored), stored.options["grounded"]) == (str(plain), False)

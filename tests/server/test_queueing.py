@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import uvicorn
 
-from cfx_runtime.drivers.protocol import until
+from cfx_runtime.drivers.deadlines import until
 from cfx_runtime.errors import DeviceLostError, OutOfMemoryError
 from cfx_runtime.search.running import run_search
 from cfx_runtime.server import admission, running

@@ -188,7 +188,7 @@ def test_metrics_count_answers_and_take_no_label_from_a_caller(server, digits):
     assert server.metric("cfx_explanations_total", model="mnist", status="found") == found
     assert [server.call(f"/v2/models/m{n}/infer", {})[0] for n in range(3)] == [404] * 3
     labels = {sample.labels.get("model", "") for sample in server.samples()}
-    assert labels == {"", "mnist", "countex-bundle", "cropping", "framed"}
+    assert labels == {"", "mnist", "countex-bundle", "cropping", "framed", "grounded"}
 
 
 def test_a_token_guards_all_but_the_probes_and_the_page(mnist_bundle, digits):

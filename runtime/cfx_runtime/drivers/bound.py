@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.deadlines import Deadline
 from cfx_runtime.drivers.pipelines import ForwardPipeline, SearchPipeline
 from cfx_runtime.drivers.protocol import (
-    Deadline,
     Lap,
     Tensors,
     no_lap,

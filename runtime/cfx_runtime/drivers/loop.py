@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.deadlines import Deadline, in_time
 from cfx_runtime.drivers.protocol import (
     NEXT,
-    Deadline,
     Lap,
     Tensors,
-    in_time,
     initial_state,
     no_lap,
     row_count,

@@ -10,16 +10,8 @@ import onnxruntime as ort
 
 from cfx_runtime.bundle.manifest import Search
 from cfx_runtime.drivers.buffers import Block, TensorType
-from cfx_runtime.drivers.protocol import (
-    NEXT,
-    Deadline,
-    Lap,
-    Tensors,
-    in_time,
-    initial_state,
-    no_lap,
-    row_count,
-)
+from cfx_runtime.drivers.deadlines import Deadline, in_time
+from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, initial_state, no_lap, row_count
 from cfx_runtime.drivers.turns import Turns
 
 # A replay uses the addresses of its capture, so every binding needs a graph id of its own.

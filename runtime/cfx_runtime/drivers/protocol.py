@@ -1,7 +1,6 @@
 """What a driver offers, and the conventions that both drivers follow."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -9,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Manifest, Method, Search
+from cfx_runtime.drivers.deadlines import Deadline
 
 Tensors = dict[str, NDArray[Any]]
 # Told as each part of a search ends: "encode", "search" and "decode".
 Lap = Callable[[str], None]
-# When all rows must end, by `time.monotonic`; or a function that says which rows may still go on.
-Deadline = float | Callable[[], NDArray[np.bool_]]
 
 # `advance` reads each state tensor under its name, and writes it under this prefix.
 NEXT = "next_"
@@ -52,20 +50,6 @@ class Driver(Protocol):
 
     def warm_sizes(self, rows: int) -> list[int]:
         """The batch sizes to run once, so that no batch up to `rows` pays for set-up."""
-
-
-def until(times: NDArray[np.float64]) -> Deadline:
-    """A deadline for each row, read again at every check."""
-    return lambda: time.monotonic() < times
-
-
-def in_time(deadline: Deadline) -> NDArray[np.bool_]:
-    """One flag for each row, or one for all."""
-    return deadline() if callable(deadline) else np.array(time.monotonic() < deadline)
-
-
-def of_rows(deadline: Deadline, rows: NDArray[np.intp]) -> Deadline:
-    return (lambda: deadline()[rows]) if callable(deadline) else deadline
 
 
 def row_count(inputs: Tensors) -> int:

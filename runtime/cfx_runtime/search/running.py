@@ -9,16 +9,8 @@ from numpy.typing import NDArray
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.declarations import Option, Output
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import (
-    Deadline,
-    Driver,
-    Lap,
-    Tensors,
-    in_time,
-    no_lap,
-    of_rows,
-    row_count,
-)
+from cfx_runtime.drivers.deadlines import Deadline, in_time, of_rows
+from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap, row_count
 from cfx_runtime.inputs.views import View
 from cfx_runtime.search.locating import features_and_maps
 from cfx_runtime.search.options import Request

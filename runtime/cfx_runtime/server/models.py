@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.declarations import STANDARD_INPUTS
 from cfx_runtime.bundle.reading import read_bundle
+from cfx_runtime.drivers.deadlines import until
 from cfx_runtime.drivers.devices import open_driver
-from cfx_runtime.drivers.protocol import until
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
@@ -49,8 +49,8 @@ class Model:
         self.explainer = Explainer(bundle, driver)
 
     def warm_up(self) -> None:
-        for method in self.explainer.methods:
-            self.explainer.warm_up(self.batch_size, method=method)
+        for name, method in self.manifest.methods.items():
+            self.explainer.warm_up(self.batch_size, method=name, maps=bool(method.locate))
 
     def check_count(self, images: int) -> None:
         check_limit("images in a request", images, self._most_images)

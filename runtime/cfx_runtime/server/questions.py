@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.answers.concepts import MOST_NAMED
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import Error
@@ -21,7 +22,7 @@ from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.inputs.views import View
 from cfx_runtime.search.options import Options, Request
-from cfx_runtime.server.admission import MAX_REQUEST_PIXELS, check_limit, hung_up
+from cfx_runtime.server.admission import MAX_MAP_BYTES, MAX_REQUEST_PIXELS, check_limit, hung_up
 
 # Pixels or encoded files, and never text, which the library takes for a path.
 Images = Sequence[bytes | NDArray[Any]] | NDArray[Any]
@@ -55,6 +56,14 @@ class Question:
     def size(self) -> int:
         """The values in its images, at the model's size."""
         return len(self.images) * math.prod(self.preprocessing.shape)
+
+    def bytes_to_hold(self) -> int:
+        """The decoded images, their borders and the answers, with as many maps as there can be."""
+        one_map = 4 * self.preprocessing.height * self.preprocessing.width
+        maps = self.request.maps * MOST_NAMED * one_map
+        if maps:
+            check_limit("images with maps", len(self.images), max(1, MAX_MAP_BYTES // maps))
+        return 3 * self.size + maps * len(self.images)
 
     def cropped_again(self) -> list[int]:
         return cropped_again(self.preprocessing, self.images)

@@ -11,10 +11,11 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.pngs import as_base64, as_png
 from cfx_runtime.answers.strict_json import strict
-from cfx_runtime.bundle.declarations import MASK
+from cfx_runtime.bundle.declarations import MAPS, MASK
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.inputs.preprocessed import CROPPED_AGAIN
 from cfx_runtime.server import tensors
+from cfx_runtime.server.admission import MAX_JSON_VALUES, check_limit
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
 
@@ -53,7 +54,8 @@ def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> 
         **({MASK: ("FP32", framed)} if MASK in method.outputs else {}),
         **{name: (_DATATYPES[each.type], each.shape) for name, each in method.own_outputs.items()},
     }
-    return types | {name: ("BYTES", ()) for name in _PICTURES if as_files and name in types}
+    files: _Types = dict.fromkeys(_PICTURES, ("BYTES", ())) | {MAPS: ("BYTES", (-1,))}
+    return types | {name: files[name] for name in files.keys() & types.keys() if as_files}
 
 
 def all_output_types(manifest: Manifest, as_files: bool = False) -> _Types:
@@ -91,7 +93,11 @@ def metadata(model: Model) -> dict[str, Any]:
 
 def _taken(method: Method) -> list[str]:
     """The inputs and options of a method under its default rule."""
-    return [*method.inputs, *method.rules[method.default_rule].defaults]
+    return [
+        *method.inputs,
+        *method.rules[method.default_rule].defaults,
+        *[MAPS] * bool(method.locate),
+    ]
 
 
 def write_response(
@@ -109,6 +115,10 @@ def write_response(
         if question.as_png and name in _PICTURES:
             pictures = (getattr(result, name) for result in results)
             datatype, rows = "BYTES", [b"" if x is None else as_png(x) for x in pictures]
+        elif question.as_png and name == MAPS:
+            files = [[*map(as_png, result.maps.values())] for result in results]
+            longest = max(map(len, files))
+            datatype, rows = "BYTES", [row + [b""] * (longest - len(row)) for row in files]
         elif name in types:
             datatype, rows = types[name][0], _rows(manifest, method, name, results)
         else:
@@ -120,6 +130,7 @@ def write_response(
             blobs.append(tensors.to_binary(tensor))
             output["parameters"] = {"binary_data_size": len(blobs[-1])}
         else:
+            check_limit("values in a JSON answer", tensor.size, MAX_JSON_VALUES, "ask for binary")
             output["data"] = tensors.to_json(tensor)
         outputs.append(output)
     fields = {
@@ -142,7 +153,15 @@ def as_dict(result: Explanation, question: Question) -> dict[str, Any]:
         return result.to_dict()
     files = {x: as_base64(array) for x in _PICTURES if (array := getattr(result, x)) is not None}
     nothing: dict[str, Any] = dict.fromkeys(files)
-    return replace(result, **nothing).to_dict() | files
+    maps = {name: as_base64(each) for name, each in result.maps.items()}
+    return replace(result, maps={}, **nothing).to_dict() | files | {MAPS: maps}
+
+
+def explanations(question: Question, results: list[Explanation]) -> dict[str, Any]:
+    if not question.as_png:  # How many maps there are is known only now.
+        values = sum(each.size for result in results for each in result.maps.values())
+        check_limit("values in a JSON answer", values, MAX_JSON_VALUES, "set pictures to 'png'")
+    return {"explanations": [as_dict(result, question) for result in results]}
 
 
 def predictions(model: Model, question: Question, rows: list[Row]) -> dict[str, Any]:

@@ -162,8 +162,7 @@ class Service:
         )
         _, results = await self._explain(call, question)
         return await self._encode(
-            question,
-            lambda: _json({"explanations": [responses.as_dict(x, question) for x in results]}),
+            question, lambda: _json(responses.explanations(question, results))
         )
 
     async def _predict_instances(self, call: _Call) -> Response:
@@ -206,7 +205,7 @@ class Service:
 
     async def _read(self, call: _Call, question: Question) -> _Read:
         call.request.state.images = len(question.images)
-        call.reserve(3 * question.size)  # The decoded images, their borders, and the answers.
+        call.reserve(question.bytes_to_hold())
         if question.size <= _INLINE_SIZE and question.needs_no_decoding():
             return question.rows(call.over)
 

@@ -1,10 +1,13 @@
 """The plain route: one file as the body, options in the query, and `to_dict()` as the answer."""
 
+import base64
 import contextlib
+import io
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from starlette.requests import Request
 
 from cfx_runtime.answers.explanation import Explanation
@@ -19,7 +22,7 @@ from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
 
 _TEXT = ("target", "method", "step_rule", "originals", "figure", "pictures")
-_WHOLE_SIDE = 448
+_WHOLE_SIDE = 384
 _LONGEST_TITLE = 200
 
 
@@ -76,27 +79,36 @@ def further_pictures(model: Model, upload: Upload, row: Row, result: Explanation
 def _originals(model: Model, question: Question, row: Row, result: Explanation) -> dict[str, Any]:
     """The pictures to compare an answer with: what the model was given, and what its VAE kept.
 
-    They have the answer's border, which `crop` leaves out. `whole` is a small copy of the upload,
-    unless the model saw it as it is and there is no edit to mark on it.
+    They have the answer's border, which `crop` leaves out. `whole` is a small JPEG of the upload,
+    unless the model saw it as it is and there is nothing to mark. `lit` has it under each map.
     """
     request, preprocessing = question.request, question.preprocessing
-    pictures: dict[str, Any] = {"original": row.pixels, "reconstruction": None, "whole": None}
+    pictures: dict[str, Any] = {"original": row.pixels, "reconstruction": None}
     if model.manifest.reconstruct:
         pictures["reconstruction"] = model.forward([model.manifest.reconstruct], [row], "answer")[0]
     for name, pixels in pictures.items():
         if pixels is not None:
             pictures[name] = without_grey_axis(preprocessing.framed(pixels[None])[0])
     size = preprocessing.width, preprocessing.height
-    if result.mask is not None or (row.view.size, row.view.scaled) != (size, size):
+    whole, lit = None, {}
+    if result.maps or result.mask is not None or (row.view.size, row.view.scaled) != (size, size):
         mask = None if result.mask is None else preprocessing.unframed(result.mask)
-        whole = WholePicture(question.images[0], result.box, _WHOLE_SIDE, request.reading)
-        pictures["whole"] = np.asarray(whole.outlined(mask, _regions(question)))
+        picture = WholePicture(question.images[0], result.box, _WHOLE_SIDE, request.reading)
+        whole = _preview(picture.outlined(mask, _regions(question)))
+        lit = {name: _preview(picture.lit(each)) for name, each in result.maps.items()}
     (top, _), (left, _) = preprocessing.borders
     return {name: _encoded(question, x) for name, x in pictures.items()} | {
+        "whole": whole,
+        "lit": lit,
         "compared_with": compared_with(request.method, result),
         "size": row.view.size,
         "crop": (left, top, left + size[0], top + size[1]),
     }
+
+
+def _preview(picture: Image.Image) -> str:
+    picture.save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def _regions(question: Question) -> list[Any]:

@@ -2,6 +2,8 @@
 
 import asyncio
 import bisect
+import os
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,8 @@ from cfx_runtime.server.admission import too_late
 SMALL_PIXELS, _PHOTOGRAPH_PIXELS = 2_500_000, 25_000_000
 # Lets an idle thread pick up a request that has no time left.
 _SECONDS_TO_START = 0.1
+# A third of another thread's share of a busy core. With less, it could stall holding the GIL.
+_NICENESS = 5
 
 Result = TypeVar("Result")
 
@@ -22,8 +26,11 @@ class Workers:
     def __init__(self) -> None:
         # Large work takes much memory, and must leave cores for the rest.
         cores = min(8, usable_cores())
-        sizes = (max(2, cores), max(1, cores // 2), max(1, cores // 4))
-        self._pools = [ThreadPoolExecutor(size, "cfx-decode") for size in sizes]
+        self._pools = [
+            ThreadPoolExecutor(max(2, cores), "cfx-small"),
+            ThreadPoolExecutor(max(1, cores // 2), "cfx-photograph"),
+            ThreadPoolExecutor(max(1, cores // 4), "cfx-large", _give_way),
+        ]
 
     async def run(self, pixels: int, deadline: float, work: Callable[[], Result]) -> Result:
         """Work that has not begun by the deadline, or when this is cancelled, is dropped."""
@@ -36,3 +43,8 @@ class Workers:
             return await done
         finally:
             done.cancel()
+
+
+def _give_way() -> None:
+    if sys.platform == "linux":  # Elsewhere, it would apply to the whole process.
+        os.nice(_NICENESS)

@@ -26,14 +26,15 @@ export async function figuresOf(result, hasRegion) {
   ];
   const given = whole ? await canvasOf(whole) : original;
   const figures = [figure(given, "your picture", key.filter(Boolean).join("; "))];
-  const maps = Object.entries(result.lit ?? {});
+  const maps = Object.entries(result.lit);
   for (const [name, lit] of maps) {
     figures.push(figure(await canvasOf(lit), `where: "${name}"`, "to have less of"));
   }
   if (maps.length) figures.push(element("p", "", ABOUT_MAPS));
   if (!image || status === "already_target") return figures;
   const redrawn = result.compared_with === "reconstruction";
-  const [start, answer] = [redrawn ? await canvasOf(result.reconstruction, crop) : original, await canvasOf(image, crop)];
+  const start = redrawn ? await canvasOf(result.reconstruction, crop) : original;
+  const answer = await canvasOf(image, crop);
   if (redrawn) figures.push(figure(start, "reconstruction", "redrawn, before any change"));
   else if (whole) figures.push(figure(start, "what the model saw", `${start.width} × ${start.height} pixels`));
   return figures.concat(
@@ -52,8 +53,8 @@ export function show(result, figures, asked) {
   byId("warnings").replaceChildren(...result.warnings.map((text) => element("li", "", text)));
   byId("bars").replaceChildren(...bars(result));
   byId("bars").hidden = !concepts.length;
-  const seen = (result.seen ?? []).slice(0, MOST_SEEN).map(([name]) => name);
-  byId("seen").replaceChildren(element("b", "", "This picture shows: "), seen.join(", "));
+  const seen = result.seen.slice(0, MOST_SEEN).map(([name]) => name);
+  byId("seen").replaceChildren(element("b", "", "To the classifier, this picture shows: "), seen.join(", "));
   byId("seen").hidden = !seen.length;
   byId("evidence").replaceChildren(...figures);
   byId("facts").textContent = [
@@ -64,12 +65,13 @@ export function show(result, figures, asked) {
   ].join(" · ");
   byId("save-picture").textContent = `Download the ${answerName(result)}`;
   byId("save-picture").hidden = !result.image || status === "already_target";
+  byId("concepts").hidden = !concepts.length && !seen.length;
   byId("answer").className = result.image ? "" : "in-words";
   byId("answer").hidden = false;
 }
 
 const answerName = (result) => (result.status === "found" ? "counterfactual" : "best attempt");
-const isUngrounded = (result, name) => result.ungrounded?.includes(name);
+const isUngrounded = (result, name) => result.ungrounded.includes(name);
 const marked = (result, name) => (isUngrounded(result, name) ? " (no evidence)" : "");
 const side = (weight) => (weight > 0 ? "more" : "less");
 const styleOf = (result, name, weight) => side(weight) + (isUngrounded(result, name) ? " ungrounded" : "");
@@ -86,13 +88,16 @@ function changes(result) {
 
 function meaning({ status, source, target, probability, source_probability, image }) {
   const number = (value) => (value > 0.999 ? "over 0.999" : (value?.toFixed(3) ?? "unknown"));
-  const odds = source_probability === null ? "" : `, with a probability of ${number(source_probability)}`;
-  const now = `The classifier says ${source} for your picture${odds}.`;
+  const odds = (value) => (value === null ? "" : `, with a probability of ${number(value)}`);
+  const now = `The classifier says ${source} for your picture${odds(source_probability)}.`;
   if (status === "already_target") return `${now} Choose another target to see a change.`;
-  const after = `${target} a probability of ${number(probability)}`;
-  if (status !== "found") return `${now} ${WHY_NOT[status]} Its best attempt gives ${after}, and is no counterfactual.`;
+  if (status !== "found") {
+    const reached = `gives ${target} a probability of ${number(probability)}`;
+    return `${now} ${WHY_NOT[status]} The best attempt ${reached}, and is no counterfactual.`;
+  }
   const change = image ? "Shown the counterfactual" : "With these changes made to its features";
-  return `${now} ${change}, it gives ${after}. That is the classifier's own score, not the chance that the explanation is right.`;
+  const caveat = "That is the classifier's own score, not the chance that the explanation is right.";
+  return `${now} ${change}, it says ${target}${odds(probability)}. ${caveat}`;
 }
 
 function bars(result) {

@@ -14,8 +14,8 @@ export function element(tag, className, ...children) {
   return made;
 }
 
-export function pngFile(base64) {
-  return new Blob([Uint8Array.from(atob(base64), (c) => c.charCodeAt(0))], { type: "image/png" });
+export function fileOf(base64) {
+  return new Blob([Uint8Array.from(atob(base64), (c) => c.charCodeAt(0))]);
 }
 
 function blank(width, height) {
@@ -24,7 +24,7 @@ function blank(width, height) {
 
 // `crop` is left, top, right and bottom.
 export async function canvasOf(base64, crop) {
-  const picture = await createImageBitmap(pngFile(base64));
+  const picture = await createImageBitmap(fileOf(base64));
   const [left, top, right, bottom] = crop ?? [0, 0, picture.width, picture.height];
   const canvas = blank(right - left, bottom - top);
   canvas.getContext("2d").drawImage(picture, -left, -top);

@@ -2,7 +2,7 @@
 
 import { figuresOf, show } from "./answer.js";
 import { call, contentOf, Problem, session } from "./calls.js";
-import { byId, canvasOf, drawRegionsOn, element, pngFile } from "./drawing.js";
+import { byId, canvasOf, drawRegionsOn, element, fileOf } from "./drawing.js";
 
 const REMEDIES = { retry: "Try again", choose: "Choose a file" };
 
@@ -163,7 +163,7 @@ function saveJson() {
 
 async function saveFigure(signal) {
   await explain(signal, { figure: file.name });
-  save(pngFile(shown.figure), "-figure.png");
+  save(fileOf(shown.figure), "-figure.png");
 }
 
 const on = (id, type, listener) => byId(id).addEventListener(type, listener);
@@ -181,7 +181,7 @@ on("file", "change", ({ target }) => target.files.length && choose(target.files)
 on("choose-region", "click", () => byId("region").click());
 on("region", "change", ({ target }) => target.files.length && limitTo(target.files[0]));
 on("anywhere", "click", () => limitTo(null));
-on("save-picture", "click", () => save(pngFile(shown.image), ".png"));
+on("save-picture", "click", () => save(fileOf(shown.image), ".png"));
 on("save-figure", "click", () => act(saveFigure, "Drawing the figure…"));
 on("save-json", "click", saveJson);
 document.addEventListener("dragover", (event) => event.preventDefault());
