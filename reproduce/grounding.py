@@ -151,7 +151,7 @@ def main(
     outcomes = {
         "errors with only generic words, grounded": usual.generic(grounded=True),
         "errors with only generic words, not grounded": usual.generic(grounded=False),
-        "maps that peak in the right one of four photographs": [*usual.peaks(100)],
+        "maps that peak in the right one of four photographs": [*usual.peaks(250)],
     }
     digits = read_data(mnist).splits(seed=0)[1].images
     outcomes |= {f"warned of: {name}": each for name, each in usual.warned(digits).items()}

@@ -163,7 +163,7 @@ def test_grounded_words_are_true_of_the_photograph(train, data_folder, tmp_path)
 def test_words_maps_and_warnings_with_the_default_vocabulary(train, data_folder, test_digits):
     data, model = data_folder / "animals", ("--classifier", f"timm:{RESNET}", "--fit-head")
     photographs = Photographs(exported(train(data, *model)), data)
-    generic, peaks = np.mean(photographs.generic(True)), np.mean([*photographs.peaks(100)])
+    generic, peaks = np.mean(photographs.generic(True)), np.mean([*photographs.peaks(250)])
     warned = {name: np.mean(each) for name, each in photographs.warned(test_digits[0]).items()}
     print("generic", generic, "peaks", peaks, "warned", warned)
     assert generic <= 0.4

@@ -113,11 +113,15 @@ def test_a_map_is_the_projector_at_each_position_of_the_last_feature_map(tiny):
     weight, bias = run.evidence(3).of_projected
     with torch.no_grad():
         positions = tiny.cnn[:2](to_unit(torch.tensor(image))).movedim(1, -1)
-    z = (run.projectors[0](positions) @ weight + bias).movedim(-1, 1).relu()
-    expected = functional.interpolate(z / (z + 4), (14, 18), mode="bilinear")[0].numpy()
+    z = (run.projectors[0](positions) @ weight + bias).movedim(-1, 1)[0]
+    cells = z.relu() / (z.relu() + z.square().mean(0).sqrt() + 1)
+    padded = functional.pad(cells[:, None], (1, 1, 1, 1), mode="replicate")
+    taps = torch.tensor([0.25, 0.5, 0.25])
+    smooth = functional.conv2d(padded, taps.outer(taps)[None, None])
+    expected = functional.interpolate(smooth, (14, 18), mode="bilinear")[:, 0].numpy()
     assert expected.max() > 0.3
     assert cfx.load(tiny.concepts).locate(image[0], run.concepts) == pytest.approx(
-        expected, abs=0.05
+        expected, abs=1e-3
     )
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from cfx_export.graphs.values import Port, Value, op
+from cfx_export.graphs.values import Port, op
 from cfx_export.search.plans import Stage
 from cfx_runtime.bundle.declarations import MAPS
 from cfx_training.countex.evidence import Evidence
@@ -13,13 +14,14 @@ from cfx_training.countex.projectors import Projector
 from cfx_training.onnx_graphs.modules import OnnxModule
 from cfx_training.pixels import to_unit
 
-# The strength at which a map reads one half. An object fills few positions, so they are strong.
-_HALF_STRENGTH = 4.0
-
 
 @dataclass(frozen=True)
 class ConceptMaps:
-    """With z a concept's strength at a position, its map is z₊/(z₊ + 4), in 0..1."""
+    """With z a concept's strength at a position, its map is z₊/(z₊ + r + 1), smoothed by 1-2-1.
+
+    r is the root mean square of all strengths there. Without it, any object that excites the
+    features would light up for every concept.
+    """
 
     evidence: Evidence
     at_positions: Projector
@@ -32,12 +34,18 @@ class ConceptMaps:
     def stage(self) -> Stage:
         (weight, bias), ((first, offset),) = self.evidence.of_projected, self.at_positions.layers
         kernel = (first @ weight).T[:, :, None, None].contiguous()
-        z: Value = op("Relu", op("Conv", self.port, kernel, offset @ weight + bias))
+        z = op("Conv", self.port, kernel, offset @ weight + bias)
+        spread, present = z.reduce("L2", 1) / len(bias) ** 0.5, op("Relu", z)
+        maps = present / (present + (spread + 1))
+        for pad in (1, 0):
+            maps = op("AveragePool", maps, kernel_shape=[2, 2], pads=[pad] * 4)
         result = Port(MAPS, (len(bias), *self.positions.output_row[1:]))
-        return Stage(result, z / (z + _HALF_STRENGTH), self._in_torch)
+        return Stage(result, maps, self._in_torch)
 
     def _in_torch(self, pixels: Tensor) -> Tensor:
         weight, bias = self.evidence.of_projected
         vectors = torch.movedim(self.positions(to_unit(pixels)), 1, -1)
-        z = torch.movedim(self.at_positions(vectors) @ weight + bias, -1, 1).relu()
-        return z / (z + _HALF_STRENGTH)
+        z = torch.movedim(self.at_positions(vectors) @ weight + bias, -1, 1)
+        maps = z.relu() / (z.relu() + z.square().mean(1, keepdim=True).sqrt() + 1)
+        padded = functional.pad(maps, (1, 1, 1, 1), mode="replicate")
+        return functional.avg_pool2d(functional.avg_pool2d(padded, 2, 1), 2, 1)

@@ -14,7 +14,7 @@ from cfx_runtime.inputs.views import Box
 _CHANGED, _ALLOWED = (255, 170, 0), (0, 200, 120)
 _SHADE = (12, 22, 52)
 _FADED, _DARKEST = 0.65, 0.6
-_FAINT_PEAK, _NEAR_THE_PEAK = 0.4, 0.8
+_FAINT_PEAK, _NEAR_THE_PEAK = 0.35, 0.85
 _OUTLINE = 2
 
 
