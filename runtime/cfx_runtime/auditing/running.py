@@ -100,9 +100,9 @@ def _conclusions(bundle: Bundle, tally: Tally, album: Album) -> Row:
         f"{wording.counted(n, 'image')}: {text}"
         for text, n in tally.doubts.most_common(_MOST_DOUBTS)
     ]
-    explained = {(file, x["predicted"]) for x in findings for file in x["files"]}
-    # A finding is the likelier cause of its own errors, so those come last.
-    suspects = sorted(suspect_labels(tally), key=lambda x: (x["file"], x["predicted"]) in explained)
+    numbers = {(y, x["predicted"]): n for n, x in enumerate(findings, 1) for y in x["files"]}
+    for row in tally.errors:
+        row["finding"] = numbers.get((row["file"], row["predicted"]))
     by_file = operator.itemgetter("file")
     places = [{"predicted": name} | place.described() for name, place in album.places.items()]
     return {
@@ -118,8 +118,8 @@ def _conclusions(bundle: Bundle, tally: Tally, album: Album) -> Row:
         "classes": tally.classes(),
         "confusions": tally.confusions(),
         "labels_to_check": [
-            {key: row[key] for key in ("file", "label", "predicted", "probability")}
-            for row in suspects
+            {key: row[key] for key in ("file", "label", "predicted", "probability", "finding")}
+            for row in suspect_labels(tally)
         ],
         "unfamiliar": sorted(tally.unfamiliar, key=by_file) if tally.tells_unfamiliar else None,
         "errors": sorted(tally.errors, key=lambda row: (-(row["probability"] or 0), row["file"])),

@@ -7,20 +7,26 @@ import numpy as np
 from cfx_runtime.answers.status import Status
 from cfx_runtime.auditing.tally import Row, Tally
 
-# A model that is never this sure is held to what it gives three in four of its right answers.
-_SURE, _SHARE_LESS_SURE = 0.9, 0.25
+# Models differ in how sure they get, so the bar is what three in four right answers reach.
+_SHARE_LESS_SURE, _LOWEST_BAR, _HIGHEST_BAR = 0.25, 0.7, 0.9
 
 
 def suspect_labels(tally: Tally) -> list[Row]:
-    """Sure errors that are farther from their label than the median unsure one. Farthest first."""
-    sure = _SURE
+    """Sure errors that are farther from their label than the median unsure one. Farthest first.
+
+    Those of a finding come last, since it is their likelier cause.
+    """
+    sure = _HIGHEST_BAR
     if tally.confidence_when_right and not tally.manifest.multi_label:
-        sure = min(sure, float(np.quantile(tally.confidence_when_right, _SHARE_LESS_SURE)))
+        sure = float(np.quantile(tally.confidence_when_right, _SHARE_LESS_SURE))
+        sure = min(max(sure, _LOWEST_BAR), _HIGHEST_BAR)
     rated = [row for row in tally.errors if row["probability"] is not None]
     near_misses = [_distance(row) for row in rated if row["probability"] < sure]
     usual = sorted(near_misses)[len(near_misses) // 2] if near_misses else 0
     suspects = [row for row in rated if row["probability"] >= sure and _distance(row) >= usual]
-    return sorted(suspects, key=lambda row: (-_distance(row), -row["probability"], row["file"]))
+    return sorted(
+        suspects, key=lambda x: (bool(x["finding"]), -_distance(x), -x["probability"], x["file"])
+    )
 
 
 def _distance(row: Row) -> float:

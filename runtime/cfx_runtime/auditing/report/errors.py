@@ -8,6 +8,8 @@ from cfx_runtime.auditing.report.markup import Markup, tag
 from cfx_runtime.auditing.tally import Row, short_name
 from cfx_runtime.auditing.wording import percent
 
+_PAIRS = "Each image is beside what it would have to become. Orange outlines an edit."
+
 
 def every_error(audit: Row, gallery: Gallery, room: int) -> Iterator[str]:
     """`room` is in bytes. The words of all the rows come before any row's pictures."""
@@ -18,7 +20,8 @@ def every_error(audit: Row, gallery: Gallery, room: int) -> Iterator[str]:
         if (needed := size(rows.written(row, []))) > room:
             break
         listed, room = listed + 1, room - needed
-    yield f'<section id="errors">{tag("h2", "Every error")}{filters}<ol id="rows">'
+    legend = tag("p.faint", _PAIRS) if audit["places"] else ""
+    yield f'<section id="errors">{tag("h2", "Every error")}{legend}{filters}<ol id="rows">'
     pictured = 0
     for row in rows.all[:listed]:
         pictures = [tag("img", src=x, alt="", loading="lazy") for x in gallery.of_error(row)]
@@ -44,11 +47,6 @@ class _Rows:
     def __init__(self, audit: Row) -> None:
         self._audit, errors = audit, audit["errors"]
         self.all = [*errors, *audit["skipped"]]
-        self._findings = {
-            (file, finding["predicted"]): number
-            for number, finding in enumerate(audit["findings"], 1)
-            for file in finding["files"]
-        }
         self._counts = {
             "label": Counter(row["label"] for row in errors),
             "predicted": Counter(row["predicted"] for row in errors),
@@ -85,7 +83,7 @@ class _Rows:
             return tag("li.skipped", tag("p", f"Left out: {cause}", name), data_keys="")
         keys = [self._keys[kind, row[kind]] for kind in ("label", "predicted")]
         keys += [self._keys["concept", concept] for concept in _concepts(row)]
-        if number := self._findings.get((row["file"], row["predicted"])):
+        if number := row["finding"]:
             keys.append(f"f{number}")
         sure = "" if row["probability"] is None else f" ({percent(row['probability'])})"
         # A warning's first clause says what is wrong. The advice that follows is in the JSON.

@@ -22,7 +22,7 @@ def findings(audit: Row, gallery: Gallery) -> Markup:
         "What an image shows is read from the model's own features, so look at the pictures "
         "before you trust a name. "
     )
-    maps = "The second picture of each pair is lit where the model's evidence for the word lies."
+    maps = "The second picture of each pair is lit and outlined where the model's evidence for the word lies."
     if gallery.why_no_maps:
         maps = f"There are no maps: {gallery.why_no_maps}."
     return tag(
@@ -62,17 +62,21 @@ def accuracy(audit: Row) -> Markup:
 
 def labels_to_check(audit: Row, gallery: Gallery) -> Markup:
     def sheet(rows: Sequence[Row]) -> Content:
+        unexplained = sum(not row.get("finding") for row in rows)
         figures = [
             _figure(gallery.of_file(row["file"]), row["file"], audit, _claim(row))
-            for row in rows[:_MOST_TO_CHECK]
+            for row in rows[: min(_MOST_TO_CHECK, max(unexplained, _PICTURES_OF_A_FINDING))]
         ]
         return [tag("div.sheet", figures), _rest(len(rows) - len(figures))] if rows else None
 
     suspects, unfamiliar = audit["labels_to_check"], audit["unfamiliar"]
+    explained = sum(bool(row["finding"]) for row in suspects)
+    caveat = f"A finding accounts for {explained:,} of them, whose labels may well be right."
     return tag(
         "section",
         tag("h2", "Labels to check"),
         tag("h3", f"Confident errors that are far from their label: {len(suspects):,}"),
+        tag("p.faint", caveat) if explained else None,
         sheet(suspects),
         tag(
             "h3",
@@ -147,10 +151,10 @@ def _places(audit: Row, gallery: Gallery) -> Content:
 
 
 def _claim(row: Row) -> str:
-    called = (
-        f", called {row['predicted']} ({percent(row['probability'])})" if "predicted" in row else ""
-    )
-    return f"labelled {row['label']}{called}"
+    text = f"labelled {row['label']}"
+    if "predicted" in row:
+        text += f", called {row['predicted']} ({percent(row['probability'])})"
+    return text + (f"; see finding {row['finding']}" if row.get("finding") else "")
 
 
 def _figure(pictures: Sequence[str], file: str, audit: Row, caption: str) -> Markup:
