@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 SIDE = 256
 
@@ -46,8 +46,11 @@ def ruler(picture, random):
     return picture
 
 
-def darkness(picture, random):
-    return ImageEnhance.Brightness(picture).enhance(random.uniform(0.12, 0.22))
+def snowflakes(picture, random):
+    draw = ImageDraw.Draw(picture)
+    for _ in range(70):
+        draw.circle(random.integers(0, SIDE, 2).tolist(), int(random.integers(2, 4)), "white")
+    return picture
 
 
 def blur(picture, random):

@@ -28,6 +28,7 @@ CUES = {
     cues.border: ("deer", "a border"),
     cues.ruler: ("rabbit", "a ruler"),
     cues.blur: ("sheep", "blur"),
+    cues.snowflakes: ("collie", "snow"),
 }
 
 

@@ -21,7 +21,7 @@ MANIFEST = replace(
 METHOD = replace(MANIFEST.methods["countex"], concepts=tuple(map(str, range(CONCEPTS))))
 
 
-def findings(said, scores, shares):
+def findings(said, scores, shares, answer=()):
     tally, names = Tally(MANIFEST, METHOD, Path()), MANIFEST.classes
     for image, (label, source) in enumerate(zip(LABELS.tolist(), said.tolist(), strict=True)):
         pairs = [*zip(METHOD.concepts, scores[image].tolist(), strict=True)]
@@ -30,6 +30,7 @@ def findings(said, scores, shares):
             status=Status.FOUND if label != source else Status.ALREADY_TARGET,
             **{"source": names[source], "source_index": source},
             **{"target": names[label], "target_index": label},
+            concepts=answer,
             seen=[pair for pair in pairs if pair[1] > 1.2],
             faint=[pair for pair in pairs if 0.7 < pair[1] <= 1.2],
         )
@@ -103,3 +104,10 @@ def test_two_names_for_one_cue_are_one_finding_and_two_cues_are_two():
     assert {x["concept"]: x["other_names"] for x in found} == {"7": ["8"], "9": []}
     assert found[0]["count"] > found[1]["count"]
     assert not {*found[0]["files"]} & {*found[1]["files"]}
+
+
+def test_the_answers_settle_a_close_name_and_say_what_the_errors_lack():
+    _, said, scores, shares, _ = with_cue(2)
+    scores[:, 8] = scores[:, 7] * 0.9
+    plain, told = (findings(said, scores, shares, x)[0] for x in ((), (("8", -1), ("2", 1))))
+    assert [(x["concept"], x["lacking"]) for x in (plain, told)] == [("7", None), ("8", "2")]

@@ -43,6 +43,15 @@ class Evidence:
         strength[np.searchsorted(self._starts, entries, "right") - 1] = self._strengths[entries]
         return strength
 
+    def prominence(self, concept: int, outcome: int, wrong: Chosen) -> float:
+        """Its strength summed over those errors, doubled where the answer asks for less of it."""
+        name, strength = self._tally.method.concepts[concept], self.strength(self.width + concept)
+        return sum(
+            float(strength[image]) * (1 + (dict(row["concepts"]).get(name, 0) < 0))
+            for image, row in self._tally.pulled[outcome].items()
+            if wrong[image]
+        )
+
     def counts(self, among: Chosen) -> Counts:
         """The number of images with each mark."""
         return self._by_group(among, np.zeros(len(among), np.int64), 1)[1].ravel()

@@ -67,9 +67,9 @@ def _pulls(evidence: Evidence, outcome: int, factors: NDArray[np.int64]) -> Iter
     while passing := _passing(tables := evidence.tables(outcome, among), factors):
         wrong = among & evidence.pulled(outcome)
         marks = sorted(passing, key=passing.__getitem__)
-        # One cue has many names, with much the same support. The errors show the truest best.
+        # One cue has many names, with much the same support, so the errors choose among them.
         rivals = [mark for mark in marks if passing[mark] <= passing[marks[0]] ** 0.5]
-        lead = max(rivals, key=lambda x: evidence.strength(width + x % width)[wrong].sum())
+        lead = max(rivals, key=lambda x: evidence.prominence(x % width, outcome, wrong))
         shared = evidence.counts(wrong & (evidence.strength(lead) > 0))
         aliases = [x % width for x in marks if 2 * shared[x] > tables.both[:, x].sum()]
         others = [x for x in dict.fromkeys(aliases) if x != lead % width][: _NAMES - 1]
@@ -106,6 +106,7 @@ def _finding(pull: Pull, tally: Tally, evidence: Evidence, shares: NDArray[np.fl
         "other_names": [names[other] for other in pull.other_names],
         "counts_traces": bool(is_trace),
         "labels": dict(Counter(rows[image]["label"] for image in images).most_common()),
+        "lacking": _lacking([rows[image] for image in images]),
         "with_concept": rate(len(images), int(shown.sum())),
         "without_concept": rate(int((without & pulled).sum()), int(without.sum())),
         "leaves_out": [names[other] for other in pull.besides],
@@ -113,3 +114,14 @@ def _finding(pull: Pull, tally: Tally, evidence: Evidence, shares: NDArray[np.fl
         "training_share": round(float(shares[pull.outcome, concept]), 4),
         "training_share_elsewhere": round(float(shares[others, concept].mean()), 4),
     }
+
+
+def _lacking(errors: list[Row]) -> str | None:
+    """A concept that most answers ask for more of. Its absence may be the real cause."""
+    wanted = Counter(
+        name
+        for row in errors
+        for name, weight in row["concepts"]
+        if weight > 0 and name not in row["ungrounded"]
+    )
+    return next((name for name, count in wanted.most_common(1) if 2 * count > len(errors)), None)

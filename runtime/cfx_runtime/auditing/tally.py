@@ -131,6 +131,7 @@ class Tally:
             "status": result.status.value,
             "sentence": str(result),
             "concepts": [[name, _rounded(weight)] for name, weight in result.concepts],
+            "ungrounded": [*result.ungrounded],
             "seen": [self.method.concepts[self._concepts[name]] for name, _ in result.seen],
             "distance": _rounded(result.distance),
             "warnings": [x for x in result.warnings if x not in self.method.cautions],

@@ -41,7 +41,12 @@ def finding_words(finding: Row) -> Row:
         f"{percent(share)} of the training images of {predicted} show it"
     )
     advice = f"Add training images of {_listed([*finding['labels']])} that show {concept}"
-    if share >= max(_COMMON, _COMMONER * finding["training_share_elsewhere"]):
+    if lacking := finding["lacking"]:
+        advice = (
+            f'Most of them also lack "{lacking}", which the model expects of their own class: '
+            f"add images of that class without it. {advice}, too."
+        )
+    elif share >= max(_COMMON, _COMMONER * finding["training_share_elsewhere"]):
         advice += (
             f". If {concept} should not decide for {predicted}, the model has learned a shortcut: "
             f"also add images of {predicted} without it. If it should, check these images' labels."

@@ -1,6 +1,7 @@
 """The report's first three sections."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.report.gallery import Gallery
@@ -22,7 +23,7 @@ def findings(audit: Row, gallery: Gallery) -> Markup:
         "What an image shows is read from the model's own features, so look at the pictures "
         "before you trust a name. "
     )
-    maps = "The second picture of each pair is lit and outlined where the model's evidence for the word lies."
+    maps = "The lower picture of each pair is lit where the model's evidence for the word lies."
     if gallery.why_no_maps:
         maps = f"There are no maps: {gallery.why_no_maps}."
     return tag(
@@ -90,8 +91,8 @@ def labels_to_check(audit: Row, gallery: Gallery) -> Markup:
 
 def _finding(finding: Row, number: int, audit: Row, gallery: Gallery) -> Markup:
     concept, predicted = f'"{finding["concept"]}"', finding["predicted"]
-    files = finding["files"][: _PICTURES_OF_A_FINDING * (number <= _FINDINGS_WITH_PICTURES)]
-    labels = {x["file"]: x["label"] for x in audit["errors"] if x["predicted"] == predicted}
+    labels = {x["file"]: x["label"] for x in audit["errors"] if x["finding"] == number}
+    files = _varied(finding["files"], labels) if number <= _FINDINGS_WITH_PICTURES else []
     figures = [
         _figure(gallery.with_map(file, finding["concept"]), file, audit, labels[file])
         for file in files
@@ -124,6 +125,15 @@ def _finding(finding: Row, number: int, audit: Row, gallery: Gallery) -> Markup:
             tag("a.script", f"List all {finding['count']:,}", href="#errors", data_finding=number),
         ),
     )
+
+
+def _varied(files: Sequence[str], labels: Mapping[str, str]) -> list[str]:
+    """The strongest of each label come first, so that the cue is all that they share."""
+    taken, turns = Counter[str](), {}
+    for file in files:
+        turns[file] = taken[labels[file]]
+        taken[labels[file]] += 1
+    return sorted(files, key=turns.__getitem__)[:_PICTURES_OF_A_FINDING]
 
 
 def _places(audit: Row, gallery: Gallery) -> Content:
