@@ -92,6 +92,9 @@ def test_words(classifier, photographs, tiny, tmp_path):
     cfx_training.train_countex((photographs, None), tmp_path / "run", keys, **settings)
     # An untrained CLIP's few concepts hardly move the features, so their weights get much room.
     assert share_found(explained(tmp_path / "run", photographs, probabilities, radius=40)) >= 0.75
+    maps = cfx.load(tmp_path / "bundle").locate(photographs[0], CONCEPTS)
+    assert maps.shape == (len(CONCEPTS), SIDE, SIDE)
+    assert np.ptp(maps, axis=(1, 2)).max() > 0
 
 
 def test_pictures(classifier, photographs, tmp_path, caplog):
