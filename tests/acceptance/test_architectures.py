@@ -102,7 +102,9 @@ def test_pictures(classifier, photographs, tmp_path, caplog):
     cfx_training.train_clarity((photographs, None), tmp_path / "run", classifier=keys, epochs=1)
     # A VAE of one epoch can draw little, so this checks probabilities and verdicts, not how many
     # are found. So low a confidence leaves the search to the model's own gradient.
-    results = explained(tmp_path / "run", photographs, probabilities, confidence=0.01, max_steps=20)
+    options = {"confidence": 0.01, "max_steps": 20}
+    results = explained(tmp_path / "run", photographs, probabilities, method="clarity", **options)
+    results += cfx.load(tmp_path / "bundle").explain_batch(photographs[:8], **options)
     assert "cannot differentiate" not in caplog.text
     said = probabilities([result.image for result in results]).argmax(1).tolist()
     for result, index in zip(results, said, strict=True):
