@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+import cfx_export
 import cfx_runtime as cfx
+import cfx_training
 from cfx_export.exporting import plan_run
 from cfx_export.methods.edit.texture import ordinary_detail
 from cfx_export.search.plans import Choices
@@ -125,3 +127,19 @@ def test_a_flaw_is_added_within_the_region_or_not_at_all(tiny):
 def test_a_class_that_the_vae_draws_leaves_no_patch_in_the_bundle(tiny):
     assert b"mark_costs" in (tiny.marks / "edit-prepare.onnx").read_bytes()
     assert b"mark_costs" not in (tiny.users_model / "edit-prepare.onnx").read_bytes()
+
+
+def test_photographs_that_the_ensemble_can_tell_apart_are_edited_by_default(tmp_path):
+    """Their first filling is the input but for rounding errors, which must not steer the pull."""
+    random, labels = np.random.default_rng(0), np.arange(200) % 2
+    images = random.normal(90, 4, (200, 16, 16, 3))
+    images[labels == 1, :8] += 80
+    images = images.astype(np.uint8)
+    cfx_training.train_clarity((images, labels), tmp_path / "run", epochs=10)
+    cfx_export.export(tmp_path / "run", tmp_path / "bundle")
+    results = cfx.load(tmp_path / "bundle").explain_batch(images[:6])
+    assert share_found(results) == 1
+    for image, label, result in zip(images, labels, results, strict=False):
+        change = result.image.astype(int) - image
+        assert result.mask.any()
+        assert change[:8].mean() * (1 - 2 * label) > 10

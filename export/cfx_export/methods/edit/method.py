@@ -101,7 +101,8 @@ class Edit:
             margin=margin,
             lead=lead,
             margin_gradient=margin_gradient,
-            distance_gradient=to_latents(op("Sign", change)),
+            # Most of a photograph's first filling differs from it by rounding errors alone.
+            distance_gradient=to_latents(op("Sign", op("Round", change))),
             gains=gains,
             marking=twin.marks.marking(parts.mark, goal) if twin.marks and parts.mark else None,
         )

@@ -105,7 +105,7 @@ class EditInTorch:
                 margin=margin.detach(),
                 lead=lead.detach(),
                 margin_gradient=gradient(margin if self.follows else ensemble, z),
-                distance_gradient=gradient((mask * change).abs(), z),
+                distance_gradient=gradient(change.abs() * (change.abs() > 0.5 / 255), z),
                 gains=gains.detach() * (1 if self.follows else BLIND_GAIN),
                 marking=marking(parts.mark),
             )
