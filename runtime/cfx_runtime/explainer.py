@@ -222,11 +222,8 @@ class Explainer:
             ValueError: The bundle has no maps, or the image or a concept cannot be used.
             TypeError, FileNotFoundError: As `explain` does.
         """
-        if preprocessed:
-            return self._as_given.locate(image, concepts)
-        pixels, _ = self._preprocessing.read(image)
-        warn_of_cropping(self._preprocessing, [image])
-        return locate_concepts(self._manifest, self._driver, pixels, concepts)
+        reader = self._as_given if preprocessed else self
+        return locate_concepts(reader._manifest, self._driver, image, concepts)
 
     def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.

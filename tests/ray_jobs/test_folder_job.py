@@ -16,7 +16,6 @@ import cfx_runtime as cfx
 from cfx_runtime.commands.main import main
 from tests.commands import cfx_command, refusal
 from tests.explainers import same_answer
-from tests.ray_jobs.rows import as_explanation
 from tests.server.servers import CFX
 
 
@@ -70,7 +69,7 @@ def test_10000_digits_give_one_row_each_though_an_actor_is_killed(mnist, mnist_b
     expected = explainer.explain_batch(files, 8, on_error="return")
     assert [row["error"] for row in rows] == [result.error for result in expected]
     assert [row["source"] for row in rows] == [result.source for result in expected]
-    assert sum(map(same_answer, map(as_explanation, rows), expected)) == 10_000
+    assert sum(map(same_answer, map(cfx.Explanation.from_dict, rows), expected)) == 10_000
     assert [file.name for file in out.iterdir()] == ["explanations.parquet"]
 
 

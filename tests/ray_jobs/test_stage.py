@@ -16,7 +16,6 @@ import cfx_runtime as cfx
 from cfx_runtime.ray import Explain, folder_job
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from tests.explainers import same_answer
-from tests.ray_jobs.rows import as_explanation
 from tests.server.servers import CFX, COUNTEX_BUNDLE, edited_bundle, encoded
 from tests.shapes import shapes
 from tests.test_stored_formats import FIXTURES
@@ -38,7 +37,7 @@ def test_the_stage_explains_arrays_and_keeps_other_columns(address, mnist_bundle
     )
     *rows, bad = sorted(explained.take_all(), key=lambda row: row["id"])
     expected = cfx.load(mnist_bundle).explain_batch(digits[:9], range(1, 10), confidence=0.9)
-    assert [*map(same_answer, map(as_explanation, rows), expected)] == [True] * 9
+    assert [*map(same_answer, map(cfx.Explanation.from_dict, rows), expected)] == [True] * 9
     assert "unknown class 10" in bad["error"]
 
 
@@ -50,7 +49,7 @@ def test_the_stage_takes_preprocessed_images(tmp_path):
     expected = cfx.load(COUNTEX_BUNDLE).explain_batch(crops)
     for images in (crops, crops.transpose(0, 3, 1, 2) / 255):
         rows = Explain(bundle, preprocessed=True)({"image": images}).to_pylist()
-        assert [*map(same_answer, map(as_explanation, rows), expected)] == [True] * 3
+        assert [*map(same_answer, map(cfx.Explanation.from_dict, rows), expected)] == [True] * 3
 
 
 def test_a_batch_of_bad_images_has_the_same_schema_as_any_other(mnist_bundle, digits):
@@ -78,6 +77,8 @@ def test_a_data_sets_own_box_mask_and_extras_are_kept(mnist_bundle):
     assert {name: [row[name]] for name in own} == own
     assert (row["cfx_box"], row["cfx_mask"], row["cfx_extras"]) == ([0, 0, 40, 30], None, None)
     assert (row["cfx_method"], "step_rule" in row["cfx_options"]) == ("clarity", True)
+    stored = cfx.Explanation.from_dict(row)
+    assert (stored.box, stored.mask, stored.image.shape) == ((0, 0, 40, 30), None, (28, 28))
 
 
 def test_the_stage_gives_the_evidence_and_the_maps():
@@ -89,6 +90,7 @@ def test_the_stage_gives_the_evidence_and_the_maps():
         assert [(x["name"], x["strength"]) for x in row["seen"]] == [*result.seen]
         assert row["ungrounded"] == [*result.ungrounded]
         assert dict(row["maps"]) == result.to_dict()["maps"]
+        assert cfx.Explanation.from_dict(row).to_dict() == result.to_dict()
 
 
 def test_the_pool_fits_the_cluster(monkeypatch):
@@ -134,7 +136,7 @@ def test_on_a_running_cluster_odd_files_get_a_row_and_links_stay_inside(address,
     rows = {row["file"]: row for row in pq.read_table(tmp_path / "out").to_pylist()}
     expected = cfx.load(COUNTEX_BUNDLE).explain(image, "post", exclude=["tall"])
     for name in ("a.PNG", "inside.png", "\\udcff.png"):
-        assert same_answer(as_explanation(rows.pop(name)), expected)
+        assert same_answer(cfx.Explanation.from_dict(rows.pop(name)), expected)
     assert {name: row["error"].removeprefix(name) for name, row in rows.items()} == {
         "outside.png": " is a link that leads outside the folder",
         "loop.png": " is not a readable file",

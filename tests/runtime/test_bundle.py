@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import cfx_runtime as cfx
+from cfx_runtime.bundle.declarations import Output
 from tests.server.servers import COUNTEX_BUNDLE, edited_bundle
 
 
@@ -77,3 +78,16 @@ def test_a_loaded_explainer_ignores_a_later_export(copy, shapes_bundle, digits):
 
 def test_the_shipped_bundle_is_small(mnist_bundle):
     assert sum(file.stat().st_size for file in mnist_bundle.iterdir()) < 5_000_000
+
+
+@pytest.mark.parametrize(
+    ("value", "limit", "text"),
+    [
+        (1.62, 1, "1.6 > 1"),
+        (1.04, 1, "1.04 > 1"),
+        (123, 1, "120 > 1"),
+        (0.0204, 0.02, "0.0204 > 0.02"),
+    ],
+)
+def test_a_warnings_value_reads_as_past_its_limit(value, limit, text):
+    assert Output("number", "", limit=limit, warning="{value} > {limit}").warns(value) == (text,)

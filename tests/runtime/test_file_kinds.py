@@ -156,6 +156,14 @@ def test_a_doubtful_image_is_reported_by_every_call(mnist_bundle, digits, doubtf
         explainer.predict(digits)
 
 
+@pytest.mark.parametrize("preprocessed", [False, True])
+def test_locate_warns_of_a_doubtful_image(preprocessed):
+    explainer = cfx.load(COUNTEX_BUNDLE.parents[1] / "v2" / "countex-bundle")
+    with pytest.warns(UserWarning, match="all one colour") as caught:
+        explainer.locate(np.zeros((14, 18, 3), np.uint8), ["red"], preprocessed=preprocessed)
+    assert [each.filename for each in caught] == [__file__]
+
+
 def test_a_bundle_of_format_1_reads_as_it_did_and_warns():
     explainer = cfx.load(COUNTEX_BUNDLE.parents[1] / "v1" / "countex-bundle")
     with pytest.warns(UserWarning, match="item 0 and 1 more: .* far from sRGB"):

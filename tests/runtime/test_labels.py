@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from cfx_runtime.inputs.labels import class_indices
+from cfx_runtime.inputs.listings import list_splits
 from tests.commands import cfx_command, refusal, succeeded
 
 
@@ -47,6 +48,19 @@ def test_a_label_that_is_no_class_fails_its_own_files(mnist_bundle, folder):
     assert lines[2]["error"] == "the bundle has no class '9s'; the nearest is '9'"
     run = cfx_command("explain", mnist_bundle, folder / "9s", "--target-from-labels")
     assert "no label names a class" in refusal(run)
+
+
+def test_images_beside_the_class_folders_are_not_left_out_silently(mnist_bundle, folder):
+    (folder / "loose.png").write_bytes((folder / "3/right.png").read_bytes())
+    run = succeeded(cfx_command("explain", mnist_bundle, folder, "--target-from-labels"))
+    assert f"left out: 1, such as {folder / 'loose.png'}" in run.stderr
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.npz", "a.XLSX"])
+def test_a_file_that_is_no_table_is_not_blamed_on_its_encoding(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\x89\0")
+    with pytest.raises(ValueError, match="is no CSV"):
+        list_splits(tmp_path / name)
 
 
 def test_a_target_and_labels_are_not_both_taken(mnist_bundle, folder):

@@ -88,3 +88,12 @@ def test_format_1_gives_the_source_probability_only_where_it_knows_it():
     (row,) = explainer.predict(images)
     assert explainer.explain(images[0]).source_probability is None
     assert explainer.explain(images[0], row.argmax()).source_probability == pytest.approx(row.max())
+
+
+def test_every_search_can_go_without_grounding_in_any_form():
+    explainer, (images, _) = cfx.load(CONCEPTS), shape_cases(2)
+    expected = explainer.explain_batch(images)
+    for flags in (np.False_, [False, None], np.zeros(2, bool)):
+        assert all(map(same_answer, explainer.explain_batch(images, grounded=flags), expected))
+    with pytest.raises(ValueError, match="--reuse"):
+        explainer.explain_batch(images, grounded=[False, True])

@@ -1,11 +1,13 @@
 """Maps, and what an image shows, on each route."""
 
+from urllib.parse import urlencode
+
 import numpy as np
 import pytest
 
 import cfx_runtime as cfx
 from cfx_runtime.answers.pngs import from_base64
-from tests.server.servers import json_request, outputs
+from tests.server.servers import encoded, json_request, outputs
 from tests.tiny_runs import shape_cases
 
 
@@ -43,3 +45,18 @@ def test_a_tensor_holds_maps_as_png(server, asked):
     for row, wanted in enumerate(expected):
         pairs = zip(names[row], files[row], strict=True)
         assert_same_maps({x: from_base64(y, np.float32) for x, y in pairs if x}, wanted)
+
+
+def test_a_query_takes_flags_as_python_clients_write_them(server, asked):
+    query = urlencode({"maps": True, "grounded": False, "originals": True})
+    code, answer = server.call(f"/explain/grounded?{query}", encoded(asked[0][0]))
+    assert code == 200
+    assert (answer["options"]["maps"], answer["options"]["grounded"]) == (True, False)
+    assert "original" in answer
+
+
+@pytest.mark.parametrize("own", [{"maps": True}, {"method": "countex"}, {"pictures": "png"}])
+def test_an_instance_is_told_what_holds_for_the_whole_request(server, asked, own):
+    request = {"instances": [{"image": asked[0][0].tolist()} | own] * 2}
+    code, answer = server.call("/v1/models/grounded:explain", request)
+    assert (code, "put it in the parameters" in answer["error"]) == (400, True)

@@ -1,5 +1,6 @@
 """What a search returns."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.answers.pngs import from_png
 from cfx_runtime.answers.status import Status, steps_in_words
 from cfx_runtime.answers.strict_json import strict, unstrict
 from cfx_runtime.errors import InputError, InputTypeError
@@ -67,20 +69,26 @@ class Explanation:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Explanation":
-        """The reverse of `to_dict`. Keys that are no field, such as `file`, are left out.
+        """The reverse of `to_dict`, which also reads a row of the Ray stage.
+
+        Keys that are no field, such as `file`, are left out.
 
         Raises:
             ValueError, TypeError: It is not what `to_dict` gives.
         """
         if not isinstance(stored, Mapping):
             raise InputTypeError(f"a stored answer is a dict, not {type(stored).__name__}")
-        given = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        # In a Ray row, the prefix sets a field apart from a data set's own column.
+        keys = {
+            x.name: key for x in fields(cls) for key in (x.name, f"cfx_{x.name}") if key in stored
+        }
+        given = {name: stored[key] for name, key in keys.items()}
         if given.get("error"):  # `cfx explain --json` prints no more for a bad file.
             given.setdefault("status", Status.INVALID_INPUT)
         elif missing := {"status", "source", "target", "probability"} - given.keys():
             raise InputError(f"this is no stored answer: it lacks {', '.join(sorted(missing))}")
         try:
-            return cls(**given)
+            return cls(**{name: _from_column(name, x) for name, x in given.items()})
         except (ValueError, TypeError, OverflowError, OSError) as error:
             raise InputError(f"the stored answer is damaged: {error}") from error
 
@@ -105,3 +113,17 @@ class Explanation:
         probability = math.nan if self.probability is None else self.probability
         outcome = f"probability {probability:.3f} after {steps_in_words(self.steps)}"
         return f"{claim}: {changes or outcome}"
+
+
+def _from_column(name: str, value: Any) -> Any:
+    """A Ray row's form of a field, as `to_dict` has it."""
+    if name == "image" and isinstance(value, bytes):
+        return from_png(value, np.uint8)
+    if name == "options" and isinstance(value, str):
+        return json.loads(value)
+    if name in ("maps", "extras"):
+        return dict(value or ())
+    if name in ("concepts", "seen", "faint") and isinstance(value, list):
+        number = "weight" if name == "concepts" else "strength"
+        return [[x.get("name"), x.get(number)] if isinstance(x, dict) else x for x in value]
+    return value

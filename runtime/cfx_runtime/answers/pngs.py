@@ -24,6 +24,10 @@ def as_base64(array: NDArray[Any]) -> str:
 
 
 def from_base64(text: str, dtype: Any) -> NDArray[Any]:
-    with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
+    return from_png(base64.b64decode(text), dtype)
+
+
+def from_png(file: bytes, dtype: Any) -> NDArray[Any]:
+    with Image.open(io.BytesIO(file), formats=["PNG"]) as picture:
         levels = np.array(picture)
     return (levels if dtype == np.uint8 else levels / _FULL).astype(dtype)

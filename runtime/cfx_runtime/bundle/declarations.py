@@ -53,8 +53,11 @@ class Output:
     def warns(self, value: float) -> tuple[str, ...]:
         if self.warning is None or self.limit is None or not value > self.limit:
             return ()
-        text = self.warning.replace("{value}", f"{value:.2g}")
-        return (text.replace("{limit}", f"{self.limit:.2g}"),)
+        for digits in range(2, 7):  # Enough to show that the value is past the limit.
+            past, limit = (f"{float(f'{x:.{digits}g}'):g}" for x in (value, self.limit))
+            if past != limit:
+                break
+        return (self.warning.replace("{value}", past).replace("{limit}", limit),)
 
 
 # The numbers that every method gives, as columns of one tensor.

@@ -44,7 +44,7 @@ class SearchCommand(Command):
                 ["--maps"],
                 is_flag=True,
                 default=None,
-                help="Add the concepts' maps to --json.",
+                help="Add the concepts' maps to the JSON or Parquet.",
             ),
             *(_flag(*item) for item in (_STANDARD | _declared_in(args)).items()),
         ]

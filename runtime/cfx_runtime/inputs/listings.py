@@ -1,13 +1,17 @@
 """List the image files of class folders and of `file,label` tables, with their labels."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
 from cfx_runtime.errors import InputError, MissingFileError
+from cfx_runtime.inputs.formats import IMAGE_SUFFIXES
 from cfx_runtime.inputs.images import find_images
 from cfx_runtime.inputs.tables import Row, find_table, read_table, read_text
+
+log = logging.getLogger(__name__)
 
 _TRAINING_NAMES = ("train", "training")
 _HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")
@@ -30,6 +34,8 @@ def list_splits(path: Path, blank_labels: bool = False) -> list[Listing]:
     if not path.exists():
         raise MissingFileError(f"there is no file or folder {path}")
     if not path.is_dir():
+        if path.suffix.lower() in {*IMAGE_SUFFIXES, ".npy", ".npz", ".xls", ".xlsx", ".zip"}:
+            raise InputError(f"{path} is no CSV; give class folders, or a file,label CSV")
         return [_table(path, blank_labels)]
     entries = {entry.name.lower(): entry for entry in path.iterdir()}
 
@@ -84,6 +90,11 @@ def _class_folders(folder: Path) -> Listing:
     in_class_folders = [file for file in files if file.parent != folder]
     if len(in_class_folders) * 2 < len(files):
         return Listing(folder, files, None)
+    if left_out := [file for file in files if file.parent == folder]:
+        log.warning(
+            f"warning: images that are in no class folder are left out: {len(left_out):,}, such as "
+            f"{left_out[0]}"
+        )
     labels = [file.relative_to(folder).parts[0] for file in in_class_folders]
     return Listing(folder, in_class_folders, labels)
 

@@ -1,22 +1,19 @@
 """The Parquet file of `cfx ray`: what it says of its job, and its rows as an audit needs them."""
 
-import io
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.errors import InputError
 
 _KEY = b"cfx"
 _ROWS_AT_A_TIME = 64
+_UNUSED = ("maps", "extras")
 
 
 @dataclass(frozen=True)
@@ -50,17 +47,8 @@ class StoredJob:
 
     def batches(self) -> Iterator[list[Explanation]]:
         try:
-            for batch in self._file.iter_batches(_ROWS_AT_A_TIME):
-                yield [*map(_explanation, batch.to_pylist())]
+            wanted = [name for name in self._file.schema_arrow.names if name not in _UNUSED]
+            for batch in self._file.iter_batches(_ROWS_AT_A_TIME, columns=wanted):
+                yield [*map(Explanation.from_dict, batch.to_pylist())]
         except pa.ArrowException as error:
             raise InputError(f"{self._path} is damaged: {error}") from error
-
-
-def _explanation(row: dict[str, Any]) -> Explanation:
-    pairs = {
-        name: [[*pair.values()] for pair in row[name] or ()]
-        for name in ("concepts", "seen", "faint")
-    }
-    image = row["image"] and np.asarray(Image.open(io.BytesIO(row["image"])))
-    stored = {"image": image, "options": json.loads(row["options"]), "extras": {}, "maps": {}}
-    return Explanation.from_dict(row | pairs | stored)

@@ -80,7 +80,7 @@ def resolve_options(
     time_limit = checked_number("time_limit", "seconds", given.pop("time_limit", math.inf))
     if maps := checked_number("maps", "flag", given.pop("maps", False)):
         check_maps(manifest, method)
-    if given.get("grounded") is False and "grounded" not in search.defaults:
+    if "grounded" not in search.defaults and _is_off(given.get("grounded", True)):
         del given["grounded"]  # Every search can go without.
     values: dict[str, Any] = dict(search.defaults)
     each, reading = {}, manifest.preprocessing.reading
@@ -111,6 +111,16 @@ def resolve_options(
         said["preprocessed"] = True
     row = packed(method, values)
     return Request(method, search, time_limit, values, row, each, method_name, said, reading)
+
+
+def _is_off(flag: Any) -> bool:
+    """For every image."""
+    each = flag.tolist() if hasattr(flag, "tolist") else flag
+    return (
+        all(x is False or x is None for x in each)
+        if isinstance(each, list | tuple)
+        else each is False
+    )
 
 
 def check_maps(manifest: Manifest, method: Method) -> None:

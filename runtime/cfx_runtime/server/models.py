@@ -18,7 +18,7 @@ from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.targets import Target
-from cfx_runtime.search.options import resolve_options
+from cfx_runtime.search.options import CALL_OPTIONS, resolve_options
 from cfx_runtime.search.running import run_search
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
@@ -65,6 +65,9 @@ class Model:
         """`options` hold for every image. `each` lists one value for all of them, or one each."""
         for name in options.keys() & each.keys():
             raise InputError(f"{name} is both a parameter and an input; pass one of them")
+        for name in each.keys() & {*CALL_OPTIONS, "preprocessed", "pictures"}:
+            if len(each[name]) > 1 or name not in CALL_OPTIONS:
+                raise InputError(f"{name} holds for a whole request; put it in the parameters")
         for name in options.keys() & self.masks:  # The library would take text for a path.
             raise InputError(f"{name} is no parameter; send it as an input, or after an upload")
         listed = [(key, value) for key, values in each.items() for value in values]

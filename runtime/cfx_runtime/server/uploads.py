@@ -21,7 +21,7 @@ from cfx_runtime.inputs.images import Pixels, without_grey_axis
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
 
-_TEXT = ("target", "method", "step_rule", "originals", "figure", "pictures")
+_TEXT = ("target", "method", "step_rule", "figure", "pictures")
 _WHOLE_SIDE = 384
 _LONGEST_TITLE = 200
 
@@ -46,14 +46,14 @@ def read_upload(model: Model, request: Request, body: bytes) -> Upload:
             raise InputError(f"{name!r} is given twice")
         else:
             options[name] = text if name in _TEXT else _value(text)
-    target, wanted = options.pop("target", None), options.pop("originals", "false")
+    target, wanted = options.pop("target", None), options.pop("originals", False)
     title = options.pop("figure")[:_LONGEST_TITLE] if "figure" in options else None
     # Unlike digits in `target`, this is never taken for a class that is named by a number.
     if (index := options.pop("target_index", None)) is not None:
         if target is not None or type(index) is not int:
             raise InputError("target_index is a whole number, and takes the place of target")
         target = index
-    if wanted not in ("true", "false"):
+    if not isinstance(wanted, bool):
         raise InputError(f"originals must be true or false, not {wanted!r}")
     masks = {}
     for name in sorted(model.masks):
@@ -61,7 +61,7 @@ def read_upload(model: Model, request: Request, body: bytes) -> Upload:
             if type(length) is not int or not 0 < length < len(body):
                 raise InputError(f"{name}_bytes is the length of the mask file that ends the body")
             body, masks[name] = body[:-length], [body[-length:]]
-    return Upload(model.question([body], [target], options, masks), wanted == "true", title)
+    return Upload(model.question([body], [target], options, masks), wanted, title)
 
 
 def further_pictures(model: Model, upload: Upload, row: Row, result: Explanation) -> dict[str, Any]:
@@ -125,4 +125,4 @@ def _value(text: str) -> bool | int | float | str:
     for kind in (int, float):
         with contextlib.suppress(ValueError):
             return kind(text)
-    return {"true": True, "false": False}.get(text, text)
+    return {"true": True, "false": False}.get(text.lower(), text)
