@@ -91,7 +91,7 @@ class Photographs:
         for _ in range(grids):
             chosen = random.choice(np.unique(self.labels), 4, replace=False)
             rows = [random.choice(np.flatnonzero(self.labels == label)) for label in chosen]
-            grid = np.concatenate([np.hstack(self.pixels[pair]) for pair in (rows[:2], rows[2:])])
+            grid = np.vstack([np.hstack([*self.pixels[pair]]) for pair in (rows[:2], rows[2:])])
             seen = [[name for name, _ in self.unmoved[row].seen] for row in rows]
             every = [name for names in seen for name in names]
             own = [next((x for x in names if every.count(x) == 1), None) for names in seen]
