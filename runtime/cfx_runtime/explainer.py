@@ -257,7 +257,7 @@ class Explainer:
     @cached_property
     def _feature_shape(self) -> tuple[int, ...]:
         method = self._default_request.method
-        if method.embed is None:
+        if not method.concepts:
             raise InputError("only concept methods start from features; this one needs images")
         return self._driver.row_shape(method.prepare, "features")
 
