@@ -49,7 +49,7 @@ def cce(run, features, target, max_steps=100):
 
 
 class FoldedSparse:
-    """The sparse rule with the graph's own short cuts: one folded matrix, no autograd, and no
+    """The grounded rule with the graph's own short cuts: folded matrices, no autograd, and no
     product with a weight of 0, and among very many classes only the near rivals. Like the graph,
     it confirms and measures its answer."""
 
@@ -58,12 +58,23 @@ class FoldedSparse:
         self._top, self._bank = run.top, run.bank
         self._matrix = run.top(run.bank @ run.projectors[1].layers[0][0]) - run.top(zero)
         self._by_class = self._matrix.T.contiguous()
+        evidence, ((first, offset),) = run.evidence(len(self._by_class)), run.projectors[0].layers
+        weight, bias = evidence.of_projected
+        self._to_strengths, self._at_rest = first @ weight, offset @ weight + bias
+        self._typical, self._has = evidence.typical, evidence.has > 0
+        self._novelty = run.grounding.familiarity.novelty
 
     @torch.inference_mode()
-    def __call__(self, features, target, cap=0.4, aim=0.1, max_steps=100):
-        """The weights, whether they give the target, its probability, and ‖wV‖."""
+    def __call__(self, features, target, cap=1.0, aim=0.1, max_steps=100):
+        """The weights, whether they give the target, its probability, ‖wV‖ and the evidence."""
         at_zero, w = self._top(features)[0], torch.zeros(len(self._matrix))
         logits = at_zero.clone()
+        z = features[0] @ self._to_strengths + self._at_rest
+        (highest, strongest), t = z.topk(32), self._typical[target]
+        may_rise = self._has[target] & (z < 1)
+        may_fall = (z > 1.2) & (z >= highest[11]) & (z > t)
+        unusual = 0.4 * (z - self._typical[at_zero.argmax()])
+        more, less = (t - unusual + 4 * may_rise).exp(), (z + unusual + 4 * may_fall).exp()
         for _ in range(max_steps):
             others = logits.clone()
             others[target] = -torch.inf
@@ -77,11 +88,15 @@ class FoldedSparse:
             else:
                 rivals[target] = -1
                 g = -(self._matrix @ rivals)
-            pick = (g.abs() * (cap - g.sign() * w > 1e-6)).argmax().item()
+            moved = g.sign() * w
+            is_free = (moved >= 0) & (moved < cap - 1e-6)
+            pick = (torch.maximum(g * more, -g * less) * is_free).argmax().item()
             before = w[pick].item()
             w[pick] = after = (before + (aim - lead) / g[pick]).clamp(-cap, cap)
             logits += (after - before) * self._matrix[pick]
         used = w.nonzero()[:, 0]
         probabilities = (at_zero + w[used] @ self._matrix[used]).softmax(0)
         confirmed, distance = probabilities.argmax() == target, (w[used] @ self._bank[used]).norm()
-        return w, confirmed.item(), probabilities[target].item(), distance.item()
+        ungrounded = used[~may_rise[used].where(w[used] > 0, may_fall[used])]
+        evidence = (x.tolist() for x in (highest, strongest, ungrounded, self._novelty(features)))
+        return w, confirmed.item(), probabilities[target].item(), distance.item(), *evidence

@@ -86,7 +86,7 @@ def test_an_explanation_of_an_onnx_file_against_a_prediction(race, report, model
 def test_the_search_alone(race, report, model):
     eager, features, targets = eager_countex.FoldedSparse(model.run), model.features, model.targets
     arrays = features.numpy()
-    search = partial(model.explainer.explain_features, grounded=False)
+    search = model.explainer.explain_features
     results = search(arrays[:, 0], targets)
     theirs = torch.stack([w for w, *_ in map(eager, features, targets)]).numpy()
     assert (abs(weight_matrix(results, model.run.concepts) - theirs).max(1) < 1e-3).mean() >= 0.95

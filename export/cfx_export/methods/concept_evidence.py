@@ -11,7 +11,7 @@ from cfx_export.networks.mlp import Mlp
 from cfx_export.search.grounded_rule import GROUNDED, GroundedSparse
 from cfx_export.search.parts import Settings, Verdict
 from cfx_runtime.bundle.cautions import UNFAMILIAR
-from cfx_runtime.bundle.declarations import SEEN, STRENGTHS, UNGROUNDED, Output
+from cfx_runtime.bundle.declarations import SEEN, STRENGTHS, STRONGEST, UNGROUNDED, Output
 from cfx_training.countex.evidence import MOST_SHOWN, SHOWN, Evidence, shown
 from cfx_training.countex.heads import Pool
 from cfx_training.countex.stored import CountexRun
@@ -23,7 +23,8 @@ _OF_THIS_IMAGE = 0.4
 # A move without evidence must gain e⁴, or 55, times more to be chosen.
 _WITHOUT_EVIDENCE = 4.0
 # Keeps the preferences finite for features of any size.
-_STRONGEST = 15.0
+_LARGEST = 15.0
+_MOST_REPORTED = 32
 _NOVELTY = "novelty"
 
 
@@ -39,15 +40,18 @@ class ConceptEvidence:
     ) -> None:
         self._run, self._evidence, self._verdict = run, evidence, verdict
         self._width, self._familiarity = len(run.concepts), evidence.grounding.familiarity
-        names = "all_strengths", "showing", "may_rise", "may_fall"
-        self._ports = {name: Port(name, (self._width,)) for name in names}
+        self._kept = min(_MOST_REPORTED, self._width)
+        widths = {"may_rise": self._width, "may_fall": self._width, SEEN: 1, _NOVELTY: 1}
+        widths |= {STRENGTHS: self._kept, STRONGEST: self._kept}
+        self._ports = {name: Port(f"prepared_{name}", (width,)) for name, width in widths.items()}
         self._typical, self._has = Constant(evidence.typical), Constant(evidence.has)
 
     @property
     def outputs(self) -> dict[str, Output]:
         return {
-            SEEN: Output("array", SEEN, shape=(self._width,)),
-            STRENGTHS: Output("array", STRENGTHS, shape=(self._width,)),
+            STRENGTHS: Output("array", STRENGTHS, shape=(self._kept,)),
+            STRONGEST: Output("array", STRONGEST, shape=(self._kept,)),
+            SEEN: Output("count", ""),
             UNGROUNDED: Output("array", UNGROUNDED, shape=(self._width,)),
             _NOVELTY: Output("number", "", limit=1.0, warning=UNFAMILIAR),
         }
@@ -57,8 +61,8 @@ class ConceptEvidence:
         axes = self._run.spatial_axes
         pooled = features.reduce("Mean", *axes, keep=False) if axes else features
         z = self._strengths(pooled)
-        most = integers(min(MOST_SHOWN, self._width))
-        least = op_with_outputs("TopK", 2, z, most, sorted=0)[0].reduce("Min", 1)
+        highest, indices = op_with_outputs("TopK", 2, z, integers(self._kept))
+        least = op("Gather", highest, integers(min(MOST_SHOWN, self._width) - 1), axis=1)
         showing = ((z > SHOWN) & (least <= z)).to_float()
         source, target = (
             op("Cast", x.reshape_rows(), to=TensorProto.INT64) for x in (source, target)
@@ -68,35 +72,36 @@ class ConceptEvidence:
         may_fall = showing * (z > t).to_float()
         unusual = (z - s) * _OF_THIS_IMAGE
         more, less = (
-            op("Clip", strength, -_STRONGEST, _STRONGEST) + may * _WITHOUT_EVIDENCE
+            op("Clip", strength, -_LARGEST, _LARGEST) + may * _WITHOUT_EVIDENCE
             for strength, may in ((t - unusual, may_rise), (z + unusual, may_fall))
         )
         return GroundedSparse.constants(more, less, self._width) | {
-            self._ports["all_strengths"]: z,
-            self._ports["showing"]: z * showing,
+            self._ports[STRENGTHS]: highest,
+            self._ports[STRONGEST]: indices.to_float(),
+            self._ports[SEEN]: showing.sum(1),
             self._ports["may_rise"]: may_rise,
             self._ports["may_fall"]: may_fall,
-            Port(_NOVELTY, (1,)): self._novelty(pooled),
+            self._ports[_NOVELTY]: self._novelty(pooled),
         }
 
     def extras(self, w: Value) -> dict[str, Value]:
         """Only a grounded search claims evidence, so only its concepts can lack it."""
         supported = op("Max", w * self._ports["may_rise"], -w * self._ports["may_fall"])
-        return {
-            SEEN: self._ports["showing"],
-            STRENGTHS: self._ports["all_strengths"],
-            UNGROUNDED: (abs(w) > op("Relu", supported)).to_float() * GROUNDED,
-            _NOVELTY: Port(_NOVELTY, (1,)),
-        }
+        prepared = {name: self._ports[name] for name in (STRENGTHS, STRONGEST, SEEN, _NOVELTY)}
+        return {**prepared, UNGROUNDED: (abs(w) > op("Relu", supported)).to_float() * GROUNDED}
 
     def extras_in_torch(
         self, features: Tensor, w: Tensor, settings: Settings[Tensor]
     ) -> dict[str, Tensor]:
         z, may_rise, may_fall = self._support_in_torch(features, settings.target)
         lacking = (w > 0) & ~may_rise | (w < 0) & ~may_fall
+        (highest, indices), given = z.topk(self._kept), settings.own[STRONGEST].long()
+        # Rounding may swap two concepts of nearly one strength.
+        is_as_strong = z.gather(1, given).isclose(highest, rtol=1e-3, atol=1e-3)
         return {
-            SEEN: z * shown(z),
-            STRENGTHS: z,
+            STRENGTHS: highest,
+            STRONGEST: given.where(is_as_strong, indices),
+            SEEN: shown(z).sum(1, keepdim=True),
             UNGROUNDED: lacking * settings.own.get(GROUNDED.name, 0.0),
             _NOVELTY: self._familiarity.novelty(Pool(self._run.spatial_axes)(features)),
         }
@@ -108,8 +113,8 @@ class ConceptEvidence:
         if verdict.multi_label:
             source = (target[:, 0].long() + count) % (2 * count)
         unusual = _OF_THIS_IMAGE * (z - typical[source])
-        more = (typical[target[:, 0].long()] - unusual).clamp(-_STRONGEST, _STRONGEST)
-        less = (z + unusual).clamp(-_STRONGEST, _STRONGEST)
+        more = (typical[target[:, 0].long()] - unusual).clamp(-_LARGEST, _LARGEST)
+        less = (z + unusual).clamp(-_LARGEST, _LARGEST)
         return more + _WITHOUT_EVIDENCE * may_rise, less + _WITHOUT_EVIDENCE * may_fall
 
     def _strengths(self, pooled: Value) -> Value:

@@ -28,7 +28,7 @@ class Concepts:
     field = "concepts"
 
     def received(self, manifest: Manifest, method: Method, answers: NDArray[Any]) -> list[Any]:
-        return largest_first(method.concepts, answers)
+        return _largest_first(method.concepts, answers)
 
     def unchanged(self, manifest: Manifest, inputs: dict[str, NDArray[Any]], row: int) -> tuple[()]:
         return ()
@@ -101,7 +101,7 @@ class Concepts:
         return figures.bar_strip(heading, result.warnings, panels, str(result), bars)
 
 
-def largest_first(names: tuple[str, ...], rows: NDArray[Any]) -> list[Pairs]:
+def _largest_first(names: tuple[str, ...], rows: NDArray[Any]) -> list[Pairs]:
     """For each row, the names and values of its entries that are not 0."""
     places = np.flatnonzero(rows != 0)
     pairs: list[list[tuple[str, float]]] = [[] for _ in rows]

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfx_runtime.answers.concepts import MOST_NAMED, largest_first
+from cfx_runtime.answers.concepts import MOST_NAMED
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.cautions import WITHOUT_EVIDENCE
-from cfx_runtime.bundle.declarations import MAPS, SEEN, STRENGTHS, UNGROUNDED
+from cfx_runtime.bundle.declarations import EVIDENCE, MAPS, SEEN, UNGROUNDED
 from cfx_runtime.bundle.manifest import Manifest, Method
 
 # A small cue leaves only a trace in the features, which an audit can still count.
@@ -24,13 +24,15 @@ def add_evidence(
     outputs: dict[str, NDArray[Any]],
 ) -> None:
     """Fill in new results from the tensors of their searches."""
-    seen, ungrounded = (outputs[method.outputs[name].tensor] for name in (SEEN, UNGROUNDED))
-    for result, pairs in zip(results, largest_first(method.concepts, seen), strict=True):
-        vars(result)[SEEN] = pairs
-    if output := method.outputs.get(STRENGTHS):
-        faint = largest_first(method.concepts, _faint(outputs[output.tensor], seen))
-        for result, pairs in zip(results, faint, strict=True):
-            vars(result)["faint"] = pairs
+    strengths, strongest, seen, ungrounded = (outputs[method.outputs[x].tensor] for x in EVIDENCE)
+    counts = seen[:, method.outputs[SEEN].column].tolist()
+    rows = zip(results, strengths.tolist(), strongest.tolist(), counts, strict=True)
+    for result, values, indices, count in rows:
+        pairs = [
+            (method.concepts[int(i)], x) for i, x in zip(indices, values, strict=True) if x > _TRACE
+        ]
+        faint = pairs[int(count) :][:_MOST_FAINT]
+        vars(result).update(seen=tuple(pairs[: int(count)]), faint=tuple(faint))
     for row in np.flatnonzero(ungrounded.any(1)).tolist():
         fields, lacking = vars(results[row]), ungrounded[row].nonzero()[0]
         names = {method.concepts[index] for index in lacking}
@@ -42,13 +44,6 @@ def add_evidence(
         vars(result)[MAPS] = {
             name: enlarged(grids[method.concepts.index(name)], manifest) for name in less
         }
-
-
-def _faint(strengths: NDArray[Any], seen: NDArray[Any]) -> NDArray[Any]:
-    rest: NDArray[Any] = strengths * ((strengths > _TRACE) & (seen == 0))
-    if rest.shape[1] > _MOST_FAINT:
-        rest *= rest >= np.partition(rest, -_MOST_FAINT)[:, -_MOST_FAINT, None]
-    return rest
 
 
 def enlarged(grid: NDArray[np.float32], manifest: Manifest) -> NDArray[np.float32]:

@@ -74,11 +74,11 @@ REPORTED: dict[str, OutputType] = {
 COMMON_OUTPUTS = frozenset({*REPORTED, "answer", "point"})
 # The output of a method that changes only part of the picture: how much of each pixel is new.
 MASK = "mask"
-# Those of a grounded method, with a number for each concept: its strength if the image shows it,
-# and 1 if the answer used it without evidence. `MAPS` is the output of the graph `locate`.
-SEEN, UNGROUNDED, MAPS = "seen", "ungrounded", "maps"
-# Every concept's strength, whether the image shows it or not.
-STRENGTHS = "strengths"
+# Those of a grounded method: the highest strengths, their concepts, and how many of those the
+# image shows; and 1 for each concept that the answer used without evidence.
+STRENGTHS, STRONGEST, SEEN, UNGROUNDED = EVIDENCE = ("strengths", "strongest", "seen", "ungrounded")
+# The output of the graph `locate`.
+MAPS = "maps"
 # A column that bundles of format 1 lack.
 SOURCE_PROBABILITY = "source_probability"
 

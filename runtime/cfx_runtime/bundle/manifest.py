@@ -8,14 +8,12 @@ from typing import Any, Literal
 
 from cfx_runtime.bundle.declarations import (
     COMMON_OUTPUTS,
+    EVIDENCE,
     MASK,
     REPORTED,
-    SEEN,
     SOURCE_PROBABILITY,
     STANDARD_INPUTS,
     STANDARD_OPTIONS,
-    STRENGTHS,
-    UNGROUNDED,
     Input,
     Option,
     Output,
@@ -89,7 +87,7 @@ class Method:
     @cached_property
     def own_outputs(self) -> dict[str, Output]:
         """Those that reach the caller beside the fields that every explanation has."""
-        fields = COMMON_OUTPUTS | {MASK, SEEN, SOURCE_PROBABILITY, STRENGTHS, UNGROUNDED}
+        fields = COMMON_OUTPUTS | {MASK, SOURCE_PROBABILITY, *EVIDENCE}
         return {name: x for name, x in self.outputs.items() if not (x.warning or name in fields)}
 
     @cached_property
