@@ -136,6 +136,12 @@ def test_familiarity_passes_its_own_kind_and_no_other():
     assert (fitted.novelty(others) > 1).all()
 
 
+def test_features_that_never_vary_are_familiar():
+    rows = torch.rand(1, 64, generator=torch.Generator().manual_seed(0)).repeat(40, 1)
+    fitted = Familiarity.fit(rows, seed=0)
+    assert fitted.novelty(rows[:1] * (1 + 1e-6)) == 1 < fitted.novelty(rows[:1].flip(1))
+
+
 def test_noise_gets_a_warning_that_shapes_do_not(tiny):
     noise = np.random.default_rng(0).integers(256, size=(20, 14, 18, 3), dtype=np.uint8)
     shares = [

@@ -129,7 +129,7 @@ class ConceptEvidence:
         nearest = (pooled @ known.centres.T.contiguous()).reduce("Max", 1)
         angle = 1 - nearest / op("Max", pooled.reduce("L2", 1), 1e-12)
         along = pooled.affine(known.axes / furthest, known.offsets / furthest).reduce("L2", 1)
-        return op("Max", angle / widest, along)
+        return op("Max", angle / widest, along, 1.0)
 
     def _support_in_torch(self, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         weight, bias = self._evidence.of_projected

@@ -13,6 +13,8 @@ _ROUNDS = 10
 _FOLDS = 4
 # For each of the two distances.
 _FAMILIAR_SHARE = 0.997
+# Where the features hardly vary, rounding alone would pass a lower limit.
+_LEAST_LIMITS = (1e-4, 1.0)
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,14 @@ class Familiarity:
             for each in range(_FOLDS)
         ]
         limits = torch.cat(unseen).quantile(_FAMILIAR_SHARE, dim=0, interpolation="higher")
-        return replace(cls._of(features), limits=limits.clamp(min=1e-5))
+        return replace(cls._of(features), limits=limits.maximum(torch.tensor(_LEAST_LIMITS)))
 
     @classmethod
     def _of(cls, features: Tensor) -> "Familiarity":
         mean = features.mean(0)
         variances, axes = torch.linalg.eigh((features - mean).T @ (features - mean) / len(features))
-        spreads = (variances[-_MOST_AXES:].relu() + 1e-4 * variances[-1] + 1e-12).sqrt()
+        least = 1e-4 * variances[-1] + 1e-6 * mean.square().sum() + 1e-12
+        spreads = (variances[-_MOST_AXES:].relu() + least).sqrt()
         axes = axes[:, -_MOST_AXES:] / spreads
         return cls(_centres(functional.normalize(features)), axes, -mean @ axes, torch.ones(2))
 
@@ -56,8 +59,8 @@ class Familiarity:
         return torch.stack([1 - nearest, along], 1) / self.limits
 
     def novelty(self, features: Tensor) -> Tensor:
-        """[N, 1]. Above 1, the image is unlike the training images."""
-        return self.distances(features).amax(1, keepdim=True)
+        """[N, 1]. It is 1, or more for an image unlike the training images."""
+        return self.distances(features).amax(1, keepdim=True).clamp(min=1)
 
 
 def _centres(unit: Tensor) -> Tensor:
