@@ -21,9 +21,18 @@ def gate(bundle, data, out, baseline):
 def test_known_findings_pass_wherever_the_data_lies(tiny, mislabelled, tmp_path):
     succeeded(cfx_command("audit", tiny.concepts, mislabelled[0], "--out", out := tmp_path / "out"))
     shutil.copytree(mislabelled[0], tmp_path / "moved")
-    run, compared = gate(tiny.concepts, tmp_path / "moved", out, out / "audit.json")
+    run, compared = gate(tiny.concepts, tmp_path / "moved", tmp_path / "new", out / "audit.json")
     assert "1. " in run.stdout
     assert (run.exit_code, compared["passed"], compared["same_files"]) == (0, True, True)
+
+
+@pytest.mark.parametrize("name", ["", "audit.json"])
+def test_an_audit_does_not_replace_its_own_baseline(tiny, tmp_path, name):
+    write_class_folders(data := tmp_path / "data", *shapes(6))
+    succeeded(cfx_command("audit", tiny.concepts, data, "--out", out := tmp_path / "out"))
+    run, compared = gate(tiny.concepts, data, out, out / name)
+    assert "would replace its baseline" in run.stderr
+    assert (run.exit_code != 0, compared) == (True, None)
 
 
 def test_a_new_finding_and_a_fallen_class_fail_and_the_reverse_passes(tiny, mislabelled, tmp_path):

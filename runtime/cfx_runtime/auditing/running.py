@@ -51,7 +51,7 @@ def audit(
 
     Raises:
         ValueError: The data has no labels of this bundle or no readable image, or the baseline is
-            no audit.
+            no audit or lies in `out`.
         TypeError: An argument is of the wrong type.
         FileNotFoundError: The data or the baseline is not there.
         FileExistsError: `out` holds files that no audit wrote.
@@ -63,6 +63,9 @@ def audit(
             raise InputTypeError(f"{name} is a path, not {type(path).__name__}")
     bundle, driver, manifest = explainer._bundle, explainer._driver, explainer._manifest
     check_replaceable(Path(out))
+    # Else a gate that failed would pass when run again.
+    if baseline is not None and Path(baseline).resolve().is_relative_to(Path(out).resolve()):
+        raise InputError(f"this audit would replace its baseline {baseline}; write it elsewhere")
     before = None if baseline is None else read_baseline(Path(baseline), [*manifest.outcomes])
     if stored := ray_output_in(Path(data)):
         job = RayOutput(stored, bundle)

@@ -22,9 +22,10 @@ def counted(count: int, noun: str) -> str:
 def summary(audit: Row) -> str:
     low, high = audit["interval"]
     wrong, images = audit["images"] - audit["correct"], counted(audit["images"], "image")
-    errors = f"{wrong:,} of {images} {'has' if wrong == 1 else 'have'} a wrong label"
+    is_one = 1 in (wrong, audit["images"])
+    errors = f"{wrong:,} of {images} {'has' if is_one else 'have'} a wrong label"
     if not audit["multi_label"]:
-        errors = f"{wrong:,} of {images} {'is' if wrong == 1 else 'are'} wrong"
+        errors = f"{wrong:,} of {images} {'is' if is_one else 'are'} wrong"
     left_out = f" {counted(len(audit['skipped']), 'file')} could not be used."
     return (
         f"{errors}: accuracy {audit['accuracy']:.1%} ({low:.1%} to {high:.1%})."
