@@ -33,7 +33,7 @@ def exported(model, example, file, opset=17, open_axes=(0,)):
     return str(file)
 
 
-def rounded(kind, model, batch, file):
+def rounded(kind, model, batch, file, may_overflow=False):
     """`kind` is float16, converted (to float16), dynamic, or else QDQ or QOperator on `batch`."""
     if kind == "float16":
         return exported(copy.deepcopy(model).half(), batch[:2].half(), file)
@@ -54,7 +54,8 @@ def rounded(kind, model, batch, file):
 
     settings = {"quant_format": quantization.QuantFormat[kind], "per_channel": True}
     settings |= {"activation_type": unsigned} if kind == "QOperator" else {}
-    quantization.quantize_static(source, file, Rows(), **settings)
+    # Weights of 7 bits give the same sums on every CPU.
+    quantization.quantize_static(source, file, Rows(), reduce_range=not may_overflow, **settings)
     return str(file)
 
 

@@ -46,7 +46,7 @@ def test_the_public_names_are_these():
     assert cfx_export.__all__ == ["Case", "export"]
     assert {name for name in vars(cfx_runtime.Explainer) if not name.startswith("_")} == {
         *("classes", "methods", "device", "predict", "reconstruct", "warm_up"),
-        *("explain", "explain_batch", "explain_features"),
+        *("explain", "explain_batch", "explain_features", "locate"),
     }
 
 

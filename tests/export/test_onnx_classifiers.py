@@ -63,6 +63,20 @@ def test_a_rounded_file_is_explained_in_words_as_production_runs_it(tiny, tmp_pa
     assert share_found(explainer.explain_batch(IMAGES, radius=2)) >= 0.9
 
 
+@pytest.mark.parametrize("may_overflow", [False, True])
+def test_a_head_that_overflows_on_this_cpu_is_warned_of(tiny, tmp_path, caplog, may_overflow):
+    head = nn.Linear(3 * 14 * 18, 3)
+    head.weight.data = torch.tensor([[0.01], [-0.01], [0.005]]).repeat(1, head.in_features)
+    model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.Sigmoid(), nn.Flatten(), head)
+    for parameter in model[0].parameters():
+        nn.init.ones_(parameter)
+    file = rounded("QOperator", model, BATCH, tmp_path / "model.onnx", may_overflow)
+    overflows = bool((in_production(file, BATCH) - model(BATCH)).abs().max() > 1)
+    tiny.countex(f"overflow-{may_overflow}", described(file))
+    assert ("reduce_range=True" in caplog.text) == overflows
+    assert may_overflow or not overflows
+
+
 def test_a_dynamically_quantised_file_guides_and_confirms_pictures(tiny, tmp_path):
     file = rounded("dynamic", tiny.cnn, BATCH, tmp_path / "model.onnx")
     run = tiny.clarity_again("quantised", classifier=described(file))

@@ -112,7 +112,9 @@ def test_ray_accepts_the_plan_of_a_job_on_gpus(address, mnist_bundle, tmp_path, 
         mock.patch.object(ray.data.Dataset, "map_batches", autospec=True, side_effect=real) as plan,
         pytest.raises(StopIteration),  # It would now wait for a GPU.
     ):
-        folder_job.explain_folder(mnist_bundle, tmp_path, tmp_path / "out", 8, {}, "cuda", None, 1)
+        folder_job.explain_folder(
+            mnist_bundle, tmp_path, tmp_path / "out", 8, False, {}, "cuda", None, 1
+        )
     assert plan.call_args.kwargs["num_gpus"] == 1
 
 

@@ -46,7 +46,8 @@ class Familiarity:
     @classmethod
     def _of(cls, features: Tensor) -> "Familiarity":
         mean = features.mean(0)
-        variances, axes = torch.linalg.eigh((features - mean).T @ (features - mean) / len(features))
+        centred = (features - mean).double()  # In float32, a tiny spread underflows to NaN.
+        variances, axes = (x.float() for x in torch.linalg.eigh(centred.T @ centred / len(centred)))
         least = 1e-4 * variances[-1] + 1e-6 * mean.square().sum() + 1e-12
         spreads = (variances[-_MOST_AXES:].relu() + least).sqrt()
         axes = axes[:, -_MOST_AXES:] / spreads

@@ -1,5 +1,6 @@
 """The classifier that a CounTEX run explains, split and ready to store."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,9 +22,14 @@ from cfx_training.onnx_graphs.editing import location
 from cfx_training.onnx_graphs.modules import OnnxModule
 from cfx_training.onnx_graphs.twin import without_a_gradient
 
+log = logging.getLogger(__name__)
+
 _SAMPLE_VALUES = 2_000_000
 _MOST_SAMPLES = 500
 _ROWS_AT_ONCE = 1024
+_IMAGES_COMPARED = 32
+# Of the range of the outputs: several levels of 8 bits.
+_MOST_GAP = 0.03
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,23 @@ class SplitModel:
         preprocessing, network = self.classifier.preprocessing, nn.Sequential(self.bottom, top.onnx)
         digest = fingerprint(self.stored_bottom.digest(), top.digest(), preprocessing)
         return ImageEmbedder("decisions", network, preprocessing, digest).rows(images)
+
+    def compare_with_the_file(self, images: Sequence[ImageSource]) -> None:
+        """Uncut, an 8-bit head runs in integers, and on some CPUs those overflow."""
+        network, preprocessing = self.classifier.network, self.classifier.preprocessing
+        if self.top is None or not isinstance(network.model, OnnxModule):
+            return
+        some = [images[row] for row in range(0, len(images), -(-len(images) // _IMAGES_COMPARED))]
+        whole, parts = (
+            ImageEmbedder("", each, preprocessing, "")(some).flatten()
+            for each in (network, nn.Sequential(self.bottom, self.top.onnx))
+        )
+        if (gap := (whole - parts).abs().max()) > _MOST_GAP * (whole.max() - whole.min()):
+            log.warning(
+                f"warning: the bundle's outputs will differ from the ONNX file's by up to "
+                f"{gap:.2g}. On an x86 CPU without VNNI, ONNX Runtime's 8-bit products can "
+                "overflow, and CounTEX's head does not; quantise again with reduce_range=True"
+            )
 
     def samples(self, images: Sequence[ImageSource], pooled: Tensor) -> tuple[Tensor, Tensor]:
         """Whole features of as many images as a run can afford to keep, and their rows."""

@@ -127,6 +127,7 @@ def train_countex(
         readable(x, reading) for x in dataset.splits(seed)
     )
     _check_count(len(train) + len(held_out), min(len(train), len(held_out)))
+    model.compare_with_the_file(train.images)
 
     images = dict(zip(train_keys + held_keys, [*train.images, *held_out.images], strict=True))
     embedded = space.of_images(images, archives, reading)
