@@ -66,7 +66,7 @@ def test_a_dropped_digit_shows_the_counterfactual_and_its_difference(page, serve
     expect(page.locator("#facts")).to_contain_text("ms on the server")
     answer = library["mnist"].explain(digits[3], 8).image
     rebuilt = library["mnist"].reconstruct(digits[[3]])[0]
-    panels = {"your picture": digits[3], "reconstruction": rebuilt, "counterfactual": answer}
+    panels = {"original": digits[3], "reconstruction": rebuilt, "counterfactual": answer}
     for name, pixels in panels.items():
         assert (drawn(page, name)[..., 0] == pixels).all()
     change = answer.astype(int) - rebuilt
@@ -84,9 +84,9 @@ def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, 
     change = drawn(page, "counterfactual")[..., 0].astype(int) - digits[3]
     assert (drawn(page, "difference")[change == 0] == 245).all()
     assert change[:, 16:].any()
-    assert (abs(drawn(page, "your picture") - (255, 170, 0)) < 16).all(2).any()
+    assert (abs(drawn(page, "original") - (255, 170, 0)) < 16).all(2).any()
 
-    (picture := page.get_by_role("img", name="your picture")).scroll_into_view_if_needed()
+    (picture := page.get_by_role("img", name="original")).scroll_into_view_if_needed()
     box = picture.bounding_box()
     page.mouse.move(box["x"] + box["width"] * 16 / 28, box["y"] + box["height"] - 1)
     page.mouse.down()
@@ -181,7 +181,7 @@ def test_a_cropped_picture_is_shown_whole_and_its_bars_print(page, server, pictu
     expect(page.locator("#examples")).to_contain_text("no examples")
     drop(page, "a.png", encoded(pictures["cropping"][0]), count=2)
     expect(page.locator("#notice")).to_contain_text("You dropped 2 files")
-    height, width, _ = drawn(page, "your picture").shape
+    height, width, _ = drawn(page, "original").shape
     assert height / width == pytest.approx(40 / 50, abs=0.01)
 
     page.emulate_media(media="print")
@@ -279,7 +279,7 @@ def test_maps_lie_over_the_picture_and_words_without_evidence_are_marked(page, s
         expect(page.get_by_role("img", name="where:")).to_have_count(len(result.maps))
     expect(page.locator("#seen")).to_contain_text(", ".join(dict(result.seen)))
     name = max(result.maps, key=lambda name: np.ptp(result.maps[name]))
-    change = abs(drawn(page, f'where: "{name}"') - drawn(page, "your picture")).sum(2)
+    change = abs(drawn(page, f'where: "{name}"') - drawn(page, "original")).sum(2)
     shade = np.asarray(Image.fromarray(change.astype(np.float32)).resize((18, 14), Image.BOX))
     assert shade.flat[result.maps[name].argmax()] < shade.mean() / 2
 

@@ -11,6 +11,7 @@ from cfx_training.evaluation import intervals
 from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.concept_metrics import auroc, concept_metrics
 from cfx_training.evaluation.metric_networks import MetricNetworks
+from cfx_training.evaluation.subjects import Subject
 from tests.commands import cfx_eval, refusal, succeeded
 from tests.shapes import shapes, write_class_folders
 
@@ -89,10 +90,19 @@ def test_pictures_are_evaluated_with_intervals(tiny, data):
     )
     assert set(row) == {
         *("rule met", "found", "judge agrees", "steps", "ms"),
-        *("L1 pixels", "changed", "L1 z", "IM1", "IM2", "spread"),
+        *("L1 pixels", "L1 z", "IM1", "IM2", "spread"),
     }
     assert all(0 <= each["low"] <= each["value"] <= each["high"] for each in row.values())
     assert min(row["found"]["value"], report["judge's accuracy"]["value"]) >= 0.9
+
+
+def test_an_edit_is_evaluated_where_it_is_the_default_or_is_named(tiny, mnist_bundle):
+    def methods(bundle, *names):
+        return {variant.method for variant in Subject(bundle, "cpu").variants(names)}
+
+    assert methods(mnist_bundle) == {"clarity"}
+    assert methods(mnist_bundle, "edit") == {"edit"}
+    assert "edit" in methods(tiny.marks)
 
 
 def test_concepts_are_evaluated_against_a_table(tiny, data, tmp_path):

@@ -125,7 +125,9 @@ def _advice(columns: int, bounded: bool, softmax: bool) -> str:
             f"its outputs stay in 0..1; in a TOML file, set output = {ended} if it ends in a "
             f"sigmoid, and only otherwise {raw}"
         )
-    return f"its outputs go outside 0..1; in a TOML file, set output = {raw}"
+    return (
+        f"its outputs go outside 0..1, so are not probabilities; in a TOML file, set output = {raw}"
+    )
 
 
 def _sums_to_one(raw: Tensor) -> bool:

@@ -17,7 +17,12 @@ from cfx_training.evaluation.subjects import Subject
 @click.command(cls=Command, context_settings={"show_default": True})
 @click.argument("bundle", type=Path)
 @click.argument("data", type=Path)
-@click.option("--method", "methods", multiple=True, help="By default, all. Repeatable.")
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    help="Repeatable. By default all, but edit only as the default.",
+)
 @click.option("--step-rule", "rules", multiple=True, help="By default, all. Repeatable.")
 @click.option("--attributes", type=Path, help="The folder of AwA2 or CUB, or a CSV, for AUROC.")
 @click.option("--count", type=click.IntRange(1), default=Settings.count, help="Images to explain.")

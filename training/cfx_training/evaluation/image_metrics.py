@@ -17,7 +17,6 @@ from cfx_training.evaluation.subjects import Subject, Variant
 from cfx_training.progress import progress
 
 _CASES_IN_A_TURN = 10
-_NOTICEABLE_LEVELS = 25
 
 
 @dataclass
@@ -80,19 +79,17 @@ def picture_metrics(
     found, pictures = _found(subject, answers)
     if not found:
         realism = ("IM1", "IM2") if metric_networks else ()
-        return dict.fromkeys(("L1 pixels", "changed", "L1 z", *realism, "spread"))
+        return dict.fromkeys(("L1 pixels", "L1 z", *realism, "spread"))
     originals = pixels[[result.status is Status.FOUND for result in answers.results]]
     sources, targets = torch.tensor([(r.source_index, r.target_index) for r in found]).T
     move = subject.inside("latents", pictures) - subject.inside("latents", originals)
     members = subject.inside("members", pictures)[np.arange(len(found)), :, targets.numpy()]
-    changed = np.abs(pictures.astype(np.int16) - originals).max(3) > _NOTICEABLE_LEVELS
     judged = {}
     if metric_networks:
         judged["IM1"] = mean(metric_networks.im1(torch.tensor(pictures), sources, targets).numpy())
         judged["IM2"] = mean(metric_networks.im2(torch.tensor(pictures), targets).numpy())
     return {
         "L1 pixels": mean(np.abs(pictures / 255 - originals / 255).sum((1, 2, 3))),
-        "changed": mean(changed.mean((1, 2))),
         "L1 z": mean(np.abs(move).sum(1)),
         **judged,
         "spread": mean(members.std(1)),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import InputError, unknown_name
@@ -32,11 +33,17 @@ class Subject:
         self.explainer = Explainer(self.bundle, self._driver)
 
     def variants(self, methods: Sequence[str] = (), rules: Sequence[str] = ()) -> list[Variant]:
-        """Every method under every rule, or as many as are named."""
+        """The methods and rules named or, without names, the usual methods under every rule."""
         offered = self.manifest.methods
         for name in set(methods) - offered.keys():
             raise unknown_name("method", name, offered)
-        every = [Variant(name, rule) for name in methods or offered for rule in offered[name].rules]
+        # Every Clarity bundle can edit, and scripts expect rows for the methods they exported.
+        usual = [
+            name
+            for name, method in offered.items()
+            if MASK not in method.outputs or name == self.manifest.default_method
+        ]
+        every = [Variant(name, rule) for name in methods or usual for rule in offered[name].rules]
         known = dict.fromkeys(variant.step_rule for variant in every)
         for name in set(rules) - known.keys():
             raise unknown_name("step rule", name, known)

@@ -25,7 +25,7 @@ export async function figuresOf(result, hasRegion) {
     `${result.box}` !== `0,0,${result.size}` && "faded: cropped away",
   ];
   const given = whole ? await canvasOf(whole) : original;
-  const figures = [figure(given, "your picture", key.filter(Boolean).join("; "))];
+  const figures = [figure(given, "original", key.filter(Boolean).join("; "))];
   const maps = Object.entries(result.lit);
   for (const [name, lit] of maps) {
     figures.push(figure(await canvasOf(lit), `where: "${name}"`, "to have less of"));
