@@ -58,6 +58,17 @@ def test_a_class_that_the_new_model_lacks_has_fallen(tiny, tmp_path):
     assert (run.exit_code, compared["fallen_classes"][0]["class"]) == (1, "post")
 
 
+@pytest.mark.parametrize("lost", ["*/*[1-9].png", "b*"])
+def test_a_gate_fails_where_most_of_the_data_is_lost(tiny, tmp_path, lost):
+    write_class_folders(data := tmp_path / "data", *shapes(30))
+    succeeded(cfx_command("audit", tiny.concepts, data, "--out", tmp_path / "old"))
+    for path in [*data.glob(lost)]:
+        shutil.rmtree(path) if path.is_dir() else path.write_bytes(b"")
+    run, compared = gate(tiny.concepts, data, tmp_path / "out", tmp_path / "old")
+    assert (run.exit_code, compared["too_little_compared"]) == (1, True)
+    assert "so this fails against the baseline" in run.stdout
+
+
 def made_up(wrong, digest):
     """An audit of classes with 50 images each. `wrong` is [classes, 50]."""
 

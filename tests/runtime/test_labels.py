@@ -33,6 +33,28 @@ def test_folders_tables_and_single_files_give_the_same_targets(mnist_bundle, fol
         assert [line["status"] for line in lines] == ["already_target", "found", "already_target"]
 
 
+def test_a_path_that_climbs_has_its_folders_label(mnist_bundle, folder, monkeypatch):
+    (below := folder / "8" / "below").mkdir()
+    monkeypatch.chdir(below)
+    assert explained(mnist_bundle, "../wrong.png")[1][0]["target"] == "8"
+
+
+def test_answers_are_not_written_into_an_audit(mnist_bundle, folder, tmp_path):
+    succeeded(cfx_command("audit", mnist_bundle, folder, "--out", out := tmp_path / "out"))
+    run = cfx_command("explain", mnist_bundle, folder, "--out", out)
+    assert "already holds something else" in refusal(run)
+
+
+def test_an_audit_warns_of_a_file_with_two_rows(mnist_bundle, folder, tmp_path):
+    (table := folder / "labels.csv").write_text("file,label\n3/right.png,3\n3/right.png,8\n")
+    run = succeeded(cfx_command("audit", mnist_bundle, table, "--out", tmp_path / "out"))
+    assert f"support: 1, such as {folder / '3/right.png'}" in run.stderr
+
+
+def test_the_index_that_is_out_of_range_is_named():
+    assert "0 to 1, and one is '-1'" in str(class_indices(["0", "-1"], ["cat", "dog"])["0"])
+
+
 def test_the_figure_holds_only_the_errors(mnist_bundle, folder, tmp_path):
     explained(mnist_bundle, folder, "--out", out := tmp_path / "out")
     alone = ("--target", 8, "--out", tmp_path / "alone")

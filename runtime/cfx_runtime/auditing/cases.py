@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,11 @@ def read_cases(data: Path, manifest: Manifest) -> Cases:
     files, labels = [*map(str, listing.files)], listing.labels
     folder = listing.source if listing.source.is_dir() else listing.source.parent
     if not manifest.multi_label:
+        if repeated := [file for file, count in Counter(files).items() if count > 1]:
+            log.warning(
+                f"Warning: files with several rows count once for each, which overstates a "
+                f"finding's support: {len(repeated):,}, such as {repeated[0]}"
+            )
         return Cases(folder, files, class_truths(labels, manifest))
     by_file: dict[str, list[str]] = {}
     parts = {cell: _labels_in(cell, manifest) for cell in set(labels)}

@@ -120,8 +120,13 @@ def compare(before: Standing, audit: Row) -> Row:
         for finding, pattern in zip(audit["findings"], now.patterns, strict=True)
         if not any(old.covers(pattern) for old in before.patterns)
     ]
+    missing = [key for key in before.scores if key not in scores]
+    unread = len(audit["skipped"]) - lost.total()
+    # A broken mount leaves little to fail on.
+    too_little = 2 * len(missing) >= len(before.scores) or unread > audit["images"]
     return {
-        "passed": not (fallen or new),
+        "passed": not (fallen or new or too_little),
+        "too_little_compared": too_little,
         "new_findings": new,
         "fallen_classes": [{"class": key} | x for key, x in fallen.items() if key is not None],
         "fallen_accuracy": fallen.get(None),
@@ -129,7 +134,7 @@ def compare(before: Standing, audit: Row) -> Row:
         "accuracy": before.scores[None].accuracy,
         "same_files": before.scores[None].digest == now.scores[None].digest,
         "findings_compared": before.looked_for_findings and now.looked_for_findings,
-        "classes_not_compared": [key for key in before.scores if key not in scores],
+        "classes_not_compared": missing,
     }
 
 

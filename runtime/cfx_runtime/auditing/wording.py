@@ -79,6 +79,8 @@ def regressions(compared: Row) -> list[str]:
 
 def verdict(compared: Row) -> str:
     outcome = "Nothing is worse beyond chance than" if compared["passed"] else "This is worse than"
+    if compared["too_little_compared"]:
+        outcome = "Most of the files are unreadable, or most classes missing, so this fails against"
     text = f"{outcome} the baseline, whose accuracy was {compared['accuracy']:.1%}."
     if not compared["same_files"]:
         text += " It was audited on other files, so a small fall cannot be told from chance."

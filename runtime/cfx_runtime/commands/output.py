@@ -31,7 +31,8 @@ class OutputFolder:
         self, path: Path, explainer: Explainer, manifest: Manifest, method: Method
     ) -> None:
         check_writable(path)
-        if not (path / OUTPUT_MARKER).exists():
+        # An audit or a Ray job lists its files in the marker, and would not run there again.
+        if not (marker := path / OUTPUT_MARKER).exists() or marker.stat().st_size:
             check_empty(path)
         self._path = path
         self._explainer = explainer

@@ -1,6 +1,8 @@
 """Match the labels of a data set with a bundle's classes."""
 
 import difflib
+import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,6 +11,8 @@ from unicodedata import normalize
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.formats import IMAGE_SUFFIXES
 from cfx_runtime.inputs.listings import list_splits
+
+log = logging.getLogger(__name__)
 
 
 def class_indices(labels: Iterable[str], classes: Sequence[str]) -> dict[str, int | InputError]:
@@ -23,7 +27,11 @@ def class_indices(labels: Iterable[str], classes: Sequence[str]) -> dict[str, in
         folded[_folded(name)].append(index)
     matches = {x: exact.get(x) or folded.get(_folded(x), []) for x in dict.fromkeys(labels)}
     numbers = {str(index): index for index in range(len(classes))}
-    if not any(matches.values()) and matches.keys() <= numbers.keys():
+    if not any(matches.values()) and matches.keys() & numbers.keys():
+        if stray := [label for label in matches if label not in numbers]:
+            cause = f"labels that are indices run from 0 to {len(classes) - 1}"
+            return dict.fromkeys(matches, InputError(f"{cause}, and one is {stray[0]!r}"))
+        log.info(f"reading the labels as indices, where 0 is {classes[0]!r}")
         return {label: numbers[label] for label in matches}
     return {
         label: found[0] if len(found) == 1 else _unmatched(label, found, classes)
@@ -48,15 +56,20 @@ def labelled_files(
     for item in inputs:
         if item.suffix.lower() in IMAGE_SUFFIXES and not item.is_dir():
             files.append(item)
-            labels.append(item.absolute().parent.name)
+            labels.append(_folder_name(item))
             continue
         for listing in list_splits(item):
             files += listing.files
-            labels += listing.labels or [file.absolute().parent.name for file in listing.files]
+            labels += listing.labels or map(_folder_name, listing.files)
     indices = class_indices(labels, classes)
     if all(isinstance(index, InputError) for index in indices.values()):
         raise InputError(f"no label names a class: {indices[labels[0]]}")
     return files, labels, indices
+
+
+def _folder_name(file: Path) -> str:
+    """Links are not followed, since a class folder may be one, or hold them."""
+    return Path(os.path.abspath(file)).parent.name  # noqa: PTH100
 
 
 def _folded(name: str) -> str:
