@@ -1,6 +1,7 @@
 """What a concept answer rests on: the concepts that the image shows, and where it shows them."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,16 @@ def add_evidence(
 
 
 def enlarged(grid: NDArray[np.float32], manifest: Manifest) -> NDArray[np.float32]:
-    """A map at the model's input size."""
-    size = manifest.preprocessing.width, manifest.preprocessing.height
-    return np.array(Image.fromarray(grid).resize(size, Image.Resampling.BILINEAR))
+    """A map at the model's input size. Two products take a fraction of a resize's time."""
+    down = _bilinear_weights(grid.shape[0], manifest.preprocessing.height)
+    across = _bilinear_weights(grid.shape[1], manifest.preprocessing.width)
+    # Not `@`, whose threads would go on spinning beside ONNX Runtime's.
+    wide = np.einsum("rc,cx->rx", grid, across)
+    return np.asarray(np.einsum("ry,rx->yx", down, wide))
+
+
+@cache
+def _bilinear_weights(cells: int, pixels: int) -> NDArray[np.float32]:
+    """Each cell's share in each pixel, along one axis."""
+    identity = Image.fromarray(np.eye(cells, dtype=np.float32))
+    return np.array(identity.resize((pixels, cells), Image.Resampling.BILINEAR))
