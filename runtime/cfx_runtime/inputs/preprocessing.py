@@ -41,8 +41,7 @@ class Preprocessing:
     def __post_init__(self) -> None:
         if min(self.height, self.width) < 1:
             raise InputError(f"the input size {self.height}x{self.width} is not positive")
-        resize = self.shape[:2] if self.resize is None else self.resize
-        height, width = (resize, resize) if isinstance(resize, int) else resize
+        height, width = self._frame_size
         if height < self.height or width < self.width:
             raise InputError(f"resize {self.resize} is below the crop {self.height}x{self.width}")
         if self.resizer == "opencv":
@@ -100,14 +99,14 @@ class Preprocessing:
     @property
     def borders(self) -> list[tuple[int, int]]:
         """The rows above and below the crop, and the columns before and after it, in a frame."""
-        size = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
-        spare = (size[0] - self.height, size[1] - self.width) if size else (0, 0)
+        height, width = self._frame_size
+        spare = height - self.height, width - self.width
         return [(round(length / 2), length - round(length / 2)) for length in spare]
 
     @property
     def framed_shape(self) -> tuple[int, ...]:
         """That of an answer's picture: with its border, and without an axis for grey."""
-        height, width = np.add(self.shape[:2], np.sum(self.borders, 1)).tolist()
+        height, width = self._frame_size
         return (height, width, self.channels)[: 2 + (self.channels > 1)]
 
     def framed(self, pictures: Pixels) -> Pixels:
@@ -125,6 +124,11 @@ class Preprocessing:
         """Whether an array of this kind can go to the model as it is."""
         fits = shape == self.shape or (*shape, 1) == self.shape
         return fits and self.resize is None and dtype == np.uint8
+
+    @property
+    def _frame_size(self) -> tuple[int, int]:
+        resize = self.shape[:2] if self.resize is None else self.resize
+        return (resize, resize) if isinstance(resize, int) else resize
 
     def _is_flattened(self, shape: tuple[int, ...]) -> bool:
         return math.prod(shape) == math.prod(self.shape) == max(shape, default=0)

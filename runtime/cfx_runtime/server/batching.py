@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.search.options import Request, resolve_options
+from cfx_runtime.search.options import Request
 from cfx_runtime.server.admission import too_late
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
@@ -55,7 +55,7 @@ class Batcher:
     def __init__(self, model: Model, on_batch: Callable[[int], None]) -> None:
         self._model = model
         self._on_batch = on_batch
-        self._defaults = _options(resolve_options(model.manifest, {}))
+        self._defaults = _options(model.defaults)
         self._waiting: dict[_Lane, list[_Job]] = {}
         self._running: dict[_Lane, asyncio.Task[None]] = {}
         self._slow: set[_Lane] = set()

@@ -47,6 +47,7 @@ class Model:
         self.batch_size = min(driver.max_rows, self._most_images)
         self._as_given = bundle.for_preprocessed()
         self.explainer = Explainer(bundle, driver)
+        self.defaults = resolve_options(bundle.manifest, {})
 
     def warm_up(self) -> None:
         for name, method in self.manifest.methods.items():
@@ -90,7 +91,7 @@ class Model:
         masks = {name: x * len(images) if len(x) == 1 else x for name, x in masks.items()}
         each = {name: values for name, values in each.items() if name not in masks}
         options |= {name: values[0] for name, values in each.items() if len(values) == 1}
-        request = resolve_options(manifest, options)
+        request = resolve_options(manifest, options) if options or preprocessed else self.defaults
         if each := {name: values for name, values in each.items() if len(values) > 1} | masks:
             request = resolve_options(manifest, options | each, len(images))
         return Question(images, targets, request, bundle, form == "png")

@@ -50,9 +50,9 @@ def read_request(model: Model, body: bytes, json_length: str | None) -> InferReq
     question = model.question(images, _targets(inputs, len(images)), options, each)
     manifest = question.bundle.manifest
     given = output_types(manifest, question.request.method, question.as_png)
-    offered = all_output_types(manifest, question.as_png) | given
-    outputs = {}
-    for name, output in _named(fields, "outputs").items():
+    asked, outputs = _named(fields, "outputs"), {}
+    offered = all_output_types(manifest, question.as_png) | given if asked else given
+    for name, output in asked.items():
         if name not in offered:
             raise unknown_name("output", name[:100], offered)
         outputs[name] = _flag(parameters_of(output).get("binary_data", all_binary), "binary_data")

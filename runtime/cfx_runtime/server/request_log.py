@@ -3,8 +3,8 @@
 import json
 import logging
 import os
+import random
 import re
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -28,12 +28,13 @@ log = logging.getLogger(__name__)
 
 def recorded(app: ASGIApp, record: Record) -> ASGIApp:
     """What an endpoint puts in `request.state` joins the line."""
+    ids = random.Random()  # An id is no secret, and asking the system for each gives up the GIL.
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await app(scope, receive, send)
         given = dict(scope["headers"]).get(_ID_HEADER, b"")
-        name = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(16).encode()
+        name = given if _USABLE_ID.fullmatch(given) else ids.randbytes(16).hex().encode()
         arrival = time.monotonic()
         line = {
             "time": time.time(),

@@ -40,6 +40,7 @@ _FIELDS = {
 }
 # The datatype of each tensor, and the shape of a row.
 _Types = dict[str, tuple[str, tuple[int, ...]]]
+_FIELD_TYPES: _Types = {name: (datatype, ()) for name, (datatype, _) in _FIELDS.items()}
 _DATATYPES = {"array": "FP32", "count": "INT64", "flag": "BOOL", "number": "FP32"}
 # The fields that `pictures="png"` sends as files.
 _PICTURES = ("image", MASK)
@@ -48,14 +49,16 @@ _PICTURES = ("image", MASK)
 def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> _Types:
     framed = manifest.preprocessing.framed_shape[:2]
     types: _Types = {
-        **{name: (datatype, ()) for name, (datatype, _) in _FIELDS.items()},
+        **_FIELD_TYPES,
         "box": ("INT64", (4,)),
         **KINDS[method.answer].tensor_types(manifest),
         **({MASK: ("FP32", framed)} if MASK in method.outputs else {}),
         **{name: (_DATATYPES[each.type], each.shape) for name, each in method.own_outputs.items()},
     }
+    if not as_files:
+        return types
     files: _Types = dict.fromkeys(_PICTURES, ("BYTES", ())) | {MAPS: ("BYTES", (-1,))}
-    return types | {name: files[name] for name in files.keys() & types.keys() if as_files}
+    return types | {name: files[name] for name in files.keys() & types.keys()}
 
 
 def all_output_types(manifest: Manifest, as_files: bool = False) -> _Types:

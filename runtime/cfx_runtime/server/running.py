@@ -1,6 +1,7 @@
 """Listen, warm up, serve, and stop once the accepted requests are answered."""
 
 import asyncio
+import gc
 import logging
 import math
 import signal
@@ -60,6 +61,7 @@ async def _serve(server: uvicorn.Server, service: Service, listener: socket.sock
             if not server.should_exit:
                 await asyncio.to_thread(model.warm_up)
         if not server.should_exit:
+            gc.freeze()  # All that is loaded stays, so collections need not walk it again.
             service.ready = True
             served = (f"{name} on {m.explainer.device}" for name, m in service.models.items())
             log.info(f"ready: {', '.join(served)}")
