@@ -51,7 +51,7 @@ def enlarged(grid: NDArray[np.float32], manifest: Manifest) -> NDArray[np.float3
     """A map at the model's input size. Two products take a fraction of a resize's time."""
     down = _bilinear_weights(grid.shape[0], manifest.preprocessing.height)
     across = _bilinear_weights(grid.shape[1], manifest.preprocessing.width)
-    # Not `@`, whose threads would go on spinning beside ONNX Runtime's.
+    # Not `@`, which may start BLAS threads beside ONNX Runtime's.
     wide = np.einsum("rc,cx->rx", grid, across)
     return np.asarray(np.einsum("ry,rx->yx", down, wide))
 

@@ -48,8 +48,8 @@ class Preprocessed(Preprocessing):
 
 def cropped_again(preprocessing: Preprocessing, images: Iterable[Any]) -> list[int]:
     """The positions of arrays that have the model's size, and would yet lose their border."""
-    size, resize = preprocessing.shape[:2], preprocessing.resize
-    if resize in (None, size) or (resize, resize) == size:
+    size = preprocessing.shape[:2]
+    if preprocessing.framed_shape[:2] == size:
         return []
     shapes = (tuple(getattr(image, "shape", ())) for image in images)
     return [index for index, shape in enumerate(shapes) if size in (shape[:2], shape[1:])]
