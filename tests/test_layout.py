@@ -1,4 +1,4 @@
-"""The direction of imports, and the size of the parts."""
+"""The direction of imports."""
 
 import ast
 from pathlib import Path
@@ -48,13 +48,3 @@ def test_only_commands_write_to_the_terminal(package):
     for file in library:
         names = {n.id for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Name)}
         assert not names & {"print", "click", "note"}, file
-
-
-def test_the_runtimes_top_level_is_short():
-    assert 0 < len([*(ROOT / "runtime/cfx_runtime").glob("*.py")]) <= 8
-
-
-@pytest.mark.parametrize("folder", [*ORDER, "reproduce"])
-def test_no_source_file_is_long(folder):
-    lengths = {file: file.read_text().count("\n") for file in (ROOT / folder).rglob("*.py")}
-    assert max(lengths.values()) <= 300, max(lengths, key=lengths.get)

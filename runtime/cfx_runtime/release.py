@@ -1,3 +1,3 @@
 """The version of cfx, which the build reads from here."""
 
-VERSION = "0.1.0"
+VERSION = "0.3.0"
