@@ -30,9 +30,9 @@ while sys.stdin.buffer.peek():
 """
 
 
-def check_out(folder):
+def check_out(folder, release=RELEASE):
     """Its runtime, and the bundle that it shipped."""
-    command = ["git", "archive", RELEASE, "runtime", "artifacts"]
+    command = ["git", "archive", release, "runtime", "artifacts"]
     archive = subprocess.run(command, cwd=ROOT, check=True, capture_output=True).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")

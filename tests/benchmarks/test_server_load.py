@@ -1,12 +1,14 @@
-"""64 clients: against one client, and with clients that strain the server beside them."""
+"""64 clients: against one client, against a release's server, and with clients that strain it."""
 
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 import numpy as np
 import psutil
 
 import cfx_runtime as cfx
+from tests.release import ROOT, check_out
 from tests.server.load import Load
 from tests.server.nuisances import Nuisances
 from tests.server.servers import serving, wait_until
@@ -14,6 +16,7 @@ from tests.server.servers import serving, wait_until
 # The two loads take turns, so that a busy moment slows both.
 ROUNDS, SECONDS_ALONE, SECONDS_CROWDED = 3, 3, 20
 SECONDS_EACH_WAY = 8
+LEANEST_RELEASE, TURNS, SECONDS_A_TURN = "d2621e1", 30, 1
 
 
 def test_64_clients_for_a_minute(benchmark, report, capsys, mnist_bundle, test_digits):
@@ -48,6 +51,34 @@ def test_64_clients_for_a_minute(benchmark, report, capsys, mnist_bundle, test_d
         print(f"64 clients: {dict(outcomes[64])}")
         sizes = f"{max(resident) / 1e6:.1f} MB / {at_ready / 1e6:.1f} MB"
         print(f"peak memory / memory when ready = {sizes} = {growth:.3f}  (target: at most 1.1)")
+
+
+def test_64_clients_against_the_leanest_release(benchmark, report, capsys, test_digits, tmp_path):
+    """Each serves the bundle that it ships."""
+    checkouts = {LEANEST_RELEASE: check_out(tmp_path, LEANEST_RELEASE), "now": ROOT}
+    loads, at_ready, answers, seconds = {}, {}, Counter(), Counter()
+
+    def one_turn_each():
+        for name, load in loads.items():
+            end = (started := time.perf_counter()) + SECONDS_A_TURN
+            outcomes = load.run(64, lambda _, end=end: time.perf_counter() < end, False)
+            seconds[name] += time.perf_counter() - started
+            assert set(outcomes) == {"right"}
+            answers[name] += outcomes["right"]
+
+    with ExitStack() as stack:
+        for name, checkout in checkouts.items():
+            bundle = checkout / "artifacts" / "mnist"
+            server = stack.enter_context(serving(bundle, checkout=checkout))
+            at_ready[name] = round(psutil.Process(server.process.pid).memory_info().rss / 1e6)
+            loads[name] = Load(server, cfx.load(bundle, device="cpu"), test_digits[0])
+        benchmark.pedantic(one_turn_each, rounds=TURNS)
+
+    each = {f"an answer, {name}": seconds[name] / answers[name] for name in loads}
+    report(each, *each, "(target: at least 0.95)")
+    benchmark.extra_info["MB when ready"] = at_ready
+    with capsys.disabled():
+        print(f"\nMB when ready: {at_ready}  (target: at most 170)")
 
 
 def test_others_deadlines_hang_ups_and_uploads_cost_little(

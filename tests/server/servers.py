@@ -90,10 +90,13 @@ class Server:
 
 
 @contextmanager
-def serving(*arguments, token=None, port=0):
+def serving(*arguments, token=None, port=0, checkout=None):
+    """With a `checkout`, that runtime serves. With `port=None`, the arguments name the port."""
     environment = {name: value for name, value in os.environ.items() if name != "CFX_TOKEN"}
     environment |= {"CFX_TOKEN": token} if token else {}
-    command = [CFX, "serve", *map(str, arguments), "--port", str(port), "--device", "cpu"]
+    environment |= {"PYTHONPATH": str(checkout / "runtime")} if checkout else {}
+    command = [CFX, "serve", *map(str, arguments), "--device", "cpu"]
+    command += [] if port is None else ["--port", str(port)]
     piped = {"stderr": subprocess.PIPE, "text": True, "env": environment}
     with (
         tempfile.NamedTemporaryFile() as requests,

@@ -207,11 +207,11 @@ def test_a_small_upload_does_not_wait_for_large_ones(start, digits, monkeypatch,
     server, rows, large = start(bundles["framed"]), Question.rows, blank_png(*size)[:100]
     server.held, begun = lambda options: False, []
 
-    def slow_rows(question, over):
+    def slow_rows(question, is_over):
         if question.images == [large]:
-            begun.append(over)
+            begun.append(is_over)
             server.gate.wait()
-        return rows(question, over)
+        return rows(question, is_over)
 
     monkeypatch.setattr(Question, "rows", slow_rows)
     uploads = [server.connect() for _ in range(12)]
@@ -223,7 +223,7 @@ def test_a_small_upload_does_not_wait_for_large_ones(start, digits, monkeypatch,
         connection.close()
     wait_until(lambda: not server.metric("cfx_requests_in_flight"))
     assert len(begun) < len(uploads)
-    assert all(over.is_set() for over in begun)
+    assert all(is_over() for is_over in begun)
 
 
 def test_a_failure_of_the_device_reaches_only_the_request_that_causes_it(start, digits):

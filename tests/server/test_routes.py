@@ -4,6 +4,8 @@ import base64
 import io
 import json
 import os
+import select
+import socket
 import threading
 
 import numpy as np
@@ -13,6 +15,7 @@ from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.server import request_log
+from cfx_runtime.server.models import open_models
 from tests.explainers import same_answers
 from tests.server.servers import (
     ENDLESS,
@@ -191,3 +194,29 @@ def test_a_log_that_takes_nothing_costs_only_lines(monkeypatch):
         os.close(reader)
     os.close(writer)
     assert sum(lost) > 5
+
+
+def test_kserves_arguments_name_the_model_and_port_and_leave_the_predictor_alone(
+    mnist_bundle, digits
+):
+    with socket.create_server(("127.0.0.1", 0)) as predictor:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        arguments = ["--model_name", "digits", "--http_port", port, "--workers", 4]
+        arguments += ["--predictor_host", f"127.0.0.1:{predictor.getsockname()[1]}"]
+        with serving(mnist_bundle, *arguments, port=None) as server:
+            assert (server.port, server.call("/v1/models")[1]) == (port, {"models": ["digits"]})
+            for verb in ("explain", "predict"):
+                request = {"instances": digits[:1].tolist()}
+                assert server.call(f"/v1/models/digits:{verb}", request)[0] == 200
+        assert select.select([predictor], [], [], 0)[0] == []
+
+
+def test_a_model_name_must_be_usable_and_tell_which_bundle(bundles):
+    two = [bundles["mnist"], bundles["framed"]]
+    assert [model.name for model in open_models(two, "cpu", 1, "framed")] == ["mnist", "framed"]
+    with pytest.raises(cfx.Error, match="'digits' is none of mnist, framed"):
+        open_models(two, "cpu", 1, "digits")
+    for name in ("", "a/b"):
+        with pytest.raises(cfx.Error, match="pass another --model_name"):
+            open_models(two[:1], "cpu", 1, name)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import click
 
-from cfx_runtime.commands.reporting import Command, device_option
+from cfx_runtime.commands.reporting import Command, device_option, note
 from cfx_runtime.errors import InputError, needs_extra
 
 
@@ -17,8 +17,16 @@ from cfx_runtime.errors import InputError, needs_extra
 @click.argument("paths", metavar="BUNDLE...", type=Path, nargs=-1, required=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one."
+    "--port",
+    "--http_port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="0 picks one.",
 )
+@click.option("--model_name", help="Serve the bundle under this name, in place of its folder's.")
+@click.option("--predictor_host", help="KServe passes it. It is never contacted.")
+@click.option("--workers", type=int, help="KServe passes it. One process serves all requests.")
 @device_option
 @click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
 @click.option(
@@ -46,6 +54,9 @@ def serve(
     paths: Sequence[Path],
     host: str,
     port: int,
+    model_name: str | None,
+    predictor_host: str | None,
+    workers: int | None,
     device: str,
     threads: int | None,
     timeout: float,
@@ -57,6 +68,8 @@ def serve(
 
     Set CFX_TOKEN to require that bearer token.
     """
+    with needs_extra("cpu"):
+        from cfx_runtime.drivers.sessions import share_one_arena
     with needs_extra("serve"):
         from cfx_runtime.server import running
         from cfx_runtime.server.models import open_models
@@ -67,7 +80,15 @@ def serve(
         raise InputError("CFX_TOKEN must be ASCII, without spaces or line ends, and not empty")
     if not 0 < timeout < math.inf:
         raise InputError(f"--timeout must be a finite number of seconds above 0, not {timeout}")
-    service = Service(open_models(paths, device, threads), timeout, queue, examples)
+    if predictor_host is not None:
+        note(
+            "warning: --predictor_host is never contacted. Answers come from the bundle's copy of "
+            "the classifier, so export it again whenever the predictor's model changes"
+        )
+    if workers not in (None, 1):
+        note("warning: --workers is not used. One process batches the requests; add replicas")
+    share_one_arena()
+    service = Service(open_models(paths, device, threads, model_name), timeout, queue, examples)
     with (
         running.listen(host, port) as listener,
         writing_to(request_log.fileno(), service.metrics.lost_lines.inc) as record,

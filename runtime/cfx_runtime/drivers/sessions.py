@@ -35,6 +35,7 @@ _CAUSES = {
 }
 
 _log = logging.getLogger(__name__)
+_has_shared_arena = False
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,26 @@ class Provider:
         return f"cuda:{self.gpu}" if self.gpu else "cuda"
 
 
+def share_one_arena() -> None:
+    """Make later CPU sessions share their memory, where each would keep its own peak.
+
+    The arena is never freed, and replaces any that the program has registered. So this is only for
+    a process that cfx owns.
+    """
+    global _has_shared_arena
+    kind = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = ort.OrtMemoryInfo("Cpu", kind, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({}))
+    _has_shared_arena = True
+
+
 def session_options(bundle: Bundle, provider: Provider, rows: int | None) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # Errors arrive as exceptions as well.
     options.intra_op_num_threads = provider.threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if _has_shared_arena and provider.gpu is None:
+        options.add_session_config_entry("session.use_env_allocators", "1")
     if rows is not None:
         options.add_free_dimension_override_by_name(BATCH_AXIS, rows)
     weights = bundle.files[WEIGHTS_FILE]

@@ -55,7 +55,8 @@ class Batcher:
     def __init__(self, model: Model, on_batch: Callable[[int], None]) -> None:
         self._model = model
         self._on_batch = on_batch
-        self._defaults = _options(model.defaults)
+        self._default_lane = _lane(model.defaults)
+        self._defaults = self._default_lane.options
         self._waiting: dict[_Lane, list[_Job]] = {}
         self._running: dict[_Lane, asyncio.Task[None]] = {}
         self._slow: set[_Lane] = set()
@@ -66,10 +67,11 @@ class Batcher:
     ) -> list[Explanation]:
         """Cancelling it ends the search of these rows, and of no others."""
         loop, request = asyncio.get_running_loop(), question.request
-        lane = _Lane(_options(request), frozenset(request.stated))
+        lane = self._default_lane if request is self._model.defaults else _lane(request)
         job = _Job(question, rows, deadline, loop.create_future())
         self._waiting.setdefault(lane, []).append(job)
-        self._start_batches()
+        if lane not in self._running:
+            self._start_batches()
         timer = loop.call_later(deadline - time.monotonic(), self._expire, lane, job)
         try:
             return await job.done
@@ -141,9 +143,10 @@ class Batcher:
                 job.done.set_result(results[piece])
 
 
-def _options(request: Request) -> Hashable:
+def _lane(request: Request) -> _Lane:
     values = {name: np.float64(value).tobytes() for name, value in request.values.items()}
-    return id(request.search), frozenset(request.each), frozenset(values.items())
+    options = id(request.search), frozenset(request.each), frozenset(values.items())
+    return _Lane(options, frozenset(request.stated))
 
 
 def _next_batch(queue: list[_Job], room: int) -> tuple[list[_Job], list[_Job]]:

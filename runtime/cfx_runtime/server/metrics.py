@@ -1,6 +1,7 @@
 """Prometheus metrics. No label takes its value from a request, so their number is bounded."""
 
 from collections.abc import Callable
+from functools import cache
 
 import prometheus_client as prometheus
 from starlette.responses import Response
@@ -15,16 +16,16 @@ class Metrics:
         prometheus.Gauge(
             "cfx_requests_in_flight", "Requests accepted and not yet answered.", registry=registry
         ).set_function(in_flight)
-        self.requests = prometheus.Counter(
+        requests = prometheus.Counter(
             "cfx_requests", "Requests for explanations.", ["model", "code"], registry=registry
         )
-        self.explanations = prometheus.Counter(
+        explanations = prometheus.Counter(
             "cfx_explanations", "Images answered.", ["model", "status"], registry=registry
         )
         self.lost_lines = prometheus.Counter(
             "cfx_log_lines_lost", "Lines that the request log could not take.", registry=registry
         )
-        self.seconds = prometheus.Histogram(
+        seconds = prometheus.Histogram(
             "cfx_request_seconds",
             "Time from arrival to answer, for requests that succeeded.",
             ["model"],
@@ -38,6 +39,10 @@ class Metrics:
             buckets=[2**power for power in range(11)],
             registry=registry,
         )
+        # Each gives the series of some labels. Prometheus would look it up under a lock every time.
+        self.requests = cache(requests.labels)
+        self.explanations = cache(explanations.labels)
+        self.seconds = cache(seconds.labels)
 
     def response(self) -> Response:
         text = prometheus.generate_latest(self._registry)

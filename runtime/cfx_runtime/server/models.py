@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ class Model:
         self._as_given = bundle.for_preprocessed()
         self.explainer = Explainer(bundle, driver)
         self.defaults = resolve_options(bundle.manifest, {})
+        self.output_types: dict[Hashable, dict[str, Any]] = {}  # Filled as they are asked for.
 
     def warm_up(self) -> None:
         for name, method in self.manifest.methods.items():
@@ -130,13 +131,24 @@ class Model:
         return results
 
 
-def open_models(paths: Sequence[Path], device: str, threads: int | None) -> list[Model]:
+def open_models(
+    paths: Sequence[Path], device: str, threads: int | None, model_name: str | None = None
+) -> list[Model]:
+    """`model_name` renames a single bundle. Of several, one must have that name already."""
+    # Links are not followed: `current -> v7` serves as "current".
+    names = [Path(os.path.abspath(path)).name for path in paths]  # noqa: PTH100
+    if model_name is not None and model_name not in names:
+        if len(paths) > 1:
+            raise InputError(
+                f"--model_name {model_name!r} is none of {', '.join(names)}; serve one bundle, "
+                "or give a folder that name"
+            )
+        names = [model_name]
     named: dict[str, Path] = {}
-    for path in paths:
-        # Links are not followed: `current -> v7` serves as "current".
-        name = Path(os.path.abspath(path)).name  # noqa: PTH100
-        if not (name and name.isprintable()):
-            raise InputError(f"{name!r} cannot be a model's name; rename the folder")
+    for name, path in zip(names, paths, strict=True):
+        if not (name and name.isprintable()) or "/" in name:
+            advice = "pass another --model_name" if name == model_name else "rename the folder"
+            raise InputError(f"{name!r} cannot be a model's name; {advice}")
         if name in named:
             raise InputError(
                 f"{named[name]} and {path} would both be served as {name!r}; rename one"

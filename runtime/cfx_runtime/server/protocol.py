@@ -19,7 +19,7 @@ from cfx_runtime.server.admission import (
 )
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question
-from cfx_runtime.server.responses import JSON_LENGTH_HEADER, all_output_types, output_types
+from cfx_runtime.server.responses import JSON_LENGTH_HEADER, all_output_types, answer_types
 
 _INPUTS = {"image": ("UINT8", "BYTES"), "target": ("BYTES", "INT64", "INT32")}
 FLOAT_ADVICE = "; scale pixels to 0..255, or send the model's own input as FP32, with preprocessed"
@@ -49,7 +49,7 @@ def read_request(model: Model, body: bytes, json_length: str | None) -> InferReq
     options = _options(model, parameters)
     question = model.question(images, _targets(inputs, len(images)), options, each)
     manifest = question.bundle.manifest
-    given = output_types(manifest, question.request.method, question.as_png)
+    given = answer_types(model, question)
     asked, outputs = _named(fields, "outputs"), {}
     offered = all_output_types(manifest, question.as_png) | given if asked else given
     for name, output in asked.items():
@@ -108,8 +108,8 @@ def _inputs(
 ) -> dict[str, NDArray[Any]]:
     inputs = {}
     for name, fields in given.items():
-        if name not in (known := [*_INPUTS, *model.manifest.option_names]):
-            raise unknown_name("input", name[:100], known)
+        if name not in _INPUTS and name not in model.manifest.option_names:
+            raise unknown_name("input", name[:100], [*_INPUTS, *model.manifest.option_names])
         datatypes = _INPUTS.get(name, ("BYTES",) if name in model.name_lists else _NUMBERS)
         datatypes += ("FP32",) * (name == "image" and preprocessed)
         datatypes += ("BYTES",) * (name in model.masks)

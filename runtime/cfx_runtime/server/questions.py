@@ -2,8 +2,7 @@
 
 import itertools
 import math
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -82,14 +81,14 @@ class Question:
         side = self.preprocessing.resize if isinstance(self.preprocessing.resize, int) else 0
         return declared + sum(side * side * max(size) // max(1, min(size)) for size in sizes)
 
-    def rows(self, over: threading.Event) -> tuple[dict[int, Row], dict[int, Error]]:
+    def rows(self, is_over: Callable[[], bool]) -> tuple[dict[int, Row], dict[int, Error]]:
         """The usable rows and the errors of the rest, by position. Raises if none is usable."""
         errors: dict[int, Error] = {}
         request = self.request
         targets = read_each(self.targets, self.bundle.manifest.class_index.resolve, errors)
 
         def row(index: int) -> Row:
-            if over.is_set():
+            if is_over():
                 raise hung_up()
             pixels, view = self.preprocessing.read(self.images[index])
             tensors, own = request.own_row(index, view) if request.each else ({}, {})

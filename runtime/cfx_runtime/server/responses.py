@@ -1,7 +1,10 @@
 """Metadata and responses, from what the methods declare."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -45,6 +48,9 @@ _DATATYPES = {"array": "FP32", "count": "INT64", "flag": "BOOL", "number": "FP32
 # The fields that `pictures="png"` sends as files.
 _PICTURES = ("image", MASK)
 
+_field_values = attrgetter(*_FIELDS)
+compact_json = json.JSONEncoder(separators=(",", ":")).encode
+
 
 def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> _Types:
     framed = manifest.preprocessing.framed_shape[:2]
@@ -59,6 +65,15 @@ def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> 
         return types
     files: _Types = dict.fromkeys(_PICTURES, ("BYTES", ())) | {MAPS: ("BYTES", (-1,))}
     return types | {name: files[name] for name in files.keys() & types.keys()}
+
+
+def answer_types(model: Model, question: Question) -> _Types:
+    """The outputs of the question's own method."""
+    key = question.request.method_name, question.bundle is model.bundle, question.as_png
+    if key not in model.output_types:
+        about = question.bundle.manifest, question.request.method, question.as_png
+        model.output_types[key] = output_types(*about)
+    return model.output_types[key]
 
 
 def all_output_types(manifest: Manifest, as_files: bool = False) -> _Types:
@@ -111,43 +126,37 @@ def write_response(
     results: list[Explanation],
 ) -> Response:
     """`wanted` maps the name of each output to whether it goes as binary."""
-    manifest, method = question.bundle.manifest, question.request.method
-    outputs, blobs, types = [], [], output_types(manifest, method, question.as_png)
-    rows: list[Any]
+    outputs, blobs, columns = [], [], _field_columns(results)
     for name, binary in wanted.items():
-        if question.as_png and name in _PICTURES:
-            pictures = (getattr(result, name) for result in results)
-            datatype, rows = "BYTES", [b"" if x is None else as_png(x) for x in pictures]
-        elif question.as_png and name == MAPS:
-            files = [[*map(as_png, result.maps.values())] for result in results]
-            longest = max(map(len, files))
-            datatype, rows = "BYTES", [row + [b""] * (longest - len(row)) for row in files]
-        elif name in types:
-            datatype, rows = types[name][0], _rows(manifest, method, name, results)
+        if name in columns:
+            datatype, rows = _FIELDS[name][0], columns[name]
         else:
-            datatype, shape = all_output_types(manifest)[name]
-            rows = [np.zeros(shape)] * len(results)
-        tensor = tensors.as_tensor(datatype, rows)
-        output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.shape}
+            datatype, rows = _column(model, question, name, results)
         if binary:
-            blobs.append(tensors.to_binary(tensor))
-            output["parameters"] = {"binary_data_size": len(blobs[-1])}
+            shape, blob = tensors.to_binary(datatype, rows)
+            outputs.append(_binary_output(name, datatype, shape, len(blob)))
+            blobs.append(blob)
         else:
+            tensor = tensors.as_tensor(datatype, rows)
             check_limit("values in a JSON answer", tensor.size, MAX_JSON_VALUES, "ask for binary")
-            output["data"] = tensors.to_json(tensor)
-        outputs.append(output)
-    fields = {
-        "model_name": model.name,
-        "model_version": VERSION,
-        "id": request_id or "",
-        "parameters": {"bundle_id": model.bundle_id},
-        "outputs": outputs,
-    }
-    text = json.dumps(fields, separators=(",", ":")).encode()
+            output = {"name": name, "datatype": datatype, "shape": tensor.shape}
+            outputs.append(compact_json(output | {"data": tensors.to_json(tensor)}))
+    text = (
+        f'{{"model_name":{compact_json(model.name)},"model_version":"{VERSION}",'
+        f'"id":{compact_json(request_id or "")},"parameters":{{"bundle_id":"{model.bundle_id}"}},'
+        f'"outputs":[{",".join(outputs)}]}}'
+    ).encode()
     if not blobs:
         return Response(text, media_type="application/json")
     headers = {JSON_LENGTH_HEADER: str(len(text))}
     return Response(b"".join([text, *blobs]), 200, headers, "application/octet-stream")
+
+
+@lru_cache(1024)
+def _binary_output(name: str, datatype: str, shape: tuple[int, ...], size: int) -> str:
+    """Few of these differ, and writing them anew would be the largest cost of a small answer."""
+    output = {"name": name, "datatype": datatype, "shape": shape}
+    return compact_json(output | {"parameters": {"binary_data_size": size}})
 
 
 def as_dict(result: Explanation, question: Question) -> dict[str, Any]:
@@ -176,14 +185,35 @@ def predictions(model: Model, question: Question, rows: list[Row]) -> dict[str, 
     )
 
 
+def _field_columns(results: list[Explanation]) -> dict[str, Sequence[Any]]:
+    columns: dict[str, Sequence[Any]] = {}
+    for name, values in zip(_FIELDS, zip(*map(_field_values, results), strict=True), strict=True):
+        absent = _FIELDS[name][1]
+        columns[name] = [absent if x is None else x for x in values] if None in values else values
+    columns["warnings"] = [*map("\n".join, columns["warnings"])]
+    columns["options"] = [*map(json.dumps, columns["options"])]
+    return columns
+
+
+def _column(
+    model: Model, question: Question, name: str, results: list[Explanation]
+) -> tuple[str, Sequence[Any]]:
+    """The datatype and the rows of an output that is not among `_FIELDS`."""
+    if question.as_png and name in _PICTURES:
+        pictures = (getattr(result, name) for result in results)
+        return "BYTES", [b"" if x is None else as_png(x) for x in pictures]
+    if question.as_png and name == MAPS:
+        files = [[*map(as_png, result.maps.values())] for result in results]
+        longest = max(map(len, files))
+        return "BYTES", [row + [b""] * (longest - len(row)) for row in files]
+    manifest, method = question.bundle.manifest, question.request.method
+    if name in (types := answer_types(model, question)):
+        return types[name][0], _rows(manifest, method, name, results)
+    datatype, shape = all_output_types(manifest)[name]
+    return datatype, [np.zeros(shape)] * len(results)
+
+
 def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanation]) -> list[Any]:
-    if name == "warnings":
-        return ["\n".join(result.warnings) for result in results]
-    if name == "options":
-        return [json.dumps(result.options) for result in results]
-    if name in _FIELDS:
-        values = (getattr(result, name) for result in results)
-        return [_FIELDS[name][1] if value is None else value for value in values]
     if name == "box":
         return [result.box or (0, 0, 0, 0) for result in results]
     if name == MASK:

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 # Longer than proxies keep an idle connection, so that they never reuse one as it closes.
 _KEEP_ALIVE_SECONDS = 620
 _SECONDS_TO_SEND_ANSWERS = 5
+# More than a full batch of requests holds, so that few of their objects live to be walked.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -62,6 +64,7 @@ async def _serve(server: uvicorn.Server, service: Service, listener: socket.sock
                 await asyncio.to_thread(model.warm_up)
         if not server.should_exit:
             gc.freeze()  # All that is loaded stays, so collections need not walk it again.
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             service.ready = True
             served = (f"{name} on {m.explainer.device}" for name, m in service.models.items())
             log.info(f"ready: {', '.join(served)}")

@@ -1,15 +1,12 @@
 """The path of a request for explanations: admit, read, decode, queue, answer."""
 
 import asyncio
-import json
 import logging
 import math
-import threading
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,15 +45,22 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class _Call:
-    """`pixels` is what decoding its images costs, once known. `over` stops that decoding."""
+    """`notes` join its line of the request log.
+
+    `pixels` is what decoding its images costs, once known. `over` stops that decoding.
+    """
 
     model: Model
     request: Request
     body: bytes
+    notes: dict[str, Any]
     reserve: Reserve
     arrival: float
     pixels: int = 0
-    over: threading.Event = field(default_factory=threading.Event)
+    over: bool = False
+
+    def is_over(self) -> bool:
+        return self.over
 
 
 class Service:
@@ -104,7 +108,8 @@ class Service:
         arrival, name, code = time.monotonic(), "", 500
         try:
             name = (model := self.model(request)).name
-            request.state.model, request.state.bundle_id = name, model.bundle_id
+            notes = request.scope.setdefault("state", {})
+            notes["model"], notes["bundle_id"] = name, model.bundle_id
             if not self.ready:
                 raise unavailable(self.failure or "the server is warming up; try again")
             with self._admission.admit() as reserve:
@@ -113,13 +118,13 @@ class Service:
                         body = await read_body(request, reserve)
                 except TimeoutError as error:
                     raise HTTPException(408, f"the body took over {self.timeout} s") from error
-                call = _Call(model, request, body, reserve, arrival)
+                call = _Call(model, request, body, notes, reserve, arrival)
                 try:
                     response = await while_connected(request, answer(call))
                 finally:
-                    call.over.set()
+                    call.over = True
             code = response.status_code
-            self.metrics.seconds.labels(name).observe(time.monotonic() - arrival)
+            self.metrics.seconds(name).observe(time.monotonic() - arrival)
             return response
         except HTTPException as error:
             code = error.status_code
@@ -131,7 +136,7 @@ class Service:
             code = 400 if isinstance(error, InputError) else 503
             raise HTTPException(code, str(error)) from error
         finally:
-            self.metrics.requests.labels(name, code).inc()
+            self.metrics.requests(name, code).inc()
 
     async def _infer(self, call: _Call) -> Response:
         model, json_length = call.model, call.request.headers.get(responses.JSON_LENGTH_HEADER)
@@ -180,8 +185,8 @@ class Service:
     async def _explain(
         self, call: _Call, question: Question
     ) -> tuple[dict[int, Row], list[Explanation]]:
-        model, state = call.model, call.request.state
-        state.method = question.request.method_name
+        model, notes = call.model, call.notes
+        notes["method"] = question.request.method_name
         rows, errors = await self._read(call, question)
         deadline = self._deadline(call, question)
         found = await self._batchers[model.name].explain(question, [*rows.values()], deadline)
@@ -189,10 +194,11 @@ class Service:
             index: Explanation(Status.INVALID_INPUT, error=str(error), bundle_id=model.bundle_id)
             for index, error in errors.items()
         }
-        state.statuses = Counter(result.status.value for result in results.values())
-        for status, count in state.statuses.items():
-            self.metrics.explanations.labels(model.name, status).inc(count)
         ordered = [results[index] for index in range(len(results))]
+        statuses = [result.status for result in ordered]
+        notes["statuses"] = counts = {x: statuses.count(x) for x in dict.fromkeys(statuses)}
+        for status, count in counts.items():
+            self.metrics.explanations(model.name, status).inc(count)
         return rows, with_cropping_noted(ordered, question.cropped_again())
 
     def _deadline(self, call: _Call, question: Question) -> float:
@@ -204,18 +210,18 @@ class Service:
         return await self._decoders.run(len(call.body), call.arrival + self.timeout, parse)
 
     async def _read(self, call: _Call, question: Question) -> _Read:
-        call.request.state.images = len(question.images)
+        call.notes["images"] = len(question.images)
         call.reserve(question.bytes_to_hold())
         if question.size <= _INLINE_SIZE and question.needs_no_decoding():
-            return question.rows(call.over)
+            return question.rows(call.is_over)
 
         def if_small() -> _Read | None:
             call.pixels = question.pixels_to_decode()
-            return question.rows(call.over) if call.pixels <= SMALL_PIXELS else None
+            return question.rows(call.is_over) if call.pixels <= SMALL_PIXELS else None
 
         deadline = self._deadline(call, question)
         return await self._decoders.run(0, deadline, if_small) or await self._decoders.run(
-            call.pixels, deadline, lambda: question.rows(call.over)
+            call.pixels, deadline, lambda: question.rows(call.is_over)
         )
 
     async def _encode(self, question: Question, write: Callable[[], Response]) -> Response:
@@ -225,4 +231,4 @@ class Service:
 
 
 def _json(fields: dict[str, Any]) -> Response:
-    return Response(json.dumps(fields, separators=(",", ":")), media_type="application/json")
+    return Response(responses.compact_json(fields), media_type="application/json")

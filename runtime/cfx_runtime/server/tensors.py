@@ -3,6 +3,7 @@
 import base64
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -75,15 +76,23 @@ def from_base64(name: str, text: str) -> bytes:
         raise InputError(f"in JSON, {name} as a file is its content in base64") from error
 
 
-def as_tensor(datatype: str, values: Any) -> NDArray[Any]:
-    return np.array(values, _NUMBERS.get(datatype, object))
+def to_binary(datatype: str, rows: Sequence[Any]) -> tuple[tuple[int, ...], bytes]:
+    """The shape and the content. A row of BYTES is an element, or a list of them."""
+    if datatype != "BYTES":
+        tensor = np.array(rows, _NUMBERS[datatype])
+        return tensor.shape, tensor.tobytes()
+    shape: tuple[int, ...] = (len(rows),)
+    if type(rows[0]) is list:
+        shape, rows = (*shape, len(rows[0])), [*itertools.chain(*rows)]
+    parts: list[bytes] = []
+    for item in rows:
+        raw = item if type(item) is bytes else item.encode(errors="backslashreplace")
+        parts += len(raw).to_bytes(_LENGTH_BYTES, "little"), raw
+    return shape, b"".join(parts)
 
 
-def to_binary(tensor: NDArray[Any]) -> bytes:
-    if tensor.dtype != object:
-        return tensor.tobytes()
-    encoded = (x if type(x) is bytes else x.encode(errors="backslashreplace") for x in tensor.flat)
-    return b"".join(len(item).to_bytes(_LENGTH_BYTES, "little") + item for item in encoded)
+def as_tensor(datatype: str, rows: Sequence[Any]) -> NDArray[Any]:
+    return np.array(rows, _NUMBERS.get(datatype, object))
 
 
 def to_json(tensor: NDArray[Any]) -> list[Any]:
