@@ -9,7 +9,7 @@ from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.bound import BoundDriver
 
 # Rounding can send a search down another path at a ReLU or a tie, but only now and then.
-_LEAST_SHARE_CLOSE = 0.9
+_LEAST_FRACTION_CLOSE = 0.9
 # TF32 keeps 10 bits, and would be off by about ten times this.
 _PROBABILITY_TOLERANCE = {"float32": 1e-4, "float16": 2e-2}
 _MAX_STEPS = 24
@@ -32,12 +32,12 @@ def compare(path, provider, images, targets, sizes):
         for rule in method.rules:
             options = {"method": name, "step_rule": rule, "max_steps": _MAX_STEPS}
             expected = reference.explain_batch(images, targets, **options)
-            shares = {
+            fractions = {
                 way: float(np.mean([_close(result, expected[row]) for row, result in answers]))
                 for way, answers in _ways(tested, images, targets, sizes, options).items()
             }
-            passed = min(shares.values()) >= _LEAST_SHARE_CLOSE
-            rows.append({"method": name, "rule": rule, "close": shares, "passed": passed})
+            passed = min(fractions.values()) >= _LEAST_FRACTION_CLOSE
+            rows.append({"method": name, "rule": rule, "close": fractions, "passed": passed})
     return [{"bundle": path.name, "cuda_graphs": provider.cuda_graphs} | row for row in rows]
 
 

@@ -71,8 +71,8 @@ def test_it_notices_a_stale_buffer(shapes_bundle, monkeypatch):
 def test_pytorchs_search_is_the_same_as_ours(tiny, shapes_model):
     images, targets = shape_cases(8)
     results = agreement.on_provider(tiny.clarity, Provider()).explain_batch(images, targets)
-    pictures, said = torch_search.TorchSearch(shapes_model, 8)(images, targets)
-    assert said.tolist() == targets
+    pictures, predictions = torch_search.TorchSearch(shapes_model, 8)(images, targets)
+    assert predictions.tolist() == targets
     for picture, result in zip(pictures, results, strict=True):
         assert abs(picture.astype(int) - result.image).max() <= 1
 

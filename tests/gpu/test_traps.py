@@ -119,7 +119,7 @@ def test_after_warm_up_no_batch_opens_a_session_or_binds_a_buffer(mnist_bundle, 
     assert not calls
 
 
-def test_a_batch_past_the_largest_bucket_goes_in_pieces(mnist_bundle, digits, monkeypatch, spy):
+def test_a_batch_past_the_largest_bucket_goes_in_chunks(mnist_bundle, digits, monkeypatch, spy):
     monkeypatch.setattr(bound, "BUCKETS", (1, 4))
     calls, explainer = spy(bound, "open_session"), open_with("bound", mnist_bundle)
     assert explainer.predict(digits[:9]).argmax(1).tolist() == list(range(9))

@@ -70,7 +70,7 @@ def stages_before_search(method: Method, inputs: Tensors) -> tuple[str, ...]:
 
 
 def rows_that_fit(manifest: Manifest) -> int:
-    """Activations grow with the picture, so larger pictures go through in smaller pieces."""
+    """Activations grow with the picture, so larger pictures go through in smaller chunks."""
     if manifest.one_row_at_a_time:
         return 1
     return max(1, _PIXEL_BYTES_PER_CALL // math.prod(manifest.preprocessing.shape))

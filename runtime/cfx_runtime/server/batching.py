@@ -119,11 +119,11 @@ class Batcher:
 
     async def _search(self, jobs: list[_Job]) -> None:
         rows = [row for job in jobs for row in job.rows]
-        deadlines, pieces = np.empty(len(rows)), list[slice]()
+        deadlines, spans = np.empty(len(rows)), list[slice]()
         for job in jobs:
-            start = pieces[-1].stop if pieces else 0
-            pieces.append(slice(start, start + len(job.rows)))
-            job.deadlines = deadlines[pieces[-1]]
+            start = spans[-1].stop if spans else 0
+            spans.append(slice(start, start + len(job.rows)))
+            job.deadlines = deadlines[spans[-1]]
             job.deadlines[:] = job.deadline
         self._on_batch(len(rows))
         try:
@@ -138,9 +138,9 @@ class Batcher:
             elif not jobs[0].done.done():
                 jobs[0].done.set_exception(error)
             return
-        for job, piece in zip(jobs, pieces, strict=True):
+        for job, span in zip(jobs, spans, strict=True):
             if not job.done.done():
-                job.done.set_result(results[piece])
+                job.done.set_result(results[span])
 
 
 def _lane(request: Request) -> _Lane:

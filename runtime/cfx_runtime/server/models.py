@@ -102,8 +102,8 @@ class Model:
 
     def forward(self, graphs: Sequence[str], rows: list[Row], output: str) -> NDArray[Any]:
         pixels = np.array([row.pixels for row in rows])
-        pieces = np.split(pixels, range(self.batch_size, len(rows), self.batch_size))
-        return np.concatenate([self._driver.forward(graphs, {"pixels": x}, output) for x in pieces])
+        chunks = np.split(pixels, range(self.batch_size, len(rows), self.batch_size))
+        return np.concatenate([self._driver.forward(graphs, {"pixels": x}, output) for x in chunks])
 
     def search(
         self, question: Question, rows: list[Row], deadlines: NDArray[np.float64]
@@ -113,18 +113,18 @@ class Model:
         for start in range(0, len(rows), self.batch_size):
             if results and deadlines.max() == -math.inf:
                 raise hung_up()
-            piece = rows[start : start + self.batch_size]
-            own = [row.tensors for row in piece]
+            chunk = rows[start : start + self.batch_size]
+            own = [row.tensors for row in chunk]
             inputs = {name: np.concatenate([each[name] for each in own]) for name in own[0]}
-            inputs["pixels"] = np.array([row.pixels for row in piece])
+            inputs["pixels"] = np.array([row.pixels for row in chunk])
             results += run_search(
                 question.bundle,
                 self._driver,
                 question.request,
                 inputs,
-                [row.target for row in piece],
-                until(deadlines[start : start + len(piece)]),
-                views=[row.view for row in piece],
+                [row.target for row in chunk],
+                until(deadlines[start : start + len(chunk)]),
+                views=[row.view for row in chunk],
             )
         for row, result in zip(rows, results, strict=True):
             result.options.update(row.options)
