@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cfx_export.assembly import assemble
-from cfx_export.methods.countex import plan_from_features
+from cfx_export.methods.countex.method import plan_from_features
 from cfx_export.search.plans import Choices
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.explainer import open_explainer

@@ -15,7 +15,7 @@ from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, 
 from cfx_runtime.bundle.reading import Bundle, array_file
 from cfx_training.runs import RunIndex
 
-_SHARES_FILE = "shares.npy"
+_PREVALENCE_FILE = "shares.npy"
 
 
 class _Graphs:
@@ -68,7 +68,7 @@ class _Graphs:
             fallbacks={key: search(key, each, False) for key, each in plan.fallbacks.items()},
             concepts=plan.concepts,
             compared_with=plan.compared_with,
-            cautions=plan.cautions,
+            cautions=plan.warnings,
         )
 
 
@@ -99,7 +99,7 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
     graphs = _Graphs()
     embed = graphs.stage("embed", plan.embed)
     locate = graphs.stage("locate", plan.locate)
-    thresholds = next(iter(methods.values())).verdict.thresholds
+    thresholds = next(iter(methods.values())).prediction.thresholds
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         classes=run.classes,
@@ -114,13 +114,13 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
         multi_label=thresholds is not None,
         thresholds=() if thresholds is None else tuple(thresholds.flatten().tolist()),
         one_row_at_a_time=plan.one_row_at_a_time,
-        shares=None if plan.shares is None else _SHARES_FILE,
+        shares=None if plan.prevalence is None else _PREVALENCE_FILE,
         probes={
             probe.output.name: graphs.add(probe.output.name, {probe.output: probe.value})
             for probe in plan.probes
         },
     )
     files = {name: content for content, name in graphs.names.items()}
-    if plan.shares is not None:
-        files[_SHARES_FILE] = array_file(plan.shares.numpy())
+    if plan.prevalence is not None:
+        files[_PREVALENCE_FILE] = array_file(plan.prevalence.numpy())
     return Bundle("", manifest, files | {WEIGHTS_FILE: bytes(graphs.weights.content)})

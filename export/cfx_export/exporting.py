@@ -17,8 +17,8 @@ import torch
 from cfx_export.assembly import assemble
 from cfx_export.expectations import read_expectations
 from cfx_export.measuring import share_found
-from cfx_export.methods.clarity import plan_clarity
-from cfx_export.methods.countex import plan_countex
+from cfx_export.methods.clarity.method import plan_clarity
+from cfx_export.methods.countex.method import plan_countex
 from cfx_export.methods.custom import ObjectiveFunction
 from cfx_export.parity import FLOAT16, FLOAT32, check_parity
 from cfx_export.search.plans import BundlePlan, Choices, Gradient, MethodPlan
@@ -82,8 +82,8 @@ def export(
     log.info("building the graphs")
     plan = plan_run(trained, Choices(gradient, fp16))
     chosen = _chosen_methods(plan, methods, objectives or {})
-    for caution in dict.fromkeys(text for each in chosen.values() for text in each.cautions):
-        log.warning(caution)
+    for warning in dict.fromkeys(text for each in chosen.values() for text in each.warnings):
+        log.warning(warning)
     built = assemble(plan, chosen, trained.index)
     log.info("checking them against PyTorch")
     check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cfx_export.errors import ExportError
 from cfx_export.search import labels
-from cfx_export.search.parts import Settings, Slopes, Verdict
+from cfx_export.search.parts import Gradients, Prediction, Settings
 from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
 from cfx_runtime.bundle.declarations import LOWEST, MAPS
 from cfx_runtime.bundle.manifest import Method, Search
@@ -60,24 +60,24 @@ def check_parity(
         if graph and stage:
             expected = inputs if stage is plan.embed else stage.in_torch(inputs)
             for driver in drivers:
-                pieces = _pieces(given, driver.max_rows)
-                parts = [driver.forward([graph], piece, stage.output.name) for piece in pieces]
+                chunks = _chunks(given, driver.max_rows)
+                parts = [driver.forward([graph], chunk, stage.output.name) for chunk in chunks]
                 _compare(graph, np.concatenate(parts), expected, tolerance)
     for graphs in {(x.embed, x.locate) for x in manifest.methods.values() if x.embed and x.locate}:
         assert plan.locate
         for driver in drivers:
-            pieces = _pieces({"pixels": pixels.numpy()}, driver.max_rows)
-            maps = np.concatenate([driver.forward(graphs, piece, MAPS) for piece in pieces])
+            chunks = _chunks({"pixels": pixels.numpy()}, driver.max_rows)
+            maps = np.concatenate([driver.forward(graphs, chunk, MAPS) for chunk in chunks])
             _compare(graphs[1], 1 + maps, 1 + plan.locate.in_torch(pixels), tolerance)
     for name, method in manifest.methods.items():
-        twin = methods[name]
-        twins = [*twin.rules.values(), *twin.fallbacks.values()]
-        for search, search_twin in zip(method.searches, twins, strict=True):
-            options = _options(method, search, twin.verdict_in_torch(inputs))
-            for start in (None, *search_twin.also_checked_from):
+        reference = methods[name]
+        references = [*reference.rules.values(), *reference.fallbacks.values()]
+        for search, search_reference in zip(method.searches, references, strict=True):
+            options = _options(method, search, reference.prediction_in_torch(inputs))
+            for start in (None, *search_reference.also_checked_from):
                 given = fed | {name: tensor.copy() for name, tensor in options.items()}
-                vector = torch.zeros(twin.width) if start is None else start
-                expected = torch_search(search_twin, inputs, options, vector.repeat(_ROWS, 1))
+                vector = torch.zeros(reference.width) if start is None else start
+                expected = torch_search(search_reference, inputs, options, vector.repeat(_ROWS, 1))
                 given["target"] %= len(manifest.classes)  # A graph finds a label's side itself.
                 lowerings: list[tuple[str | None, Driver, int, Search]] = [
                     (search.loop, loop, loop.max_rows, replace(search, fused=None)),
@@ -90,9 +90,9 @@ def check_parity(
                     given["vector"] = start.repeat(_ROWS, 1).numpy()
                 for graph, driver, rows, chosen in lowerings:
                     if graph:
-                        outputs = _search(driver, method, chosen, _pieces(given, rows))
+                        outputs = _search(driver, method, chosen, _chunks(given, rows))
                         _compare_points(graph, outputs["point"], expected, tolerance)
-                        _compare_ends(method, twin, inputs, given | outputs, tolerance)
+                        _compare_ends(method, reference, inputs, given | outputs, tolerance)
 
 
 def torch_search(plan: SearchPlan, inputs: Tensor, options: Tensors, start: Tensor) -> Tensor:
@@ -104,14 +104,14 @@ def torch_search(plan: SearchPlan, inputs: Tensor, options: Tensors, start: Tens
     for _ in range(int(settings.max_steps.max()) + 1):
         with torch.enable_grad():
             loss, score = objective(leaf := vector.clone().requires_grad_())
-            gradients = [
+            both = [
                 torch.autograd.grad(value.sum(), leaf, retain_graph=True)[0]
                 for value in (score, loss)
             ]
         score = score.detach()
         best = vector.where(score > best_score, best)
         best_score = score.maximum(best_score)
-        move = move_of(Slopes(score, *gradients), vector)
+        move = move_of(Gradients(score, *both), vector)
         vector = (vector + move).where((score <= 0) & move.isfinite(), vector)
     return best
 
@@ -121,23 +121,23 @@ def _settings(options: Tensors) -> Settings[Tensor]:
     return Settings.by_name(lambda name: own.get(name, torch.zeros_like(own["target"])), own)
 
 
-def _pieces(tensors: Tensors, rows: int) -> list[Tensors]:
-    pieces = (slice(start, start + rows) for start in range(0, _ROWS, rows))
-    return [{name: tensor[piece] for name, tensor in tensors.items()} for piece in pieces]
+def _chunks(tensors: Tensors, rows: int) -> list[Tensors]:
+    chunks = (slice(start, start + rows) for start in range(0, _ROWS, rows))
+    return [{name: tensor[chunk] for name, tensor in tensors.items()} for chunk in chunks]
 
 
-def _search(driver: Driver, method: Method, search: Search, pieces: list[Tensors]) -> Tensors:
-    parts = [driver.search(method, search, piece, math.inf) for piece in pieces]
+def _search(driver: Driver, method: Method, search: Search, chunks: list[Tensors]) -> Tensors:
+    parts = [driver.search(method, search, chunk, math.inf) for chunk in chunks]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _options(method: Method, search: Search, verdict: Verdict[Tensor]) -> Tensors:
+def _options(method: Method, search: Search, prediction: Prediction[Tensor]) -> Tensors:
     """Each row has its own target, and its own random half of every input."""
     values = method.rules[method.default_rule].defaults | search.defaults | {"max_steps": _STEPS}
     tensors = {name: row.repeat(_ROWS, 0) for name, row in packed(method, values).items()}
-    scores, rows = verdict.scores, torch.arange(_ROWS)
+    scores, rows = prediction.scores, torch.arange(_ROWS)
     count = scores.shape[1]
-    if verdict.multi_label:
+    if prediction.multi_label:
         targets = rows % count + count * (scores[rows, rows % count] > 0)
     else:
         targets = (scores.argmax(1) + 1 + rows % (count - 1)) % count
@@ -158,18 +158,23 @@ def _compare_points(graph: str, actual: NDArray[Any], expected: Tensor, limit: T
 
 
 def _compare_ends(
-    method: Method, twin: MethodPlan, inputs: Tensor, outputs: Tensors, limit: Tolerance
+    method: Method, reference: MethodPlan, inputs: Tensor, outputs: Tensors, limit: Tolerance
 ) -> None:
     report = {
         name: outputs[x.tensor][:, [x.column]] for name, x in method.outputs.items() if not x.shape
     }
     target = torch.from_numpy(report["target_index"]).long()
-    source, verdict = torch.from_numpy(report["source_index"]).long(), twin.verdict_in_torch(inputs)
-    before, of_source = (_probability_and_lead(verdict, side)[0] for side in (target, source))
+    source, prediction = (
+        torch.from_numpy(report["source_index"]).long(),
+        reference.prediction_in_torch(inputs),
+    )
+    before, of_source = (_probability_and_lead(prediction, side)[0] for side in (target, source))
     point, answer = torch.from_numpy(outputs["point"]), torch.from_numpy(outputs["answer"])
-    masks = {k: torch.tensor(outputs[x.tensor]) for k, x in twin.inputs.items() if x.type == "mask"}
-    outcome = twin.outcome_in_torch(inputs, point, answer, **masks)
-    after, lead = _probability_and_lead(outcome.verdict, target)
+    masks = {
+        k: torch.tensor(outputs[x.tensor]) for k, x in reference.inputs.items() if x.type == "mask"
+    }
+    outcome = reference.outcome_in_torch(inputs, point, answer, **masks)
+    after, lead = _probability_and_lead(outcome.prediction, target)
     # Adding 1 makes the tolerance absolute, for probabilities near 0.
     _compare(method.prepare, 1 + report["probability_before"], 1 + before, limit)
     _compare(method.prepare, 1 + report["source_probability"], 1 + of_source, limit)
@@ -177,8 +182,8 @@ def _compare_ends(
     _compare(method.finish, outputs["answer"], outcome.answer, limit)
     _compare(method.finish, report["distance"], outcome.distance, limit)
     extras = {**outcome.extras}
-    if twin.extras_in_torch:
-        extras |= twin.extras_in_torch(
+    if reference.extras_in_torch:
+        extras |= reference.extras_in_torch(
             inputs, point, _settings(outputs | {"target": target.numpy()})
         )
     for name, expected in extras.items():
@@ -188,13 +193,13 @@ def _compare_ends(
     _compare(method.finish, report["confirmed"] * clear, lead > limit.relative, limit)
 
 
-def _probability_and_lead(verdict: Verdict[Tensor], target: Tensor) -> tuple[Tensor, Tensor]:
+def _probability_and_lead(prediction: Prediction[Tensor], target: Tensor) -> tuple[Tensor, Tensor]:
     """The lead is above 0 where the classifier gives the target."""
-    if verdict.multi_label:
-        sides = labels.by_side(verdict)
+    if prediction.multi_label:
+        sides = labels.by_side(prediction)
         return sides.probabilities.gather(1, target), sides.scores.gather(1, target)
-    rival = verdict.scores.scatter(1, target, LOWEST).amax(1, keepdim=True)
-    return verdict.probabilities.gather(1, target), verdict.scores.gather(1, target) - rival
+    rival = prediction.scores.scatter(1, target, LOWEST).amax(1, keepdim=True)
+    return prediction.probabilities.gather(1, target), prediction.scores.gather(1, target) - rival
 
 
 def _compare(graph: str, actual: NDArray[Any], expected: Tensor, limit: Tolerance) -> None:

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from cfx_export.graphs.values import Port
-from cfx_export.methods.clarity import Clarity
+from cfx_export.methods.clarity.method import Clarity
 from cfx_export.search.plans import Choices
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.runs import read_run
@@ -25,11 +25,11 @@ def test_the_gradient_equals_autograd(graphs, shapes_model, spread):
     latent = shapes_model.size.latent
     start, offset = spread * torch.randn(2, 40, latent)
     target = shapes_model.ensemble.probabilities(start + offset).argmin(1)
-    slopes = graphs.objective(Port("vector", (latent,)))
+    gradients = graphs.objective(Port("vector", (latent,)))
     outputs = {
-        Port("score", (1,)): slopes.score,
-        Port("score_gradient", (latent,)): slopes.score_gradient,
-        Port("loss_gradient", (latent,)): slopes.loss_gradient,
+        Port("score", (1,)): gradients.score,
+        Port("score_gradient", (latent,)): gradients.score_gradient,
+        Port("loss_gradient", (latent,)): gradients.loss_gradient,
     }
     settings = {"confidence": torch.zeros(40, 1), "distance_weight": torch.full((40, 1), 0.3)}
     goal = functional.one_hot(target, 3).float()

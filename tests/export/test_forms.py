@@ -6,7 +6,7 @@ import torch
 
 from cfx_export.graphs.forms import in_form
 from cfx_export.graphs.values import Port
-from cfx_export.methods.margins import margin_slopes
+from cfx_export.methods.margins import margin_gradients
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.stacked_mlps import StackedMlps
 from cfx_export.networks.vae import Vae
@@ -61,9 +61,9 @@ def test_among_many_classes_the_gradient_is_near_the_exact_one(form, rows):
     w, goal = (0.1 * torch.randn(rows, 80)).requires_grad_(), torch.eye(1000)[:rows]
     head = Mlp([(weight, bias)]).with_pullback(Port("w", (80,)))
     boundary = Boundary(torch.zeros(1000), multi_label=False, rounded_probabilities=False)
-    slopes = margin_slopes(*head, boundary)
+    gradients = margin_gradients(*head, boundary)
     given = {"w": w.detach(), "goal": goal, "confidence": torch.zeros(rows, 1)}
-    score, gradient = run(form, [slopes.score, slopes.score_gradient], **given)
+    score, gradient = run(form, [gradients.score, gradients.score_gradient], **given)
     log_odds = ((w @ weight + bias).double().softmax(1) * goal).sum(1).logit()
     np.testing.assert_allclose(score[:, 0], log_odds.detach(), rtol=1e-4)
     assert 0 < relative_error(gradient, torch.autograd.grad(log_odds.sum(), w)[0]) < 0.15

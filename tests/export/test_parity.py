@@ -12,7 +12,7 @@ from cfx_export.exporting import plan_run
 from cfx_export.graphs.substitution import substituted
 from cfx_export.graphs.values import Constant
 from cfx_export.parity import FLOAT32, check_parity
-from cfx_export.search.parts import Slopes
+from cfx_export.search.parts import Gradients
 from cfx_export.search.plans import Choices
 from cfx_training.runs import read_run
 
@@ -59,7 +59,7 @@ def test_a_search_that_ignores_the_excluded_concepts(tiny):
         search = method.rules["sparse"]
 
         def objective(w):
-            return Slopes(**substituted(vars(search.objective(w)), {"allowed": Constant(1.0)}))
+            return Gradients(**substituted(vars(search.objective(w)), {"allowed": Constant(1.0)}))
 
         return replace(method, rules={"sparse": replace(search, objective=objective)})
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cfx_runtime as cfx
-from cfx_export.methods.heads import mlp_layers
+from cfx_export.methods.countex.heads import mlp_layers
 from cfx_training.classifiers.specs import load_classifier
 from cfx_training.classifiers.splitting import split_graph
 from cfx_training.classifiers.stored_networks import StoredNetwork

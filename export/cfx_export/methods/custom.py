@@ -10,7 +10,7 @@ from torch.nn import functional
 from cfx_export.graphs.values import Port, Value
 from cfx_export.networks.tracing import Function, trace
 from cfx_export.search import labels
-from cfx_export.search.parts import Settings, Slopes, goal_port
+from cfx_export.search.parts import Gradients, Settings, goal_port
 from cfx_export.search.plans import MethodPlan, SearchPlan, TorchObjective
 from cfx_export.search.restriction import restricted
 from cfx_export.search.rules import Adam, Adaptive, Sgd
@@ -62,13 +62,13 @@ def custom_method(
     module = Function(loss_and_score, objective=function)
     network = trace(module, (like.width,), given.row, (classes,))
 
-    def objective(vector: Value) -> Slopes[Value]:
+    def objective(vector: Value) -> Gradients[Value]:
         outputs = network.outputs_with_pullbacks(vector, given, goal_port(classes))
         loss_gradient, score_gradient = (pullback(value * 0 + 1) for value, pullback in outputs)
-        return Slopes(outputs[1][0], score_gradient, loss_gradient)
+        return Gradients(outputs[1][0], score_gradient, loss_gradient)
 
     def in_torch(inputs: Tensor, settings: Settings[Tensor]) -> TorchObjective:
-        if like.verdict.multi_label:
+        if like.prediction.multi_label:
             goal = labels.goal_in_torch(settings.target, classes)
         else:
             goal = functional.one_hot(settings.target[:, 0].long(), classes).float()

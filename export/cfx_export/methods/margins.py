@@ -6,7 +6,7 @@ from torch.nn import functional
 from cfx_export.graphs.forms import SparseRows, dot
 from cfx_export.graphs.values import Pullback, Value, op
 from cfx_export.search import labels
-from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict, goal_port
+from cfx_export.search.parts import SETTING, Gradients, Prediction, Settings, goal_port
 from cfx_runtime.bundle.declarations import LOWEST
 from cfx_training.classifiers.decisions import Boundary
 
@@ -15,24 +15,26 @@ _MANY_CLASSES = 256
 _LEAST_RIVAL = 0.01
 
 
-def verdict_value(logits: Value, boundary: Boundary) -> Verdict[Value]:
+def prediction_value(logits: Value, boundary: Boundary) -> Prediction[Value]:
     if boundary.multi_label:
-        return Verdict(_scores(logits, boundary), op("Sigmoid", logits), boundary.offsets.sigmoid())
+        return Prediction(
+            _scores(logits, boundary), op("Sigmoid", logits), boundary.offsets.sigmoid()
+        )
     if boundary.rounded_probabilities:
-        return Verdict(_scores(logits, boundary), op("Exp", logits))
-    return Verdict(_scores(logits, boundary), op("Softmax", logits, axis=-1))
+        return Prediction(_scores(logits, boundary), op("Exp", logits))
+    return Prediction(_scores(logits, boundary), op("Softmax", logits, axis=-1))
 
 
-def verdict_tensor(logits: Tensor, boundary: Boundary) -> Verdict[Tensor]:
+def prediction_tensor(logits: Tensor, boundary: Boundary) -> Prediction[Tensor]:
     if boundary.multi_label:
-        return Verdict(logits - boundary.offsets, logits.sigmoid(), boundary.offsets.sigmoid())
+        return Prediction(logits - boundary.offsets, logits.sigmoid(), boundary.offsets.sigmoid())
     probabilities = logits.exp() if boundary.rounded_probabilities else logits.softmax(-1)
-    return Verdict(logits - boundary.offsets, probabilities)
+    return Prediction(logits - boundary.offsets, probabilities)
 
 
-def margin_slopes(
+def margin_gradients(
     logits: Value, pullback: Pullback, boundary: Boundary, threshold: Value = SETTING.threshold
-) -> Slopes[Value]:
+) -> Gradients[Value]:
     """The score is the target's lead over the best other class, or, if that is less, how far its
     log-odds are above the threshold. The loss is the cross-entropy.
 
@@ -42,7 +44,7 @@ def margin_slopes(
     """
     goal = goal_port(len(boundary.offsets))
     if boundary.multi_label:
-        return _label_slopes(logits, pullback, boundary, goal, threshold)
+        return _label_gradients(logits, pullback, boundary, goal, threshold)
     not_goal, classes = goal * LOWEST, len(boundary.offsets)
 
     def lead_of(scores: Value) -> Value:
@@ -55,7 +57,7 @@ def margin_slopes(
     if classes > _MANY_CLASSES:
         near = op("Relu", rivals - largest * _LEAST_RIVAL)
         climb = SparseRows(goal - near / near.sum(1), classes)
-    return Slopes(
+    return Gradients(
         score=op("Min", lead_of(_scores(logits, boundary)), log_odds - threshold),
         score_gradient=pullback(climb),
         loss_gradient=pullback(op("Softmax", logits, axis=-1) - goal),
@@ -81,13 +83,13 @@ def loss_and_margin(
     return -logits.log_softmax(1).gather(1, target), score
 
 
-def _label_slopes(
+def _label_gradients(
     logits: Value, pullback: Pullback, boundary: Boundary, goal: Value, threshold: Value
-) -> Slopes[Value]:
+) -> Gradients[Value]:
     """The same for one side of a label, whose lead is over the label's own threshold."""
     lead, log_odds = ((each * goal).sum(1) for each in (_scores(logits, boundary), logits))
     score = op("Min", lead, log_odds - threshold)
-    return Slopes(score, pullback(goal), pullback(-goal * op("Sigmoid", -log_odds)))
+    return Gradients(score, pullback(goal), pullback(-goal * op("Sigmoid", -log_odds)))
 
 
 def _scores(logits: Value, boundary: Boundary) -> Value:

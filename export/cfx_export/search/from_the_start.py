@@ -40,9 +40,9 @@ class _CutStep:
         self._rule, self._width = rule, width
         ports = lowerings.state_ports(rule, width)
         self._vector = ports["vector"]
-        slopes = objective(self._vector)
-        move, memory = rule.move(slopes, ports, width)
-        moving = in_form(form, {_SCORE: slopes.score, "move": move, **memory})
+        gradients = objective(self._vector)
+        move, memory = rule.move(gradients, ports, width)
+        moving = in_form(form, {_SCORE: gradients.score, "move": move, **memory})
         score = moving.pop(_SCORE)
         scoring: set[Node] = set()
         for node in in_order([score]):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cfx_export.graphs.forms import dot, largest_of
 from cfx_export.graphs.values import Port, Value, is_positive, op, where
-from cfx_export.search.parts import SETTING, Settings, Slopes
+from cfx_export.search.parts import SETTING, Gradients, Settings
 from cfx_export.search.rules import State, TorchMove
 
 GROUNDED = Port("grounded", (1,))
@@ -24,12 +24,12 @@ class GroundedSparse:
     """Move the one weight of largest |g|·preference that has room, by (aim − s)/g.
 
     A weight never turns back, since a search could then undo and redo a preferred move for ever.
-    In a row that is not grounded, this is `Sparse`. `twin` gives the logarithms of the preferences
+    In a row that is not grounded, this is `Sparse`. `reference` gives the log-preferences
     for more and for less, as `constants` takes them.
     """
 
     aim: float
-    twin: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+    reference: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
     memory = ()
 
     @staticmethod
@@ -44,27 +44,29 @@ class GroundedSparse:
             _MOST_ROOM: cap * (3 - GROUNDED * (2 - 1e-5)),
         }
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
-        g, direction = slopes.score_gradient, op("Sign", slopes.score_gradient)
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
+        g, direction = gradients.score_gradient, op("Sign", gradients.score_gradient)
         room = _CAP - direction * state["vector"]
         is_free = is_positive(op("Min", room - _LEAST_ROOM, _MOST_ROOM - room))
         worth = op("Max", g * Port("for_more", (width,)), g * Port("for_less", (width,)))
         pick = largest_of(worth * is_free, width) * is_free * direction
-        return pick * op("Min", (self.aim - slopes.score) / dot(g, pick), room), {}
+        return pick * op("Min", (self.aim - gradients.score) / dot(g, pick), room), {}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         grounded = settings.own[GROUNDED.name] > 0
         cap = settings.radius.where(
             settings.radius > 0, torch.where(grounded, _GROUNDED_CAP, _FREE_CAP)
         )
-        more, less = (each.exp().where(grounded, 1) for each in self.twin(inputs, settings.target))
+        more, less = (
+            each.exp().where(grounded, 1) for each in self.reference(inputs, settings.target)
+        )
 
-        def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
-            g = slopes.score_gradient
+        def move(gradients: Gradients[Tensor], vector: Tensor) -> Tensor:
+            g = gradients.score_gradient
             g = g * (cap - g.sign() * vector > _LEAST_ROOM) * ~(grounded & (g * vector < 0))
             pick = (g.abs() * more.where(g > 0, less)).argmax(1, keepdim=True)
-            weight, slope = vector.gather(1, pick), g.gather(1, pick)
-            moved = (weight + (self.aim - slopes.score) / slope).clamp(-cap, cap)
-            return torch.zeros_like(vector).scatter(1, pick, (moved - weight) * (slope != 0))
+            weight, gradient = vector.gather(1, pick), g.gather(1, pick)
+            moved = (weight + (self.aim - gradients.score) / gradient).clamp(-cap, cap)
+            return torch.zeros_like(vector).scatter(1, pick, (moved - weight) * (gradient != 0))
 
         return move

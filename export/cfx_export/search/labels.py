@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cfx_export.graphs.values import Constant, Pullback, Value, argmax, one_hot, op, where
-from cfx_export.search.parts import SETTING, Verdict
+from cfx_export.search.parts import SETTING, Prediction
 
 # Between the side that a search starts on and the other, this one is its goal.
 SECOND_SIDE = Constant(np.array([[0, 1]], np.float32))
@@ -18,14 +18,16 @@ SECOND_SIDE = Constant(np.array([[0, 1]], np.float32))
 _TIE_BREAK = 1e-6
 
 
-def sides(verdict: Verdict[Value], labels: int) -> tuple[Value, Value, Value]:
+def sides(prediction: Prediction[Value], labels: int) -> tuple[Value, Value, Value]:
     """The source, target and goal. A target below L is turned over, and one from L turned off."""
-    assert verdict.thresholds is not None
-    gaps = abs(verdict.probabilities - verdict.thresholds) + abs(verdict.scores) * _TIE_BREAK
+    assert prediction.thresholds is not None
+    gaps = (
+        abs(prediction.probabilities - prediction.thresholds) + abs(prediction.scores) * _TIE_BREAK
+    )
     named = where(SETTING.target < labels, SETTING.target, SETTING.target - labels)
     label = where(SETTING.target < 0, argmax(-gaps), named)
     chosen = one_hot(label, labels)
-    is_on = ((verdict.scores * chosen).sum(1) > 0).to_float()
+    is_on = ((prediction.scores * chosen).sum(1) > 0).to_float()
     off = where(SETTING.target < labels, is_on, 1.0)
     return label + (1 - is_on) * labels, label + off * labels, chosen * (1 - off * 2)
 
@@ -51,10 +53,10 @@ def side_logit(logits: Tensor, target: Tensor) -> Tensor:
     return (logits * goal_in_torch(target, logits.shape[-1])).sum(-1, keepdim=True)
 
 
-def by_side(verdict: Verdict[Tensor]) -> Verdict[Tensor]:
+def by_side(prediction: Prediction[Tensor]) -> Prediction[Tensor]:
     """[N, 2L]. A side holds where its score is above 0."""
-    scores, probabilities = verdict.scores, verdict.probabilities
-    return Verdict(
+    scores, probabilities = prediction.scores, prediction.probabilities
+    return Prediction(
         torch.cat([scores, -scores], 1), torch.cat([probabilities, 1 - probabilities], 1)
     )
 

@@ -43,12 +43,12 @@ def step(objective: Objective, rule: Rule, state: State, width: int) -> tuple[St
     A finished row keeps its vector, or has it turned to NaN by a non-finite move. Either way the
     same test finishes it again and `best` stays, so no flag is carried.
     """
-    slopes = objective(state["vector"])
-    move, memory = rule.move(slopes, state, width)
-    running = (may_move(slopes.score, state["steps"]) & is_a_move(move)).to_float()
+    gradients = objective(state["vector"])
+    move, memory = rule.move(gradients, state, width)
+    running = (may_move(gradients.score, state["steps"]) & is_a_move(move)).to_float()
     return {
         **memory,
-        **better(state, state["vector"], slopes.score),
+        **better(state, state["vector"], gradients.score),
         "vector": state["vector"] + move * running,
         "steps": state["steps"] + running,
     }, running

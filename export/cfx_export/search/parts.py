@@ -9,7 +9,7 @@ from torch import Tensor
 from cfx_export.graphs.values import Port, Value
 from cfx_runtime.bundle.declarations import Input
 
-# Graph code works on values, and its PyTorch twin on tensors.
+# Graph code works on values, and its PyTorch reference on tensors.
 Array = TypeVar("Array", Value, Tensor)
 
 
@@ -17,7 +17,7 @@ Array = TypeVar("Array", Value, Tensor)
 class Settings(Generic[Array]):
     """The standard options, each [N, 1]. `threshold` is a confidence's log-odds.
 
-    In a twin, `own` holds the tensors of every option and input that the method declares.
+    In a reference, `own` holds the tensors of every option and input that the method declares.
     """
 
     target: Array
@@ -42,7 +42,7 @@ class Settings(Generic[Array]):
 
 
 @dataclass(frozen=True)
-class Slopes(Generic[Array]):
+class Gradients(Generic[Array]):
     """An objective at one vector. `score` is [N, 1], and above 0 once the target is reached."""
 
     score: Array
@@ -51,7 +51,7 @@ class Slopes(Generic[Array]):
 
 
 @dataclass(frozen=True)
-class Verdict(Generic[Array]):
+class Prediction(Generic[Array]):
     """A classifier's output, [N, classes]. It says the class with the largest `scores`.
 
     A multi-label model has `thresholds`, and says each label whose score is above 0.
@@ -66,7 +66,7 @@ class Verdict(Generic[Array]):
         return self.thresholds is not None
 
 
-Objective = Callable[[Value], Slopes[Value]]
+Objective = Callable[[Value], Gradients[Value]]
 
 SETTING = Settings[Value].by_name(lambda name: Port(name, (1,)), {})
 # The steps that a row may take: none if it already has the target. `prepare` makes it.

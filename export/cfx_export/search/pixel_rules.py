@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cfx_export.graphs.forms import largest_of
 from cfx_export.graphs.values import Port, Value, is_positive, op
-from cfx_export.search.parts import SETTING, Settings, Slopes
+from cfx_export.search.parts import SETTING, Gradients, Settings
 from cfx_export.search.rules import Rule, State, TorchMove
 from cfx_training.pixels import to_unit
 
@@ -37,13 +37,13 @@ class InRange:
     def memory(self) -> tuple[str, ...]:
         return self.rule.memory
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
-        move, memory = self.rule.move(slopes, state, width)
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
+        move, memory = self.rule.move(gradients, state, width)
         return _clipped(move, state["vector"], width), memory
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         move = self.rule.in_torch(inputs, settings)
-        return lambda slopes, vector: _clipped_in_torch(move(slopes, vector), vector, inputs)
+        return lambda gradients, vector: _clipped_in_torch(move(gradients, vector), vector, inputs)
 
 
 class Schut:
@@ -56,8 +56,8 @@ class Schut:
     _MOST_CHANGES = 5
     _LEAST_MOVE = 1e-6
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
-        g = slopes.loss_gradient
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
+        g = gradients.loss_gradient
         moves = _clipped(op("Sign", g) * -SETTING.learning_rate, state["vector"], width)
         free = is_positive(abs(moves) - self._LEAST_MOVE)
         free = free * is_positive(self._MOST_CHANGES - state["changes"])
@@ -67,8 +67,8 @@ class Schut:
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         changes = torch.zeros(inputs.flatten(1).shape)
 
-        def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
-            g = slopes.loss_gradient
+        def move(gradients: Gradients[Tensor], vector: Tensor) -> Tensor:
+            g = gradients.loss_gradient
             moves = _clipped_in_torch(-settings.learning_rate * g.sign(), vector, inputs)
             free = (moves.abs() > self._LEAST_MOVE) & (changes < self._MOST_CHANGES)
             pick = (g.abs() * free).argmax(1, keepdim=True)

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal
 from torch import Tensor
 
 from cfx_export.graphs.values import Port, Value
-from cfx_export.search.parts import Array, Objective, Settings, Verdict
+from cfx_export.search.parts import Array, Objective, Prediction, Settings
 from cfx_export.search.rules import Rule
 from cfx_runtime.bundle.declarations import Input, Option, Output
 from cfx_runtime.inputs.images import Pixels
@@ -32,7 +32,7 @@ class Outcome(Generic[Array]):
     """
 
     answer: Array
-    verdict: Verdict[Array]
+    prediction: Prediction[Array]
     distance: Array
     extras: Mapping[str, Array] = field(default_factory=dict)
 
@@ -58,22 +58,22 @@ class SearchPlan:
 
 @dataclass(frozen=True)
 class MethodPlan:
-    """The first of `rules` is the default. `prepare` computes `verdict` and `constants`.
+    """The first of `rules` is the default. `prepare` computes `prediction` and `constants`.
 
     `inputs`, `options` and `outputs` declare those beyond the standard ones.
     `outcome_in_torch` takes the method's input, the vector, and the graph's answer to classify,
     and then any mask inputs by name. What depends on the indices of the source and the target comes
-    from `for_target`, and its outputs have twins in `extras_in_torch`.
+    from `for_target`, and its outputs have references in `extras_in_torch`.
     """
 
     kind: Literal["image", "concepts"]
     width: int
-    verdict: Verdict[Value]
+    prediction: Prediction[Value]
     constants: Mapping[Port, Value]
     rules: Mapping[str, SearchPlan]
     answer: Port
     outcome: Callable[[Value], Outcome[Value]]
-    verdict_in_torch: Callable[[Tensor], Verdict[Tensor]]
+    prediction_in_torch: Callable[[Tensor], Prediction[Tensor]]
     outcome_in_torch: Callable[..., Outcome[Tensor]]
     fallbacks: Mapping[str, SearchPlan] = field(default_factory=dict)
     concepts: tuple[str, ...] = ()
@@ -81,7 +81,7 @@ class MethodPlan:
     options: Mapping[str, Option] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
     compared_with: Literal["input", "reconstruction"] = "input"
-    cautions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     for_target: Callable[[Value, Value], Mapping[Port, Value]] | None = None
     extras_in_torch: Callable[[Tensor, Tensor, Settings[Tensor]], dict[str, Tensor]] | None = None
     has_maps: bool = False
@@ -104,7 +104,7 @@ class BundlePlan:
     `methods` are built only when chosen. Unless the user chooses, the first `usual_methods` are,
     and the very first is the default. `custom` builds a user's.
     `samples` draws new pictures, none of them the user's. `held_out` are inputs to the methods.
-    `probes` show `cfx-eval` what lies inside. `locate` follows `embed`, and its twin takes pixels.
+    `probes` show `cfx-eval` the inside. `locate` follows `embed`; its reference takes pixels.
     """
 
     predict: Stage
@@ -117,7 +117,7 @@ class BundlePlan:
     reconstruct: Stage | None = None
     probes: tuple[Stage, ...] = ()
     locate: Stage | None = None
-    shares: Tensor | None = None
+    prevalence: Tensor | None = None
     one_row_at_a_time: bool = False
     # A float16 or quantised f_top, whose next level the least error in the features may reach.
     rounds_its_answers: bool = False

@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from cfx_export.graphs.values import Value
-from cfx_export.search.parts import Settings, Slopes, input_port
+from cfx_export.search.parts import Gradients, Settings, input_port
 from cfx_export.search.plans import SearchPlan, TorchObjective
 from cfx_runtime.bundle.declarations import Input
 
@@ -14,9 +14,11 @@ def restricted(search: SearchPlan, mask: Input) -> SearchPlan:
     """Both gradients are multiplied by `mask`, which is as wide as the vector."""
     port = input_port(mask)
 
-    def objective(vector: Value) -> Slopes[Value]:
-        slopes = search.objective(vector)
-        return Slopes(slopes.score, slopes.score_gradient * port, slopes.loss_gradient * port)
+    def objective(vector: Value) -> Gradients[Value]:
+        gradients = search.objective(vector)
+        return Gradients(
+            gradients.score, gradients.score_gradient * port, gradients.loss_gradient * port
+        )
 
     def in_torch(inputs: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         free = search.in_torch(inputs, settings)

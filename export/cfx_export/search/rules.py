@@ -10,10 +10,10 @@ from torch import Tensor
 
 from cfx_export.graphs.forms import Either, dot, largest_of
 from cfx_export.graphs.values import Value, is_positive, op
-from cfx_export.search.parts import SETTING, Settings, Slopes
+from cfx_export.search.parts import SETTING, Gradients, Settings
 
 State = Mapping[str, Value]
-TorchMove = Callable[[Slopes[Tensor], Tensor], Tensor]
+TorchMove = Callable[[Gradients[Tensor], Tensor], Tensor]
 
 
 class Rule(Protocol):
@@ -21,11 +21,11 @@ class Rule(Protocol):
     def memory(self) -> tuple[str, ...]:
         """State that the rule keeps, each tensor as wide as the vector and 0 at first."""
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
         """The change to the vector, and the new memory."""
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
-        """A function from the slopes and the vector to the move, for one batch of inputs."""
+        """A function from the gradients and the vector to the move, for one batch of inputs."""
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,17 @@ class Adaptive:
     concentrated: bool = True
     memory = ()
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
-        g = slopes.score_gradient
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
+        g = gradients.score_gradient
         d = g * abs(g) if self.concentrated else g
         unit = Either(d / d.reduce("L2", 1), one_row=op("LpNormalization", d))
-        return unit * op("Min", (self.aim - slopes.score) / dot(g, unit), SETTING.radius), {}
+        return unit * op("Min", (self.aim - gradients.score) / dot(g, unit), SETTING.radius), {}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
-        def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
-            g = slopes.score_gradient
+        def move(gradients: Gradients[Tensor], vector: Tensor) -> Tensor:
+            g = gradients.score_gradient
             d = g * g.abs() if self.concentrated else g
-            linear = d * (self.aim - slopes.score) / (g * d).sum(1, keepdim=True)
+            linear = d * (self.aim - gradients.score) / (g * d).sum(1, keepdim=True)
             shortened: Tensor = (settings.radius / linear.norm(dim=1, keepdim=True)).clamp(max=1)
             return linear * shortened
 
@@ -65,22 +65,22 @@ class Sparse:
     memory = ()
     _LEAST_ROOM = 1e-6
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
-        direction = op("Sign", slopes.score_gradient)
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
+        direction = op("Sign", gradients.score_gradient)
         room = SETTING.radius - direction * state["vector"]
         movable = direction * is_positive(room, by=self._LEAST_ROOM)
-        gain = slopes.score_gradient * movable
-        amount = op("Min", (self.aim - slopes.score) / gain.reduce("Max", 1), room)
+        gain = gradients.score_gradient * movable
+        amount = op("Min", (self.aim - gradients.score) / gain.reduce("Max", 1), room)
         return largest_of(gain, width) * movable * amount, {}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
-        def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
-            g, cap = slopes.score_gradient, settings.radius
+        def move(gradients: Gradients[Tensor], vector: Tensor) -> Tensor:
+            g, cap = gradients.score_gradient, settings.radius
             g = g * (cap - g.sign() * vector > self._LEAST_ROOM)
             pick = g.abs().argmax(1, keepdim=True)
-            weight, slope = vector.gather(1, pick), g.gather(1, pick)
-            moved = (weight + (self.aim - slopes.score) / slope).clamp(-cap, cap)
-            return torch.zeros_like(vector).scatter(1, pick, (moved - weight) * (slope != 0))
+            weight, gradient = vector.gather(1, pick), g.gather(1, pick)
+            moved = (weight + (self.aim - gradients.score) / gradient).clamp(-cap, cap)
+            return torch.zeros_like(vector).scatter(1, pick, (moved - weight) * (gradient != 0))
 
         return move
 
@@ -92,8 +92,8 @@ class Adam:
     _BETAS = (0.9, 0.999)
     _EPSILON = 1e-8
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
-        g, (beta1, beta2) = slopes.loss_gradient, self._BETAS
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
+        g, (beta1, beta2) = gradients.loss_gradient, self._BETAS
         first = state["first_moment"] * beta1 + g * (1 - beta1)
         second = state["second_moment"] * beta2 + g * g * (1 - beta2)
         step = state["steps"] + 1
@@ -115,10 +115,10 @@ class Sgd:
     def memory(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
         if not self.momentum:
-            return slopes.loss_gradient * -SETTING.learning_rate, {}
-        velocity = state["velocity"] * self.momentum + slopes.loss_gradient
+            return gradients.loss_gradient * -SETTING.learning_rate, {}
+        velocity = state["velocity"] * self.momentum + gradients.loss_gradient
         return velocity * -SETTING.learning_rate, {"velocity": velocity}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
@@ -134,9 +134,9 @@ def _optimiser_move(
     parameter = torch.zeros(0)
     optimiser = make(parameter)
 
-    def move(slopes: Slopes[Tensor], vector: Tensor) -> Tensor:
+    def move(gradients: Gradients[Tensor], vector: Tensor) -> Tensor:
         parameter.data = torch.zeros_like(vector)
-        parameter.grad = slopes.loss_gradient
+        parameter.grad = gradients.loss_gradient
         optimiser.step()
         return parameter.data * settings.learning_rate
 

@@ -9,7 +9,7 @@ from cfx_export.graphs.forms import dot
 from cfx_export.graphs.substitution import substituted
 from cfx_export.graphs.values import Port, Value, argmax, one_hot, op, where
 from cfx_export.search import labels
-from cfx_export.search.parts import BUDGET, SETTING, Verdict, goal_port
+from cfx_export.search.parts import BUDGET, SETTING, Prediction, goal_port
 from cfx_export.search.plans import MethodPlan
 from cfx_runtime.bundle.declarations import LOWEST, REPORTED, SOURCE_PROBABILITY, Output
 
@@ -21,13 +21,13 @@ _SOURCE, _TARGET, _BEFORE, _OF_SOURCE = (
 
 
 def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
-    choose = labels.sides if method.verdict.multi_label else _classes
-    source, target, goal = choose(method.verdict, classes)
-    before = _probability(method.verdict, goal)
-    if method.verdict.multi_label:
+    choose = labels.sides if method.prediction.multi_label else _classes
+    source, target, goal = choose(method.prediction, classes)
+    before = _probability(method.prediction, goal)
+    if method.prediction.multi_label:
         of_source = where(op("Equal", source, target), before, 1 - before)
     else:
-        of_source = dot(method.verdict.probabilities, one_hot(source, classes))
+        of_source = dot(method.prediction.probabilities, one_hot(source, classes))
     return {
         **method.constants,
         **(method.for_target(source, target) if method.for_target else {}),
@@ -40,30 +40,30 @@ def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
     }
 
 
-def _classes(verdict: Verdict[Value], classes: int) -> tuple[Value, Value, Value]:
-    source = argmax(verdict.scores)
+def _classes(prediction: Prediction[Value], classes: int) -> tuple[Value, Value, Value]:
+    source = argmax(prediction.scores)
     is_source = op("Equal", source, np.arange(classes, dtype=np.float32))
-    runner_up = argmax(where(is_source, LOWEST, verdict.scores))
+    runner_up = argmax(where(is_source, LOWEST, prediction.scores))
     target = where(SETTING.target < 0, runner_up, SETTING.target)
     return source, target, one_hot(target, classes)
 
 
-def _probability(verdict: Verdict[Value], goal: Value) -> Value:
-    if verdict.multi_label:
-        return labels.side_probability(verdict.probabilities, goal)
-    return dot(verdict.probabilities, goal)
+def _probability(prediction: Prediction[Value], goal: Value) -> Value:
+    if prediction.multi_label:
+        return labels.side_probability(prediction.probabilities, goal)
+    return dot(prediction.probabilities, goal)
 
 
 def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
     best = Port("best", (method.width,))
     outcome = method.outcome(best)
-    verdict, goal = outcome.verdict, goal_port(classes)
-    probability = _probability(verdict, goal)
-    if verdict.multi_label:
-        confirmed = (verdict.scores * goal).sum(1) > 0
+    prediction, goal = outcome.prediction, goal_port(classes)
+    probability = _probability(prediction, goal)
+    if prediction.multi_label:
+        confirmed = (prediction.scores * goal).sum(1) > 0
     else:
         # ArgMax picks some class even from NaN, so a confirmation also needs a real probability.
-        confirmed = op("Equal", argmax(verdict.scores), _TARGET) & (probability > 0)
+        confirmed = op("Equal", argmax(prediction.scores), _TARGET) & (probability > 0)
     columns = {
         **{port.name: port for port in (_SOURCE, _TARGET, _BEFORE, _OF_SOURCE)},
         "steps": Port("steps", (1,)),

@@ -1,9 +1,9 @@
 """The step rule of an edit: find a filling that has the target, then the cells that it needs.
 
-The vector is z − z₀, a flag for each cell, any mark, the log-odds that the mask aims for, and the
-phase. A target that has marks tries one in each step, and z stays. For any other:
-In phase 0, one of Clarity's own rules climbs the ensemble. From phase 1, each step pulls the
-filling back toward the input. Below 0, the filling is settled and the mask grows from nothing.
+The vector is z − z₀, a flag for each cell, any defect, the log-odds that the mask aims for, and the
+phase. A target that has defects tries one in each step, and z stays. For any other:
+In phase 0, one of Clarity's own rules climbs the ensemble. From phase 1, each proximity step takes
+the filling back toward the input. Below 0, the filling is settled and the mask grows from nothing.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,12 +17,12 @@ from torch.nn import functional
 
 from cfx_export.graphs.forms import dot
 from cfx_export.graphs.values import Value, integers, op, op_with_outputs, where
-from cfx_export.methods.edit.marks import Marking
-from cfx_export.search.parts import Array, Settings, Slopes
+from cfx_export.methods.edit.defects import Placement
+from cfx_export.search.parts import Array, Gradients, Settings
 from cfx_export.search.rules import Rule, State, TorchMove
 
 MASKING = -1.0
-_PULLS, _FIRST_PULL, _PULL_DECAY = 4, 1.5, 0.75
+_PROXIMITY_STEPS, _FIRST_LENGTH, _DECAY = 4, 1.5, 0.75
 # The log-odds by which a filling may fall short, at first and for each further step.
 _SLACK, _SLACK_PER_STEP = 1.0, 0.5
 # A mask may be this much less sure than its whole filling.
@@ -39,16 +39,16 @@ class Parts(Generic[Array]):
     chosen: Array
     aim: Array
     phase: Array
-    mark: Array | None
+    defect: Array | None
 
 
-def as_parts(pieces: Sequence[Array]) -> Parts[Array]:
-    mark = pieces[2] if len(pieces) == 5 else None
-    return Parts(pieces[0], pieces[1], pieces[-2], pieces[-1], mark)
+def as_parts(chunks: Sequence[Array]) -> Parts[Array]:
+    defect = chunks[2] if len(chunks) == 5 else None
+    return Parts(chunks[0], chunks[1], chunks[-2], chunks[-1], defect)
 
 
 @dataclass(frozen=True)
-class EditSlopes(Slopes[Array]):
+class EditGradients(Gradients[Array]):
     """The two gradients are the ensemble's, for z alone, and so are the others.
 
     `margin` and `lead` are the classifier's: its log-odds above `bar`, and its lead over every
@@ -64,26 +64,26 @@ class EditSlopes(Slopes[Array]):
     margin_gradient: Array
     distance_gradient: Array
     gains: Array
-    marking: Marking[Array] | None
+    placement: Placement[Array] | None
 
 
 @dataclass(frozen=True)
 class EditRule:
-    """Without `climb`, z stays at z₀. `twin` gives the slopes in PyTorch."""
+    """Without `climb`, z stays at z₀. `reference` gives the gradients in PyTorch."""
 
     climb: Rule | None
-    pulls: bool
+    approaches: bool
     latent: int
     cells: int
-    twin: Callable[[Tensor, Settings[Tensor]], Callable[[Tensor], EditSlopes[Tensor]]]
+    reference: Callable[[Tensor, Settings[Tensor]], Callable[[Tensor], EditGradients[Tensor]]]
 
     @property
     def memory(self) -> tuple[str, ...]:
         return ("filling_gains", *(self.climb.memory if self.climb else ()))
 
-    def move(self, slopes: Slopes[Value], state: State, width: int) -> tuple[Value, State]:
-        assert isinstance(slopes, EditSlopes)
-        s, phase, rest = slopes, slopes.parts.phase, width - self.latent
+    def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
+        assert isinstance(gradients, EditGradients)
+        s, phase, rest = gradients, gradients.parts.phase, width - self.latent
         masking, log_odds = phase < 0, s.margin + s.bar
 
         def placed(part: Value, before: int, after: int) -> Value:
@@ -92,20 +92,22 @@ class EditRule:
         settled, memory = s.lead > 0, dict[str, Value]()
         searching = phase * np.zeros(width, np.float32)
         if self.climb:
-            gradients = (placed(g, 0, rest) for g in (s.score_gradient, s.loss_gradient))
-            climb, kept = self.climb.move(Slopes(s.ensemble, *gradients), state, width)
-            pull = op("Concat", placed(self._pull(s), 0, rest - 1), phase * 0 + 1, axis=1)
-            searching = where((phase <= 0) & (s.ensemble <= 0), climb, pull)
-            late = (phase - self._pulls) * _SLACK_PER_STEP
-            pulled = (late > -_TINY) & (s.margin + late > -_SLACK)
+            wide = (placed(g, 0, rest) for g in (s.score_gradient, s.loss_gradient))
+            climb, kept = self.climb.move(Gradients(s.ensemble, *wide), state, width)
+            nearer = op(
+                "Concat", placed(self._proximity_step(s), 0, rest - 1), phase * 0 + 1, axis=1
+            )
+            searching = where((phase <= 0) & (s.ensemble <= 0), climb, nearer)
+            late = (phase - self._least_steps) * _SLACK_PER_STEP
+            near = (late > -_TINY) & (s.margin + late > -_SLACK)
             at_once = (state["steps"] <= 0) & (log_odds - s.sure > -_SLACK)
-            settled, memory = settled & op("Or", pulled, at_once), dict(kept)
-        if s.marking and s.parts.mark:
-            needed, move = s.marking.needed > 0, s.marking.move
+            settled, memory = settled & op("Or", near, at_once), dict(kept)
+        if s.placement and s.parts.defect:
+            needed, move = s.placement.needed > 0, s.placement.move
             searching = where(needed, placed(move, self.latent + self.cells, 2), searching)
             will_do = op("Or", log_odds - s.sure > -_SLACK, dot(move, move) <= 0)
-            marked = (s.lead > 0) & (s.parts.mark.sum(1) > 0) & will_do
-            settled = op("Or", needed & marked, op("Not", needed) & settled)
+            patched = (s.lead > 0) & (s.parts.defect.sum(1) > 0) & will_do
+            settled = op("Or", needed & patched, op("Not", needed) & settled)
         aim = op("Min", s.sure, log_odds - _MASK_SLACK)
         settling = placed(op("Concat", aim, MASKING - phase, axis=1), width - 2, 0)
         earlier = op("Slice", state["filling_gains"], *map(integers, (0, self.cells, 1)))
@@ -117,29 +119,29 @@ class EditRule:
         return move, memory | {"filling_gains": gains}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
-        slopes_at = self.twin(inputs, settings)
+        gradients_at = self.reference(inputs, settings)
         climb = self.climb.in_torch(inputs, settings) if self.climb else None
         earlier = torch.zeros(len(inputs), self.cells)
 
-        def move(_: Slopes[Tensor], vector: Tensor) -> Tensor:
-            s, rest = slopes_at(vector), vector.shape[1] - self.latent
+        def move(_: Gradients[Tensor], vector: Tensor) -> Tensor:
+            s, rest = gradients_at(vector), vector.shape[1] - self.latent
             phase, log_odds = s.parts.phase, s.margin + s.bar
             settled, searching = s.lead > 0, torch.zeros_like(vector)
             if climb:
                 wide = (functional.pad(g, (0, rest)) for g in (s.score_gradient, s.loss_gradient))
-                searching[:, : self.latent], searching[:, -1] = self._pull_in_torch(s), 1
+                searching[:, : self.latent], searching[:, -1] = self._proximity_step_in_torch(s), 1
                 climbing = (phase == 0) & (s.ensemble <= 0)
-                searching = climb(Slopes(s.ensemble, *wide), vector).where(climbing, searching)
-                slack = _SLACK + (phase - self._pulls) * _SLACK_PER_STEP
+                searching = climb(Gradients(s.ensemble, *wide), vector).where(climbing, searching)
+                slack = _SLACK + (phase - self._least_steps) * _SLACK_PER_STEP
                 at_once = ~vector.any(1, keepdim=True) & (log_odds > s.sure - _SLACK)
-                settled &= at_once | ((phase >= self._pulls) & (s.margin > -slack))
-            if s.marking and s.parts.mark is not None:
-                needed, to_next = s.marking.needed > 0, s.marking.move
-                to_the_mark = functional.pad(to_next, (self.latent + self.cells, 2))
+                settled &= at_once | ((phase >= self._least_steps) & (s.margin > -slack))
+            if s.placement and s.parts.defect is not None:
+                needed, to_next = s.placement.needed > 0, s.placement.move
+                to_the_defect = functional.pad(to_next, (self.latent + self.cells, 2))
                 will_do = (log_odds > s.sure - _SLACK) | ~to_next.any(1, keepdim=True)
-                marked = (s.lead > 0) & (s.parts.mark[:, :1] > 0) & will_do
-                searching = to_the_mark.where(needed, searching)
-                settled = marked.where(needed, settled)
+                patched = (s.lead > 0) & (s.parts.defect[:, :1] > 0) & will_do
+                searching = to_the_defect.where(needed, searching)
+                settled = patched.where(needed, settled)
             aim = s.sure.minimum(log_odds - _MASK_SLACK)
             settling = functional.pad(
                 torch.cat([aim, MASKING - phase], 1), (vector.shape[1] - 2, 0)
@@ -152,31 +154,33 @@ class EditRule:
         return move
 
     @property
-    def _pulls(self) -> int:
-        return _PULLS if self.pulls else 1
+    def _least_steps(self) -> int:
+        return _PROXIMITY_STEPS if self.approaches else 1
 
-    def _pull(self, s: EditSlopes[Value]) -> Value:
+    def _proximity_step(self, s: EditGradients[Value]) -> Value:
         """Toward the input along the level set of the weaker score, and back onto that set."""
         weaker, phase = s.ensemble < s.margin, s.parts.phase
         g = where(weaker, s.score_gradient, s.margin_gradient)
         up = g / (length := op("Sqrt", dot(g, g)) + _TINY)
         back = op("Min", op("Max", -where(weaker, s.ensemble, s.margin) / length, -1.0), 1.0)
-        if not self.pulls:
+        if not self.approaches:
             return up * back
         along = s.distance_gradient - up * dot(s.distance_gradient, up)
-        size = where(phase < _PULLS, op("Exp", phase * np.log(_PULL_DECAY)) * _FIRST_PULL, 0.0)
+        size = where(
+            phase < _PROXIMITY_STEPS, op("Exp", phase * np.log(_DECAY)) * _FIRST_LENGTH, 0.0
+        )
         return up * back - along * (size / (op("Sqrt", dot(along, along)) + _TINY))
 
-    def _pull_in_torch(self, s: EditSlopes[Tensor]) -> Tensor:
+    def _proximity_step_in_torch(self, s: EditGradients[Tensor]) -> Tensor:
         g, phase = s.score_gradient.where(s.ensemble < s.margin, s.margin_gradient), s.parts.phase
         up, length = functional.normalize(g, eps=_TINY), g.norm(dim=1, keepdim=True) + _TINY
         back = (-s.ensemble.minimum(s.margin) / length).clamp(-1, 1)
         along = s.distance_gradient - up * (s.distance_gradient * up).sum(1, keepdim=True)
-        size = self.pulls * (phase < _PULLS) * _FIRST_PULL * _PULL_DECAY**phase
+        size = self.approaches * (phase < _PROXIMITY_STEPS) * _FIRST_LENGTH * _DECAY**phase
         move: Tensor = up * back - size * functional.normalize(along, eps=_TINY)
         return move
 
-    def _new_cells(self, s: EditSlopes[Value], gains: Value) -> Value:
+    def _new_cells(self, s: EditGradients[Value], gains: Value) -> Value:
         """The fewest cells whose gains cover the step's share of the gap."""
         gains = gains * (1 - s.parts.chosen)
         most = integers(min(self.cells, _MOST_NEW_CELLS))
@@ -187,7 +191,7 @@ class EditRule:
         least = -where(before < wanted, -ranked, -1e30).reduce("Max", 1)
         return ((least <= gains) & (gains > 0)).to_float()
 
-    def _new_cells_in_torch(self, s: EditSlopes[Tensor], gains: Tensor) -> Tensor:
+    def _new_cells_in_torch(self, s: EditGradients[Tensor], gains: Tensor) -> Tensor:
         gains = gains * (1 - s.parts.chosen)
         ranked, order = gains.topk(min(self.cells, _MOST_NEW_CELLS))
         gap = (_OVERSHOOT - s.margin) * _SHARE_OF_THE_GAP

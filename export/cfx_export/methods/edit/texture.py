@@ -3,11 +3,22 @@
 from torch import Tensor
 from torch.nn import functional
 
+from cfx_training.clarity.models import ClarityModel
+from cfx_training.pixels import to_unit
+
 _TIMES_THE_USUAL_ERROR = 2.5
 # A reconstruction misplaces its own edges a little, and that is no flaw.
 _SHARE_OF_AN_EDGE = 0.25
 _RAMP_LEVELS = 4
 _SURROUNDINGS = 13
+
+
+def filling_in_torch(model: ClarityModel, pixels: Tensor, offset: Tensor | float = 0) -> Tensor:
+    original = to_unit(pixels)
+    filling: Tensor = model.decoder((start := model.encoder(original)) + offset)
+    if model.size.for_photographs:
+        return filling + ordinary_detail(model.decoder(start) * 255, original * 255) / 255
+    return filling
 
 
 def ordinary_detail(reconstruction: Tensor, original: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from functools import cache, partial
 from torch import Tensor
 
 from cfx_export.graphs.values import Differentiable, Pullback, Value, integers, op
-from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
-from cfx_export.methods.latents import LatentGraphs, LatentsInTorch
+from cfx_export.methods.clarity.ensembles import ensemble_gradients, ensemble_loss_and_score
+from cfx_export.methods.clarity.latents import LatentGraphs, LatentsInTorch
 from cfx_export.methods.pictures import unit_value
 from cfx_export.networks.tracing import trace
-from cfx_export.search.parts import SETTING, Settings, Slopes, goal_port
+from cfx_export.search.parts import SETTING, Gradients, Settings, goal_port
 from cfx_export.search.pixel_rules import InRange, Schut, original_port
 from cfx_export.search.plans import (
     Choices,
@@ -49,7 +49,7 @@ class _Guide:
 class _Baselines:
     def __init__(self, run: ClarityRun, graphs: LatentGraphs, clarity: MethodPlan) -> None:
         self._model, self._graphs, self._clarity = run.model, graphs, clarity
-        self._twin = LatentsInTorch(run)
+        self._reference = LatentsInTorch(run)
         self._width = math.prod(graphs.image_row)
         self._original = original_port(self._width)
         self._constants = {self._original: unit_value(graphs.pixels).reshape_rows(self._width)}
@@ -69,7 +69,9 @@ class _Baselines:
 
         def outcome_in_torch(pixels: Tensor, offset: Tensor, answer: Tensor) -> Outcome[Tensor]:
             picture = to_pixels(draw_in_torch(pixels, offset))
-            return Outcome(picture, self._twin.verdict(answer), offset.abs().sum(1, keepdim=True))
+            return Outcome(
+                picture, self._reference.prediction(answer), offset.abs().sum(1, keepdim=True)
+            )
 
         return replace(
             self._clarity,
@@ -81,7 +83,7 @@ class _Baselines:
             outcome_in_torch=outcome_in_torch,
             outputs={},
             compared_with="input",
-            cautions=(),
+            warnings=(),
         )
 
     def revise(self, guide: _Guide) -> MethodPlan:
@@ -101,7 +103,7 @@ class _Baselines:
             constants={**self._clarity.constants, **self._constants},
             rules={"adam": self._search(guide, draw, draw_in_torch, Adam(), _REVISE)},
             fallbacks={},
-            cautions=(),
+            warnings=(),
         )
 
     def _search(
@@ -113,22 +115,27 @@ class _Baselines:
         defaults: Defaults,
     ) -> SearchPlan:
         """The loss is the guide's mean cross-entropy at x′, + λ‖x′ − x‖₁."""
-        goal, multi_label = goal_port(self._graphs.size.classes), self._clarity.verdict.multi_label
+        goal, multi_label = (
+            goal_port(self._graphs.size.classes),
+            self._clarity.prediction.multi_label,
+        )
 
-        def objective(offset: Value) -> Slopes[Value]:
+        def objective(offset: Value) -> Gradients[Value]:
             picture, to_vector = draw(offset)
             logits, to_picture = guide.graph(picture.reshape_rows(*self._graphs.image_row))
-            slopes = ensemble_slopes(
+            gradients = ensemble_gradients(
                 logits,
                 lambda g: to_picture(g).reshape_rows(self._width),
                 goal,
                 guide.members,
                 multi_label,
             )
-            descent = slopes.loss_gradient
+            descent = gradients.loss_gradient
             if "distance_weight" in defaults:
                 descent += op("Sign", picture - self._original) * SETTING.distance_weight
-            return Slopes(slopes.score, to_vector(slopes.score_gradient), to_vector(descent))
+            return Gradients(
+                gradients.score, to_vector(gradients.score_gradient), to_vector(descent)
+            )
 
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
             def loss_and_score(offset: Tensor) -> tuple[Tensor, Tensor]:

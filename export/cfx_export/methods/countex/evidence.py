@@ -9,7 +9,7 @@ from torch import Tensor
 from cfx_export.graphs.values import Constant, Port, Value, integers, op, op_with_outputs
 from cfx_export.networks.mlp import Mlp
 from cfx_export.search.grounded_rule import GROUNDED, GroundedSparse
-from cfx_export.search.parts import Settings, Verdict
+from cfx_export.search.parts import Prediction, Settings
 from cfx_runtime.bundle.cautions import UNFAMILIAR
 from cfx_runtime.bundle.declarations import SEEN, STRENGTHS, STRONGEST, UNGROUNDED, Output
 from cfx_training.countex.evidence import MOST_SHOWN, SHOWN, Evidence, shown
@@ -36,9 +36,12 @@ class ConceptEvidence:
     """
 
     def __init__(
-        self, run: CountexRun, evidence: Evidence, verdict: Callable[[Tensor], Verdict[Tensor]]
+        self,
+        run: CountexRun,
+        evidence: Evidence,
+        prediction: Callable[[Tensor], Prediction[Tensor]],
     ) -> None:
-        self._run, self._evidence, self._verdict = run, evidence, verdict
+        self._run, self._evidence, self._prediction = run, evidence, prediction
         self._width, self._familiarity = len(run.concepts), evidence.grounding.familiarity
         self._kept = min(_MOST_REPORTED, self._width)
         widths = {"may_rise": self._width, "may_fall": self._width, SEEN: 1, _NOVELTY: 1}
@@ -108,9 +111,9 @@ class ConceptEvidence:
 
     def preferences_in_torch(self, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         z, may_rise, may_fall = self._support_in_torch(features, target)
-        typical, verdict = self._evidence.typical, self._verdict(features)
-        source, count = verdict.scores.argmax(1), verdict.scores.shape[1]
-        if verdict.multi_label:
+        typical, prediction = self._evidence.typical, self._prediction(features)
+        source, count = prediction.scores.argmax(1), prediction.scores.shape[1]
+        if prediction.multi_label:
             source = (target[:, 0].long() + count) % (2 * count)
         unusual = _OF_THIS_IMAGE * (z - typical[source])
         more = (typical[target[:, 0].long()] - unusual).clamp(-_LARGEST, _LARGEST)

@@ -9,24 +9,24 @@ from torch import Tensor
 from cfx_export.graphs.forms import Either, dot
 from cfx_export.graphs.values import Pullback, Value, op
 from cfx_export.search import labels
-from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
+from cfx_export.search.parts import SETTING, Gradients, Prediction, Settings
 from cfx_runtime.bundle.declarations import LOWEST
 
 
-def ensemble_verdict(logits: Value, members: int) -> Verdict[Value]:
+def ensemble_prediction(logits: Value, members: int) -> Prediction[Value]:
     """In the score's own nodes, so that a search's first score shares them."""
     total = op("Exp", op("LogSoftmax", logits, axis=-1)).sum(0, keep=False)
-    return Verdict(total, total / members)
+    return Prediction(total, total / members)
 
 
-def ensemble_slopes(
+def ensemble_gradients(
     logits: Value,
     pullback: Pullback,
     goal: Value,
     members: int,
     multi_label: bool,
     threshold: Value = SETTING.threshold,
-) -> Slopes[Value]:
+) -> Gradients[Value]:
     """With P_m a member's probabilities, p_m the target's, and p their mean:
 
     score = log(p / (1 − p)) − threshold, with d/dlogits_m = (goal − P_m) · p_m / (Σp_m · (1 − p));
@@ -48,7 +48,7 @@ def ensemble_slopes(
     log_others = op("Log", dot(probabilities.sum(0, keep=False), (1 - goal) / members))
     toward_goal = goal - probabilities
     log_weight = Either(log_target - (log_total + log_others), cuda=log_share - log_others)
-    return Slopes(
+    return Gradients(
         score=log_total - log_others - (threshold + math.log(members)),
         score_gradient=pullback(toward_goal * op("Exp", log_weight)),
         loss_gradient=pullback(toward_goal) * (-1 / members),

@@ -11,14 +11,14 @@ from torch import Tensor
 
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Port, Pullback, Value, argmax, op, op_with_outputs, where
-from cfx_export.methods.ensembles import ensemble_verdict
-from cfx_export.methods.margins import verdict_tensor, verdict_value
+from cfx_export.methods.clarity.ensembles import ensemble_prediction
+from cfx_export.methods.margins import prediction_tensor, prediction_value
 from cfx_export.methods.pictures import levels_value, pixel_port, pixel_value
 from cfx_export.networks.imported import Network
 from cfx_export.networks.stacked_mlps import StackedMlps
 from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.networks.vae import Vae
-from cfx_export.search.parts import Verdict, goal_port
+from cfx_export.search.parts import Prediction, goal_port
 from cfx_export.search.plans import Outcome
 from cfx_runtime.bundle.cautions import POOR_RECONSTRUCTION, RECONSTRUCTION_HAS_TARGET
 from cfx_runtime.bundle.declarations import Output
@@ -66,26 +66,26 @@ class LatentGraphs:
     def pixel_outcome(self, levels: Value, offset: Value) -> Outcome[Value]:
         whole = op("Round", levels)
         picture = pixel_value(whole, self.size.image_shape)
-        return Outcome(picture, self.verdict(whole), offset.reduce("L1", 1))
+        return Outcome(picture, self.prediction(whole), offset.reduce("L1", 1))
 
-    def verdict(self, levels: Value) -> Verdict[Value]:
+    def prediction(self, levels: Value) -> Prediction[Value]:
         """What the bundle's classifier says: the user's model if there is one, or the ensemble."""
         if classifier := self._run.classifier:
             boundary = classifier.decision.boundary(
                 self.size.classes, classifier.network.is_rounded
             )
-            return verdict_value(self._user_logits(levels / 255), boundary)
+            return prediction_value(self._user_logits(levels / 255), boundary)
         latents = self.encoded if levels is self.levels else self._vae.encode(levels)
-        return ensemble_verdict(self.ensemble(latents), self.size.members)
+        return ensemble_prediction(self.ensemble(latents), self.size.members)
 
     def _gains_the_target(self, levels: Value) -> Value:
         """1 where the classifier gives the target to these pictures, and not to the input."""
         source, target = Port("source_index", (1,)), Port("target_index", (1,))
-        verdict = self.verdict(levels)
-        if verdict.multi_label:
-            has_target = (verdict.scores * goal_port(self.size.classes)).sum(1) > 0
+        prediction = self.prediction(levels)
+        if prediction.multi_label:
+            has_target = (prediction.scores * goal_port(self.size.classes)).sum(1) > 0
         else:
-            has_target = op("Equal", argmax(verdict.scores), target)
+            has_target = op("Equal", argmax(prediction.scores), target)
         return where(op("Equal", source, target), 0.0, has_target.to_float())
 
     @cached_property
@@ -154,22 +154,22 @@ class LatentsInTorch:
     ) -> Outcome[Tensor]:
         error = (self._model.decoder(self.encode(pixels)) - to_unit(pixels)).square().flatten(1)
         extras = {RECONSTRUCTION_ERROR: error.mean(1, keepdim=True)}
-        return Outcome(picture, self.verdict(answer), offset.abs().sum(1, keepdim=True), extras)
+        return Outcome(picture, self.prediction(answer), offset.abs().sum(1, keepdim=True), extras)
 
     def warnings(self, held_out: Tensor) -> dict[str, Output]:
-        """Of a search in z. The ensemble reads its verdict at z₀, so it needs no second one."""
-        drawn = torch.cat([self.decode(self.encode(piece)) for piece in held_out.split(64)])
+        """Of a search in z. The ensemble reads its prediction at z₀, so it needs no second one."""
+        drawn = torch.cat([self.decode(self.encode(chunk)) for chunk in held_out.split(64)])
         usual = ((drawn.float() - held_out) / 255).square().mean((1, 2, 3)).quantile(0.99)
         limit = max(_LEAST_LIMIT, _TIMES_THE_USUAL_ERROR * float(usual))
-        unlike = Output("number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION)
+        poor = Output("number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION)
         erased = Output("flag", _HAS_TARGET, limit=0.5, warning=RECONSTRUCTION_HAS_TARGET)
-        return {RECONSTRUCTION_ERROR: unlike} | ({_HAS_TARGET: erased} if self._classifier else {})
+        return {RECONSTRUCTION_ERROR: poor} | ({_HAS_TARGET: erased} if self._classifier else {})
 
-    def verdict(self, pixels: Tensor) -> Verdict[Tensor]:
+    def prediction(self, pixels: Tensor) -> Prediction[Tensor]:
         if classifier := self._classifier:
             boundary = classifier.decision.boundary(
                 self._model.size.classes, classifier.network.is_rounded
             )
-            return verdict_tensor(classifier.logits(to_unit(pixels)), boundary)
+            return prediction_tensor(classifier.logits(to_unit(pixels)), boundary)
         probabilities = self._model.ensemble.probabilities(self.encode(pixels))
-        return Verdict(probabilities, probabilities)
+        return Prediction(probabilities, probabilities)

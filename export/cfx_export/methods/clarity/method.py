@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from cfx_export.graphs.values import Differentiable, Port, Value, op
+from cfx_export.methods.clarity.ensembles import ensemble_gradients, ensemble_loss_and_score
+from cfx_export.methods.clarity.image_baselines import image_baselines
+from cfx_export.methods.clarity.latents import LatentGraphs, LatentsInTorch
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.edit.method import Edit
-from cfx_export.methods.ensembles import ensemble_loss_and_score, ensemble_slopes
-from cfx_export.methods.image_baselines import image_baselines
-from cfx_export.methods.latents import LatentGraphs, LatentsInTorch
-from cfx_export.methods.margins import loss_and_margin, margin_slopes
+from cfx_export.methods.margins import loss_and_margin, margin_gradients
 from cfx_export.methods.pictures import pixel_port
 from cfx_export.networks.tracing import trace
 from cfx_export.search import labels
-from cfx_export.search.parts import SETTING, Settings, Slopes, goal_port
+from cfx_export.search.parts import SETTING, Gradients, Settings, goal_port
 from cfx_export.search.plans import (
     BundlePlan,
     Choices,
@@ -46,21 +46,23 @@ class Clarity:
 
     def __init__(self, run: ClarityRun, choices: Choices) -> None:
         self._run, self._size, self._gradient = run, run.model.size, choices.gradient
-        self.graphs, self.twin = LatentGraphs(run, choices.half), LatentsInTorch(run)
+        self.graphs, self.reference = LatentGraphs(run, choices.half), LatentsInTorch(run)
         self._ensemble: Differentiable = self.graphs.ensemble.with_pullback
         if choices.gradient == "autodiff":
             self._ensemble = trace(run.model.ensemble, (self._size.latent,)).with_pullback
 
-    def objective(self, offset: Value) -> Slopes[Value]:
+    def objective(self, offset: Value) -> Gradients[Value]:
         """Equation 1: the members' mean cross-entropy + λ‖z − z₀‖₁."""
         logits, pullback = self._ensemble(self.graphs.start + offset)
         goal = goal_port(self._size.classes)
-        slopes = ensemble_slopes(logits, pullback, goal, self._size.members, self._run.multi_label)
+        gradients = ensemble_gradients(
+            logits, pullback, goal, self._size.members, self._run.multi_label
+        )
         distance_gradient = op("Sign", offset) * SETTING.distance_weight
-        return replace(slopes, loss_gradient=slopes.loss_gradient + distance_gradient)
+        return replace(gradients, loss_gradient=gradients.loss_gradient + distance_gradient)
 
     def objective_in_torch(self, pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
-        start, ensemble = self.twin.encode(pixels), self._run.model.ensemble
+        start, ensemble = self.reference.encode(pixels), self._run.model.ensemble
 
         def loss_and_score(offset: Tensor) -> tuple[Tensor, Tensor]:
             loss, score = ensemble_loss_and_score(
@@ -80,7 +82,7 @@ class Clarity:
         return MethodPlan(
             kind="image",
             width=self._size.latent,
-            verdict=self.graphs.verdict(self.graphs.levels),
+            prediction=self.graphs.prediction(self.graphs.levels),
             constants={self.graphs.start: self.graphs.encoded},
             rules={
                 "adaptive": search(_ADAPTIVE, adaptive, 4, _OPENING_STEPS, _FURTHER),
@@ -90,11 +92,11 @@ class Clarity:
             fallbacks={_FURTHER: self._further()},
             answer=pixel_port("answer", self._size.image_shape),
             outcome=self.graphs.latent_outcome,
-            verdict_in_torch=self.twin.verdict,
+            prediction_in_torch=self.reference.prediction,
             outcome_in_torch=self._outcome_in_torch,
-            outputs=self.twin.warnings(self._run.held_out),
+            outputs=self.reference.warnings(self._run.held_out),
             compared_with="reconstruction",
-            cautions=self._run.cautions,
+            warnings=self._run.cautions,
         )
 
     def case(self, offset: Tensor, start: Tensor, goal: Tensor) -> Case:
@@ -110,7 +112,7 @@ class Clarity:
         """Each class in turn, drawn by the decoder."""
         centres = self._run.class_latents[torch.arange(count) % self._size.classes]
         noise = torch.randn(centres.shape, generator=torch.Generator().manual_seed(seed))
-        return np.ascontiguousarray(self.twin.decode(centres + _SAMPLE_SPREAD * noise).numpy())
+        return np.ascontiguousarray(self.reference.decode(centres + _SAMPLE_SPREAD * noise).numpy())
 
     def _further(self) -> SearchPlan:
         """After an unconfirmed answer: follow the user's model, or ask more of the ensemble."""
@@ -120,13 +122,13 @@ class Clarity:
             return SearchPlan(self.objective, self.objective_in_torch, _ADAPTIVE, radius, 4)
         boundary = classifier.decision.boundary(self._size.classes)
 
-        def objective(offset: Value) -> Slopes[Value]:
+        def objective(offset: Value) -> Gradients[Value]:
             picture, to_latents = graphs.decoder.with_pullback(graphs.start + offset)
             logits, to_picture = graphs.user_logits_with_pullback(picture)
-            return margin_slopes(logits, lambda g: to_latents(to_picture(g)), boundary)
+            return margin_gradients(logits, lambda g: to_latents(to_picture(g)), boundary)
 
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
-            start, decoder = self.twin.encode(pixels), self._run.model.decoder
+            start, decoder = self.reference.encode(pixels), self._run.model.decoder
             return lambda offset: loss_and_margin(
                 classifier.logits(decoder(start + offset)), boundary, settings
             )
@@ -135,27 +137,27 @@ class Clarity:
         return SearchPlan(objective, in_torch, _ADAPTIVE, defaults, steps_per_call=2)
 
     def _outcome_in_torch(self, pixels: Tensor, offset: Tensor, answer: Tensor) -> Outcome[Tensor]:
-        picture = self.twin.decode(self.twin.encode(pixels) + offset)
-        return self.twin.outcome(pixels, picture, offset, answer)
+        picture = self.reference.decode(self.reference.encode(pixels) + offset)
+        return self.reference.outcome(pixels, picture, offset, answer)
 
 
 def plan_clarity(run: ClarityRun, run_format: int, choices: Choices) -> BundlePlan:
     clarity, size = Clarity(run, choices), run.model.size
-    graphs, twin, method = clarity.graphs, clarity.twin, clarity.method()
+    graphs, reference, method = clarity.graphs, clarity.reference, clarity.method()
 
     def custom(function: ObjectiveFunction) -> MethodPlan:
         return custom_method(
-            function, method, clarity.case, graphs.start, twin.encode, size.classes
+            function, method, clarity.case, graphs.start, reference.encode, size.classes
         )
 
     def edit() -> MethodPlan:
         return Edit(run, graphs, method, choices.gradient == "analytic").method()
 
     def reconstruct(pixels: Tensor) -> Tensor:
-        return twin.decode(twin.encode(pixels))
+        return reference.decode(reference.encode(pixels))
 
     def members_in_torch(pixels: Tensor) -> Tensor:
-        logits: Tensor = run.model.ensemble(twin.encode(pixels)).transpose(0, 1)
+        logits: Tensor = run.model.ensemble(reference.encode(pixels)).transpose(0, 1)
         return logits.sigmoid() if run.multi_label else logits.softmax(-1)
 
     usual = [("clarity", lambda: method), ("edit", edit)]
@@ -166,8 +168,8 @@ def plan_clarity(run: ClarityRun, run_format: int, choices: Choices) -> BundlePl
     return BundlePlan(
         predict=Stage(
             Port("probabilities", (size.classes,)),
-            method.verdict.probabilities,
-            lambda pixels: twin.verdict(pixels).probabilities,
+            method.prediction.probabilities,
+            lambda pixels: reference.prediction(pixels).probabilities,
         ),
         reconstruct=Stage(method.answer, graphs.decode(graphs.encoded), reconstruct),
         methods=dict(usual) | image_baselines(run, graphs, method, choices),
@@ -176,7 +178,7 @@ def plan_clarity(run: ClarityRun, run_format: int, choices: Choices) -> BundlePl
         samples=clarity.samples,
         held_out=run.held_out,
         probes=(
-            Stage(Port("latents", (size.latent,)), graphs.encoded, twin.encode),
+            Stage(Port("latents", (size.latent,)), graphs.encoded, reference.encode),
             Stage(
                 Port("members", (size.members, size.classes)),
                 members.transpose(1, 0, 2),

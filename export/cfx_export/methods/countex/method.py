@@ -12,19 +12,24 @@ from torch.nn import functional
 
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Constant, Differentiable, Port, Value, op
-from cfx_export.methods.concept_evidence import ConceptEvidence
-from cfx_export.methods.concept_logits import ConceptLogits, TracedLogits, analytic_logits
-from cfx_export.methods.concept_maps import ConceptMaps
+from cfx_export.methods.countex.evidence import ConceptEvidence
+from cfx_export.methods.countex.heads import mlp_layers
+from cfx_export.methods.countex.logits import ConceptLogits, TracedLogits, analytic_logits
+from cfx_export.methods.countex.maps import ConceptMaps
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
-from cfx_export.methods.heads import mlp_layers
-from cfx_export.methods.margins import loss_and_margin, margin_slopes, verdict_tensor, verdict_value
+from cfx_export.methods.margins import (
+    loss_and_margin,
+    margin_gradients,
+    prediction_tensor,
+    prediction_value,
+)
 from cfx_export.methods.pictures import pixel_port, unit_value
 from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, forward_graph, trace
 from cfx_export.search import labels
 from cfx_export.search.grounded_rule import GroundedSparse
-from cfx_export.search.parts import SETTING, Settings, Slopes, Verdict
+from cfx_export.search.parts import SETTING, Gradients, Prediction, Settings
 from cfx_export.search.plans import (
     BundlePlan,
     Choices,
@@ -82,15 +87,15 @@ class ConceptSearch:
         else:
             self._logits, self.constants = analytic_logits(model, layers)
 
-    def objective(self, w: Value) -> Slopes[Value]:
-        slopes = margin_slopes(*self._logits(w), self._boundary)
+    def objective(self, w: Value) -> Gradients[Value]:
+        gradients = margin_gradients(*self._logits(w), self._boundary)
         # Adding a tiny length makes the gradient of ‖w‖₂ at 0 come out as 0.
         sparseness = op("Sign", w) + w / (w.reduce("L2", 1) + 1e-30)
-        loss_gradient = slopes.loss_gradient + sparseness * SETTING.distance_weight
+        loss_gradient = gradients.loss_gradient + sparseness * SETTING.distance_weight
         if self._identity_weight:
             per_value = 2 * self._identity_weight / self._bank.array.shape[1]
             loss_gradient += w @ self._bank @ self._bank.transpose(1, 0) * per_value
-        return replace(slopes, loss_gradient=loss_gradient)
+        return replace(gradients, loss_gradient=loss_gradient)
 
     def objective_in_torch(self, features: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         def loss_and_score(w: Tensor) -> tuple[Tensor, Tensor]:
@@ -105,12 +110,12 @@ class ConceptSearch:
     def outcome(self, w: Value) -> Outcome[Value]:
         """A search goes without f_top's rounding, and its answer must hold with it."""
         logits = self._traced(w) if self._model.run.top.is_rounded else self._logits(w)[0]
-        verdict = verdict_value(logits, self._boundary)
-        return Outcome(w, verdict, (w @ self._bank).reduce("L2", 1))
+        prediction = prediction_value(logits, self._boundary)
+        return Outcome(w, prediction, (w @ self._bank).reduce("L2", 1))
 
     def outcome_in_torch(self, features: Tensor, w: Tensor, answer: Tensor) -> Outcome[Tensor]:
-        verdict = verdict_tensor(self._model(answer, features), self._boundary)
-        return Outcome(w, verdict, (w @ self._model.run.bank).norm(dim=1, keepdim=True))
+        prediction = prediction_tensor(self._model(answer, features), self._boundary)
+        return Outcome(w, prediction, (w @ self._model.run.bank).norm(dim=1, keepdim=True))
 
     @cached_property
     def _traced(self) -> TracedLogits:
@@ -147,10 +152,10 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
     features, evidence = anchored.features_port, run.evidence(classes)
     layers = mlp_layers(run.top, run.decision)
     top = Mlp(layers) if layers and not rounds else trace(Function(anchored.top), anchored.row)
-    verdict = verdict_value(top(features), boundary)
+    prediction = prediction_value(top(features), boundary)
 
-    def verdict_in_torch(given: Tensor) -> Verdict[Tensor]:
-        return verdict_tensor(anchored.top(given), boundary)
+    def prediction_in_torch(given: Tensor) -> Prediction[Tensor]:
+        return prediction_tensor(anchored.top(given), boundary)
 
     def method(model: ConceptLogits, rules: _Rules, identity_weight: float) -> MethodPlan:
         search = ConceptSearch(model, classes, choices, identity_weight)
@@ -167,12 +172,12 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
         return MethodPlan(
             kind="concepts",
             width=len(model.run.concepts),
-            verdict=verdict,
+            prediction=prediction,
             constants=search.constants,
             rules={name: plan(*rule) for name, rule in rules.items()},
             answer=Port("answer", (len(model.run.concepts),)),
             outcome=search.outcome,
-            verdict_in_torch=verdict_in_torch,
+            prediction_in_torch=prediction_in_torch,
             outcome_in_torch=search.outcome_in_torch,
             concepts=model.run.concepts,
             inputs=inputs,
@@ -181,7 +186,7 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
     def countex_method(model: ConceptLogits) -> MethodPlan:
         if evidence is None:
             return method(model, _COUNTEX_RULES, _IDENTITY_WEIGHT)
-        support = ConceptEvidence(run, evidence, verdict_in_torch)
+        support = ConceptEvidence(run, evidence, prediction_in_torch)
         rule = GroundedSparse(_AIM, support.preferences_in_torch)
         rules = _COUNTEX_RULES | {"sparse": (rule, _LIMITS | {"radius": None, "grounded": True})}
         plan = method(model, rules, _IDENTITY_WEIGHT)
@@ -223,14 +228,14 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
     return BundlePlan(
         predict=Stage(
             Port("probabilities", (classes,)),
-            verdict.probabilities,
-            lambda given: verdict_in_torch(given).probabilities,
+            prediction.probabilities,
+            lambda given: prediction_in_torch(given).probabilities,
         ),
         methods=methods,
         custom=custom,
         samples=samples,
         held_out=run.held_out,
-        shares=evidence.shares[:classes] if evidence else None,
+        prevalence=evidence.shares[:classes] if evidence else None,
         one_row_at_a_time=run.bottom.one_row_at_a_time or run.top.one_row_at_a_time,
         rounds_its_answers=rounds,
     )

@@ -1,4 +1,4 @@
-"""Cut marks from a run's held-out images, and keep those that work on other images."""
+"""Mine defect patches from a run's held-out images, and keep those that work on other images."""
 
 import itertools
 import logging
@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cfx_export.methods.edit.marks import Mark, Marks, Places
+from cfx_export.methods.edit.defects import DefectPatch, DefectPatches, Places
 from cfx_export.search import labels
-from cfx_export.search.parts import Verdict
+from cfx_export.search.parts import Prediction
 from cfx_runtime.bundle.declarations import LOWEST
 from cfx_training.pixels import to_pixels, to_unit
 
 log = logging.getLogger(__name__)
 
-# A class needs marks if so many of its images lose it in their filling.
+# A class needs defects if so many of its images lose it in their filling.
 _SHARE_LOST = 0.25
 _MOST_SOURCES, _MOST_FOR_A_CLASS, _BLEMISHES_AN_IMAGE = 24, 6, 3
 _TRIALS, _SHARE_OF_TRIALS = 5, 0.75
@@ -24,33 +24,33 @@ _TRIALS, _SHARE_OF_TRIALS = 5, 0.75
 _FAINTEST = 0.15
 
 
-def cut_marks(
+def mine_defects(
     pixels: Tensor,
-    said: Sequence[Verdict[Tensor]],
+    predictions: Sequence[Prediction[Tensor]],
     filling_of: Callable[[Tensor], Tensor],
-    verdict_of: Callable[[Tensor], Verdict[Tensor]],
-) -> Marks | None:
-    """A mark gives its own image's filling the class back, and gives it to other images too.
+    prediction_of: Callable[[Tensor], Prediction[Tensor]],
+) -> DefectPatches | None:
+    """A defect gives its own image's filling the class back, and gives it to other images too.
 
-    `said` is the classifier's verdict on `pixels`, in pieces.
+    `predictions` are those for `pixels`, in chunks.
     """
 
     def leads(pictures: Tensor) -> Tensor:
-        pieces = to_pixels(pictures.clamp(0, 1)).split(16)
-        return torch.cat([_leads(verdict_of(piece)) for piece in pieces])
+        chunks = to_pixels(pictures.clamp(0, 1)).split(16)
+        return torch.cat([_leads(prediction_of(chunk)) for chunk in chunks])
 
-    def gained(mark: Mark, rows: Tensor) -> Tensor:
-        alone, trials = Marks([mark], places, multi_label), to_unit(pixels[rows])
+    def gained(defect: DefectPatch, rows: Tensor) -> Tensor:
+        alone, trials = DefectPatches([defect], places, multi_label), to_unit(pixels[rows])
         choices = alone.constants_in_torch(trials, torch.ones_like(trials[:, :1]))[1][:, 0]
-        # Which classes have marks is not known yet, so every trial starts from its filling.
+        # Which classes have defects is not known yet, so every trial starts from its filling.
         mended = fillings[rows]
         return leads(alone.filling_in_torch(choices, mended, mended, torch.zeros_like(rows)))
 
     places = Places(*pixels.shape[1:3])
-    classes, multi_label = said[0].scores.shape[1], said[0].multi_label
-    fillings = torch.cat([filling_of(piece) for piece in pixels.split(16)])
-    had, keeps = torch.cat([*map(_leads, said)]) > 0, leads(fillings) > 0
-    scored = dict[int, list[tuple[float, Mark]]]()
+    classes, multi_label = predictions[0].scores.shape[1], predictions[0].multi_label
+    fillings = torch.cat([filling_of(chunk) for chunk in pixels.split(16)])
+    had, keeps = torch.cat([*map(_leads, predictions)]) > 0, leads(fillings) > 0
+    scored = dict[int, list[tuple[float, DefectPatch]]]()
     for row, outcome in itertools.islice(_sources(had, keeps), _MOST_SOURCES):
         filling, others = fillings[[row]], (~had & ~keeps)[:, outcome].nonzero()[:_TRIALS, 0]
         blemishes = _blemishes(to_unit(pixels[[row]]) - filling)
@@ -58,23 +58,25 @@ def cut_marks(
         if flaw is None or not len(others):
             continue
         goal = labels.goal_in_torch(torch.tensor([[outcome]]), classes)[0]
-        trials = gained(mark := _mark(flaw, filling, goal, places), others)[:, outcome]
+        trials = gained(defect := _defect(flaw, filling, goal, places), others)[:, outcome]
         if (trials > 0).float().mean() >= _SHARE_OF_TRIALS:
-            scored.setdefault(outcome, []).append((float(trials.median()), mark))
+            scored.setdefault(outcome, []).append((float(trials.median()), defect))
     ranked = (sorted(each, key=lambda pair: -pair[0]) for each in scored.values())
-    if not (marks := [mark for each in ranked for _, mark in each[:_MOST_FOR_A_CLASS]]):
+    if not (defects := [defect for each in ranked for _, defect in each[:_MOST_FOR_A_CLASS]]):
         return None
-    log.info(f"to add what the VAE cannot draw, edit keeps {len(marks)} patches of held-out images")
-    return Marks(marks, places, multi_label)
+    log.info(
+        f"to add what the VAE cannot draw, edit keeps {len(defects)} patches of held-out images"
+    )
+    return DefectPatches(defects, places, multi_label)
 
 
-def _leads(verdict: Verdict[Tensor]) -> Tensor:
+def _leads(prediction: Prediction[Tensor]) -> Tensor:
     """Above 0 for the class, or the sides of labels, that the classifier says."""
-    if verdict.multi_label:
-        return labels.by_side(verdict).scores
-    first, index = verdict.scores.max(1, keepdim=True)
-    second = verdict.scores.scatter(1, index, LOWEST).amax(1, keepdim=True)
-    return (verdict.scores - first).scatter(1, index, first - second)
+    if prediction.multi_label:
+        return labels.by_side(prediction).scores
+    first, index = prediction.scores.max(1, keepdim=True)
+    second = prediction.scores.scatter(1, index, LOWEST).amax(1, keepdim=True)
+    return (prediction.scores - first).scatter(1, index, first - second)
 
 
 def _sources(had: Tensor, keeps: Tensor) -> Iterator[tuple[int, int]]:
@@ -102,7 +104,7 @@ def _blemishes(residual: Tensor) -> Iterator[Tensor]:
         strength = strength * (1 - part)
 
 
-def _mark(blemish: Tensor, filling: Tensor, goal: Tensor, places: Places) -> Mark:
+def _defect(blemish: Tensor, filling: Tensor, goal: Tensor, places: Places) -> DefectPatch:
     """The window about a blemish's middle. Whatever is longer fades out at its edge."""
     mass = places.pooled(blemish.abs().sum(1))[0]
     covered = mass.nonzero()
@@ -114,4 +116,4 @@ def _mark(blemish: Tensor, filling: Tensor, goal: Tensor, places: Places) -> Mar
     patch, surroundings = down.mT @ torch.cat([blemish, filling]) @ across
     inward = torch.arange(1, patch.shape[-1] + 1)
     fade = (inward.minimum(inward.flip(0)) / places.stride).clamp(max=1)
-    return Mark(patch * fade * fade[:, None], surroundings, origin, goal)
+    return DefectPatch(patch * fade * fade[:, None], surroundings, origin, goal)
