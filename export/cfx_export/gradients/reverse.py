@@ -1,6 +1,7 @@
-"""Carry a gradient back through a graph, from one output to its first input."""
+"""Carry a gradient back through a graph, from one output to its first input or an inner tensor."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 
 import onnx
 
@@ -15,20 +16,25 @@ RULES = arithmetic.RULES | layers.RULES | layouts.RULES
 
 
 def pull_back(
-    graph: onnx.GraphProto, probe: Probe, values: Mapping[str, Value], output: str, seed: Value
+    graph: onnx.GraphProto,
+    probe: Probe,
+    values: Mapping[str, Value],
+    output: str,
+    seed: Value,
+    to: str = "",
 ) -> Value:
     """`values` are the graph's tensors in one application, and `seed` is the output's gradient."""
-    if output not in probe.active:
-        raise ExportError("the result does not depend on what the search changes")
-    gradients = {output: seed}
-    for node in reversed(graph.node):
+    gradients, to = {output: seed}, to or graph.input[0].name
+    for node in takewhile(lambda node: to not in node.output, reversed(graph.node)):
         if not any(name in gradients for name in node.output):
             continue
         for index, name in enumerate(node.input):
             if name in probe.active:
                 part = _gradient(NodeContext(node, index, values, gradients, probe))
                 gradients[name] = gradients[name] + part if name in gradients else part
-    return gradients[graph.input[0].name]
+    if to not in gradients:
+        raise ExportError("the result does not depend on what the search changes")
+    return gradients[to]
 
 
 def _gradient(context: NodeContext) -> Value:

@@ -1,5 +1,6 @@
 """An ONNX model as a function of values, with its gradient."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import onnx
@@ -42,6 +43,23 @@ class Network:
         values = self._apply(inputs, self._probe)
         back = partial(pull_back, self._graph, self._probe, values)
         return [(values[port.name], partial(back, port.name)) for port in self._graph.output]
+
+    def with_inner_pullback(
+        self, source: Value
+    ) -> tuple[list[Value], Callable[[Value, str], tuple[Value, Value]]]:
+        """The exact outputs, and from the first one's gradient, a named tensor and its gradient."""
+        smooth = self._smooth or self
+        values = smooth._apply((source,), smooth._probe)
+        back = partial(pull_back, smooth._graph, smooth._probe, values, self._graph.output[0].name)
+        outputs = (
+            self.outputs(source) if self._smooth else [values[x.name] for x in self._graph.output]
+        )
+
+        def inner(gradient: Value, name: str) -> tuple[Value, Value]:
+            carried = back(gradient, name)
+            return values[name], carried
+
+        return outputs, inner
 
     @cached_property
     def _probe(self) -> Probe:

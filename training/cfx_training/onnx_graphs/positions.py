@@ -1,17 +1,18 @@
-"""Find a network's last feature map or tokens, without knowing its architecture."""
+"""Find a network's feature maps or tokens, without knowing its architecture."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
 from onnx import TensorProto
 
 from cfx_training.onnx_graphs.cutting import CONVOLUTIONS, bottlenecks, layers_with_weights
-from cfx_training.onnx_graphs.editing import Builder, batch_port, dependents, fixed_batch
+from cfx_training.onnx_graphs.editing import Builder, batch_port, dependents, fixed_batch, row_shape
 from cfx_training.onnx_graphs.running import EveryTensor
 
-_POSITIONS = "cfx/positions"
+_POSITIONS, _SUMMARY = "cfx/positions", "cfx/summary"
 # Finer maps are averaged down to this many cells a side.
 _MOST_CELLS = 16
 # A class token, a distillation token and registers, which come before the patches.
@@ -20,30 +21,76 @@ _MOST_OTHER_TOKENS = 8
 _MOST_DISTORTION = 2
 
 
-def with_positions(model: onnx.ModelProto, height: int, width: int) -> onnx.ModelProto | None:
-    """The model with a second output, [N, channels, rows, columns], or `None` if it has none.
+@dataclass(frozen=True)
+class FeatureMap:
+    """A tensor with a vector for each position. The last of its `places` lie on `grid`.
 
-    It is the last tensor that carries all of the signal, and has a vector for each position.
+    `depth` is the share of the layers with weights that come before it.
     """
+
+    tensor: str
+    channels_first: bool
+    channels: int
+    places: int
+    grid: tuple[int, int]
+    depth: float
+
+
+def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[FeatureMap]:
+    """Those that carry all of the signal, in order: of each size, the last after each layer."""
     graph, varying = model.graph, dependents(model.graph)
     arrays, layers = EveryTensor(model).of_noise(2), layers_with_weights(graph, varying)
-    rows = fixed_batch(model)
-    for name, index in reversed(bottlenecks(graph, varying).items()):
+    rows, found = fixed_batch(model), {}
+    for name, index in bottlenecks(graph, varying).items():
         earlier = [graph.node[each] for each in layers if each <= index]
         tensor = np.asarray(arrays[name])
         if not earlier or tensor.dtype.kind != "f" or tensor.shape[:1] != (rows or 2,):
             continue
         axis = 1 if earlier[-1].op_type in CONVOLUTIONS else -1
-        channels = arrays[earlier[-1].output[0]].shape[axis]
+        channels, depth = arrays[earlier[-1].output[0]].shape[axis], len(earlier) / len(layers)
         for first in (axis == 1, axis != 1):
             size, *places = tensor.shape[1:] if first else np.roll(tensor.shape[1:], 1).tolist()
             if size == channels and (grid := _grid(places, height, width)):
-                new = Builder("positions", graph.initializer)
-                new.nodes.extend(graph.node)
-                cells = _add_map(new, name, first, channels, math.prod(places), grid)
-                result = batch_port(_POSITIONS, rows, (channels, *cells))
-                return new.model(graph.input, [graph.output[0], result])
-    return None
+                found.pop((depth, grid), None)
+                found[depth, grid] = FeatureMap(name, first, size, math.prod(places), grid, depth)
+                break
+    return [*found.values()]
+
+
+def by_fineness(maps: Sequence[FeatureMap], height: int, width: int) -> list[FeatureMap]:
+    """The best to place a flaw come first: about an eighth of the input, and halfway through."""
+    side = math.sqrt(height * width)
+    wanted = max(side / 8, min(side / 2, _MOST_CELLS))
+
+    def misfit(each: FeatureMap) -> tuple[int, float]:
+        return round(abs(math.log2(math.prod(each.grid) / wanted**2))), abs(each.depth - 0.5)
+
+    return sorted(maps, key=misfit)
+
+
+def with_positions(model: onnx.ModelProto, height: int, width: int) -> onnx.ModelProto | None:
+    """With its last map as a second output, [N, channels, rows, columns]. `None` if it has none."""
+    if not (maps := feature_maps(model, height, width)):
+        return None
+    (new := Builder("positions", model.graph.initializer)).nodes.extend(model.graph.node)
+    cells, sides = _averaged_down(new, _as_grid(new, maps[-1]), maps[-1].grid, _MOST_CELLS)
+    new.add("Identity", cells, output=_POSITIONS)
+    result = batch_port(_POSITIONS, fixed_batch(model), (maps[-1].channels, *sides))
+    return new.model(model.graph.input, [model.graph.output[0], result])
+
+
+def with_summary(model: onnx.ModelProto, maps: Sequence[FeatureMap]) -> onnx.ModelProto:
+    """With a vector as a second output: the maps' means or, without any, a tiny picture."""
+    (new := Builder("summary", model.graph.initializer)).nodes.extend(model.graph.node)
+    parts = [new.add("GlobalAveragePool", _as_grid(new, each)) for each in maps]
+    width, source = sum(each.channels for each in maps), model.graph.input[0]
+    if not maps:
+        channels, *grid = row_shape(source)
+        cells, sides = _averaged_down(new, source.name, grid, _MOST_CELLS // 2)
+        parts, width = [cells], channels * math.prod(sides)
+    new.add("Concat", *(new.add("Flatten", part) for part in parts), output=_SUMMARY, axis=1)
+    result = batch_port(_SUMMARY, fixed_batch(model), (width,))
+    return new.model([source], [model.graph.output[0], result])
 
 
 def only_positions(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -70,20 +117,25 @@ def _patch_grids(height: int, width: int) -> Iterator[tuple[int, int]]:
                 yield grid
 
 
-def _add_map(
-    new: Builder, tensor: str, first: bool, channels: int, places: int, grid: tuple[int, int]
-) -> list[int]:
-    """Returns the map's height and width. `first` is whether the channels come first."""
+def _as_grid(new: Builder, each: FeatureMap) -> str:
+    """[N, channels, rows, columns]."""
+    first, channels, places = each.channels_first, each.channels, each.places
     shape = [-1, channels, places] if first else [-1, places, channels]
-    tensor = new.add("Reshape", new.add("Cast", tensor, to=TensorProto.FLOAT), new.constant(shape))
+    floats = new.add("Cast", each.tensor, to=TensorProto.FLOAT)
+    tensor = new.add("Reshape", floats, new.constant(shape))
     if not first:
         tensor = new.add("Transpose", tensor, perm=[0, 2, 1])
-    if others := places - math.prod(grid):
+    if others := places - math.prod(each.grid):
         tensor = new.add("Slice", tensor, *map(new.constant, ([others], [places], [2])))
-    tensor = new.add("Reshape", tensor, new.constant([-1, channels, *grid]))
-    strides = [math.ceil(side / _MOST_CELLS) for side in grid]
+    return new.add("Reshape", tensor, new.constant([-1, channels, *each.grid]))
+
+
+def _averaged_down(
+    new: Builder, tensor: str, grid: Sequence[int], most: int
+) -> tuple[str, list[int]]:
+    """The tensor with at most so many cells a side, and its new height and width."""
+    strides = [math.ceil(side / most) for side in grid]
     if max(strides) > 1:
         windows = [stride + side % stride for side, stride in zip(grid, strides, strict=True)]
         tensor = new.add("AveragePool", tensor, kernel_shape=windows, strides=strides)
-    new.add("Identity", tensor, output=_POSITIONS)
-    return [side // stride for side, stride in zip(grid, strides, strict=True)]
+    return tensor, [side // stride for side, stride in zip(grid, strides, strict=True)]
