@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw
 
-from cfx_runtime.answers.figures import FAINT, INK
-from cfx_runtime.answers.lettering import write
 from cfx_runtime.answers.status import Status
+from cfx_runtime.drawing.fonts import write
+from cfx_runtime.drawing.strips import FAINT, INK
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.search.options import Options

@@ -14,8 +14,8 @@ from PIL import Image
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from cfx_runtime.bundle.cautions import UNFAMILIAR
 from cfx_runtime.commands.reporting import Command
+from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION
 from cfx_training.data.layouts import read_data
 from cfx_training.evaluation.attributes import AttributeTable, read_attributes
 from cfx_training.evaluation.concept_metrics import concept_metrics
@@ -110,9 +110,8 @@ class Photographs:
             "noise": [random.integers(256, size=(n, n, 3), dtype=np.uint8) for n in sides],
         }
         groups = {name: self.explainer.explain_batch(x) for name, x in strangers.items()}
-        start = UNFAMILIAR.partition("(")[0]
         return {
-            name: [start in "".join(result.warnings) for result in results]
+            name: [OUT_OF_DISTRIBUTION.code in result.warning_codes for result in results]
             for name, results in (groups | {"held-out animals": self.unmoved}).items()
         }
 

@@ -1,6 +1,7 @@
 """The direction of imports."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,8 @@ ROOT = Path(__file__).parents[1]
 # A part of a package may import only the parts that are listed before it.
 ORDER = {
     "runtime/cfx_runtime": """
-        errors limits release folders inputs bundle drivers answers search explainer reference
-        bench server ray auditing commands __init__""",
+        errors limits release warning_codes folders inputs bundle drivers drawing answers search
+        explainer reference figures bench server ray auditing commands __init__""",
     "training/cfx_training": """
         pixels progress runs fitting adversarial data onnx_graphs classifiers
         clarity countex evaluation __init__ cli""",
@@ -39,6 +40,24 @@ def test_imports_run_one_way(package):
             name, other, *_ = (*module.split("."), "__init__")
             if name == folder.name:
                 assert order.index(other) <= order.index(part), f"{file} imports {module}"
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_no_files_import_each_other_in_a_circle(package):
+    """Imports in functions, and those for type checks alone, count too."""
+    folder = ROOT / package
+    files = {
+        ".".join(file.relative_to(folder.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): file
+        for file in folder.rglob("*.py")
+    }
+    imports = {
+        name: {x if x in files else x.rpartition(".")[0] for x in imported_modules(file)} & {*files}
+        for name, file in files.items()
+    }
+    assert any(imports.values())
+    graphlib.TopologicalSorter(imports).prepare()
 
 
 @pytest.mark.parametrize("package", ORDER)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -9,20 +10,24 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfx_runtime.answers.cropping import warn_of_cropping, with_cropping_noted
-from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.explanation import Explanation, with_warning
+from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.declarations import MAPS
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.errors import Error, InputError, unknown_name
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.batches import Batch
+from cfx_runtime.inputs.image_warnings import WarningSummary
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
+from cfx_runtime.inputs.preprocessed import cropped_again
 from cfx_runtime.inputs.targets import Target, one_each
-from cfx_runtime.search.locating import locate_concepts
-from cfx_runtime.search.options import Request, resolve_options
-from cfx_runtime.search.pieces import explain_rows, forward_rows
-from cfx_runtime.search.running import run_search, warm_search
+from cfx_runtime.search.engine import Engine
+from cfx_runtime.search.evidence import enlarged
+from cfx_runtime.search.options import Request, check_maps, resolve_options
+from cfx_runtime.search.values import concept_indices
+from cfx_runtime.warning_codes import CROPPED_AGAIN
 
 Targets = Target | Sequence[Target] | NDArray[Any]
 OnError = Literal["raise", "return"]
@@ -51,6 +56,11 @@ def open_explainer(bundle: Bundle, device: str, threads: int | None = None) -> "
     return Explainer(bundle, open_driver(bundle, device, threads))
 
 
+def engine_of(explainer: "Explainer") -> Engine:
+    """For cfx's own modules. It is no method, since those are public."""
+    return explainer._engine
+
+
 class Explainer:
     """Answers questions about one bundle's classifier, from any thread. Made by `load`.
 
@@ -59,6 +69,7 @@ class Explainer:
     """
 
     def __init__(self, bundle: Bundle, driver: Driver) -> None:
+        self._engine = Engine(bundle, driver)
         self._bundle = bundle
         self._driver = driver
         self._manifest = bundle.manifest
@@ -150,12 +161,10 @@ class Explainer:
         pixels, view = self._preprocessing.read(image)
         inputs, own = request.own_row(0, view) if request.each else ({}, {})
         inputs["pixels"] = pixels[None]
-        results = run_search(
-            self._bundle, self._driver, request, inputs, targets, deadline, views=(view,)
-        )
+        results = self._engine.search(request, inputs, targets, deadline, views=(view,))
         results[0].options.update(own)
         if self._preprocessing.resize:
-            with_cropping_noted(results, warn_of_cropping(self._preprocessing, [image]))
+            with_warning(results, self._warn_of_cropping([image]), CROPPED_AGAIN)
         return results[0]
 
     def explain_batch(
@@ -183,8 +192,9 @@ class Explainer:
         if preprocessed:
             return self._as_given.explain_batch(images, targets, on_error=on_error, **options)
         rows = batches.image_rows(images, self._preprocessing)
-        cropped = warn_of_cropping(self._preprocessing, rows.items)
-        return with_cropping_noted(self._explain_each(rows, targets, on_error, options), cropped)
+        cropped = self._warn_of_cropping(rows.items)
+        results = self._explain_each(rows, targets, on_error, options)
+        return with_warning(results, cropped, CROPPED_AGAIN)
 
     def explain_features(
         self,
@@ -222,8 +232,19 @@ class Explainer:
             ValueError: The bundle has no maps, or the image or a concept cannot be used.
             TypeError, FileNotFoundError: As `explain` does.
         """
-        reader = self._as_given if preprocessed else self
-        return locate_concepts(reader._manifest, self._driver, image, concepts)
+        reader, methods = self._as_given if preprocessed else self, self._manifest.methods
+        method = next((x for x in methods.values() if x.locate), self._default_request.method)
+        check_maps(self._manifest, method)
+        indices = concept_indices("concepts", method.concepts, concepts)
+        pixels, view = reader._preprocessing.read(image)
+        reader._warn_of_cropping([image])
+        (summary := WarningSummary()).add("item 0", view.warnings)
+        summary.warn(depth=1)
+        grids = self._engine.features_and_maps(method, {"pixels": pixels[None]})[MAPS][0]
+        maps = np.empty((len(indices), *pixels.shape[:2]), np.float32)
+        for row, index in enumerate(indices):
+            maps[row] = enlarged(grids[index], self._manifest)
+        return maps
 
     def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.
@@ -243,12 +264,12 @@ class Explainer:
         for rows in self._driver.warm_sizes(batch_size):
             pixels = {"pixels": np.zeros((rows, *self._preprocessing.shape), np.uint8)}
             self._driver.forward(self._manifest.predict, pixels, "probabilities")
-            warm_search(self._driver, request, pixels)
+            self._engine.warm_up(request, pixels)
             if self._manifest.reconstruct:
                 self._driver.forward([self._manifest.reconstruct], pixels, "answer")
             if request.method.embed:
                 features = np.ones((rows, *self._feature_shape), np.float32)
-                warm_search(self._driver, request, {"features": features})
+                self._engine.warm_up(request, {"features": features})
 
     @cached_property
     def _as_given(self) -> "Explainer":
@@ -279,13 +300,57 @@ class Explainer:
             indices = dict.fromkeys(range(count), self._class_index.resolve(targets))
         else:
             indices = batches.read_each(listed, self._class_index.resolve, errors)
-        where = self._bundle, self._driver
-        return explain_rows(*where, request, rows, indices, deadline, errors, on_error == "return")
+        results: dict[int, Explanation] = {}
+        for chunk in self._chunks(count):
+            usable, stacked = rows.read(chunk, errors)
+            own = {}
+            if request.each:
+                asked = ((index, usable.get(index)) for index in chunk)
+                own = batches.read_each(asked, lambda x: request.own_row(*x), errors, chunk.start)
+                stacked = stacked[[index in own for index in usable]]
+                usable = {index: usable[index] for index in own}
+            if on_error == "raise":
+                batches.raise_first(errors)
+            if not usable:
+                continue
+            inputs, wanted = {rows.tensor: stacked}, [indices[index] for index in usable]
+            for name in request.row if own else ():
+                inputs[name] = np.concatenate([own[index][0][name] for index in usable])
+            found = self._engine.search(request, inputs, wanted, deadline, views=[*usable.values()])
+            results.update(zip(usable, found, strict=True))
+            for index, (_, stated) in own.items():
+                results[index].options.update(stated)
+        for index, error in errors.items():
+            results[index] = Explanation(
+                Status.INVALID_INPUT, error=str(error), bundle_id=self._bundle.id
+            )
+        return [results[index] for index in range(count)]
 
     def _forward(
         self, graphs: Sequence[str], images: Batch, output: str, shape: tuple[int, ...], dtype: Any
     ) -> NDArray[Any]:
         rows = batches.image_rows(images, self._preprocessing)
-        warn_of_cropping(self._preprocessing, rows.items, depth=2)
-        results = np.empty((len(rows.items), *shape), dtype)
-        return forward_rows(self._driver, graphs, rows, output, results)
+        self._warn_of_cropping(rows.items, depth=2)
+        results, summary = np.empty((len(rows.items), *shape), dtype), WarningSummary()
+        errors: dict[int, Error] = {}
+        for chunk in self._chunks(len(results)):
+            views, stacked = rows.read(chunk, errors)
+            batches.raise_first(errors)
+            for index, view in views.items():
+                if view and view.warnings:
+                    summary.add(f"item {index}", view.warnings)
+            inputs = {rows.tensor: stacked}
+            results[chunk.start : chunk.stop] = self._driver.forward(graphs, inputs, output)
+        summary.warn(depth=2)
+        return results
+
+    def _chunks(self, count: int) -> list[range]:
+        """So that memory does not grow with a batch's length."""
+        size = self._driver.max_rows
+        return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def _warn_of_cropping(self, images: Iterable[Any], depth: int = 1) -> list[int]:
+        """Returns the images' positions. The user's line is `depth` calls above the caller."""
+        if positions := cropped_again(self._preprocessing, images):
+            warnings.warn(CROPPED_AGAIN.text, stacklevel=2 + depth)
+        return positions

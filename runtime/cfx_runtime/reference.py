@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfx_runtime.answers.kinds import KINDS
+from cfx_runtime.answers.explanation import Explanation, probability_of
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.manifest import Manifest
+from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
@@ -29,10 +29,10 @@ def reference_outputs(
     images = [Image.fromarray(each) for each in without_grey_axis(pixels)]
     outputs = {"probabilities": explainer.predict(images)}
     for name, method in manifest.methods.items():
-        kind, results = KINDS[method.answer], explainer.explain_batch(images, method=name)
-        found = [each.status is Status.FOUND and kind.confirms(each, explainer) for each in results]
+        results = explainer.explain_batch(images, method=name)
+        found = [each.status is Status.FOUND and _confirms(each, explainer) for each in results]
         outputs[name] = np.array([found, [each.distance for each in results]], np.float32).T
-        outputs[f"{name}.answers"] = np.array([kind.to_array(method, each) for each in results])
+        outputs[f"{name}.answers"] = np.array([_as_array(method, each) for each in results])
     return outputs
 
 
@@ -51,6 +51,23 @@ def check_reference(bundle: Bundle, explainer: Explainer) -> None:
                 f"on {explainer.device}, {(~agree).sum()} of {len(agree)} reference answers of "
                 f"{method} differ"
             )
+
+
+def _confirms(result: Explanation, explainer: Explainer) -> bool:
+    """Whether a `found` answer bears out its claim, as far as the host can tell."""
+    if result.image is None:  # Only the graphs can apply weights, but there must be some.
+        return bool(result.concepts and np.isfinite([x for _, x in result.concepts]).all())
+    assert result.probability is not None
+    (row,) = explainer.predict([result.image])
+    probability = probability_of(result.target, result.target_index, row, explainer.classes)
+    return abs(probability - result.probability) <= _PROBABILITY_TOLERANCE["float16"]
+
+
+def _as_array(method: Method, result: Explanation) -> NDArray[Any]:
+    if result.image is not None:
+        return result.image
+    weights = dict(result.concepts)
+    return np.array([weights.get(name, 0) for name in method.concepts], np.float32)
 
 
 def _are_close(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:

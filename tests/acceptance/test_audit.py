@@ -12,10 +12,10 @@ import cfx_runtime as cfx
 import cfx_training
 from cfx_runtime.auditing.cases import read_cases
 from cfx_runtime.auditing.findings import find
-from cfx_runtime.auditing.observing import Observer
+from cfx_runtime.auditing.model import AuditedModel
+from cfx_runtime.auditing.observing import observe
 from cfx_runtime.auditing.tally import Tally
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.drivers.devices import open_driver
 from tests import planted_cues as cues
 from tests.server.servers import CFX
 from tests.shapes import shapes, write_class_folders
@@ -65,7 +65,7 @@ def test_the_cue_and_its_class_are_among_the_first_three_findings(planted):
 def test_shuffled_concept_scores_give_no_finding(planted):
     bundle = read_bundle(planted[0] / "bundle")
     manifest, cases = bundle.manifest, read_cases(planted[0] / "audited", bundle.manifest)
-    images = [*Observer(bundle, open_driver(bundle, "cpu", None), "countex").observe(cases)]
+    images = [*observe(AuditedModel(cfx.load(planted[0] / "bundle", "cpu")), cases)]
 
     def findings(order):
         tally = Tally(manifest, manifest.methods["countex"], cases.folder)
@@ -74,7 +74,7 @@ def test_shuffled_concept_scores_give_no_finding(planted):
             result = object.__new__(cfx.Explanation)
             vars(result).update(vars(own), seen=theirs.seen, faint=theirs.faint)
             tally.add(replace(image, results=[result]))
-        return find(tally, bundle.shares)[0]
+        return find(tally, bundle.prevalence)[0]
 
     assert findings(range(len(images)))
     labels, anywhere, in_class = [image.truth[0] for image in images], 0, 0

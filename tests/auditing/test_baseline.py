@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cfx_runtime.auditing.comparison import Standing, compare
+from cfx_runtime.auditing.comparison import Baseline, compare
 from tests.commands import cfx_command, succeeded
 from tests.server.servers import edited_bundle
 from tests.shapes import shapes, write_class_folders
@@ -88,7 +88,7 @@ def test_an_equally_good_model_passes_and_a_worse_one_does_not(digest):
         random = np.random.default_rng(seed)
         before, now = random.random((2, 20, 50)) < 0.15
         now[3] |= random.random(50) < extra
-        return compare(Standing.of(made_up(before, "the same files")), made_up(now, digest))[
+        return compare(Baseline.of(made_up(before, "the same files")), made_up(now, digest))[
             "passed"
         ]
 

@@ -36,7 +36,7 @@ def test_a_concept_has_evidence_or_is_marked(tiny, name, driver):
     )
     results = explainer.explain_batch(*shape_cases(16), confidence=0.8)
     for result in results:
-        has = dict(zip(concepts, bundle.shares[result.target_index] >= 0.4, strict=True))
+        has = dict(zip(concepts, bundle.prevalence[result.target_index] >= 0.4, strict=True))
         for concept, weight in result.concepts:
             is_seen = concept in dict(result.seen)
             holds = is_seen if weight < 0 else has[concept] and not is_seen
@@ -51,7 +51,7 @@ def test_a_concept_has_evidence_or_is_marked(tiny, name, driver):
 def test_with_only_concepts_that_lack_evidence_all_are_listed(tiny):
     explainer, (images, targets) = cfx.load(tiny.concepts), shape_cases(1)
     first = explainer.explain(images[0], targets[0])
-    has = read_bundle(tiny.concepts).shares[targets[0]] >= 0.4
+    has = read_bundle(tiny.concepts).prevalence[targets[0]] >= 0.4
     supported = [*dict(first.seen), *np.array(stored(tiny.concepts).concepts)[has]]
     result = explainer.explain(images[0], targets[0], exclude=supported)
     assert result.ungrounded == tuple(dict(result.concepts)) != ()
@@ -78,7 +78,7 @@ def test_grounded_false_is_the_search_of_a_run_without_grounding(tiny, tmp_path)
 
 
 def test_shares_count_the_training_images_that_the_classifier_gives_each_class(tiny):
-    run, shares = stored(tiny.early_split), read_bundle(tiny.early_split).shares
+    run, shares = stored(tiny.early_split), read_bundle(tiny.early_split).prevalence
     evidence, grounding = run.evidence(3), run.grounding
     weight, bias = evidence.affine(grounding.embeddings)
     showing = shown(grounding.embeddings @ weight + bias).float()

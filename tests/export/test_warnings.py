@@ -8,8 +8,8 @@ from torch import nn
 
 import cfx_export
 import cfx_runtime as cfx
-from cfx_runtime.bundle.cautions import is_near_chance
 from cfx_runtime.bundle.reading import read_manifest
+from cfx_runtime.warning_codes import is_near_chance
 from cfx_training import train_clarity
 from tests.export.layer_zoo import Apply
 from tests.server.servers import edited_bundle
@@ -83,5 +83,8 @@ def test_a_bundle_of_format_1_gains_and_loses_its_warnings(tmp_path):
     assert all(warned(cfx.load(bundle).explain_batch(images), "35% of held-out images"))
     assert not any(warned(cfx.load(FORMAT_1).explain_batch(images), "held-out"))
     clarity, wachter = read_manifest(bundle)[1].methods.values()
-    assert (clarity.compared_with, len(clarity.warnings)) == ("reconstruction", 1)
-    assert (wachter.compared_with, wachter.warnings, wachter.cautions) == ("input", [], ())
+    assert (clarity.compared_with, [*clarity.warning_outputs]) == (
+        "reconstruction",
+        ["poor_reconstruction"],
+    )
+    assert (wachter.compared_with, wachter.warning_outputs, wachter.warnings) == ("input", {}, ())

@@ -90,4 +90,4 @@ def test_the_shipped_bundle_is_small(mnist_bundle):
     ],
 )
 def test_a_warnings_value_reads_as_past_its_limit(value, limit, text):
-    assert Output("number", "", limit=limit, warning="{value} > {limit}").warns(value) == (text,)
+    assert Output("number", "", limit=limit, warning="{value} > {limit}").warns(value) == text

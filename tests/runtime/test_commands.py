@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import cfx_runtime as cfx
-from cfx_runtime.answers import figures
+from cfx_runtime.drawing import strips
 from tests.commands import cfx_command
 
 
@@ -39,8 +39,8 @@ def test_out_holds_every_counterfactual_and_overwrites_nothing(mnist_bundle, fol
 def test_a_figure_subtracts_what_its_method_starts_from(
     mnist_bundle, test_digits, tmp_path, method, monkeypatch
 ):
-    pairs, difference, digit = [], figures.difference, test_digits[0][0]
-    monkeypatch.setattr(figures, "difference", lambda *x: pairs.append(x) or difference(*x))
+    pairs, difference, digit = [], strips.difference, test_digits[0][0]
+    monkeypatch.setattr(strips, "difference", lambda *x: pairs.append(x) or difference(*x))
     Image.fromarray(digit).save(file := tmp_path / "x.png")
     cfx_command("explain", mnist_bundle, file, "--method", method, "--out", tmp_path / "out")
     start = digit if method == "edit" else cfx.load(mnist_bundle).reconstruct([digit])[0]

@@ -13,7 +13,7 @@ import uvicorn
 
 from cfx_runtime.drivers.deadlines import until
 from cfx_runtime.errors import DeviceLostError, OutOfMemoryError
-from cfx_runtime.search.running import run_search
+from cfx_runtime.explainer import engine_of
 from cfx_runtime.server import admission, running
 from cfx_runtime.server.models import open_models
 from cfx_runtime.server.questions import Question
@@ -161,8 +161,8 @@ def test_a_row_out_of_time_ends_alone(mnist_bundle, digits, driver):
     rows = [request.row | {"pixels": digit[None, ..., None]} for digit in digits[:2]]
     rows[1] |= explainer._request({"step_rule": "sgd"})[0].row
     inputs = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
-    where, deadlines = (explainer._bundle, explainer._driver), time.monotonic() + np.array([0, 99])
-    late, other = run_search(*where, request, inputs, [5, 7], until(deadlines))
+    deadlines = time.monotonic() + np.array([0, 99])
+    late, other = engine_of(explainer).search(request, inputs, [5, 7], until(deadlines))
     assert late.status == "time_limit"
     assert late.steps < ENDLESS["max_steps"]
     assert same_answers([other], [explainer.explain(digits[1], 7, step_rule="sgd")]).all()

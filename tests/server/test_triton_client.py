@@ -40,7 +40,7 @@ def explanations(response):
         row = {name: text(column[index]) for name, column in columns.items()}
         pairs = zip(map(text, row.pop("concepts", [])), row.pop("weights", []), strict=True)
         row["concepts"] = tuple((name, weight) for name, weight in pairs if name)
-        row["warnings"] = tuple(row["warnings"].splitlines())
+        row |= {name: tuple(row[name].splitlines()) for name in ("warnings", "warning_codes")}
         yield cfx.Explanation(**row)
 
 
@@ -48,7 +48,7 @@ def assert_same(response, expected):
     for got, wanted in zip(explanations(response), expected, strict=True):
         assert same_answer(got, wanted)
         assert [name for name, _ in got.concepts] == [name for name, _ in wanted.concepts]
-        for name in ("source", "source_index", "target_index", "warnings"):
+        for name in ("source", "source_index", "target_index", "warnings", "warning_codes"):
             assert getattr(got, name) == getattr(wanted, name)
         numbers = (wanted.probability, wanted.distance)
         assert (got.probability, got.distance) == pytest.approx(numbers, abs=1e-3)

@@ -11,6 +11,7 @@ from cfx_export.search.parts import Array, Objective, Prediction, Settings
 from cfx_export.search.rules import Rule
 from cfx_runtime.bundle.declarations import Input, Option, Output
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.warning_codes import Warnings
 
 # From a vector [N, width] to its loss and its score, each [N, 1].
 TorchObjective = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -81,7 +82,7 @@ class MethodPlan:
     options: Mapping[str, Option] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
     compared_with: Literal["input", "reconstruction"] = "input"
-    warnings: tuple[str, ...] = ()
+    warnings: Warnings = ()
     for_target: Callable[[Value, Value], Mapping[Port, Value]] | None = None
     extras_in_torch: Callable[[Tensor, Tensor, Settings[Tensor]], dict[str, Tensor]] | None = None
     has_maps: bool = False

@@ -1,1 +1,1 @@
-"""What comes back: the `Explanation`, and each kind of answer."""
+"""What comes back: the `Explanation`, and its forms in JSON and PNG."""

@@ -2,19 +2,23 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.pngs import from_png
 from cfx_runtime.answers.status import Status, steps_in_words
 from cfx_runtime.answers.strict_json import strict, unstrict
 from cfx_runtime.errors import InputError, InputTypeError
+from cfx_runtime.warning_codes import CodedWarning, stored_code
 
+Pairs = tuple[tuple[str, float], ...]
+
+# The most concepts that a sentence or a figure names.
+MOST_NAMED = 16
 # The fields that hold an array, or arrays by name. Any other list in JSON was a tuple.
 _ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32, "maps": np.float32}
 
@@ -36,6 +40,8 @@ class Explanation:
     `seen` are the concepts that the image shows, strongest first, and `ungrounded` those that a
     grounded search had to use without evidence. With `maps=True`, `maps` has one for each "less"
     concept of the sentence, in 0..1 over `box`. `faint` are the next strongest after `seen`.
+
+    `warning_codes` has a stable name for each of `warnings`, whose words may change.
     """
 
     status: Status
@@ -46,7 +52,7 @@ class Explanation:
     probability: float | None = None
     steps: int = 0
     image: NDArray[np.uint8] | None = field(default=None, repr=False)
-    concepts: tuple[tuple[str, float], ...] = ()
+    concepts: Pairs = ()
     distance: float | None = None
     warnings: tuple[str, ...] = ()
     error: str | None = None
@@ -57,15 +63,20 @@ class Explanation:
     method: str | None = None
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     source_probability: float | None = None
-    seen: tuple[tuple[str, float], ...] = field(default=(), repr=False)
-    faint: tuple[tuple[str, float], ...] = field(default=(), repr=False)
+    seen: Pairs = field(default=(), repr=False)
+    faint: Pairs = field(default=(), repr=False)
     ungrounded: tuple[str, ...] = ()
     maps: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
+    warning_codes: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
+        """The fields may also be given as `to_dict` has them, in this or an earlier release."""
         values = vars(self)
-        values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
-        values["status"] = Status(self.status)
+        if type(self.status) is not Status or list in map(type, values.values()):
+            values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
+            values["status"] = Status(self.status)
+        if self.warnings and len(self.warning_codes) != len(self.warnings):
+            values["warning_codes"] = tuple(map(stored_code, self.warnings))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Explanation":
@@ -89,14 +100,12 @@ class Explanation:
             raise InputError(f"this is no stored answer: it lacks {', '.join(sorted(missing))}")
         try:
             return cls(**{name: _from_column(name, x) for name, x in given.items()})
-        except (ValueError, TypeError, OverflowError, OSError) as error:
+        except (ValueError, TypeError, OverflowError, OSError, AttributeError) as error:
             raise InputError(f"the stored answer is damaged: {error}") from error
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as strict JSON: arrays are nested lists, and NaN is `None`."""
-        answers = {kind.field: kind.to_json(self) for kind in KINDS.values()}
-        values = {k: answers[k] if k in answers else strict(v) for k, v in vars(self).items()}
-        return values | {"status": self.status.value}
+        return {name: strict(x) for name, x in vars(self).items()} | {"status": self.status.value}
 
     def __str__(self) -> str:
         if self.status is Status.INVALID_INPUT:
@@ -109,10 +118,38 @@ class Explanation:
             claim = (
                 f"no way found from {self.source} to {self.target} ({self.status}); best attempt"
             )
-        changes = "".join(kind.words(self) for kind in KINDS.values())
+        changes = [
+            f'{"more" if weight > 0 else "less"} "{name}"{concept_note(self, name)}'
+            for name, weight in self.concepts[:MOST_NAMED]
+        ]
+        if len(self.concepts) > len(changes):
+            changes.append(f"and {len(self.concepts) - len(changes)} smaller changes")
         probability = math.nan if self.probability is None else self.probability
         outcome = f"probability {probability:.3f} after {steps_in_words(self.steps)}"
-        return f"{claim}: {changes or outcome}"
+        return f"{claim}: {', '.join(changes) or outcome}"
+
+
+def concept_note(result: Explanation, name: str) -> str:
+    return " (no evidence)" * (name in result.ungrounded)
+
+
+def probability_of(
+    name: str | None, index: int | None, row: NDArray[np.float32], classes: Sequence[str]
+) -> float:
+    """Of a result's source or target, in a row from `predict`. It may be a label's `no X`."""
+    assert index is not None
+    return float(row[index] if name == classes[index] else 1 - row[index])
+
+
+def with_warning(
+    results: list[Explanation], positions: Iterable[int], warning: CodedWarning
+) -> list[Explanation]:
+    for index in positions:
+        texts, codes = results[index].warnings, results[index].warning_codes
+        results[index] = replace(
+            results[index], warnings=(*texts, warning.text), warning_codes=(*codes, warning.code)
+        )
+    return results
 
 
 def _from_column(name: str, value: Any) -> Any:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cfx_runtime.auditing.records import Accuracy, Audit, Comparison, Fall, NewFinding
 from cfx_runtime.auditing.statistics import Tables, sign_test, tests_that_count
-from cfx_runtime.auditing.tally import Row, short_name
+from cfx_runtime.auditing.tally import short_name
 from cfx_runtime.errors import InputError, MissingFileError
 
 AUDIT_FILE, AUDIT_VERSION = "audit.json", 1
@@ -32,29 +33,29 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Pattern:
+class FindingKey:
     """A finding, as far as it can be told from another."""
 
     predicted: str
     names: frozenset[str]
     files: frozenset[str]
 
-    def covers(self, other: "Pattern") -> bool:
+    def covers(self, other: "FindingKey") -> bool:
         same_images = 2 * len(self.files & other.files) > len(other.files)
         return self.predicted == other.predicted and (bool(self.names & other.names) or same_images)
 
 
 @dataclass(frozen=True)
-class Standing:
+class Baseline:
     """What is compared of an audit. The key `None` has the score of all the images."""
 
     bundle_id: str
     scores: dict[str | None, Score]
-    patterns: list[Pattern]
+    finding_keys: list[FindingKey]
     looked_for_findings: bool
 
     @classmethod
-    def of(cls, audit: Row) -> "Standing":
+    def of(cls, audit: Audit) -> "Baseline":
         def name(file: str) -> str:
             return short_name(file, audit["folder"])
 
@@ -62,26 +63,27 @@ class Standing:
         for row in audit["errors"]:
             wrong[None].add(name(row["file"]))
             wrong[row["label"]].add(name(row["file"]))
+        accuracies: list[tuple[str | None, Accuracy]] = [(None, audit), *audit["classes"].items()]
         scores = {
             key: Score(
                 int(x["images"]), int(x["correct"]), x["files_digest"], frozenset(wrong[key])
             )
-            for key, x in {None: audit, **audit["classes"]}.items()
+            for key, x in accuracies
         }
         if not all(0 <= x.correct <= x.images > 0 for x in scores.values()):
             raise ValueError("its counts contradict each other")
-        patterns = [
-            Pattern(
+        finding_keys = [
+            FindingKey(
                 x["predicted"],
                 frozenset([x["concept"], *x["other_names"]]),
                 frozenset(map(name, x["files"])),
             )
             for x in audit["findings"]
         ]
-        return cls(audit["bundle_id"], scores, patterns, audit["pairs_tried"] is not None)
+        return cls(audit["bundle_id"], scores, finding_keys, audit["pairs_tried"] is not None)
 
 
-def read_baseline(path: Path, classes: list[str]) -> Standing:
+def read_baseline(path: Path, classes: list[str]) -> Baseline:
     """`path` is an `audit.json`, or its folder."""
     file = path / AUDIT_FILE if path.is_dir() else path
     if not file.exists():
@@ -90,37 +92,39 @@ def read_baseline(path: Path, classes: list[str]) -> Standing:
         audit = json.loads(file.read_bytes())
         if audit["format_version"] > AUDIT_VERSION:
             raise ValueError("it is from a later release; upgrade cfx-runtime")
-        standing = Standing.of(audit)
+        baseline = Baseline.of(audit)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{file} is not an {AUDIT_FILE} that can be read: {cause}") from error
-    if not standing.scores.keys() & classes:
+    if not baseline.scores.keys() & classes:
         raise InputError(f"the baseline {file} has none of this bundle's classes")
-    return standing
+    return baseline
 
 
-def compare(before: Standing, audit: Row) -> Row:
-    now = Standing.of(audit)
+def compare(before: Baseline, audit: Audit) -> Comparison:
+    now = Baseline.of(audit)
     # A class that the new model has lost is wrong for all its images.
     lost = Counter(row["label"] for row in audit["skipped"] if row["label"] is not None)
     scores = {name: Score(images, 0, "") for name, images in lost.items()} | now.scores
     tests = {key: _fall(old, scores[key]) for key, old in before.scores.items() if key in scores}
     count = tests_that_count([least for _, least in tests.values()], _FALSE_ALARMS)
     fallen = {
-        key: {
-            "before": before.scores[key].accuracy,
-            "now": scores[key].accuracy,
-            "p_value": min(1.0, p_value * count),
-        }
+        key: Fall(
+            before=before.scores[key].accuracy,
+            now=scores[key].accuracy,
+            p_value=min(1.0, p_value * count),
+        )
         for key, (p_value, _) in sorted(tests.items(), key=lambda item: item[1])
         if p_value <= _FALSE_ALARMS / count
     }
     new = [
-        {key: finding[key] for key in ("concept", "predicted", "count", "sentence")}
-        for finding, pattern in zip(audit["findings"], now.patterns, strict=True)
-        if not any(old.covers(pattern) for old in before.patterns)
+        NewFinding(
+            concept=x["concept"], predicted=x["predicted"], count=x["count"], sentence=x["sentence"]
+        )
+        for x, key in zip(audit["findings"], now.finding_keys, strict=True)
+        if not any(old.covers(key) for old in before.finding_keys)
     ]
-    missing = [key for key in before.scores if key not in scores]
+    missing = [key for key in before.scores if key is not None and key not in scores]
     unread = len(audit["skipped"]) - lost.total()
     # A broken mount leaves little to fail on.
     too_little = 2 * len(missing) >= len(before.scores) or unread > audit["images"]
@@ -128,7 +132,7 @@ def compare(before: Standing, audit: Row) -> Row:
         "passed": not (fallen or new or too_little),
         "too_little_compared": too_little,
         "new_findings": new,
-        "fallen_classes": [{"class": key} | x for key, x in fallen.items() if key is not None],
+        "fallen_classes": [{"class": key, **x} for key, x in fallen.items() if key is not None],
         "fallen_accuracy": fallen.get(None),
         "bundle_id": before.bundle_id,
         "accuracy": before.scores[None].accuracy,

@@ -7,8 +7,8 @@ from pathlib import Path, PurePath
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.auditing.cases import Cases, UnknownLabel, class_truths
-from cfx_runtime.auditing.observing import Observation, Observer, Skipped
-from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.auditing.model import AuditedModel
+from cfx_runtime.auditing.observing import Observation, Skipped, observe
 from cfx_runtime.errors import InputError
 
 _AGAIN = "run cfx ray with --target-from-labels"
@@ -23,24 +23,26 @@ class RayOutput:
     """Without `--target-from-labels`, a file's label is its first folder, and the errors that were
     explained toward another class are explained again here."""
 
-    def __init__(self, path: Path, bundle: Bundle) -> None:
+    def __init__(self, path: Path, model: AuditedModel) -> None:
         from cfx_runtime.ray.stored import StoredJob  # It needs an extra.
 
-        self._stored, self._preprocessing = StoredJob(path), bundle.manifest.preprocessing
+        self._stored, self._preprocessing = StoredJob(path), model.manifest.preprocessing
         job = self._stored.job
-        if job.bundle_id != bundle.id:
-            raise InputError(f"{path} is from the bundle {job.bundle_id}, and this is {bundle.id}")
-        if bundle.manifest.multi_label:
+        if job.bundle_id != model.bundle_id:
+            raise InputError(
+                f"{path} is from the bundle {job.bundle_id}, and this is {model.bundle_id}"
+            )
+        if model.manifest.multi_label:
             raise InputError(f"{path} has one label's answer for each file; audit the images")
         if job.preprocessed:
             raise InputError(f"an audit takes whole images; {_AGAIN}, and without --preprocessed")
         names = self._stored.column("file") or []
         labels = self._stored.column("label") or [PurePath(name).parts[0] for name in names]
         files = [str(Path(job.folder, name)) for name in names]
-        self.cases = Cases(Path(job.folder), files, class_truths(labels, bundle.manifest))
+        self.cases = Cases(Path(job.folder), files, class_truths(labels, model.manifest))
         self.method = job.method
 
-    def observe(self, observer: Observer) -> Iterator[Observation | Skipped]:
+    def observe(self, model: AuditedModel) -> Iterator[Observation | Skipped]:
         cases = zip(self.cases.files, self.cases.truths, strict=True)
         for results in self._stored.batches():
             again = Cases(self.cases.folder, [], [])
@@ -56,7 +58,7 @@ class RayOutput:
                 else:
                     again.files.append(file)
                     again.truths.append(truth)
-            for each in observer.observe(again):
+            for each in observe(model, again):
                 if isinstance(each, Skipped):  # Leaving out errors alone would raise the accuracy.
                     raise InputError(f"an error needs explaining, but {each.error}; {_AGAIN}")
                 yield each

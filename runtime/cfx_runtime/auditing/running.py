@@ -12,18 +12,18 @@ from typing import Any
 from tqdm import tqdm
 
 from cfx_runtime.auditing import wording
-from cfx_runtime.auditing.album import Album
 from cfx_runtime.auditing.cases import read_cases
 from cfx_runtime.auditing.comparison import AUDIT_FILE, AUDIT_VERSION, compare, read_baseline
 from cfx_runtime.auditing.findings import find
-from cfx_runtime.auditing.observing import Observation, Observer, Skipped, audited_method
+from cfx_runtime.auditing.model import AuditedModel
+from cfx_runtime.auditing.observing import Observation, Skipped, observe
 from cfx_runtime.auditing.ray_output import RayOutput, ray_output_in
+from cfx_runtime.auditing.records import Audit
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.page import REPORT_FILE, page
 from cfx_runtime.auditing.suspects import suspect_labels
-from cfx_runtime.auditing.tally import Row, Tally
-from cfx_runtime.bundle.declarations import SEEN
-from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.auditing.tally import Tally
+from cfx_runtime.auditing.thumbnails import Thumbnails
 from cfx_runtime.errors import InputError, InputTypeError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.folders import check_replaceable, replacing
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 Location = str | os.PathLike[str]
 
 _SECONDS_BETWEEN_LINES = 10
-_MOST_DOUBTS = 5
+_MOST_FILE_WARNINGS = 5
 
 
 def audit(
@@ -61,72 +61,72 @@ def audit(
     for name, path in {"data": data, "out": out, "baseline": baseline or ""}.items():
         if not isinstance(path, str | os.PathLike):
             raise InputTypeError(f"{name} is a path, not {type(path).__name__}")
-    bundle, driver, manifest = explainer._bundle, explainer._driver, explainer._manifest
+    manifest = (model := AuditedModel(explainer)).manifest
     check_replaceable(Path(out))
     # Else a gate that failed would pass when run again.
     if baseline is not None and Path(baseline).resolve().is_relative_to(Path(out).resolve()):
         raise InputError(f"this audit would replace its baseline {baseline}; write it elsewhere")
     before = None if baseline is None else read_baseline(Path(baseline), [*manifest.outcomes])
     if stored := ray_output_in(Path(data)):
-        job = RayOutput(stored, bundle)
-        cases, method = job.cases, job.method
-        observations = job.observe(Observer(bundle, driver, method))
+        job = RayOutput(stored, model)
+        model = AuditedModel(explainer, job.method)
+        cases, observations = job.cases, job.observe(model)
     else:
-        cases, method = read_cases(Path(data), manifest), audited_method(manifest)
-        observations = Observer(bundle, driver, method).observe(cases)
+        cases = read_cases(Path(data), manifest)
+        observations = observe(model, cases)
 
-    tally = Tally(manifest, manifest.methods[method], cases.folder)
-    album = Album(manifest.preprocessing)
+    tally = Tally(manifest, model.method, cases.folder)
+    thumbnails = Thumbnails(manifest.preprocessing)
     for each in _with_progress(observations, len(cases.files)):
         if isinstance(each, Skipped):
             tally.skip(each)
         else:
             for row, result in tally.add(each):
-                album.add(each, row, result)
+                thumbnails.add(each, row, result)
     if not tally.truth_of:
         raise InputError(f"none of the images can be used: {tally.skipped[0]['error']}")
 
-    found = _conclusions(bundle, tally, album) | {"method": method}
-    found["baseline"] = before and compare(before, found)
+    found = _conclusions(model, tally, thumbnails)
+    found["baseline"] = compare(before, found) if before else None
     with replacing(Path(out)) as folder:
         with (folder / AUDIT_FILE).open("w", encoding="utf-8") as file:
             json.dump(found, file, indent=1, allow_nan=False)
         with (folder / REPORT_FILE).open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(page(found, Gallery(album, explainer)))
-    return found
+            file.writelines(page(found, Gallery(thumbnails, model)))
+    return dict(found)
 
 
-def _conclusions(bundle: Bundle, tally: Tally, album: Album) -> Row:
-    shares = bundle.shares if SEEN in tally.method.outputs else None
-    findings, tried = ([], None) if shares is None else find(tally, shares)
-    doubts = [
+def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> Audit:
+    prevalence = model.prevalence
+    findings, tried = ([], None) if prevalence is None else find(tally, prevalence)
+    file_warnings = [
         f"{wording.counted(n, 'image')}: {text}"
-        for text, n in tally.doubts.most_common(_MOST_DOUBTS)
+        for text, n in tally.file_warnings.most_common(_MOST_FILE_WARNINGS)
     ]
     numbers = {(y, x["predicted"]): n for n, x in enumerate(findings, 1) for y in x["files"]}
     for row in tally.errors:
         row["finding"] = numbers.get((row["file"], row["predicted"]))
     by_file = operator.itemgetter("file")
-    places = [{"predicted": name} | place.described() for name, place in album.places.items()]
+    strangers = sorted(tally.out_of_distribution, key=by_file)
+    places = [sums.described(name) for name, sums in thumbnails.places.items()]
     return {
         "format_version": AUDIT_VERSION,
-        "bundle_id": bundle.id,
+        "bundle_id": model.bundle_id,
         "folder": str(tally.folder),
-        "multi_label": bundle.manifest.multi_label,
+        "multi_label": model.manifest.multi_label,
         **tally.overall(),
-        "notes": wording.limits(tally.method, shares is not None) + doubts,
-        "findings": [finding | wording.finding_words(finding) for finding in findings],
+        "notes": wording.limits(tally.method, prevalence is not None) + file_warnings,
+        "findings": findings,
         "pairs_tried": tried,
         "places": sorted(places, key=lambda place: (-place["count"], place["predicted"])),
         "classes": tally.classes(),
         "confusions": tally.confusions(),
-        "labels_to_check": [
-            {key: row[key] for key in ("file", "label", "predicted", "probability", "finding")}
-            for row in suspect_labels(tally)
-        ],
-        "unfamiliar": sorted(tally.unfamiliar, key=by_file) if tally.tells_unfamiliar else None,
+        "labels_to_check": suspect_labels(tally),
+        "unfamiliar": strangers if tally.tells_out_of_distribution else None,
         "errors": sorted(tally.errors, key=lambda row: (-(row["probability"] or 0), row["file"])),
         "skipped": sorted(tally.skipped, key=by_file),
+        "method": model.method_name,
+        "baseline": None,
     }
 
 

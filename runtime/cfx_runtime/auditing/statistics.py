@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cfx_runtime.auditing.records import Rate
+
 Counts = NDArray[np.int64]
 
 _Z = 1.96
@@ -21,7 +23,7 @@ def wilson_interval(share: float, count: int) -> tuple[float, float]:
     return max(0, min(share, low)), min(1, max(share, high))
 
 
-def rate(count: int, total: int) -> dict[str, Any]:
+def rate(count: int, total: int) -> Rate:
     share = count / total
     return {
         "count": count,
@@ -33,47 +35,47 @@ def rate(count: int, total: int) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Tables:
-    """A two-by-two table for each of S groups of images and each of C marks.
+    """A two-by-two table for each of S groups of images and each of C indicators.
 
-    `images` and `wrong` are [S, 1]; `marked` and `both` are [S, C]. If a mark has no bearing on
+    `images` and `wrong` are [S, 1]; `showing` and `both` are [S, C]. If one has no bearing on
     errors, `both` is hypergeometric in each group, however much the groups differ from each other.
     """
 
     images: Counts
     wrong: Counts
-    marked: Counts
+    showing: Counts
     both: Counts
 
-    def p_value(self, mark: int) -> float:
-        """The chance of as many marked errors or more: Fisher's test, summed over the groups."""
+    def p_value(self, indicator: int) -> float:
+        """The chance of as many errors with it or more: Fisher's test, summed over the groups."""
         chances = np.ones(1)
-        for group in self.marked[:, mark].nonzero()[0]:
-            margins = self.images[group, 0], self.wrong[group, 0], self.marked[group, mark]
+        for group in self.showing[:, indicator].nonzero()[0]:
+            margins = self.images[group, 0], self.wrong[group, 0], self.showing[group, indicator]
             overlaps = np.arange(min(margins) + 1)
             chances = np.convolve(chances, np.exp(_log_hypergeometric(overlaps, *margins)))
-        return min(1.0, float(chances[self.both[:, mark].sum() :].sum()))
+        return min(1.0, float(chances[self.both[:, indicator].sum() :].sum()))
 
     def least_p_values(self) -> NDArray[np.float64]:
-        """The smallest that each mark could get, with these margins."""
-        most = np.minimum(self.wrong, self.marked)
+        """The smallest that each indicator could get, with these margins."""
+        most = np.minimum(self.wrong, self.showing)
         least: NDArray[np.float64] = np.exp(
-            _log_hypergeometric(most, self.images, self.wrong, self.marked).sum(0)
+            _log_hypergeometric(most, self.images, self.wrong, self.showing).sum(0)
         )
         return least
 
     def z_scores(self) -> NDArray[np.float64]:
-        """Mantel and Haenszel's approximation of `p_value`, for all marks at once."""
-        share = self.marked / self.images
+        """Mantel and Haenszel's approximation of `p_value`, for all indicators at once."""
+        share = self.showing / self.images
         spread = self.wrong * (self.images - self.wrong) / np.maximum(self.images - 1, 1)
         excess = (self.both - self.wrong * share).sum(0)
         scores: NDArray[np.float64] = excess / np.sqrt((spread * share * (1 - share)).sum(0) + 1e-9)
         return scores
 
     def raise_errors_by(self, factor: float) -> NDArray[np.bool_]:
-        """Whether each mark's risk ratio within groups (Mantel and Haenszel's) reaches `factor`."""
-        with_mark = (self.both * (self.images - self.marked) / self.images).sum(0)
-        without = ((self.wrong - self.both) * self.marked / self.images).sum(0)
-        reached: NDArray[np.bool_] = with_mark >= factor * without
+        """Whether each risk ratio within groups (Mantel and Haenszel's) reaches `factor`."""
+        with_it = (self.both * (self.images - self.showing) / self.images).sum(0)
+        without = ((self.wrong - self.both) * self.showing / self.images).sum(0)
+        reached: NDArray[np.bool_] = with_it >= factor * without
         return reached
 
 
@@ -95,8 +97,8 @@ def tests_that_count(least_p_values: ArrayLike, false_alarms: float) -> int:
     return int(counts[able <= counts][0])
 
 
-def _log_hypergeometric(both: Any, images: Any, wrong: Any, marked: Any) -> Any:
-    ways = _log_choose(marked, both) + _log_choose(images - marked, wrong - both)
+def _log_hypergeometric(both: Any, images: Any, wrong: Any, showing: Any) -> Any:
+    ways = _log_choose(showing, both) + _log_choose(images - showing, wrong - both)
     return ways - _log_choose(images, wrong)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,12 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.auditing.observing import Observation, Skipped
+from cfx_runtime.auditing.records import Accuracy, Confusion, Labelled, Mistake, SkippedFile
 from cfx_runtime.auditing.statistics import rate
-from cfx_runtime.bundle.cautions import POOR_RECONSTRUCTION, UNFAMILIAR
 from cfx_runtime.bundle.manifest import Manifest, Method
+from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION, POOR_RECONSTRUCTION
 
-Row = dict[str, Any]
-
-_UNLIKE_TRAINING = tuple(text.partition("{")[0] for text in (POOR_RECONSTRUCTION, UNFAMILIAR))
+_UNLIKE_TRAINING = {POOR_RECONSTRUCTION.code, OUT_OF_DISTRIBUTION.code}
 _COMMONEST_CONFUSIONS = 20
 
 
@@ -29,9 +28,9 @@ def short_name(file: str, folder: str | Path) -> str:
 class Tally:
     """An outcome is a class or, for a multi-label model, one side of a label: `X` or `no X`.
 
-    Image i has the truth numbered `truth_of[i]`, and the next `mark_counts[i]` of `marks` and
-    `strengths`: c for a concept that it shows, and C + c for a faint one. `pulled` gives, for each
-    outcome, the images that got it wrongly and their rows.
+    Image i has the truth numbered `truth_of[i]`, and the next `indicator_counts[i]` of `indicators`
+    and `strengths`: c for a concept that it shows, and C + c for a faint one. `wrongly_given` has,
+    for each outcome, the images that got it wrongly and their rows.
     """
 
     def __init__(self, manifest: Manifest, method: Method, folder: Path) -> None:
@@ -39,36 +38,38 @@ class Tally:
         uses = Counter(manifest.outcomes)
         self.names = [f"{x} ({i})" if uses[x] > 1 else x for i, x in enumerate(manifest.outcomes)]
         self.truths: dict[tuple[int, ...], int] = {}
-        self.truth_of, self.mark_counts = array("i"), array("i")
-        self.marks, self.strengths = array("H"), array("f")
-        self.pulled: dict[int, dict[int, Row]] = {}
+        self.truth_of, self.indicator_counts = array("i"), array("i")
+        self.indicators, self.strengths = array("H"), array("f")
+        self.wrongly_given: dict[int, dict[int, Mistake]] = {}
         self.right = 0
         self.confidence_when_right = array("f")
-        self.errors: list[Row] = []
-        self.unfamiliar: list[Row] = []
-        self.skipped: list[Row] = []
-        self.doubts: Counter[str] = Counter()
-        self.tells_unfamiliar = _unlike_training(x.warning or "" for x in method.warnings)
+        self.errors: list[Mistake] = []
+        self.out_of_distribution: list[Labelled] = []
+        self.skipped: list[SkippedFile] = []
+        self.file_warnings: Counter[str] = Counter()
+        self.tells_out_of_distribution = not _UNLIKE_TRAINING.isdisjoint(method.warning_outputs)
         self._concepts = {name: index for index, name in enumerate(method.concepts)}
         self._digests: Counter[tuple[int, ...]] = Counter()
 
     def skip(self, skipped: Skipped) -> None:
-        self.skipped.append(vars(skipped))
+        self.skipped.append(
+            SkippedFile(file=skipped.file, error=skipped.error, label=skipped.label)
+        )
 
-    def add(self, image: Observation) -> list[tuple[Row, Explanation]]:
+    def add(self, image: Observation) -> list[tuple[Mistake, Explanation]]:
         """Returns the image's errors."""
         number, first = len(self.truth_of), image.results[0]
         self.truth_of.append(self.truths.setdefault(image.truth, len(self.truths)))
         for offset, pairs in ((0, first.seen), (len(self._concepts), first.faint)):
-            self.marks.extend([offset + self._concepts[name] for name, _ in pairs])
+            self.indicators.extend([offset + self._concepts[name] for name, _ in pairs])
             self.strengths.extend([strength for _, strength in pairs])
-        self.mark_counts.append(len(first.seen) + len(first.faint))
+        self.indicator_counts.append(len(first.seen) + len(first.faint))
         name = os.fsencode(short_name(image.file, self.folder))
         self._digests[image.truth] += int.from_bytes(hashlib.sha256(name).digest()[:8])
-        if _unlike_training(first.warnings):
+        if _UNLIKE_TRAINING.intersection(first.warning_codes):
             label = ", ".join(self.names[index] for index in image.truth) or "none"
-            self.unfamiliar.append({"file": image.file, "label": label})
-        self.doubts.update(image.doubts)
+            self.out_of_distribution.append({"file": image.file, "label": label})
+        self.file_warnings.update(warning.text for warning in image.file_warnings)
         if first.status is Status.ALREADY_TARGET:
             self.right += 1
             if first.source_probability is not None:
@@ -76,9 +77,9 @@ class Tally:
             return []
         errors = []
         for result in image.results:
-            said = self._outcome(result.source, result.source_index)
-            row = self._row(image.file, said, result)
-            self.pulled.setdefault(said, {})[number] = row
+            predicted = self._outcome(result.source, result.source_index)
+            row = self._row(image.file, predicted, result)
+            self.wrongly_given.setdefault(predicted, {})[number] = row
             self.errors.append(row)
             errors.append((row, result))
         return errors
@@ -88,10 +89,10 @@ class Tally:
         labels = len(self.manifest.classes)
         return (outcome % labels in truth) == (outcome < labels)
 
-    def overall(self) -> Row:
+    def overall(self) -> Accuracy:
         return _accuracy(self.right, len(self.truth_of), self._digests.total())
 
-    def classes(self) -> dict[str, Row]:
+    def classes(self) -> dict[str, Accuracy]:
         """Those that have images."""
         images, digests, per_truth = Counter[int](), Counter[int](), Counter(self.truth_of)
         for truth, number in self.truths.items():
@@ -109,7 +110,7 @@ class Tally:
             if images[index]
         }
 
-    def confusions(self) -> list[Row]:
+    def confusions(self) -> list[Confusion]:
         pairs = Counter((row["label"], row["predicted"]) for row in self.errors)
         ranked = sorted(pairs.items(), key=lambda item: (-item[1], item[0]))
         return [
@@ -122,11 +123,11 @@ class Tally:
         classes = self.manifest.classes
         return index if name == classes[index] else index + len(classes)
 
-    def _row(self, file: str, said: int, result: Explanation) -> Row:
+    def _row(self, file: str, predicted: int, result: Explanation) -> Mistake:
         return {
             "file": file,
             "label": self.names[self._outcome(result.target, result.target_index)],
-            "predicted": self.names[said],
+            "predicted": self.names[predicted],
             "probability": _rounded(result.source_probability),
             "status": result.status.value,
             "sentence": str(result),
@@ -135,14 +136,11 @@ class Tally:
             "seen": [self.method.concepts[self._concepts[name]] for name, _ in result.seen],
             "distance": _rounded(result.distance),
             "warnings": [x for x in result.warnings if x not in self.method.cautions],
+            "finding": None,
         }
 
 
-def _unlike_training(warnings: Iterable[str]) -> bool:
-    return any(warning.startswith(_UNLIKE_TRAINING) for warning in warnings)
-
-
-def _accuracy(right: int, images: int, digest: int) -> Row:
+def _accuracy(right: int, images: int, digest: int) -> Accuracy:
     """`digest` is a sum over the files' names, so their order does not change it."""
     return {
         "images": images,

@@ -1,6 +1,6 @@
 """The sentences of an audit, which the page, the JSON and the terminal share."""
 
-from cfx_runtime.auditing.tally import Row
+from cfx_runtime.auditing.records import Audit, Comparison, Finding
 from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.manifest import Method
 
@@ -19,7 +19,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def summary(audit: Row) -> str:
+def summary(audit: Audit) -> str:
     low, high = audit["interval"]
     wrong, images = audit["images"] - audit["correct"], counted(audit["images"], "image")
     is_one = 1 in (wrong, audit["images"])
@@ -33,8 +33,8 @@ def summary(audit: Row) -> str:
     )
 
 
-def finding_words(finding: Row) -> Row:
-    """Its `sentence` and its `advice`."""
+def finding_words(finding: Finding) -> tuple[str, str]:
+    """Its sentence and its advice."""
     concept, predicted = f'"{finding["concept"]}"', finding["predicted"]
     share, traces = finding["training_share"], ", or a trace of it," * finding["counts_traces"]
     sentence = (
@@ -54,10 +54,10 @@ def finding_words(finding: Row) -> Row:
         )
     else:
         advice += ", and check these images' labels."
-    return {"sentence": sentence, "advice": advice}
+    return sentence, advice
 
 
-def no_findings(audit: Row) -> str:
+def no_findings(audit: Audit) -> str:
     if not audit["errors"]:
         return "There are no errors to explain."
     if audit["pairs_tried"] is None:
@@ -68,7 +68,7 @@ def no_findings(audit: Row) -> str:
     )
 
 
-def regressions(compared: Row) -> list[str]:
+def regressions(compared: Comparison) -> list[str]:
     falls = [(f"The accuracy of {x['class']}", x) for x in compared["fallen_classes"]]
     if overall := compared["fallen_accuracy"]:
         falls.append(("The overall accuracy", overall))
@@ -77,7 +77,7 @@ def regressions(compared: Row) -> list[str]:
     ]
 
 
-def verdict(compared: Row) -> str:
+def gate_sentence(compared: Comparison) -> str:
     outcome = "Nothing is worse beyond chance than" if compared["passed"] else "This is worse than"
     if compared["too_little_compared"]:
         outcome = "Most of the files are unreadable, or most classes missing, so this fails against"

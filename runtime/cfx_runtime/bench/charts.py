@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw
 
-from cfx_runtime.answers.figures import FAINT, INK
-from cfx_runtime.answers.lettering import write
+from cfx_runtime.drawing.fonts import write
+from cfx_runtime.drawing.strips import FAINT, INK
 
 Series = list[tuple[float, float]]
 

@@ -18,13 +18,12 @@ import numpy as np
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bench.machine import peak_memory_mb
 from cfx_runtime.bench.workloads import Setup, Workload
-from cfx_runtime.bundle.reading import Bundle, read_bundle
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.devices import open_driver
-from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
+from cfx_runtime.search.engine import Engine
 from cfx_runtime.search.options import resolve_options
-from cfx_runtime.search.running import run_search
 
 PARTS = ("preprocess", "encode", "search", "decode")
 _FEWEST_CALLS = 3
@@ -80,7 +79,7 @@ def _measure_here(path: Path, setup: Setup, workload: Workload, seconds: float) 
         found += sum(result.status is Status.FOUND for result in results)
     peak = peak_memory_mb()
     some = _for_a_while(batches, seconds * _SHARE_OF_TIME_FOR_PARTS)
-    laps = [_parts(bundle, driver, setup, batch) for batch in some]
+    laps = [_parts(Engine(bundle, driver), setup, batch) for batch in some]
     rule = setup.step_rule or bundle.manifest.methods[setup.method].default_rule
     return Measurement(
         setup=replace(setup, step_rule=rule, device=driver.device, threads=driver.threads),
@@ -110,9 +109,9 @@ def _percentile(times: Sequence[float], percent: int) -> float | None:
     return float(np.percentile(times, percent)) if len(times) * (100 - percent) >= 100 else None
 
 
-def _parts(bundle: Bundle, driver: Driver, setup: Setup, batch: Workload) -> Counter[str]:
+def _parts(engine: Engine, setup: Setup, batch: Workload) -> Counter[str]:
     """Nanoseconds in each part. The stages run apart here, even where a call would fuse them."""
-    manifest, classes = bundle.manifest, bundle.manifest.class_index
+    manifest, size = engine.bundle.manifest, engine.driver.max_rows
     request = resolve_options(manifest, {"method": setup.method, "step_rule": setup.step_rule})
     parts, last = Counter[str](), time.perf_counter_ns()
 
@@ -121,11 +120,11 @@ def _parts(bundle: Bundle, driver: Driver, setup: Setup, batch: Workload) -> Cou
         last, before = time.perf_counter_ns(), last
         parts[part] += last - before
 
-    for start in range(0, setup.batch, driver.max_rows):
-        piece = slice(start, start + driver.max_rows)
-        pixels = np.array([*map(manifest.preprocessing.apply, batch.images[piece])])
-        targets = [*map(classes.resolve, batch.targets[piece])]
+    for start in range(0, setup.batch, size):
+        chunk = slice(start, start + size)
+        pixels = np.array([*map(manifest.preprocessing.apply, batch.images[chunk])])
+        targets = [*map(manifest.class_index.resolve, batch.targets[chunk])]
         lap("preprocess")
-        run_search(bundle, driver, request, {"pixels": pixels}, targets, math.inf, lap)
+        engine.search(request, {"pixels": pixels}, targets, math.inf, lap)
         lap("decode")
     return parts

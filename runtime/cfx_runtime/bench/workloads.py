@@ -84,9 +84,10 @@ def with_targets(
     """
     counts = [Counter(explainer.classes) for explainer in explainers]
     shared = {name for name in counts[0] if all(count[name] == 1 for count in counts)}
-    said = [np.array(each.classes)[each.predict(images).argmax(1)] for each in explainers]
+    predictions = [np.array(each.classes)[each.predict(images).argmax(1)] for each in explainers]
     choices = [
-        sorted(shared - set(() if multi_label else sources)) for sources in zip(*said, strict=True)
+        sorted(shared - set(() if multi_label else sources))
+        for sources in zip(*predictions, strict=True)
     ]
     usable = [row for row, names in enumerate(choices) if names]
     if not usable:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION, POOR_RECONSTRUCTION
+
 # Stands in for minus infinity, which would turn products with zero into NaN.
 LOWEST = -1e30
 
@@ -40,7 +42,7 @@ class Output:
     """A column of a tensor or, as an `array`, all of it, with `shape` for each image.
 
     All columns are of one tensor. One with a `warning` reaches the caller only as that text, when
-    it is above `limit`.
+    it is above `limit`. The warning's code is the output's name, or what `WARNING_CODES` gives.
     """
 
     type: OutputType
@@ -50,14 +52,14 @@ class Output:
     limit: float | None = None
     warning: str | None = None
 
-    def warns(self, value: float) -> tuple[str, ...]:
+    def warns(self, value: float) -> str | None:
         if self.warning is None or self.limit is None or not value > self.limit:
-            return ()
+            return None
         for digits in range(2, 7):  # Enough to show that the value is past the limit.
             past, limit = (f"{float(f'{x:.{digits}g}'):g}" for x in (value, self.limit))
             if past != limit:
                 break
-        return (self.warning.replace("{value}", past).replace("{limit}", limit),)
+        return self.warning.replace("{value}", past).replace("{limit}", limit)
 
 
 # The numbers that every method gives, as columns of one tensor.
@@ -81,6 +83,10 @@ STRENGTHS, STRONGEST, SEEN, UNGROUNDED = EVIDENCE = ("strengths", "strongest", "
 MAPS = "maps"
 # A column that bundles of format 1 lack.
 SOURCE_PROBABILITY = "source_probability"
+WARNING_CODES = {
+    "reconstruction_error": POOR_RECONSTRUCTION.code,
+    "novelty": OUT_OF_DISTRIBUTION.code,
+}
 
 # Those of cfx's own methods, which `cfx explain --help` shows without a bundle.
 STANDARD_OPTIONS = {

@@ -4,14 +4,18 @@ import math
 from dataclasses import asdict, replace
 from typing import Any
 
-from cfx_runtime.bundle.cautions import POOR_RECONSTRUCTION, ensemble_cautions
 from cfx_runtime.bundle.declarations import (
     REPORTED,
     STANDARD_OPTIONS,
     Output,
     concept_inputs,
 )
+from cfx_runtime.warning_codes import POOR_RECONSTRUCTION, ensemble_warnings
 
+NOT_GROUNDED = (
+    "a run of format 1 gives no grounded answers and no maps; to get them, repeat cfx-train "
+    "countex with --reuse and that run, and export the new one"
+)
 _SETTINGS = ("target", "max_steps", "confidence", "radius", "learning_rate", "distance_weight")
 _REPORT = (
     *("source_index", "target_index", "probability_before", "reconstruction_error"),
@@ -25,7 +29,7 @@ def lifted(manifest: dict[str, Any]) -> dict[str, Any]:
     size = math.prod(fields["preprocessing"][side] for side in ("height", "width", "channels"))
     classes = fields.get("classes")  # If they are damaged, the parser says so afterwards.
     count = len(classes) if isinstance(classes, list) else 0
-    cautions = ensemble_cautions(fields.get("quality", {}), count or 1)
+    cautions = [x.text for x in ensemble_warnings(fields.get("quality", {}), count or 1)]
     methods = {}
     for name, method in fields["methods"].items():
         rules = method["rules"]
@@ -48,7 +52,7 @@ def _method(method: dict[str, Any], limit: float | None) -> dict[str, Any]:
     if limit is not None:
         column = _REPORT.index("reconstruction_error")
         outputs[_REPORT[column]] = Output(
-            "number", "report", column, (), limit, POOR_RECONSTRUCTION
+            "number", "report", column, (), limit, POOR_RECONSTRUCTION.text
         )
     inputs = concept_inputs(len(method["concepts"])) if method.get("concepts") else {}
     groups: dict[str, dict[str, Any]] = {"inputs": inputs, "options": options, "outputs": outputs}

@@ -14,12 +14,14 @@ from cfx_runtime.bundle.declarations import (
     SOURCE_PROBABILITY,
     STANDARD_INPUTS,
     STANDARD_OPTIONS,
+    WARNING_CODES,
     Input,
     Option,
     Output,
 )
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import ClassIndex
+from cfx_runtime.warning_codes import CodedWarning, Warnings
 
 FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
@@ -67,6 +69,7 @@ class Method:
     concepts: tuple[str, ...] = ()
     compared_with: Literal["input", "reconstruction"] = "reconstruction"
     cautions: tuple[str, ...] = ()
+    caution_codes: tuple[str, ...] = ()
 
     @cached_property
     def option_widths(self) -> dict[str, int]:
@@ -95,8 +98,14 @@ class Method:
         return [name for name, each in self.inputs.items() if each.type == "mask"]
 
     @cached_property
-    def warnings(self) -> list[Output]:
-        return [output for output in self.outputs.values() if output.warning]
+    def warnings(self) -> Warnings:
+        """Those that every answer carries."""
+        return tuple(map(CodedWarning, self.caution_codes, self.cautions))
+
+    @cached_property
+    def warning_outputs(self) -> dict[str, Output]:
+        """By the code of their warning."""
+        return {WARNING_CODES.get(name, name): x for name, x in self.outputs.items() if x.warning}
 
     @property
     def searches(self) -> list[Search]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import format_1, records
+from cfx_runtime.bundle import format_1, format_2, records
 from cfx_runtime.bundle.declarations import COMMON_OUTPUTS
 from cfx_runtime.bundle.manifest import (
     FORMAT_VERSION,
@@ -37,7 +37,7 @@ class Bundle:
         return array
 
     @property
-    def shares(self) -> NDArray[np.float32] | None:
+    def prevalence(self) -> NDArray[np.float32] | None:
         """[classes, concepts]: the share of each class's training images that show each concept."""
         return self.array(self.manifest.shares) if self.manifest.shares else None
 
@@ -64,7 +64,7 @@ def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
     try:
         if fields["format_version"] == 1:
             fields = format_1.lifted(fields)
-        manifest = records.parse(Manifest, fields, "manifest")
+        manifest = format_2.with_warning_codes(records.parse(Manifest, fields, "manifest"))
     except InputError as error:
         raise BundleError(f"{file} is damaged: {error}") from error
     except (AttributeError, KeyError, TypeError) as error:

@@ -47,7 +47,7 @@ def audit(
     if not findings:
         lines.append(wording.no_findings(found))
     if compared:
-        lines += [wording.verdict(compared), *wording.regressions(compared)]
+        lines += [wording.gate_sentence(compared), *wording.regressions(compared)]
     click.echo("\n".join(lines))
     note(f"wrote {out / REPORT_FILE} and {out / AUDIT_FILE}")
     sys.exit(int(bool(compared) and not compared["passed"]))

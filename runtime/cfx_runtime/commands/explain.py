@@ -58,7 +58,7 @@ def explain(
     # Refuses a bad target, or a folder that the method has no use for, before any output.
     gaps: dict[str, Any] = {name: [None] for name in folders}
     explainer.explain_batch([b""], target, on_error="return", **options, **gaps)
-    folder = out and OutputFolder(out, explainer, bundle.manifest, method)
+    folder = out and OutputFolder(out, explainer)
     targets: Sequence[Any]
     if target_from_labels:
         files, labels, indices = labelled_files(
@@ -77,13 +77,13 @@ def explain(
     failed = False
     with tqdm(total=len(files), unit="image", delay=1, leave=False, disable=None) as progress:
         for start in range(0, len(files), size):
-            piece, wanted = files[start : start + size], targets[start : start + size]
+            chunk, wanted = files[start : start + size], targets[start : start + size]
             for name, paths in arrays.items():
                 options[name] = [*map(folders[name].read, paths[start : start + size])]
-            images = [*map(rereadable, piece)]
+            images = [*map(rereadable, chunk)]
             results = explainer.explain_batch(images, wanted, on_error="return", **options)
             with tqdm.external_write_mode():
-                for row, (file, result) in enumerate(zip(piece, results, strict=True)):
+                for row, (file, result) in enumerate(zip(chunk, results, strict=True)):
                     usable, written = result.error is None, None
                     is_right = target_from_labels and result.status is Status.ALREADY_TARGET
                     if folder and usable and not is_right:
@@ -91,7 +91,7 @@ def explain(
                         written = folder.add(file.name, images[row], result, regions)
                     _print(file, result, written, as_json)
                     failed = failed or not usable
-            progress.update(len(piece))
+            progress.update(len(chunk))
     for figure in folder.finish() if folder else []:
         note(f"wrote {figure}")
     sys.exit(int(failed))

@@ -42,14 +42,14 @@ class ArrayFiles:
         files, roots = [], set(inputs)
         for image in images:
             root = next((item for item in reversed(image.parents) if item in roots), image.parent)
-            twin = self.path / image.relative_to(root)
-            found = by_stem.get(stem := twin.with_suffix(""), [])
+            namesake = self.path / image.relative_to(root)
+            found = by_stem.get(stem := namesake.with_suffix(""), [])
             if not found:
                 kinds = ".npy" if len(self.suffixes) == 1 else ".png, or another picture or .npy"
                 raise MissingFileError(f"there is no file {stem}{kinds}, for {image}")
-            if len(found) > 1 and twin not in found:
+            if len(found) > 1 and namesake not in found:
                 raise InputError(f"{found[0]} or {found[1]} may belong to {image}; remove one")
-            files.append(file := twin if twin in found else found[0])
+            files.append(file := namesake if namesake in found else found[0])
             if owners.setdefault(file, image) != image:
                 raise InputError(f"{file} may belong to {owners[file]} or to {image}; rename one")
         return files

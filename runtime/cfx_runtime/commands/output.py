@@ -11,14 +11,13 @@ from typing import Any
 
 from PIL import Image
 
-from cfx_runtime.answers import figures
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.manifest import Manifest, Method
+from cfx_runtime.drawing.strips import stacked
 from cfx_runtime.explainer import Explainer
+from cfx_runtime.figures import figure
 from cfx_runtime.folders import OUTPUT_MARKER, check_empty, check_writable, scratch_in
-from cfx_runtime.inputs.doubts import ImageWarning
+from cfx_runtime.inputs.image_warnings import ImageWarning
 from cfx_runtime.inputs.images import ImageSource
 
 _STRIPS_IN_A_FIGURE = 24
@@ -27,16 +26,13 @@ _STRIPS_IN_A_FIGURE = 24
 class OutputFolder:
     """Adds to the output of earlier commands, and never overwrites a file."""
 
-    def __init__(
-        self, path: Path, explainer: Explainer, manifest: Manifest, method: Method
-    ) -> None:
+    def __init__(self, path: Path, explainer: Explainer) -> None:
         check_writable(path)
         # An audit or a Ray job lists its files in the marker, and would not run there again.
         if not (marker := path / OUTPUT_MARKER).exists() or marker.stat().st_size:
             check_empty(path)
         self._path = path
         self._explainer = explainer
-        self._manifest, self._method, self._kind = manifest, method, KINDS[method.answer]
         self._strips: list[Image.Image] = []
         self._figures: list[Path] = []
         self._numbers: Counter[str] = Counter()
@@ -46,16 +42,14 @@ class OutputFolder:
     ) -> Path | None:
         """Returns the file of the counterfactual, if the answer has one."""
         written = None
-        if picture := self._kind.picture(result):
+        if result.image is not None:
             # The name keeps a failed search's best attempt from passing for an answer.
             outcome = "" if result.status is Status.FOUND else f"-{result.status}"
             stem = f"{_safe(Path(name).stem)}-to-{_safe(str(result.target))}{outcome}"
-            written = self._save(picture, stem)
-        source = self._manifest, self._method, self._explainer
-        with warnings.catch_warnings(
-            action="ignore", category=ImageWarning
-        ):  # The result has them.
-            self._strips.append(self._kind.strip(name, result, image, regions, *source))
+            written = self._save(Image.fromarray(result.image), stem)
+        # The result carries these warnings already.
+        with warnings.catch_warnings(action="ignore", category=ImageWarning):
+            self._strips.append(figure(name, result, image, regions, self._explainer))
         if len(self._strips) == _STRIPS_IN_A_FIGURE:
             self.finish()
         return written
@@ -63,7 +57,7 @@ class OutputFolder:
     def finish(self) -> list[Path]:
         """Write what is pending, and return every figure so far."""
         if self._strips:
-            self._figures.append(self._save(figures.stacked(self._strips), "figure"))
+            self._figures.append(self._save(stacked(self._strips), "figure"))
             self._strips.clear()
         return self._figures
 

@@ -1,4 +1,4 @@
-"""Check a caller's batch, and read it in pieces so that memory does not grow with its length."""
+"""Check a caller's batch, and read it in chunks so that memory does not grow with its length."""
 
 import io
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import Error, InputError, InputTypeError
-from cfx_runtime.inputs.blanks import doubtful_rows
+from cfx_runtime.inputs.blanks import maybe_blank_rows
 from cfx_runtime.inputs.images import Array, ImageSource, as_array, is_tensor
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.views import View, whole_view
@@ -34,17 +34,17 @@ class Rows(NamedTuple):
     ready_view: View | None = None
 
     def read(
-        self, piece: range, errors: dict[int, Error]
+        self, chunk: range, errors: dict[int, Error]
     ) -> tuple[dict[int, View | None], NDArray[Any]]:
         """The usable rows' views by position, and those rows stacked. Others go to `errors`."""
         views: dict[int, View | None]
         if self.ready is not None and not errors:
-            views = dict.fromkeys(piece, self.ready_view)
-            stacked = self.ready[piece.start : piece.stop]
-            for row in doubtful_rows(stacked) if self.ready_view else ():
-                views[piece[row]] = self.read_one(stacked[row])[1]
+            views = dict.fromkeys(chunk, self.ready_view)
+            stacked = self.ready[chunk.start : chunk.stop]
+            for row in maybe_blank_rows(stacked) if self.ready_view else ():
+                views[chunk[row]] = self.read_one(stacked[row])[1]
             return views, stacked
-        rows = read_each(self.items[piece.start : piece.stop], self.read_one, errors, piece.start)
+        rows = read_each(self.items[chunk.start : chunk.stop], self.read_one, errors, chunk.start)
         views = {index: view for index, (_, view) in rows.items()}
         return views, np.array([row for row, _ in rows.values()])
 
@@ -141,4 +141,4 @@ def _check_stacked(
 
 def _check_length(length: int) -> None:
     if length > MAX_BATCH:
-        raise InputError(f"a batch holds at most {MAX_BATCH:,} images; pass them in pieces")
+        raise InputError(f"a batch holds at most {MAX_BATCH:,} images; pass them in chunks")

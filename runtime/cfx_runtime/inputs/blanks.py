@@ -3,18 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-BLANK = "the image is all one colour, so the answer says nothing about it; check how it was made"
-NEARLY_BLACK = (
-    "the image is nearly black, so the answer may say nothing about it; if it is a mask of 0 and "
-    "1, or 12-bit data in 16 bits, scale it to the full range"
-)
+from cfx_runtime.warning_codes import BLANK, NEARLY_BLACK, Warnings
 
 # 12 bits in 16 reach level 16, and a resize overshoots.
 _BRIGHTEST_BLACK = 20
 _DARK = bytes(range(_BRIGHTEST_BLACK + 1))
 
 
-def blank_warnings(pixels: NDArray[np.uint8]) -> tuple[str, ...]:
+def blank_warnings(pixels: NDArray[np.uint8]) -> Warnings:
     """For [height, width, channels]. Every image pays for this, and one row clears most."""
     row, channels = pixels[len(pixels) // 2].tobytes(), pixels.shape[2]
     if row[channels:] != row[:-channels] and row.lstrip(_DARK):
@@ -24,7 +20,7 @@ def blank_warnings(pixels: NDArray[np.uint8]) -> tuple[str, ...]:
     return (NEARLY_BLACK,) if pixels.max() <= _BRIGHTEST_BLACK else ()
 
 
-def doubtful_rows(batch: NDArray[np.uint8]) -> list[int]:
+def maybe_blank_rows(batch: NDArray[np.uint8]) -> list[int]:
     """Those of a stack of such pictures that their middle row does not clear."""
     rows, channels = batch[:, batch.shape[1] // 2].reshape(len(batch), -1), batch.shape[3]
     plain = (rows[:, channels:] == rows[:, :-channels]).all(1) | (rows.max(1) <= _BRIGHTEST_BLACK)

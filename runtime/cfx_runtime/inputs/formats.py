@@ -13,10 +13,7 @@ from PIL.ExifTags import Base as Tag
 IMAGE_SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .hif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()
 )
-SEVERAL_PAGES = (
-    "the file holds several pages or frames, and only the first was read; to explain another, "
-    "save it alone, or pass it as a PIL image"
-)
+
 
 # Pillow's other readers are rare, and one of them starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")

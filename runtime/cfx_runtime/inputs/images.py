@@ -14,15 +14,10 @@ from PIL.ExifTags import Base as Tag
 
 from cfx_runtime.errors import Error, InputError, InputTypeError, MissingFileError, OutOfMemoryError
 from cfx_runtime.folders import OUTPUT_MARKER
-from cfx_runtime.inputs.formats import (
-    IMAGE_SUFFIXES,
-    SEVERAL_PAGES,
-    at_full_range,
-    has_several_pages,
-    opened,
-)
+from cfx_runtime.inputs.formats import IMAGE_SUFFIXES, at_full_range, has_several_pages, opened
 from cfx_runtime.inputs.profiles import Handling, in_srgb
 from cfx_runtime.limits import MAX_PIXELS
+from cfx_runtime.warning_codes import SEVERAL_PAGES, Warnings
 
 Pixels = NDArray[np.uint8]
 
@@ -54,20 +49,20 @@ def open_image(source: ImageSource, reading: Reading = USUAL_READING) -> Image.I
     return read_image(source, reading)[0]
 
 
-def read_image(source: ImageSource, reading: Reading) -> tuple[Image.Image, tuple[str, ...]]:
+def read_image(source: ImageSource, reading: Reading) -> tuple[Image.Image, Warnings]:
     """The same, and the warnings about its file."""
     with decoded(source, reading) as (image, warnings):
         profile, image = image.info.get("icc_profile"), _flattened(image)
         if profile:
-            image, doubts = in_srgb(image, profile, reading.colour_profiles)
-            warnings += doubts
+            image, of_profile = in_srgb(image, profile, reading.colour_profiles)
+            warnings += of_profile
         image = image.convert("RGB") if image.mode == "CMYK" else image
         image.info = {}
         return image, warnings
 
 
 @contextmanager
-def decoded(source: ImageSource, reading: Reading) -> Iterator[tuple[Image.Image, tuple[str, ...]]]:
+def decoded(source: ImageSource, reading: Reading) -> Iterator[tuple[Image.Image, Warnings]]:
     """The picture in its own mode, and any warning. It may be the caller's: do not change it."""
     if (array := as_array(source)) is not None:
         yield _from_array(array), ()

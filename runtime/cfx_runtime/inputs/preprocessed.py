@@ -11,11 +11,6 @@ from cfx_runtime.inputs.images import ImageSource, Pixels, as_array
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.views import View
 
-CROPPED_AGAIN = (
-    "this array has exactly the model's size, and is enlarged and cropped like any image; if it "
-    "is cropped already, pass preprocessed=True"
-)
-
 
 class Preprocessed(Preprocessing):
     """Takes only pictures of the model's size, or the floats that the model itself takes."""

@@ -15,6 +15,7 @@ from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.inputs.profiles import Handling
 from cfx_runtime.inputs.resizing import Interpolation, Resizer, resized
 from cfx_runtime.inputs.views import View, cropped_view, whole_view
+from cfx_runtime.warning_codes import Warnings
 
 
 @dataclass(frozen=True)
@@ -86,13 +87,13 @@ class Preprocessing:
         view = cropped_view(given.size, image.size, crop, frame if self.resize else None)
         return pixels, view.warning_of(warnings + blank_warnings(pixels))
 
-    def opened(self, source: ImageSource) -> tuple[Image.Image, tuple[str, ...]]:
+    def opened(self, source: ImageSource) -> tuple[Image.Image, Warnings]:
         """In the model's colours, at its own size."""
         image, warnings = read_image(source, self.reading)
         mode = "L" if self.channels == 1 else "RGB"
         return image if image.mode == mode else image.convert(mode), warnings
 
-    def as_given(self, pixels: Pixels, warnings: tuple[str, ...] = ()) -> tuple[Pixels, View]:
+    def as_given(self, pixels: Pixels, warnings: Warnings = ()) -> tuple[Pixels, View]:
         view = whole_view(self.width, self.height)
         return pixels, view.warning_of(warnings + blank_warnings(pixels))
 

@@ -9,17 +9,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageCms
 
-Handling = Literal["apply", "ignore"]
+from cfx_runtime.warning_codes import PROFILE_IGNORED, PROFILE_UNUSABLE, Warnings
 
-PROFILE_IGNORED = (
-    "the image has a colour profile far from sRGB, which was ignored, so the model saw other "
-    "colours than a viewer shows; convert it to sRGB, or set colour_profiles in the model's "
-    'description to what production does: "apply" or "ignore"'
-)
-PROFILE_UNUSABLE = (
-    "the image's colour profile is damaged or is for another kind of picture, so its colours were "
-    "taken as sRGB; save it again with the right profile"
-)
+Handling = Literal["apply", "ignore"]
 
 # Mean changes, in levels of 255. Makers' versions of sRGB stay under the first, a plain gamma of
 # 2.2 under the second.
@@ -35,7 +27,7 @@ class _Profile(NamedTuple):
 
 def in_srgb(
     image: Image.Image, content: bytes, handling: Handling | None
-) -> tuple[Image.Image, tuple[str, ...]]:
+) -> tuple[Image.Image, Warnings]:
     """An image in mode L, RGB or CMYK after its profile is handled, and any warning."""
     if handling == "ignore":
         return image, ()

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.warning_codes import Warnings
 
 # Left, top, right, bottom, as Pillow's `crop` takes them.
 Box = tuple[int, int, int, int]
@@ -22,9 +23,9 @@ class View(NamedTuple):
     crop: Box
     box: Box
     frame: Pixels | None = None
-    warnings: tuple[str, ...] = ()
+    warnings: Warnings = ()
 
-    def warning_of(self, warnings: tuple[str, ...]) -> "View":
+    def warning_of(self, warnings: Warnings) -> "View":
         return self._replace(warnings=warnings) if warnings else self
 
 

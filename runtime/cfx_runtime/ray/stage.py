@@ -46,12 +46,13 @@ _FIELDS = pa.schema(
         "faint": _STRENGTHS,
         "ungrounded": pa.list_(pa.string()),
         "maps": pa.map_(pa.string(), pa.list_(pa.list_(pa.float32()))),
+        "warning_codes": pa.list_(pa.string()),
     }
 )
 # A data set may have columns of these names from before they were fields, so they give way.
 _GIVE_WAY = (
     *("mask", "box", "extras", "method", "options", "source_probability"),
-    *("seen", "faint", "ungrounded", "maps"),
+    *("seen", "faint", "ungrounded", "maps", "warning_codes"),
 )
 _TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
 
@@ -142,11 +143,11 @@ class Explain:
         size = max(1, len(images)) if self._options.get("time_limit") is None else 1
         results = []
         for start in range(0, len(images), size):
-            piece = slice(start, start + size)
-            own: dict[str, Any] = {name: values[piece] for name, values in each.items()}
+            chunk = slice(start, start + size)
+            own: dict[str, Any] = {name: values[chunk] for name, values in each.items()}
             options = self._options | own
             results += self._explainer.explain_batch(
-                images[piece], targets[piece], on_error="return", **options
+                images[chunk], targets[chunk], on_error="return", **options
             )
         return results
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cfx_runtime.bundle.cautions import NOT_GROUNDED
 from cfx_runtime.bundle.declarations import SEEN, STANDARD_INPUTS
+from cfx_runtime.bundle.format_1 import NOT_GROUNDED
 from cfx_runtime.bundle.manifest import Manifest, Method, Search
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
@@ -62,8 +62,8 @@ class Request:
     def own_row(self, index: int, view: View | None) -> tuple[Tensors, Options]:
         """One image's tensors, and what it adds to `stated`."""
         own = self.own_values(index, view)
-        said = {name: stated(self.method, name, value) for name, value in own.items()}
-        return packed(self.method, self.values | own), said
+        added = {name: stated(self.method, name, value) for name, value in own.items()}
+        return packed(self.method, self.values | own), added
 
 
 def resolve_options(
@@ -102,15 +102,15 @@ def resolve_options(
             raise InputError(
                 f"got {len(each[name])} values of {name} for {images} inputs; pass one, or one each"
             )
-    said = {"step_rule": rule} | {name: stated(method, name, x) for name, x in values.items()}
+    shown = {"step_rule": rule} | {name: stated(method, name, x) for name, x in values.items()}
     if maps:
-        said["maps"] = True
+        shown["maps"] = True
     if time_limit < math.inf:
-        said["time_limit"] = time_limit
+        shown["time_limit"] = time_limit
     if isinstance(manifest.preprocessing, Preprocessed):
-        said["preprocessed"] = True
+        shown["preprocessed"] = True
     row = packed(method, values)
-    return Request(method, search, time_limit, values, row, each, method_name, said, reading)
+    return Request(method, search, time_limit, values, row, each, method_name, shown, reading)
 
 
 def _is_off(flag: Any) -> bool:

@@ -18,8 +18,8 @@ from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.targets import Target
+from cfx_runtime.search.engine import Engine
 from cfx_runtime.search.options import CALL_OPTIONS, resolve_options
-from cfx_runtime.search.running import run_search
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
     MAX_IMAGES,
@@ -117,9 +117,7 @@ class Model:
             own = [row.tensors for row in chunk]
             inputs = {name: np.concatenate([each[name] for each in own]) for name in own[0]}
             inputs["pixels"] = np.array([row.pixels for row in chunk])
-            results += run_search(
-                question.bundle,
-                self._driver,
+            results += Engine(question.bundle, self._driver).search(
                 question.request,
                 inputs,
                 [row.target for row in chunk],

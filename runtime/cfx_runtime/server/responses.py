@@ -11,16 +11,15 @@ import numpy as np
 from starlette.responses import Response
 
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.answers.kinds import KINDS
 from cfx_runtime.answers.pngs import as_base64, as_png
 from cfx_runtime.answers.strict_json import strict
-from cfx_runtime.bundle.declarations import MAPS, MASK
+from cfx_runtime.bundle.declarations import MAPS, MASK, SEEN, UNGROUNDED
 from cfx_runtime.bundle.manifest import Manifest, Method
-from cfx_runtime.inputs.preprocessed import CROPPED_AGAIN
 from cfx_runtime.server import tensors
 from cfx_runtime.server.admission import MAX_JSON_VALUES, check_limit
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
+from cfx_runtime.warning_codes import CROPPED_AGAIN
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 VERSION = "1"
@@ -57,9 +56,10 @@ def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> 
     types: _Types = {
         **_FIELD_TYPES,
         "box": ("INT64", (4,)),
-        **KINDS[method.answer].tensor_types(manifest),
+        **_types_of_the_answer(manifest, method),
         **({MASK: ("FP32", framed)} if MASK in method.outputs else {}),
         **{name: (_DATATYPES[each.type], each.shape) for name, each in method.own_outputs.items()},
+        "warning_codes": ("BYTES", ()),
     }
     if not as_files:
         return types
@@ -74,6 +74,18 @@ def answer_types(model: Model, question: Question) -> _Types:
         about = question.bundle.manifest, question.request.method, question.as_png
         model.output_types[key] = output_types(*about)
     return model.output_types[key]
+
+
+def _types_of_the_answer(manifest: Manifest, method: Method) -> _Types:
+    if method.answer == "image":
+        return {"image": ("UINT8", manifest.preprocessing.framed_shape)}
+    names, numbers = ("BYTES", (-1,)), ("FP32", (-1,))
+    types: _Types = {"concepts": names, "weights": numbers}
+    if manifest.shares:
+        types |= {SEEN: names, "strengths": numbers, UNGROUNDED: names}
+    if any(each.locate for each in manifest.methods.values()):
+        types |= {"mapped": names, MAPS: ("FP32", (-1, *manifest.preprocessing.shape[:2]))}
+    return types
 
 
 def all_output_types(manifest: Manifest, as_files: bool = False) -> _Types:
@@ -180,9 +192,11 @@ def predictions(model: Model, question: Question, rows: list[Row]) -> dict[str, 
     probabilities = model.forward(model.manifest.predict, rows, "probabilities")
     cropped = {*question.cropped_again()}
     warnings = [x.view.warnings + (CROPPED_AGAIN,) * (n in cropped) for n, x in enumerate(rows)]
-    return {"predictions": strict(probabilities)} | (
-        {"warnings": warnings} if any(warnings) else {}
-    )
+    fields = {"predictions": strict(probabilities)}
+    if any(warnings):
+        fields["warnings"] = [[each.text for each in row] for row in warnings]
+        fields["warning_codes"] = [[each.code for each in row] for row in warnings]
+    return fields
 
 
 def _field_columns(results: list[Explanation]) -> dict[str, Sequence[Any]]:
@@ -204,8 +218,7 @@ def _column(
         return "BYTES", [b"" if x is None else as_png(x) for x in pictures]
     if question.as_png and name == MAPS:
         files = [[*map(as_png, result.maps.values())] for result in results]
-        longest = max(map(len, files))
-        return "BYTES", [row + [b""] * (longest - len(row)) for row in files]
+        return "BYTES", _padded(files, b"")
     manifest, method = question.bundle.manifest, question.request.method
     if name in (types := answer_types(model, question)):
         return types[name][0], _rows(manifest, method, name, results)
@@ -214,12 +227,28 @@ def _column(
 
 
 def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanation]) -> list[Any]:
+    if name == "warning_codes":
+        return ["\n".join(result.warning_codes) for result in results]
     if name == "box":
         return [result.box or (0, 0, 0, 0) for result in results]
-    if name == MASK:
-        nothing = np.zeros(manifest.preprocessing.framed_shape[:2])
-        return [nothing if result.mask is None else result.mask for result in results]
+    if name in _PICTURES:
+        shape = manifest.preprocessing.framed_shape
+        nothing = np.zeros(shape[:2] if name == MASK else shape, np.uint8)
+        return [nothing if (x := getattr(result, name)) is None else x for result in results]
     if name in method.own_outputs:
         blank = np.zeros(method.own_outputs[name].shape)
         return [result.extras.get(name, blank) for result in results]
-    return KINDS[method.answer].tensor(manifest, name, results)
+    if name == MAPS:
+        blank = np.zeros(manifest.preprocessing.shape[:2], np.float32)
+        rows = _padded([[*result.maps.values()] for result in results], blank)
+        return [np.reshape(row, (len(row), *blank.shape)) for row in rows]
+    if name in (UNGROUNDED, "mapped"):
+        return _padded([[*r.maps] if name == "mapped" else r.ungrounded for r in results], "")
+    pairs = [r.seen if name in (SEEN, "strengths") else r.concepts for r in results]
+    part = int(name in ("weights", "strengths"))
+    return [[pair[part] for pair in row] for row in _padded(pairs, ("", 0.0))]
+
+
+def _padded(rows: Sequence[Sequence[Any]], blank: Any) -> list[list[Any]]:
+    width = max(map(len, rows))
+    return [[*row, *[blank] * (width - len(row))] for row in rows]

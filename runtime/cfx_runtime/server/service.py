@@ -14,8 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from cfx_runtime.answers.cropping import with_cropping_noted
-from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.explanation import Explanation, with_warning
 from cfx_runtime.answers.status import Status
 from cfx_runtime.errors import DeviceError, DeviceLostError, Error, InputError, unknown_name
 from cfx_runtime.inputs.batches import raise_first
@@ -33,6 +32,7 @@ from cfx_runtime.server.metrics import Metrics
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
 from cfx_runtime.server.workers import SMALL_PIXELS, Workers
+from cfx_runtime.warning_codes import CROPPED_AGAIN
 
 # Up to this many bytes or values, going to a thread costs more than the work.
 _INLINE_SIZE = 16_384
@@ -199,7 +199,7 @@ class Service:
         notes["statuses"] = counts = {x: statuses.count(x) for x in dict.fromkeys(statuses)}
         for status, count in counts.items():
             self.metrics.explanations(model.name, status).inc(count)
-        return rows, with_cropping_noted(ordered, question.cropped_again())
+        return rows, with_warning(ordered, question.cropped_again(), CROPPED_AGAIN)
 
     def _deadline(self, call: _Call, question: Question) -> float:
         return call.arrival + min(question.request.time_limit, self.timeout)

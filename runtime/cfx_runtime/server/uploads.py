@@ -11,12 +11,11 @@ from PIL import Image
 from starlette.requests import Request
 
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.answers.kinds import KINDS
-from cfx_runtime.answers.pictures import compared_with
 from cfx_runtime.answers.pngs import as_base64
 from cfx_runtime.answers.strict_json import strict
-from cfx_runtime.answers.whole_pictures import WholePicture
+from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
+from cfx_runtime.figures import compared_with, figure
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
@@ -66,12 +65,11 @@ def read_upload(model: Model, request: Request, body: bytes) -> Upload:
 
 def further_pictures(model: Model, upload: Upload, row: Row, result: Explanation) -> dict[str, Any]:
     """What the caller wants beside the answer. This decodes the upload again."""
-    question, request = upload.question, upload.question.request
+    question = upload.question
     fields = _originals(model, question, row, result) if upload.originals else {}
     if upload.figure is not None:
-        about = question.bundle.manifest, request.method, model.explainer_for(question)
-        drawn = upload.figure, result, question.images[0], _regions(question), *about
-        strip = KINDS[request.method.answer].strip(*drawn)
+        image, explainer = question.images[0], model.explainer_for(question)
+        strip = figure(upload.figure, result, image, _regions(question), explainer)
         fields["figure"] = _encoded(question, np.asarray(strip))
     return fields
 

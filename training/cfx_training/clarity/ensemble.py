@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from cfx_runtime.bundle.cautions import is_near_chance
+from cfx_runtime.warning_codes import is_near_chance
 from cfx_training.adversarial import adversarial_loss
 from cfx_training.clarity.labels import chance, label_loss
 from cfx_training.clarity.models import Architecture, Ensemble

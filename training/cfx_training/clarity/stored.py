@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from cfx_runtime.bundle import records
-from cfx_runtime.bundle.cautions import ensemble_cautions
 from cfx_runtime.errors import InputError
+from cfx_runtime.warning_codes import Warnings, ensemble_warnings
 from cfx_training.clarity.baselines import Baselines
 from cfx_training.clarity.models import Architecture, ClarityModel
 from cfx_training.classifiers.stored import StoredClassifier
@@ -26,7 +26,7 @@ class ClarityRun:
     held_out: Tensor
     classifier: StoredClassifier | None = None
     baselines: Baselines | None = None
-    cautions: tuple[str, ...] = ()
+    warnings: Warnings = ()
 
     @property
     def multi_label(self) -> bool:
@@ -55,7 +55,7 @@ class ClarityRun:
             samples["held_out"],
             StoredClassifier.read(run),
             _loaded(Baselines, run, "baselines.pt") if "baselines.pt" in run.files else None,
-            ensemble_cautions(run.index.quality, len(run.index.classes)),
+            ensemble_warnings(run.index.quality, len(run.index.classes)),
         )
 
 

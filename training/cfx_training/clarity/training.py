@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cfx_runtime.bundle.cautions import ensemble_cautions
 from cfx_runtime.errors import InputError
+from cfx_runtime.warning_codes import ensemble_warnings
 from cfx_training.clarity.baselines import fit_baselines
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
 from cfx_training.clarity.labels import chance, membership
@@ -107,8 +107,8 @@ def train_clarity(
         architecture, train_pair, tuning_pair, epochs, adversarial, seed, checkpoint
     )
     quality = _quality(model, training_set, device)
-    for caution in ensemble_cautions(quality, classes):
-        log.warning(caution)
+    for warning in ensemble_warnings(quality, classes):
+        log.warning(warning.text)
     kept = min(_KEPT_IMAGES, max(8, _KEPT_BYTES // pixels[0].numel()))
     stored = ClarityRun(
         model,

@@ -20,6 +20,7 @@ from cfx_runtime.inputs.formats import opened
 from cfx_runtime.inputs.images import ImageSource, Reading, read_image
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.profiles import is_not_srgb
+from cfx_runtime.warning_codes import Warnings
 from cfx_training.countex.cache import cached_embeddings
 from cfx_training.data.arrays import read_npz
 from cfx_training.data.splits import Split, fingerprint
@@ -42,7 +43,7 @@ def readable(split: Split, reading: Reading) -> tuple[Split, list[str]]:
     """
     digests = []
 
-    def read(source: ImageSource) -> Iterable[str]:
+    def read(source: ImageSource) -> Warnings:
         image, warnings = read_image(source, reading)
         digests.append(fingerprint(pixels := np.asarray(image)))
         return warnings + blank_warnings(np.atleast_3d(pixels))

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import Error, InputError, OutOfMemoryError
-from cfx_runtime.inputs.doubts import Doubts
+from cfx_runtime.inputs.image_warnings import WarningSummary
 from cfx_runtime.inputs.images import ImageSource, Pixels
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.warning_codes import Warnings
 from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Split:
         pixels = np.empty((len(self), *preprocessing.shape), np.uint8)
         count = itertools.count()
 
-        def read(image: ImageSource) -> Iterable[str]:
+        def read(image: ImageSource) -> Warnings:
             one, view = preprocessing.read(image)
             pixels[next(count)] = one
             return view.warnings
@@ -51,18 +52,18 @@ class Split:
         readable = self.kept_by(read)
         return pixels[: len(readable)], readable
 
-    def kept_by(self, read: Callable[[ImageSource], Iterable[str]]) -> "Split":
+    def kept_by(self, read: Callable[[ImageSource], Warnings]) -> "Split":
         """Without the images that `read` refuses. It returns each one's warnings."""
-        kept, doubts = [], Doubts()
+        kept, summary = [], WarningSummary()
         for row, image in enumerate(progress(self.images, "reading")):
             try:
-                doubts.add(image if isinstance(image, Path | str) else "an image", read(image))
+                summary.add(image if isinstance(image, Path | str) else "an image", read(image))
                 kept.append(row)
             except OutOfMemoryError:  # What is trained on must not depend on the machine's load.
                 raise
             except Error as error:
                 log.warning(f"skipped: {error}")
-        for line in doubts.lines():
+        for line in summary.lines():
             log.warning(f"warning: {line}")
         return self.subset(kept)
 

@@ -20,15 +20,15 @@ from cfx_export.networks.tracing import Function, trace, trace_forward
 from cfx_export.networks.vae import Vae
 from cfx_export.search.parts import Prediction, goal_port
 from cfx_export.search.plans import Outcome
-from cfx_runtime.bundle.cautions import POOR_RECONSTRUCTION, RECONSTRUCTION_HAS_TARGET
 from cfx_runtime.bundle.declarations import Output
+from cfx_runtime.warning_codes import POOR_RECONSTRUCTION, RECONSTRUCTION_HAS_TARGET
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.pixels import to_pixels, to_unit
 
 log = logging.getLogger(__name__)
 
 RECONSTRUCTION_ERROR = "reconstruction_error"
-_HAS_TARGET = "reconstruction_has_target"
+_HAS_TARGET = RECONSTRUCTION_HAS_TARGET.code
 _TIMES_THE_USUAL_ERROR = 3
 # Keeps a VAE that is nearly exact from warning about compression noise.
 _LEAST_LIMIT = 0.01
@@ -161,8 +161,8 @@ class LatentsInTorch:
         drawn = torch.cat([self.decode(self.encode(chunk)) for chunk in held_out.split(64)])
         usual = ((drawn.float() - held_out) / 255).square().mean((1, 2, 3)).quantile(0.99)
         limit = max(_LEAST_LIMIT, _TIMES_THE_USUAL_ERROR * float(usual))
-        poor = Output("number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION)
-        erased = Output("flag", _HAS_TARGET, limit=0.5, warning=RECONSTRUCTION_HAS_TARGET)
+        poor = Output("number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION.text)
+        erased = Output("flag", _HAS_TARGET, limit=0.5, warning=RECONSTRUCTION_HAS_TARGET.text)
         return {RECONSTRUCTION_ERROR: poor} | ({_HAS_TARGET: erased} if self._classifier else {})
 
     def prediction(self, pixels: Tensor) -> Prediction[Tensor]:

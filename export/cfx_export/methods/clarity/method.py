@@ -96,7 +96,7 @@ class Clarity:
             outcome_in_torch=self._outcome_in_torch,
             outputs=self.reference.warnings(self._run.held_out),
             compared_with="reconstruction",
-            warnings=self._run.cautions,
+            warnings=self._run.warnings,
         )
 
     def case(self, offset: Tensor, start: Tensor, goal: Tensor) -> Case:

@@ -10,8 +10,8 @@ from cfx_export.graphs.values import Constant, Port, Value, integers, op, op_wit
 from cfx_export.networks.mlp import Mlp
 from cfx_export.search.grounded_rule import GROUNDED, GroundedSparse
 from cfx_export.search.parts import Prediction, Settings
-from cfx_runtime.bundle.cautions import UNFAMILIAR
 from cfx_runtime.bundle.declarations import SEEN, STRENGTHS, STRONGEST, UNGROUNDED, Output
+from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION
 from cfx_training.countex.evidence import MOST_SHOWN, SHOWN, Evidence, shown
 from cfx_training.countex.heads import Pool
 from cfx_training.countex.stored import CountexRun
@@ -56,7 +56,7 @@ class ConceptEvidence:
             STRONGEST: Output("array", STRONGEST, shape=(self._kept,)),
             SEEN: Output("count", ""),
             UNGROUNDED: Output("array", UNGROUNDED, shape=(self._width,)),
-            _NOVELTY: Output("number", "", limit=1.0, warning=UNFAMILIAR),
+            _NOVELTY: Output("number", "", limit=1.0, warning=OUT_OF_DISTRIBUTION.text),
         }
 
     def constants(self, source: Value, target: Value) -> dict[Port, Value]:

@@ -42,8 +42,8 @@ from cfx_export.search.plans import (
 )
 from cfx_export.search.restriction import restricted
 from cfx_export.search.rules import Adaptive, Rule, Sgd, Sparse
-from cfx_runtime.bundle.cautions import NOT_GROUNDED
 from cfx_runtime.bundle.declarations import concept_inputs
+from cfx_runtime.bundle.format_1 import NOT_GROUNDED
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
 from cfx_training.countex.stored import CountexRun

@@ -21,6 +21,7 @@ from cfx_export.networks.vae_gradients import DifferentiableVae
 from cfx_export.search.parts import SETTING, goal_port, input_port
 from cfx_export.search.plans import MethodPlan, Outcome, SearchPlan
 from cfx_runtime.bundle.declarations import LOWEST, Input, Output
+from cfx_runtime.warning_codes import NEAR_CHANCE
 from cfx_training.clarity.stored import ClarityRun
 
 
@@ -49,7 +50,7 @@ class Edit:
         if setup.defects:
             constants |= setup.defects.constants(graphs.levels, self._allowed)
         # An ensemble near chance would lead z to noise, so the filling stays the reconstruction.
-        climbs = not clarity.warnings
+        climbs = all(warning.code != NEAR_CHANCE.code for warning in clarity.warnings)
         latent, cells, *_ = setup.sizes
         searches, reference = {}, EditInTorch(self._run, setup)
         for name, search in clarity.rules.items():
@@ -77,7 +78,8 @@ class Edit:
                 "mask": Output("array", "mask", shape=self._region.shape),
             },
             compared_with="input",
-            warnings=(),
+            # With no classifier of the user's, it is the ensemble that an edit explains.
+            warnings=clarity.warnings if self._run.classifier is None else (),
         )
 
     def _gradients(self, vector: Value) -> EditGradients[Value]:

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+from cfx_runtime.auditing.records import Audit, Mistake, SkippedFile
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.markup import Markup, tag
-from cfx_runtime.auditing.tally import Row, short_name
+from cfx_runtime.auditing.tally import short_name
 from cfx_runtime.auditing.wording import percent
 
 _PAIRS = "Each image is beside what it would have to become. Orange outlines an edit."
 
 
-def every_error(audit: Row, gallery: Gallery, room: int) -> Iterator[str]:
+def every_error(audit: Audit, gallery: Gallery, room: int) -> Iterator[str]:
     """`room` is in bytes. The words of all the rows come before any row's pictures."""
     rows = _Rows(audit)
     filters = rows.filters()
@@ -44,9 +45,9 @@ def size(text: str) -> int:
 class _Rows:
     """A row's `data-keys` has a key for each option of a filter that it matches."""
 
-    def __init__(self, audit: Row) -> None:
+    def __init__(self, audit: Audit) -> None:
         self._audit, errors = audit, audit["errors"]
-        self.all = [*errors, *audit["skipped"]]
+        self.all: list[Mistake | SkippedFile] = [*errors, *audit["skipped"]]
         self._counts = {
             "label": Counter(row["label"] for row in errors),
             "predicted": Counter(row["predicted"] for row in errors),
@@ -74,14 +75,14 @@ class _Rows:
             id="filters",
         )
 
-    def written(self, row: Row, pictures: Iterable[Markup]) -> Markup:
+    def written(self, row: Mistake | SkippedFile, pictures: Iterable[Markup]) -> Markup:
         name = tag("small", short_name(row["file"], self._audit["folder"]))
         if "error" in row:
             cause = row["error"].replace(
                 row["file"], short_name(row["file"], self._audit["folder"])
             )
             return tag("li.skipped", tag("p", f"Left out: {cause}", name), data_keys="")
-        keys = [self._keys[kind, row[kind]] for kind in ("label", "predicted")]
+        keys = [self._keys["label", row["label"]], self._keys["predicted", row["predicted"]]]
         keys += [self._keys["concept", concept] for concept in _concepts(row)]
         if number := row["finding"]:
             keys.append(f"f{number}")
@@ -93,7 +94,7 @@ class _Rows:
         return tag("li", pictures, text, data_keys=" ".join(keys))
 
 
-def _concepts(row: Row) -> list[str]:
+def _concepts(row: Mistake) -> list[str]:
     """Those of the sentence, and those that the image shows."""
     return [*dict.fromkeys([*(name for name, _ in row["concepts"]), *row["seen"]])]
 

@@ -7,11 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from cfx_runtime.auditing import wording
+from cfx_runtime.auditing.records import Audit
 from cfx_runtime.auditing.report import sections
 from cfx_runtime.auditing.report.errors import every_error, size
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.markup import Markup, tag
-from cfx_runtime.auditing.tally import Row
 
 REPORT_FILE = "report.html"
 
@@ -26,7 +26,7 @@ _CONTENTS = {
 }
 
 
-def page(audit: Row, gallery: Gallery) -> Iterator[str]:
+def page(audit: Audit, gallery: Gallery) -> Iterator[str]:
     style, script = (
         Markup(files(__package__).joinpath(name).read_text("utf-8"))
         for name in ("report.css", "report.js")
@@ -53,12 +53,12 @@ def page(audit: Row, gallery: Gallery) -> Iterator[str]:
     yield f"</main>{tag('script', script)}</body></html>\n"
 
 
-def _header(title: str, audit: Row) -> Markup:
+def _header(title: str, audit: Audit) -> Markup:
     comparison = None
     if compared := audit["baseline"]:
         comparison = tag(
             "div.passed" if compared["passed"] else "div.failed",
-            tag("p", wording.verdict(compared)),
+            tag("p", wording.gate_sentence(compared)),
             tag("ul", [tag("li", line) for line in wording.regressions(compared)]),
             id="baseline",
         )

@@ -1,12 +1,14 @@
 """The report's first three sections."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from cfx_runtime.auditing import wording
+from cfx_runtime.auditing.records import Audit, Finding, Labelled, Suspect
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.markup import Content, Markup, tag
-from cfx_runtime.auditing.tally import Row, short_name
+from cfx_runtime.auditing.tally import short_name
 from cfx_runtime.auditing.wording import counted, percent
 
 _FINDINGS_WITH_PICTURES, _MOST_FINDINGS, _PICTURES_OF_A_FINDING = 10, 200, 6
@@ -14,7 +16,7 @@ _MOST_PLACES, _MOST_TO_CHECK = 12, 18
 _CLASSES_IN_VIEW, _CONFUSIONS_IN_VIEW = 12, 12
 
 
-def findings(audit: Row, gallery: Gallery) -> Markup:
+def findings(audit: Audit, gallery: Gallery) -> Markup:
     listed = audit["findings"][:_MOST_FINDINGS]
     cards = [_finding(x, number, audit, gallery) for number, x in enumerate(listed, 1)]
     method = (
@@ -37,7 +39,7 @@ def findings(audit: Row, gallery: Gallery) -> Markup:
     )
 
 
-def accuracy(audit: Row) -> Markup:
+def accuracy(audit: Audit) -> Markup:
     ranked = sorted(audit["classes"].items(), key=lambda item: item[1]["accuracy"])
     rows = [
         [name, f"{x['correct']:,} of {x['images']:,}", _bar(x["accuracy"], x["interval"])]
@@ -61,16 +63,15 @@ def accuracy(audit: Row) -> Markup:
     )
 
 
-def labels_to_check(audit: Row, gallery: Gallery) -> Markup:
-    def sheet(rows: Sequence[Row]) -> Content:
-        unexplained = sum(not row.get("finding") for row in rows)
+def labels_to_check(audit: Audit, gallery: Gallery) -> Markup:
+    def sheet(rows: Sequence[Labelled], claim: Callable[[Any], str], unexplained: int) -> Content:
         figures = [
-            _figure(gallery.of_file(row["file"]), row["file"], audit, _claim(row))
+            _figure(gallery.of_file(row["file"]), row["file"], audit, claim(row))
             for row in rows[: min(_MOST_TO_CHECK, max(unexplained, _PICTURES_OF_A_FINDING))]
         ]
         return [tag("div.sheet", figures), _rest(len(rows) - len(figures))] if rows else None
 
-    suspects, unfamiliar = audit["labels_to_check"], audit["unfamiliar"]
+    suspects, strangers = audit["labels_to_check"], audit["unfamiliar"]
     explained = sum(bool(row["finding"]) for row in suspects)
     caveat = f"A finding accounts for {explained:,} of them, whose labels may well be right."
     return tag(
@@ -78,18 +79,18 @@ def labels_to_check(audit: Row, gallery: Gallery) -> Markup:
         tag("h2", "Labels to check"),
         tag("h3", f"Confident errors that are far from their label: {len(suspects):,}"),
         tag("p.faint", caveat) if explained else None,
-        sheet(suspects),
+        sheet(suspects, _claim, len(suspects) - explained),
         tag(
             "h3",
             "Images unlike the training set: ",
-            "this bundle cannot tell" if unfamiliar is None else f"{len(unfamiliar):,}",
+            "this bundle cannot tell" if strangers is None else f"{len(strangers):,}",
         ),
-        sheet(unfamiliar or ()),
+        strangers and sheet(strangers, lambda row: f"labelled {row['label']}", len(strangers)),
         id="labels",
     )
 
 
-def _finding(finding: Row, number: int, audit: Row, gallery: Gallery) -> Markup:
+def _finding(finding: Finding, number: int, audit: Audit, gallery: Gallery) -> Markup:
     concept, predicted = f'"{finding["concept"]}"', finding["predicted"]
     labels = {x["file"]: x["label"] for x in audit["errors"] if x["finding"] == number}
     files = _varied(finding["files"], labels) if number <= _FINDINGS_WITH_PICTURES else []
@@ -136,7 +137,7 @@ def _varied(files: Sequence[str], labels: Mapping[str, str]) -> list[str]:
     return sorted(files, key=turns.__getitem__)[:_PICTURES_OF_A_FINDING]
 
 
-def _places(audit: Row, gallery: Gallery) -> Content:
+def _places(audit: Audit, gallery: Gallery) -> Content:
     figures = [
         tag(
             "figure",
@@ -160,14 +161,13 @@ def _places(audit: Row, gallery: Gallery) -> Content:
     ]
 
 
-def _claim(row: Row) -> str:
-    text = f"labelled {row['label']}"
-    if "predicted" in row:
-        text += f", called {row['predicted']} ({percent(row['probability'])})"
-    return text + (f"; see finding {row['finding']}" if row.get("finding") else "")
+def _claim(row: Suspect) -> str:
+    text = f"labelled {row['label']}, called {row['predicted']}"
+    text += f" ({percent(row['probability'] or 0)})"
+    return text + (f"; see finding {row['finding']}" if row["finding"] else "")
 
 
-def _figure(pictures: Sequence[str], file: str, audit: Row, caption: str) -> Markup:
+def _figure(pictures: Sequence[str], file: str, audit: Audit, caption: str) -> Markup:
     return tag(
         "figure",
         [tag("img", src=picture, alt="") for picture in pictures],

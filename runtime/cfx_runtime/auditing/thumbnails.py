@@ -12,9 +12,9 @@ from PIL import Image
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
-from cfx_runtime.answers.whole_pictures import WholePicture
 from cfx_runtime.auditing.observing import Observation
-from cfx_runtime.auditing.tally import Row
+from cfx_runtime.auditing.records import Mistake, Place, SkippedFile
+from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import Error
 from cfx_runtime.inputs.images import Pixels, Reading, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
@@ -42,14 +42,14 @@ def sized(pixels: Pixels, side: int) -> Image.Image:
 
 
 @dataclass
-class Place:
+class ChangeSums:
     """Sums over the errors that got one class: of the images, and of what had to change."""
 
     count: int = 0
     images: Any = 0.0
     changes: Any = 0.0
 
-    def described(self) -> Row:
+    def described(self, predicted: str) -> Place:
         ninths = [
             part.sum()
             for band in np.array_split(self.changes, 3)
@@ -57,10 +57,12 @@ class Place:
         ]
         most = int(np.argmax(ninths))
         share = round(float(ninths[most] / sum(ninths)), 4)
-        return {"count": self.count, "place": _PLACES_IN_WORDS[most], "share": share}
+        return Place(
+            predicted=predicted, count=self.count, place=_PLACES_IN_WORDS[most], share=share
+        )
 
 
-class Album:
+class Thumbnails:
     """Holds pictures of the surest errors only, so that it does not grow with the data."""
 
     def __init__(self, preprocessing: Preprocessing) -> None:
@@ -68,9 +70,9 @@ class Album:
         self._pictures: dict[int, list[str]] = {}
         self._least_sure: list[tuple[float, int, int]] = []
         self._added = 0
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, ChangeSums] = {}
 
-    def add(self, image: Observation, row: Row, result: Explanation) -> None:
+    def add(self, image: Observation, row: Mistake, result: Explanation) -> None:
         self._added += 1
         entry = row["probability"] or 0, -self._added, id(row)
         is_kept = len(self._least_sure) < _MOST_ERRORS or entry > self._least_sure[0]
@@ -86,7 +88,7 @@ class Album:
             if len(self._least_sure) > _MOST_ERRORS:
                 del self._pictures[heapq.heappop(self._least_sure)[-1]]
 
-    def pictures(self, row: Row) -> list[str]:
+    def pictures(self, row: Mistake | SkippedFile) -> list[str]:
         """Of the image, and of its counterfactual if that is a picture."""
         return self._pictures.get(id(row), [])
 
@@ -97,13 +99,15 @@ class Album:
         except Error:
             return None
 
-    def _place(self, row: Row, pixels: Pixels, answer: Pixels, mask: NDArray[Any] | None) -> None:
+    def _place(
+        self, row: Mistake, pixels: Pixels, answer: Pixels, mask: NDArray[Any] | None
+    ) -> None:
         if mask is None:
             mask = np.abs(np.atleast_3d(answer).astype(np.float32) - pixels).max(2)
         side = min(_PLACE_SIDE, *mask.shape)
         small = Image.fromarray(mask.astype(np.float32)).resize((side, side), Image.Resampling.BOX)
         if total := np.asarray(small).sum():
-            place = self.places.setdefault(row["predicted"], Place())
+            place = self.places.setdefault(row["predicted"], ChangeSums())
             place.count += 1
             place.images += np.asarray(sized(pixels, min(max(mask.shape), 2 * _PLACE_SIDE)), float)
             # Each error counts the same, however large its change.

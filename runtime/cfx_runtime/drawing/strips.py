@@ -1,28 +1,18 @@
-"""Draw explanations. Each function gives one strip, and `stacked` joins strips into a figure."""
+"""The layout of figures. Each function gives one strip, and `stacked` joins strips."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cfx_runtime.answers.lettering import write
-from cfx_runtime.answers.status import steps_in_words
+from cfx_runtime.drawing.fonts import write
 from cfx_runtime.inputs.images import Pixels
-
-if TYPE_CHECKING:
-    from cfx_runtime.answers.explanation import Explanation
 
 _WIDTH, _GAP, _LINE = 742, 14, 19
 _LETTERS_IN_A_LINE = 100
 INK, FAINT = (30, 30, 30), (105, 105, 105)
 _MORE, _LESS = (202, 58, 44), (38, 104, 188)
-
-
-def heading(title: str, result: "Explanation") -> str:
-    outcome = f"{result.status}, {steps_in_words(result.steps)}"
-    return f"{result.source} to {result.target}: {outcome} ({title})"
 
 
 def panel_side(count: int = 4) -> int:

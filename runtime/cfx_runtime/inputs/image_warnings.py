@@ -2,22 +2,23 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
+
+from cfx_runtime.warning_codes import Warnings
 
 
 class ImageWarning(UserWarning):
     """An image was read, but perhaps not as its owner meant."""
 
 
-class Doubts:
+class WarningSummary:
     """Gathers warnings by their text, so that a folder of like files draws each once."""
 
     def __init__(self) -> None:
         self._images: dict[str, list[object]] = defaultdict(list)
 
-    def add(self, image: object, texts: Iterable[str]) -> None:
-        for text in texts:
-            self._images[text].append(image)
+    def add(self, image: object, drawn: Warnings) -> None:
+        for warning in drawn:
+            self._images[warning.text].append(image)
 
     def lines(self) -> list[str]:
         return [

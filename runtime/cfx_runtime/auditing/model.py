@@ -1,0 +1,78 @@
+"""All that an audit may ask of a bundle."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.declarations import MASK, SEEN, SOURCE_PROBABILITY
+from cfx_runtime.explainer import Explainer, engine_of
+from cfx_runtime.inputs.images import Pixels
+
+_ROWS_PER_CALL = 64
+
+
+class AuditedModel:
+    """Its pixels are at the model's size. By default the method edits, since masks say where."""
+
+    def __init__(self, explainer: Explainer, method: str | None = None) -> None:
+        bundle, self._driver = engine_of(explainer).bundle, engine_of(explainer).driver
+        self._explainer = Explainer(bundle.for_preprocessed(), self._driver)
+        self.bundle_id, self.manifest = bundle.id, bundle.manifest
+        editing = (name for name, each in self.manifest.methods.items() if MASK in each.outputs)
+        self.method_name = method or next(editing, self.manifest.default_method)
+        self.method = self.manifest.methods[self.method_name]
+        self.prevalence = bundle.prevalence if SEEN in self.method.outputs else None
+        self.chunk_size = min(_ROWS_PER_CALL, self._driver.max_rows)
+
+    def concept_map(self, pixels: Pixels, concept: str) -> NDArray[np.float32]:
+        return np.asarray(self._explainer.locate(pixels, [concept])[0])
+
+    def answers(self, pixels: Pixels, truths: Sequence[tuple[int, ...]]) -> list[list[Explanation]]:
+        """For each image, an answer for each mistake, or else one that is `already_target`."""
+        if not self.manifest.multi_label and SOURCE_PROBABILITY in self.method.outputs:
+            labels = [label for (label,) in truths]
+            return [
+                [x] for x in self._explainer.explain_batch(pixels, labels, method=self.method_name)
+            ]
+        # The targets or the answers need the probabilities. With features, those are nearly free.
+        inputs: NDArray[Any] = pixels
+        explain: Callable[..., list[Explanation]] = self._explainer.explain_batch
+        tensor, graphs = "pixels", self.manifest.predict
+        if self.method.embed:
+            inputs = self._driver.forward(graphs[:1], {"pixels": pixels}, "features").copy()
+            tensor, graphs, explain = "features", graphs[1:], self._explainer.explain_features
+        predicted = self._driver.forward(graphs, {tensor: inputs}, "probabilities").copy()
+        asked = [(i, x) for i, y in enumerate(truths) for x in self._targets(y, predicted[i])]
+        answers: list[list[Explanation]] = [[] for _ in truths]
+        for start in range(0, len(asked), _ROWS_PER_CALL):
+            rows, targets = zip(*asked[start : start + _ROWS_PER_CALL], strict=True)
+            steps = [0 if target is None else None for target in targets]
+            results = explain(inputs[[*rows]], targets, method=self.method_name, max_steps=steps)
+            for row, result in zip(rows, results, strict=True):
+                answers[row].append(self._completed(result, truths[row], predicted[row]))
+        return [
+            [x for x in each if x.status is not Status.ALREADY_TARGET] or each[:1]
+            for each in answers
+        ]
+
+    def _targets(self, truth: tuple[int, ...], predicted: NDArray[Any]) -> Sequence[int | None]:
+        """`None` for an image with every label right, which needs only to be looked at."""
+        if not self.manifest.multi_label:
+            return truth
+        on = np.flatnonzero(predicted > np.array(self.manifest.thresholds, np.float32)).tolist()
+        return [*sorted({*on} ^ {*truth})] or [None]
+
+    def _completed(
+        self, result: Explanation, truth: tuple[int, ...], predicted: NDArray[Any]
+    ) -> Explanation:
+        assert result.source_index is not None
+        is_on = result.source == self.manifest.classes[result.source_index]
+        if is_on == (result.source_index in truth):
+            result = replace(result, status=Status.ALREADY_TARGET)
+        chance = float(predicted[result.source_index])
+        return replace(result, source_probability=chance if is_on else 1 - chance)

@@ -1,0 +1,119 @@
+"""The schema of `audit.json`. docs/audit.md explains each key."""
+
+from typing import Any, NotRequired, TypedDict, final
+
+
+class Rate(TypedDict):
+    count: int
+    of: int
+    rate: float
+    interval: list[float]
+
+
+class Accuracy(TypedDict):
+    images: int
+    correct: int
+    accuracy: float
+    interval: list[float]
+    files_digest: str
+
+
+class Labelled(TypedDict):
+    file: str
+    label: str
+
+
+class Suspect(Labelled):
+    predicted: str
+    probability: float | None
+    finding: int | None
+
+
+@final
+class Mistake(Suspect):
+    status: str
+    sentence: str
+    concepts: list[list[Any]]  # Each is a name and a weight.
+    ungrounded: list[str]
+    seen: list[str]
+    distance: float | None
+    warnings: list[str]
+
+
+@final
+class SkippedFile(TypedDict):
+    file: str
+    error: str
+    label: str | None
+
+
+class Confusion(TypedDict):
+    label: str
+    predicted: str
+    count: int
+
+
+class Place(TypedDict):
+    predicted: str
+    count: int
+    place: str
+    share: float
+
+
+class NewFinding(TypedDict):
+    concept: str
+    predicted: str
+    count: int
+    sentence: str
+
+
+class Finding(NewFinding):
+    files: list[str]
+    other_names: list[str]
+    counts_traces: bool
+    labels: dict[str, int]
+    lacking: str | None
+    with_concept: Rate
+    without_concept: Rate
+    leaves_out: list[str]
+    p_value: float
+    training_share: float
+    training_share_elsewhere: float
+    advice: str
+
+
+Fall = TypedDict(
+    "Fall", {"class": NotRequired[str], "before": float, "now": float, "p_value": float}
+)
+
+
+class Comparison(TypedDict):
+    passed: bool
+    too_little_compared: bool
+    new_findings: list[NewFinding]
+    fallen_classes: list[Fall]
+    fallen_accuracy: Fall | None
+    bundle_id: str
+    accuracy: float
+    same_files: bool
+    findings_compared: bool
+    classes_not_compared: list[str]
+
+
+class Audit(Accuracy):
+    format_version: int
+    bundle_id: str
+    folder: str
+    multi_label: bool
+    notes: list[str]
+    findings: list[Finding]
+    pairs_tried: int | None
+    places: list[Place]
+    classes: dict[str, Accuracy]
+    confusions: list[Confusion]
+    labels_to_check: list[Suspect]
+    unfamiliar: list[Labelled] | None
+    errors: list[Mistake]
+    skipped: list[SkippedFile]
+    method: str
+    baseline: Comparison | None

@@ -1,0 +1,20 @@
+"""Give codes to the warnings of a manifest that was written before there were any."""
+
+from dataclasses import replace
+
+from cfx_runtime.bundle.manifest import Manifest
+from cfx_runtime.warning_codes import ensemble_warnings, stored_code
+
+
+def with_warning_codes(manifest: Manifest) -> Manifest:
+    methods = dict(manifest.methods)
+    for name, method in methods.items():
+        if len(method.caution_codes) != len(method.cautions):
+            methods[name] = replace(method, caution_codes=tuple(map(stored_code, method.cautions)))
+        elif (
+            name == "edit" and not method.cautions and "ensemble_agreement" not in manifest.quality
+        ):
+            # The ensemble is the only classifier, and the export left its warning out.
+            for code, text in ensemble_warnings(manifest.quality, len(manifest.classes) or 1):
+                methods[name] = replace(method, cautions=(text,), caution_codes=(code,))
+    return replace(manifest, methods=methods)

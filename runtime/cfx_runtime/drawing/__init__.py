@@ -1,0 +1,1 @@
+"""Drawing with Pillow. Nothing here knows an `Explanation`; `figures.py` puts the two together."""

@@ -1,0 +1,113 @@
+"""Every warning that an answer can carry. Programs test its code, so only its text may change."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class CodedWarning(NamedTuple):
+    code: str
+    text: str
+
+
+Warnings = tuple[CodedWarning, ...]
+
+_CHOOSE_EDIT = "choose the method edit (export the run again if the bundle lacks it)"
+
+BLANK = CodedWarning(
+    "blank",
+    "the image is all one colour, so the answer says nothing about it; check how it was made",
+)
+NEARLY_BLACK = CodedWarning(
+    "nearly_black",
+    "the image is nearly black, so the answer may say nothing about it; if it is a mask of 0 and "
+    "1, or 12-bit data in 16 bits, scale it to the full range",
+)
+SEVERAL_PAGES = CodedWarning(
+    "several_pages",
+    "the file holds several pages or frames, and only the first was read; to explain another, "
+    "save it alone, or pass it as a PIL image",
+)
+PROFILE_IGNORED = CodedWarning(
+    "profile_ignored",
+    "the image has a colour profile far from sRGB, which was ignored, so the model saw other "
+    "colours than a viewer shows; convert it to sRGB, or set colour_profiles in the model's "
+    'description to what production does: "apply" or "ignore"',
+)
+PROFILE_UNUSABLE = CodedWarning(
+    "profile_unusable",
+    "the image's colour profile is damaged or is for another kind of picture, so its colours were "
+    "taken as sRGB; save it again with the right profile",
+)
+CROPPED_AGAIN = CodedWarning(
+    "cropped_again",
+    "this array has exactly the model's size, and is enlarged and cropped like any image; if it "
+    "is cropped already, pass preprocessed=True",
+)
+POOR_RECONSTRUCTION = CodedWarning(
+    "poor_reconstruction",
+    "this image is unlike the training images: cfx cannot reconstruct it (error {value}, limit "
+    "{limit}), so the answer may not resemble it; check that its colours, background and framing "
+    "are like theirs",
+)
+RECONSTRUCTION_HAS_TARGET = CodedWarning(
+    "reconstruction_has_target",
+    "merely redrawing this image gave the target, before the search began: what decides its class "
+    "was lost in the reconstruction, so the difference does not show it; to keep the image's own "
+    f"pixels, {_CHOOSE_EDIT}",
+)
+OUT_OF_DISTRIBUTION = CodedWarning(
+    "out_of_distribution",
+    "this image is unlike the training images (it lies {value} times as far from them as the "
+    "limit), so neither its class nor these words may mean much; check that it is the kind of "
+    "image that the model was made for",
+)
+UNGROUNDED_CONCEPTS = CodedWarning(
+    "ungrounded_concepts",
+    "the search had to use {concepts} without evidence from this image or the target's training "
+    "images, so that part of the answer may not be true of the image; add concepts that tell the "
+    "two classes apart, with cfx-train add-concepts",
+)
+NEAR_CHANCE = CodedWarning(
+    "near_chance",
+    "the model that guides clarity {does} {share:.0%} of held-out images, and guessing gives "
+    "{chance:.0%}, so clarity's pictures do not show what decides the class; {advice}",
+)
+
+# Release 0.1.0 stored texts without codes. These are the words with which it began each.
+_STORED_TEXTS = {
+    "the image is all one colour": BLANK,
+    "the image is nearly black": NEARLY_BLACK,
+    "the file holds several pages": SEVERAL_PAGES,
+    "the image has a colour profile": PROFILE_IGNORED,
+    "the image's colour profile": PROFILE_UNUSABLE,
+    "this array has exactly": CROPPED_AGAIN,
+    "the VAE cannot reconstruct": POOR_RECONSTRUCTION,
+    "this image is unlike the training images:": POOR_RECONSTRUCTION,
+    "merely redrawing this image": RECONSTRUCTION_HAS_TARGET,
+    "this image is unlike the training images (": OUT_OF_DISTRIBUTION,
+    "the search had to use": UNGROUNDED_CONCEPTS,
+    "the model that guides clarity": NEAR_CHANCE,
+}
+
+
+def stored_code(text: str) -> str:
+    """The code of a warning that was stored without one."""
+    return next((x.code for start, x in _STORED_TEXTS.items() if text.startswith(start)), "other")
+
+
+def is_near_chance(share: float, chance: float) -> bool:
+    """`chance` is the share that always giving the commonest answer gets right."""
+    return share < min(2 * chance, chance + (1 - chance) / 3)
+
+
+def ensemble_warnings(quality: Mapping[str, float], classes: int) -> Warnings:
+    """From a Clarity run's quality. Runs of format 1 did not record `chance`."""
+    share = quality.get("ensemble_agreement", quality.get("accuracy", 1))
+    if not is_near_chance(share, chance := quality.get("chance", 1 / classes)):
+        return ()
+    if "ensemble_agreement" in quality:
+        does, advice = "agrees with your classifier on", f"to follow yours, {_CHOOSE_EDIT}"
+    else:
+        does, advice = "gets right", "train on more images, or with a --classifier of your own"
+    text = NEAR_CHANCE.text.format(does=does, share=share, chance=chance, advice=advice)
+    return (NEAR_CHANCE._replace(text=text),)
