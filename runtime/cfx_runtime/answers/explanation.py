@@ -71,12 +71,12 @@ class Explanation:
 
     def __post_init__(self) -> None:
         """The fields may also be given as `to_dict` has them, in this or an earlier release."""
-        values = vars(self)
-        if type(self.status) is not Status or list in map(type, values.values()):
+        if type(self.status) is not Status or type(self.warnings) is not tuple:
+            values = vars(self)
             values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
             values["status"] = Status(self.status)
         if self.warnings and len(self.warning_codes) != len(self.warnings):
-            values["warning_codes"] = tuple(map(stored_code, self.warnings))
+            vars(self)["warning_codes"] = tuple(map(stored_code, self.warnings))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Explanation":
@@ -93,7 +93,7 @@ class Explanation:
         keys = {
             x.name: key for x in fields(cls) for key in (x.name, f"cfx_{x.name}") if key in stored
         }
-        given = {name: stored[key] for name, key in keys.items()}
+        given: dict[str, Any] = {"warnings": []} | {name: stored[key] for name, key in keys.items()}
         if given.get("error"):  # `cfx explain --json` prints no more for a bad file.
             given.setdefault("status", Status.INVALID_INPUT)
         elif missing := {"status", "source", "target", "probability"} - given.keys():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.answers.explanation import MOST_NAMED, Pairs
-from cfx_runtime.bundle.declarations import EVIDENCE, MAPS, SEEN
+from cfx_runtime.bundle.declarations import EVIDENCE, SEEN, UNGROUNDED
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.warning_codes import UNGROUNDED_CONCEPTS, CodedWarning
@@ -18,28 +18,27 @@ from cfx_runtime.warning_codes import UNGROUNDED_CONCEPTS, CodedWarning
 _TRACE, _MOST_FAINT = 0.7, 20
 
 
-class Evidence:
-    def __init__(self, manifest: Manifest, method: Method, outputs: Tensors) -> None:
-        strengths, strongest, seen, lacks = (outputs[method.outputs[x].tensor] for x in EVIDENCE)
-        counts = seen[:, method.outputs[SEEN].column]
-        columns = strengths, strongest.astype(int), counts.astype(int), lacks.any(1)
-        self._rows = [*zip(*(column.tolist() for column in columns), strict=True)]
-        self._manifest, self._names = manifest, method.concepts
-        self._lacks, self._grids = lacks, outputs.get(MAPS)
+def seen_and_faint(method: Method, outputs: Tensors) -> list[tuple[Pairs, Pairs]]:
+    strengths, strongest, seen = (outputs[method.outputs[x].tensor] for x in EVIDENCE[:3])
+    counts, names, rows = seen[:, method.outputs[SEEN].column].tolist(), method.concepts, []
+    for values, indices, count in zip(strengths.tolist(), strongest.tolist(), counts, strict=True):
+        pairs = [(names[int(i)], x) for i, x in zip(indices, values, strict=True) if x > _TRACE]
+        rows.append((tuple(pairs[: int(count)]), tuple(pairs[int(count) :][:_MOST_FAINT])))
+    return rows
 
-    def of(self, row: int, answer: Pairs) -> tuple[Pairs, Pairs, tuple[str, ...], dict[str, Any]]:
-        """The fields `seen`, `faint`, `ungrounded` and `maps`."""
-        (values, indices, count, lacks_any), names = self._rows[row], self._names
-        pairs = [(names[i], x) for i, x in zip(indices, values, strict=True) if x > _TRACE]
-        ungrounded: tuple[str, ...] = ()
-        if lacks_any:
-            lacking = {names[index] for index in self._lacks[row].nonzero()[0]}
-            ungrounded = tuple(name for name, _ in answer if name in lacking)
-        maps = {}
-        if self._grids is not None:
-            less = [name for name, weight in answer[:MOST_NAMED] if weight < 0]
-            maps = {x: enlarged(self._grids[row, names.index(x)], self._manifest) for x in less}
-        return tuple(pairs[:count]), tuple(pairs[count : count + _MOST_FAINT]), ungrounded, maps
+
+def lacking_evidence(method: Method, outputs: Tensors) -> dict[int, set[str]]:
+    """The concepts that were used without evidence, for each row that has any."""
+    lacks = outputs[method.outputs[UNGROUNDED].tensor]
+    rows = np.flatnonzero(lacks.any(1)).tolist()
+    return {row: {method.concepts[i] for i in lacks[row].nonzero()[0]} for row in rows}
+
+
+def maps_of(
+    answer: Pairs, grids: NDArray[Any], method: Method, manifest: Manifest
+) -> dict[str, Any]:
+    less = [name for name, weight in answer[:MOST_NAMED] if weight < 0]
+    return {name: enlarged(grids[method.concepts.index(name)], manifest) for name in less}
 
 
 def ungrounded_warning(names: Sequence[str]) -> CodedWarning:

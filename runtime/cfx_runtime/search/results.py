@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,18 @@ from numpy.typing import NDArray
 
 from cfx_runtime.answers.explanation import Explanation, Pairs
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.declarations import MASK, SEEN, SOURCE_PROBABILITY, Output
+from cfx_runtime.bundle.declarations import MAPS, MASK, SEEN, SOURCE_PROBABILITY, Output
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.views import View
-from cfx_runtime.search.evidence import Evidence, ungrounded_warning
+from cfx_runtime.search.evidence import (
+    lacking_evidence,
+    maps_of,
+    seen_and_faint,
+    ungrounded_warning,
+)
 from cfx_runtime.search.options import Request
 from cfx_runtime.warning_codes import CodedWarning
 
@@ -36,12 +42,14 @@ def explanations(
     answers = outputs[method.outputs["answer"].tensor]
     pictures = _pictures(preprocessing, answers) if method.answer == "image" else []
     weights = [] if pictures else _largest_first(method.concepts, answers)
-    evidence = Evidence(manifest, method, outputs) if SEEN in method.outputs else None
+    evidence = seen_and_faint(method, outputs) if SEEN in method.outputs else []
+    lacking, grids = lacking_evidence(method, outputs) if evidence else {}, outputs.get(MAPS)
     reports = outputs[method.outputs["score"].tensor].tolist()
     extras = {name: _values(outputs, output) for name, output in method.own_outputs.items()}
     masks = outputs[method.outputs[MASK].tensor] if MASK in method.outputs else None
     results, names, classes = [], manifest.outcomes, len(manifest.classes)
     of_source = method.outputs.get(SOURCE_PROBABILITY)
+    always, checked = method.warnings, method.warning_outputs.items()
     two_sided = manifest.multi_label or classes == 2
     for row, report in enumerate(map(method.reported, reports)):
         source, target, before, steps, score, probability, confirmed, distance = report
@@ -64,41 +72,26 @@ def explanations(
         if masks is not None and image is not None:
             mask = np.pad(masks[row] * (source != target), preprocessing.borders)
             image = _in_own_frame(preprocessing, image, view)
-        seen, faint, ungrounded, maps = evidence.of(row, concepts) if evidence else ((), (), (), {})
-        warnings = view.warnings + method.warnings if view else method.warnings
-        for code, output in method.warning_outputs.items():
+        seen, faint = evidence[row] if evidence else ((), ())
+        ungrounded = tuple(x for x, _ in concepts if x in lacking[row]) if row in lacking else ()
+        maps = {} if grids is None else maps_of(concepts, grids[row], method, manifest)
+        warnings = view.warnings + always if view else always
+        for code, output in checked:
             if text := output.warns(reports[row][output.column]):
                 warnings += (CodedWarning(code, text),)
         if ungrounded:
             warnings += (ungrounded_warning(ungrounded),)
         codes, texts = zip(*warnings, strict=True) if warnings else ((), ())
-        results.append(
-            Explanation(
-                status=status,
-                source=names[source := int(source)],
-                target=names[target := int(target)],
-                source_index=source % classes,
-                target_index=target % classes,
-                probability=probability,
-                steps=int(steps),
-                image=image,
-                concepts=concepts,
-                distance=distance,
-                warnings=texts,
-                bundle_id=bundle.id,
-                extras={name: values[row] for name, values in extras.items()} if extras else {},
-                mask=mask,
-                box=view.box if view else None,
-                method=request.method_name,
-                options=request.stated.copy(),
-                source_probability=source_probability,
-                seen=seen,
-                faint=faint,
-                ungrounded=ungrounded,
-                maps=maps,
-                warning_codes=codes,
-            )
-        )
+        source, target = int(source), int(target)
+        own = {name: values[row] for name, values in extras.items()} if extras else {}
+        box, options = view.box if view else None, request.stated.copy()
+        # In the order of the fields: keywords would cost a small model's batch 2% of its time.
+        result = Explanation(
+            status, names[source], names[target], source % classes, target % classes, probability,
+            int(steps), image, concepts, distance, texts, None, bundle.id, own, mask, box,
+            request.method_name, options, source_probability, seen, faint, ungrounded, maps, codes,
+        )  # fmt: skip
+        results.append(result)
     if log.isEnabledFor(logging.DEBUG):
         for each in results:
             log.debug(f"{each.source} to {each.target}: {each.status}, {each.steps} steps")
@@ -123,11 +116,11 @@ def _in_own_frame(preprocessing: Preprocessing, picture: Pixels, view: View | No
 def _largest_first(names: tuple[str, ...], rows: NDArray[Any]) -> list[Pairs]:
     """For each row, the names and values of its entries that are not 0."""
     places = np.flatnonzero(rows != 0)
-    pairs: list[list[tuple[str, float]]] = [[] for _ in rows]
-    for place, value in zip(places.tolist(), rows.take(places).tolist(), strict=True):
-        row, index = divmod(place, len(names))
-        pairs[row].append((names[index], value))
-    return [tuple(sorted(each, key=lambda pair: -abs(pair[1]))) for each in pairs]
+    (owners, indices), values = np.divmod(places, len(names)), rows.take(places)
+    order = np.lexsort((-np.abs(values), owners))
+    pairs = zip([names[i] for i in indices[order].tolist()], values[order].tolist(), strict=True)
+    counts = np.bincount(owners, minlength=len(rows)).tolist()
+    return [tuple(islice(pairs, count)) for count in counts]
 
 
 def _values(outputs: Tensors, output: Output) -> list[Any]:
