@@ -2,11 +2,13 @@
 
 import sys
 from pathlib import Path
+from typing import cast
 
 import click
 
 from cfx_runtime.auditing import running, wording
 from cfx_runtime.auditing.comparison import AUDIT_FILE
+from cfx_runtime.auditing.records import Audit
 from cfx_runtime.auditing.report.page import REPORT_FILE
 from cfx_runtime.commands.reporting import Command, device_option, note
 from cfx_runtime.explainer import load
@@ -33,7 +35,7 @@ def audit(
 
     DATA is class folders, a file,label CSV, or the output of cfx ray.
     """
-    found = running.audit(load(path, device, threads), data, out, baseline)
+    found = cast(Audit, running.audit(load(path, device, threads), data, out, baseline))
     unread = [row for row in found["skipped"] if row["label"] is None]
     for row in unread[:_MOST_PRINTED]:
         note(f"Warning: left out: {row['error']}")

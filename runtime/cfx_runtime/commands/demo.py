@@ -31,7 +31,7 @@ def demo(out: Path, device: str) -> None:
     """Edit six digits with the MNIST bundle that ships with cfx, and draw them."""
     bundle = read_bundle(mnist_bundle())
     explainer = open_explainer(bundle, device)
-    folder = OutputFolder(out, explainer, bundle.manifest, bundle.manifest.methods[_DRAWN])
+    folder = OutputFolder(out, explainer)
     digits = bundle.array(bundle.manifest.reference["pixels"])
     for digit, target in PAIRS:
         result = explainer.explain(digits[digit], target, method=_DRAWN)
