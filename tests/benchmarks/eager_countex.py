@@ -62,7 +62,7 @@ class FoldedSparse:
         weight, bias = evidence.of_projected
         self._to_strengths, self._at_rest = first @ weight, offset @ weight + bias
         self._typical, self._has = evidence.typical, evidence.has > 0
-        self._novelty = run.grounding.familiarity.novelty
+        self._ood_score = run.grounding.distribution.ood_score
 
     @torch.inference_mode()
     def __call__(self, features, target, cap=1.0, aim=0.1, max_steps=100):
@@ -98,5 +98,5 @@ class FoldedSparse:
         probabilities = (at_zero + w[used] @ self._matrix[used]).softmax(0)
         confirmed, distance = probabilities.argmax() == target, (w[used] @ self._bank[used]).norm()
         ungrounded = used[~may_rise[used].where(w[used] > 0, may_fall[used])]
-        evidence = (x.tolist() for x in (highest, strongest, ungrounded, self._novelty(features)))
+        evidence = (x.tolist() for x in (highest, strongest, ungrounded, self._ood_score(features)))
         return w, confirmed.item(), probabilities[target].item(), distance.item(), *evidence

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_bundle
+from cfx_training.classifiers.distribution import Distribution
 from cfx_training.countex.evidence import shown
-from cfx_training.countex.familiarity import Familiarity
 from cfx_training.countex.stored import CountexRun
 from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
@@ -78,13 +78,13 @@ def test_grounded_false_is_the_search_of_a_run_without_grounding(tiny, tmp_path)
 
 
 def test_shares_count_the_training_images_that_the_classifier_gives_each_class(tiny):
-    run, shares = stored(tiny.early_split), read_bundle(tiny.early_split).prevalence
+    run, prevalence = stored(tiny.early_split), read_bundle(tiny.early_split).prevalence
     evidence, grounding = run.evidence(3), run.grounding
     weight, bias = evidence.affine(grounding.embeddings)
     showing = shown(grounding.embeddings @ weight + bias).float()
-    expected = torch.stack([showing[grounding.said == each].mean(0) for each in range(3)])
-    assert shares == pytest.approx(expected.numpy())
-    assert grounding.said.tolist() == stored(tiny.concepts).grounding.said.tolist()
+    expected = torch.stack([showing[grounding.predictions == each].mean(0) for each in range(3)])
+    assert prevalence == pytest.approx(expected.numpy())
+    assert grounding.predictions.tolist() == stored(tiny.concepts).grounding.predictions.tolist()
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
@@ -130,26 +130,26 @@ def test_familiarity_passes_its_own_kind_and_no_other():
     kinds = torch.rand(6, 64, generator=random) ** 4
     rows = kinds[torch.arange(2400) % 6] + 0.05 * torch.randn(2400, 64, generator=random)
     familiar = torch.arange(2400) % 6 < 5
-    fitted = Familiarity.fit(rows[familiar][:1000], seed=0)
-    assert (fitted.novelty(rows[familiar][1000:]) > 1).float().mean() <= 0.02
+    fitted = Distribution.fit(rows[familiar][:1000], seed=0)
+    assert (fitted.ood_score(rows[familiar][1000:]) > 1).float().mean() <= 0.02
     others = torch.cat([rows[~familiar], torch.zeros(1, 64), rows.mean(0, keepdim=True)])
-    assert (fitted.novelty(others) > 1).all()
+    assert (fitted.ood_score(others) > 1).all()
 
 
 def test_features_that_never_vary_are_familiar():
     rows = torch.rand(1, 64, generator=torch.Generator().manual_seed(0)).repeat(40, 1)
-    fitted = Familiarity.fit(rows, seed=0)
-    assert fitted.novelty(rows[:1] * (1 + 1e-6)) == 1 < fitted.novelty(rows[:1].flip(1))
+    fitted = Distribution.fit(rows, seed=0)
+    assert fitted.ood_score(rows[:1] * (1 + 1e-6)) == 1 < fitted.ood_score(rows[:1].flip(1))
 
 
 def test_noise_gets_a_warning_that_shapes_do_not(tiny):
     noise = np.random.default_rng(0).integers(256, size=(20, 14, 18, 3), dtype=np.uint8)
-    shares = [
+    prevalence = [
         np.mean(["unlike the training" in "".join(result.warnings) for result in results])
         for results in map(cfx.load(tiny.concepts).explain_batch, (noise, shapes(60, seed=4)[0]))
     ]
-    assert shares[0] >= 0.95
-    assert shares[1] <= 0.05
+    assert prevalence[0] >= 0.95
+    assert prevalence[1] <= 0.05
 
 
 def test_what_a_bundle_cannot_give_is_an_error_that_says_how_to_get_it(tiny, mnist_bundle):

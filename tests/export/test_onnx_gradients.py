@@ -12,8 +12,8 @@ from cfx_export.graphs.values import Port
 from cfx_export.networks.imported import Network
 from cfx_training.onnx_graphs.editing import fixed_batch
 from cfx_training.onnx_graphs.modules import OnnxModule
+from cfx_training.onnx_graphs.reference import DIFFERENTIABLE
 from cfx_training.onnx_graphs.standard import standardised
-from cfx_training.onnx_graphs.twin import DIFFERENTIABLE
 from tests.export import layer_zoo
 from tests.export.graph_runner import evaluate, relative_error
 from tests.onnx_files import as_input, exported, rounded, written
@@ -34,11 +34,11 @@ def gradient_error(file, function, batch):
     x = batch[: fixed_batch(module.model)].clone().requires_grad_()
     y = function(x).flatten(1)
     (expected,) = torch.autograd.grad(y, x, weights := torch.randn(y.shape))
-    output, pullback = Network(module.smooth).with_pullback(Port("x", row))
+    output, pullback = Network(module.dequantised).with_pullback(Port("x", row))
     seed = Port("seed", y.shape[1:])
     outputs = {seed.renamed("y"): output, Port("gradient", row): pullback(seed)}
     graphs = evaluate(outputs, x=x.detach(), seed=weights)
-    twins = (twin := module(x)).detach(), torch.autograd.grad(twin, x, weights)[0]
+    twins = (reference := module(x)).detach(), torch.autograd.grad(reference, x, weights)[0]
     return np.max([*map(relative_error, [*graphs, *twins], [y.detach(), expected] * 2)])
 
 

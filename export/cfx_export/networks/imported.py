@@ -16,12 +16,12 @@ from cfx_training.onnx_graphs.standard import check_operators
 class Network:
     """It can be applied any number of times. Gradients are for its first input.
 
-    Where the model rounds, what comes with a pullback is of `smooth`, the model without that.
+    Where the model rounds, what comes with a pullback is of `dequantised`, the model without that.
     """
 
-    def __init__(self, model: onnx.ModelProto, smooth: "Network | None" = None) -> None:
+    def __init__(self, model: onnx.ModelProto, dequantised: "Network | None" = None) -> None:
         check_operators(model.graph)
-        self._model, self._graph, self._smooth = model, model.graph, smooth
+        self._model, self._graph, self._dequantised = model, model.graph, dequantised
         self._constants: dict[str, Value] = {
             tensor.name: Constant(numpy_helper.to_array(tensor))
             for tensor in model.graph.initializer
@@ -38,8 +38,8 @@ class Network:
         return self.outputs_with_pullbacks(*inputs)[0]
 
     def outputs_with_pullbacks(self, *inputs: Value) -> list[tuple[Value, Pullback]]:
-        if self._smooth:
-            return self._smooth.outputs_with_pullbacks(*inputs)
+        if self._dequantised:
+            return self._dequantised.outputs_with_pullbacks(*inputs)
         values = self._apply(inputs, self._probe)
         back = partial(pull_back, self._graph, self._probe, values)
         return [(values[port.name], partial(back, port.name)) for port in self._graph.output]
@@ -48,11 +48,15 @@ class Network:
         self, source: Value
     ) -> tuple[list[Value], Callable[[Value, str], tuple[Value, Value]]]:
         """The exact outputs, and from the first one's gradient, a named tensor and its gradient."""
-        smooth = self._smooth or self
-        values = smooth._apply((source,), smooth._probe)
-        back = partial(pull_back, smooth._graph, smooth._probe, values, self._graph.output[0].name)
+        dequantised = self._dequantised or self
+        values = dequantised._apply((source,), dequantised._probe)
+        back = partial(
+            pull_back, dequantised._graph, dequantised._probe, values, self._graph.output[0].name
+        )
         outputs = (
-            self.outputs(source) if self._smooth else [values[x.name] for x in self._graph.output]
+            self.outputs(source)
+            if self._dequantised
+            else [values[x.name] for x in self._graph.output]
         )
 
         def inner(gradient: Value, name: str) -> tuple[Value, Value]:

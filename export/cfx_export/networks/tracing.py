@@ -39,8 +39,10 @@ def trace(module: nn.Module, *rows: tuple[int, ...]) -> Network:
     It may call a run's stored networks, whose graphs are taken as they are.
     """
     outline = _exported(module, tuple(torch.rand(3, *row) for row in rows))
-    rounds = any(inner.smooth is not inner.model for inner in modules_in(outline))
-    return Network(spliced(outline), Network(spliced(outline, smooth=True)) if rounds else None)
+    rounds = any(inner.dequantised is not inner.model for inner in modules_in(outline))
+    return Network(
+        spliced(outline), Network(spliced(outline, dequantised=True)) if rounds else None
+    )
 
 
 def trace_forward(

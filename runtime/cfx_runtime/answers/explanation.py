@@ -23,7 +23,7 @@ MOST_NAMED = 16
 _ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32, "maps": np.float32}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Explanation:
     """One answer. Unless `status` is `found`, it is the best attempt and no counterfactual.
 
@@ -45,38 +45,67 @@ class Explanation:
     """
 
     status: Status
-    source: str | None = None
-    target: str | None = None
-    source_index: int | None = None
-    target_index: int | None = None
-    probability: float | None = None
-    steps: int = 0
-    image: NDArray[np.uint8] | None = field(default=None, repr=False)
-    concepts: Pairs = ()
-    distance: float | None = None
-    warnings: tuple[str, ...] = ()
-    error: str | None = None
-    bundle_id: str = ""
-    extras: dict[str, Any] = field(default_factory=dict, repr=False)
-    mask: NDArray[np.float32] | None = field(default=None, repr=False)
-    box: tuple[int, int, int, int] | None = None
-    method: str | None = None
-    options: dict[str, Any] = field(default_factory=dict, repr=False)
-    source_probability: float | None = None
-    seen: Pairs = field(default=(), repr=False)
-    faint: Pairs = field(default=(), repr=False)
-    ungrounded: tuple[str, ...] = ()
-    maps: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
+    source: str | None
+    target: str | None
+    source_index: int | None
+    target_index: int | None
+    probability: float | None
+    steps: int
+    image: NDArray[np.uint8] | None = field(repr=False)
+    concepts: Pairs
+    distance: float | None
+    warnings: tuple[str, ...]
+    error: str | None
+    bundle_id: str
+    extras: dict[str, Any] = field(repr=False)
+    mask: NDArray[np.float32] | None = field(repr=False)
+    box: tuple[int, int, int, int] | None
+    method: str | None
+    options: dict[str, Any] = field(repr=False)
+    source_probability: float | None
+    seen: Pairs = field(repr=False)
+    faint: Pairs = field(repr=False)
+    ungrounded: tuple[str, ...]
+    maps: dict[str, NDArray[np.float32]] = field(repr=False)
     warning_codes: tuple[str, ...] = field(default=(), repr=False)
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        status: Status,
+        source: str | None = None,
+        target: str | None = None,
+        source_index: int | None = None,
+        target_index: int | None = None,
+        probability: float | None = None,
+        steps: int = 0,
+        image: NDArray[np.uint8] | None = None,
+        concepts: Pairs = (),
+        distance: float | None = None,
+        warnings: tuple[str, ...] = (),
+        error: str | None = None,
+        bundle_id: str = "",
+        extras: dict[str, Any] | None = None,
+        mask: NDArray[np.float32] | None = None,
+        box: tuple[int, int, int, int] | None = None,
+        method: str | None = None,
+        options: dict[str, Any] | None = None,
+        source_probability: float | None = None,
+        seen: Pairs = (),
+        faint: Pairs = (),
+        ungrounded: tuple[str, ...] = (),
+        maps: dict[str, NDArray[np.float32]] | None = None,
+        warning_codes: tuple[str, ...] = (),
+    ) -> None:
         """The fields may also be given as `to_dict` has them, in this or an earlier release."""
-        if type(self.status) is not Status or type(self.warnings) is not tuple:
-            values = vars(self)
+        # The generated method sets them one by one, which would slow a batch by up to a tenth.
+        extras, options, maps = extras or {}, options or {}, maps or {}
+        vars(self).update(locals())
+        del (values := vars(self))["self"]
+        if type(status) is not Status or type(warnings) is not tuple:
             values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
-            values["status"] = Status(self.status)
-        if self.warnings and len(self.warning_codes) != len(self.warnings):
-            vars(self)["warning_codes"] = tuple(map(stored_code, self.warnings))
+            values["status"] = Status(status)
+        if warnings and len(warning_codes) != len(warnings):
+            values["warning_codes"] = tuple(map(stored_code, warnings))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Explanation":

@@ -85,7 +85,7 @@ def explanations(
         source, target = int(source), int(target)
         own = {name: values[row] for name, values in extras.items()} if extras else {}
         box, options = view.box if view else None, request.stated.copy()
-        # In the order of the fields: keywords would cost a small model's batch 2% of its time.
+        # In the order of the fields: keywords would cost a small model's batch 1% of its time.
         result = Explanation(
             status, names[source], names[target], source % classes, target % classes, probability,
             int(steps), image, concepts, distance, texts, None, bundle.id, own, mask, box,

@@ -23,9 +23,11 @@ def label_spelling(split: Split, classes: Sequence[str]) -> Sequence[str] | None
     return None
 
 
-def labelled_accuracy(said: Tensor, split: Split, classes: Sequence[str]) -> dict[str, float]:
+def labelled_accuracy(
+    predictions: Tensor, split: Split, classes: Sequence[str]
+) -> dict[str, float]:
     """Empty where the labels are not the classifier's."""
-    if said.ndim == 2:
+    if predictions.ndim == 2:
         log.warning("the classifier's accuracy is not checked: it gives several labels an image")
         return {}
     if not (names := label_spelling(split, classes)):
@@ -33,17 +35,17 @@ def labelled_accuracy(said: Tensor, split: Split, classes: Sequence[str]) -> dic
         cause = f"it has no class {min(strangers)!r}" if strangers else "there are no labels"
         log.warning(f"the classifier's accuracy is not checked: {cause}")
         return {}
-    pairs = Counter(zip((names[i] for i in said.tolist()), split.labels or (), strict=True))
+    pairs = Counter(zip((names[i] for i in predictions.tolist()), split.labels or (), strict=True))
     accuracy = sum(count for (name, label), count in pairs.items() if name == label) / len(split)
     _check_order(pairs, accuracy)
     return {"accuracy": accuracy}
 
 
-def one_answer(said: Tensor, classes: Sequence[str]) -> str | None:
+def one_answer(predictions: Tensor, classes: Sequence[str]) -> str | None:
     """What to tell the user if the classifier says the same of every image."""
-    if (said != said[0]).any():
+    if (predictions != predictions[0]).any():
         return None
-    answer = repr(classes[int(said[0])]) if said.ndim == 1 else "the same labels"
+    answer = repr(classes[int(predictions[0])]) if predictions.ndim == 1 else "the same labels"
     return (
         f"the classifier says {answer} for every image; "
         "check its weights, output, scale, mean and std"

@@ -12,9 +12,9 @@ from cfx_runtime.errors import InputError, unknown_name
 from cfx_training.classifiers.classifier import ONLY_PICTURES
 from cfx_training.classifiers.decisions import OutputKind
 from cfx_training.classifiers.hubs import loading
+from cfx_training.onnx_graphs.dequantising import last_operator
 from cfx_training.onnx_graphs.editing import row_shape, stated_shape
 from cfx_training.onnx_graphs.modules import OnnxModule, quiet
-from cfx_training.onnx_graphs.smoothing import last_operator
 from cfx_training.onnx_graphs.standard import image_input, standardised
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ import torch
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.programs import freeze, thaw, traced
 from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_training.onnx_graphs.dequantising import last_operator
 from cfx_training.onnx_graphs.editing import row_shape
 from cfx_training.onnx_graphs.modules import OnnxModule
-from cfx_training.onnx_graphs.smoothing import last_operator
 
 _SIGMOIDS = ("aten.sigmoid.default", "aten.sigmoid_.default", "aten.special_expit.default")
 

@@ -11,10 +11,10 @@ from torch.export import ExportedProgram
 
 from cfx_runtime.errors import BundleError, InputError
 from cfx_training.classifiers.programs import freeze, thaw, traced
+from cfx_training.onnx_graphs.dequantising import is_rounded
 from cfx_training.onnx_graphs.editing import Builder, batch_port, fixed_batch
 from cfx_training.onnx_graphs.modules import OnnxModule, modules_in, spliced, translated
 from cfx_training.onnx_graphs.packing import packed, unpacked
-from cfx_training.onnx_graphs.smoothing import is_rounded
 from cfx_training.onnx_graphs.standard import check_operators
 from cfx_training.runs import Run
 

@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 4096
 class Evidence:
     """`projected` is g_proj of some images' features. It varies less than CLIP's own embeddings.
 
-    The rows of `shares`, `typical` and `has` are the classes, or the labels and then their
+    The rows of `prevalence`, `typical` and `has` are the classes, or the labels and then their
     absences. One that no training image was given has nothing.
     """
 
@@ -46,7 +46,7 @@ class Evidence:
         return self.affine(self.projected)
 
     @property
-    def shares(self) -> Tensor:
+    def prevalence(self) -> Tensor:
         """Of each class's training images, the share that show each concept, as CLIP sees them."""
         return self._class_means[0]
 
@@ -57,23 +57,23 @@ class Evidence:
 
     @property
     def has(self) -> Tensor:
-        return (self.shares >= _SHARE_OF_A_CLASS).float()
+        return (self.prevalence >= _SHARE_OF_A_CLASS).float()
 
     @cached_property
     def _class_means(self) -> Tensor:
-        embeddings, said = self.grounding.embeddings, self.grounding.said
+        embeddings, predictions = self.grounding.embeddings, self.grounding.predictions
         weight, bias = self.affine(embeddings)
         sums, counts = torch.zeros(()), torch.zeros(())
-        for rows in torch.arange(len(said)).split(_ROWS_AT_ONCE):
-            members, strengths = self._members(said[rows]), embeddings[rows] @ weight + bias
+        for rows in torch.arange(len(predictions)).split(_ROWS_AT_ONCE):
+            members, strengths = self._members(predictions[rows]), embeddings[rows] @ weight + bias
             sums = sums + members.T @ torch.stack([shown(strengths).float(), strengths])
             counts = counts + members.sum(0)[:, None]
         return sums / counts.clamp(min=1)
 
-    def _members(self, said: Tensor) -> Tensor:
-        if said.ndim == 2:
-            return torch.cat([said, ~said], 1).float()
-        return functional.one_hot(said, self.classes).float()
+    def _members(self, predictions: Tensor) -> Tensor:
+        if predictions.ndim == 2:
+            return torch.cat([predictions, ~predictions], 1).float()
+        return functional.one_hot(predictions, self.classes).float()
 
 
 def shown(strengths: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor, nn
 
+from cfx_training.classifiers.distribution import Distribution
 from cfx_training.countex.embeddings import ImageEmbedder, KeyedImage
-from cfx_training.countex.familiarity import Familiarity
 from cfx_training.countex.heads import Pool
 from cfx_training.countex.projectors import Projector, ridge_projector
 from cfx_training.countex.split_model import SplitModel
@@ -25,13 +25,13 @@ _MOST_IMAGES_FOR_MAPS = 1000
 class Grounding:
     """It holds no concept, so concepts can be added later.
 
-    `embeddings` are CLIP's of the training images, and `said` is the classifier's decision on each.
+    `embeddings` are CLIP's of the training images, and `predictions` are the classifier's.
     `at_positions` is g_proj for one position of the last feature map, if the model has one.
     """
 
     embeddings: Tensor
-    said: Tensor
-    familiarity: Familiarity
+    predictions: Tensor
+    distribution: Distribution
     at_positions: Projector | None
 
     @classmethod
@@ -42,7 +42,7 @@ class Grounding:
         return cls(
             torch.stack([embeddings[bytes(row).hex()] for row in stored["digests"].numpy()]),
             stored["said"],
-            Familiarity(*(stored[field.name] for field in fields(Familiarity))),
+            Distribution(*(stored[field.name] for field in fields(Distribution))),
             Projector.from_state(stored, "") if "weights.0" in stored else None,
         )
 
@@ -50,8 +50,8 @@ class Grounding:
         """The embeddings are in the run already, under these digests."""
         tensors = {
             "digests": torch.tensor([[*bytes.fromhex(key)] for key in digests], dtype=torch.uint8),
-            "said": self.said,
-            **vars(self.familiarity),
+            "said": self.predictions,
+            **vars(self.distribution),
         }
         return tensor_file(tensors | (self.at_positions.state_dict() if self.at_positions else {}))
 

@@ -20,7 +20,7 @@ from cfx_training.data.sizing import for_own_model
 from cfx_training.data.splits import fingerprint
 from cfx_training.onnx_graphs.editing import location
 from cfx_training.onnx_graphs.modules import OnnxModule
-from cfx_training.onnx_graphs.twin import without_a_gradient
+from cfx_training.onnx_graphs.reference import without_a_gradient
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class SplitModel:
         if len(self.feature_shape) == 1:
             return pooled[rows], rows
         embed = ImageEmbedder("", self.bottom, self.classifier.preprocessing, "")
-        features = torch.cat([embed([images[row] for row in piece]) for piece in rows.split(32)])
+        features = torch.cat([embed([images[row] for row in chunk]) for chunk in rows.split(32)])
         self.bottom.cpu()
         return features, rows
 
@@ -129,7 +129,7 @@ def _with_own_head(classifier: Classifier) -> Classifier:
 
 def _differentiable(top: nn.Module, row: tuple[int, ...]) -> StoredNetwork:
     stored = StoredNetwork.of(top, row, prune=isinstance(top, Top))
-    if node := without_a_gradient(stored.onnx.smooth):
+    if node := without_a_gradient(stored.onnx.dequantised):
         raise InputError(
             f"CounTEX needs the gradient of f_top, and cfx has none for {node.op_type} in "
             f"{location(node)}; set split to a later place, or use Clarity"

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_training.classifiers.accuracy import labelled_accuracy, one_answer
+from cfx_training.classifiers.distribution import Distribution
 from cfx_training.classifiers.sigmoids import before_sigmoid
 from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
 from cfx_training.countex import concepts as wording
@@ -19,7 +20,6 @@ from cfx_training.countex.activation_vectors import ConceptImages
 from cfx_training.countex.clip import DEFAULT_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in, readable
-from cfx_training.countex.familiarity import Familiarity
 from cfx_training.countex.grounding import GROUNDING_FILE, Grounding, fit_at_positions
 from cfx_training.countex.library import (
     domain_concepts,
@@ -144,10 +144,10 @@ def train_countex(
 
     top, decision = before_sigmoid(top, model.classifier.decision)
     samples, rows = model.samples(held_out.images, held_f)
-    said = decision.said(decision.logits(top.onnx(samples)))
-    if problem := one_answer(said, model.classes):
+    predictions = decision.said(decision.logits(top.onnx(samples)))
+    if problem := one_answer(predictions, model.classes):
         log.warning(f"warning: among those held out, {problem}")
-    quality = labelled_accuracy(said, held_out.subset(rows.tolist()), model.classes)
+    quality = labelled_accuracy(predictions, held_out.subset(rows.tolist()), model.classes)
     fitted = () if on_clip else fit_projectors(projector, f, p, seed)
     projectors = nn.ModuleList(fitted)
     if projectors:
@@ -157,7 +157,7 @@ def train_countex(
     grounding = Grounding(
         p,
         decision.said(decision.logits(model.outputs(top, keyed, f))),
-        Familiarity.fit(f, seed),
+        Distribution.fit(f, seed),
         fit_at_positions(model, keyed, f, next(iter(fitted), None)),
     )
     vocabulary = Vocabulary(space.spec, space.digest, prompts, tuple(chosen))

@@ -46,11 +46,11 @@ def concept_metrics(
         return metrics
     # "More" is a claim about the target, and "less" one about the image's own class.
     targets = np.array([result.target_index for result in results])
-    said = np.where(weights > 0, truth[targets], truth[[*labels]])
+    listed_as = np.where(weights > 0, truth[targets], truth[[*labels]])
     listed = (weights != 0).sum(1)
     return metrics | {
-        "denied": _pooled_share(((weights != 0) & (said == 0)).sum(1), listed),
-        "not in the table": _pooled_share(((weights != 0) & np.isnan(said)).sum(1), listed),
+        "denied": _pooled_share(((weights != 0) & (listed_as == 0)).sum(1), listed),
+        "not in the table": _pooled_share(((weights != 0) & np.isnan(listed_as)).sum(1), listed),
     }
 
 

@@ -52,10 +52,10 @@ class Subject:
     def inside(self, name: str, pixels: Pixels) -> NDArray[Any]:
         """`features`, `latents` or the ensemble's `members`, for pixels of the input size."""
         graph = self.manifest.predict[0] if name == "features" else self.manifest.probes[name]
-        parts = (self._driver.forward([graph], {"pixels": p}, name) for p in self._pieces(pixels))
+        parts = (self._driver.forward([graph], {"pixels": p}, name) for p in self._chunks(pixels))
         return np.concatenate([*parts])
 
-    def _pieces(self, pixels: Pixels) -> Iterator[Pixels]:
+    def _chunks(self, pixels: Pixels) -> Iterator[Pixels]:
         for start in range(0, len(pixels), self._driver.max_rows):
             yield np.ascontiguousarray(pixels[start : start + self._driver.max_rows])
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from cfx_runtime.errors import InputError
+from cfx_training.onnx_graphs.dequantising import dequantised
 from cfx_training.onnx_graphs.editing import (
     OPSET,
     SCOPES,
@@ -24,9 +25,8 @@ from cfx_training.onnx_graphs.editing import (
     module_location,
     row_shape,
 )
-from cfx_training.onnx_graphs.running import ArrayFunction, as_function, in_pieces
-from cfx_training.onnx_graphs.smoothing import smoothed
-from cfx_training.onnx_graphs.twin import Twin
+from cfx_training.onnx_graphs.reference import GraphInTorch
+from cfx_training.onnx_graphs.running import ArrayFunction, as_function, in_chunks
 
 _DOMAIN = "cfx"
 _traced: "weakref.WeakValueDictionary[int, OnnxModule]" = weakref.WeakValueDictionary()
@@ -51,17 +51,17 @@ class OnnxModule(nn.Module):
                 f"{_DOMAIN}::Graph", [batch], {"id": id(self)}, dtype=batch.dtype, shape=shape
             )
         if batch.requires_grad and torch.is_grad_enabled():
-            return self._twin(batch)
-        rows = in_pieces(self._function, batch.detach().cpu().numpy(), fixed_batch(self.model))
+            return self._in_torch(batch)
+        rows = in_chunks(self._function, batch.detach().cpu().numpy(), fixed_batch(self.model))
         return torch.from_numpy(rows).view(shape).to(batch.device)
 
     @cached_property
-    def smooth(self) -> onnx.ModelProto:
-        return smoothed(self.model)
+    def dequantised(self) -> onnx.ModelProto:
+        return dequantised(self.model)
 
     @cached_property
-    def _twin(self) -> Twin:
-        return Twin(self.smooth)
+    def _in_torch(self) -> GraphInTorch:
+        return GraphInTorch(self.dequantised)
 
     @cached_property
     def _function(self) -> ArrayFunction:
@@ -118,7 +118,7 @@ def modules_in(model: onnx.ModelProto) -> list[OnnxModule]:
     return [_module_of(node) for node in model.graph.node if node.domain == _DOMAIN]
 
 
-def spliced(model: onnx.ModelProto, smooth: bool = False) -> onnx.ModelProto:
+def spliced(model: onnx.ModelProto, dequantised: bool = False) -> onnx.ModelProto:
     """With each `OnnxModule`'s graph. If one has a fixed batch size, the result takes one row."""
     if not modules_in(model):
         return model
@@ -128,7 +128,7 @@ def spliced(model: onnx.ModelProto, smooth: bool = False) -> onnx.ModelProto:
             new.nodes.append(node)
             continue
         module, source = _module_of(node), node.input[0]
-        rows, inner = fixed_batch(module.model), module.smooth if smooth else module.model
+        rows, inner = fixed_batch(module.model), module.dequantised if dequantised else module.model
         if rows and rows > 1:
             copies = new.include(inner.graph, new.add("Concat", *[source] * rows, axis=0))
             result = new.add("Slice", copies, *map(new.constant, ([0], [1], [0])))

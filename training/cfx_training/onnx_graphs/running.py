@@ -38,11 +38,11 @@ def as_function(model: onnx.ModelProto, output: str = "") -> ArrayFunction:
     return lambda batch: np.asarray(session.run([result], {source: batch})[0])
 
 
-def in_pieces(function: ArrayFunction, rows: NDArray[Any], size: int | None) -> NDArray[Any]:
+def in_chunks(function: ArrayFunction, rows: NDArray[Any], size: int | None) -> NDArray[Any]:
     """`function` of any number of rows, given `size` at a time. The result is [rows, values]."""
     size = size or len(rows)
-    pieces = (rows[start : start + size] for start in range(0, len(rows), size))
-    outputs = [function(np.resize(piece, (size, *rows.shape[1:]))) for piece in pieces]
+    chunks = (rows[start : start + size] for start in range(0, len(rows), size))
+    outputs = [function(np.resize(chunk, (size, *rows.shape[1:]))) for chunk in chunks]
     return np.concatenate([output.reshape(size, -1) for output in outputs])[: len(rows)]
 
 

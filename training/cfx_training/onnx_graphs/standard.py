@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, inliner, version_converter
 
 from cfx_runtime.errors import InputError
+from cfx_training.onnx_graphs.dequantising import is_rounded
 from cfx_training.onnx_graphs.editing import (
     OPSET,
     Builder,
@@ -22,8 +23,7 @@ from cfx_training.onnx_graphs.editing import (
     stated_shape,
 )
 from cfx_training.onnx_graphs.quantised import add_definition, works_on_levels
-from cfx_training.onnx_graphs.running import as_function, in_pieces
-from cfx_training.onnx_graphs.smoothing import is_rounded
+from cfx_training.onnx_graphs.running import as_function, in_chunks
 
 _INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.UINT8)
 _OPTIMISERS_DOMAINS = ("com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
@@ -65,7 +65,7 @@ def standardised(original: onnx.ModelProto, row: Sequence[int], output: int = 0)
     probe = (probe * 255).round() if kind == TensorProto.UINT8 else probe
     try:
         given = probe.astype(helper.tensor_dtype_to_np_dtype(kind))
-        expected = in_pieces(as_function(original, result.name), given, rows or 1)
+        expected = in_chunks(as_function(original, result.name), given, rows or 1)
     except Exception as error:  # ONNX Runtime's exceptions share no base class.
         raise InputError(
             f"the ONNX model fails on images of shape {tuple(row)}; check height, width, "
@@ -159,7 +159,7 @@ def _reproduces(
     limit = (_ROUNDED_TOLERANCE if is_rounded(model) else _TOLERANCE) * np.abs(expected).max()
     try:
         function = as_function(model)
-        outputs = [in_pieces(function, probe, each) for each in {size, size or 1}]
+        outputs = [in_chunks(function, probe, each) for each in {size, size or 1}]
         if not size and not np.array_equal(function(probe)[1], function(probe[[1, 1, 1]])[1]):
             return False
     except Exception as error:  # ONNX Runtime's exceptions share no base class.

@@ -1,4 +1,4 @@
-"""What an image shows, which moves that supports, and whether the image is familiar."""
+"""What an image shows, which moves that supports, and whether it is out of distribution."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ _WITHOUT_EVIDENCE = 4.0
 # Keeps the preferences finite for features of any size.
 _LARGEST = 15.0
 _MOST_REPORTED = 32
-_NOVELTY = "novelty"
+_OOD_SCORE = "novelty"
 
 
 class ConceptEvidence:
@@ -42,9 +42,9 @@ class ConceptEvidence:
         prediction: Callable[[Tensor], Prediction[Tensor]],
     ) -> None:
         self._run, self._evidence, self._prediction = run, evidence, prediction
-        self._width, self._familiarity = len(run.concepts), evidence.grounding.familiarity
+        self._width, self._distribution = len(run.concepts), evidence.grounding.distribution
         self._kept = min(_MOST_REPORTED, self._width)
-        widths = {"may_rise": self._width, "may_fall": self._width, SEEN: 1, _NOVELTY: 1}
+        widths = {"may_rise": self._width, "may_fall": self._width, SEEN: 1, _OOD_SCORE: 1}
         widths |= {STRENGTHS: self._kept, STRONGEST: self._kept}
         self._ports = {name: Port(f"prepared_{name}", (width,)) for name, width in widths.items()}
         self._typical, self._has = Constant(evidence.typical), Constant(evidence.has)
@@ -56,7 +56,7 @@ class ConceptEvidence:
             STRONGEST: Output("array", STRONGEST, shape=(self._kept,)),
             SEEN: Output("count", ""),
             UNGROUNDED: Output("array", UNGROUNDED, shape=(self._width,)),
-            _NOVELTY: Output("number", "", limit=1.0, warning=OUT_OF_DISTRIBUTION.text),
+            _OOD_SCORE: Output("number", "", limit=1.0, warning=OUT_OF_DISTRIBUTION.text),
         }
 
     def constants(self, source: Value, target: Value) -> dict[Port, Value]:
@@ -84,13 +84,13 @@ class ConceptEvidence:
             self._ports[SEEN]: showing.sum(1),
             self._ports["may_rise"]: may_rise,
             self._ports["may_fall"]: may_fall,
-            self._ports[_NOVELTY]: self._novelty(pooled),
+            self._ports[_OOD_SCORE]: self._ood_score(pooled),
         }
 
     def extras(self, w: Value) -> dict[str, Value]:
         """Only a grounded search claims evidence, so only its concepts can lack it."""
         supported = op("Max", w * self._ports["may_rise"], -w * self._ports["may_fall"])
-        prepared = {name: self._ports[name] for name in (STRENGTHS, STRONGEST, SEEN, _NOVELTY)}
+        prepared = {name: self._ports[name] for name in (STRENGTHS, STRONGEST, SEEN, _OOD_SCORE)}
         return {**prepared, UNGROUNDED: (abs(w) > op("Relu", supported)).to_float() * GROUNDED}
 
     def extras_in_torch(
@@ -106,7 +106,7 @@ class ConceptEvidence:
             STRONGEST: given.where(is_as_strong, indices),
             SEEN: shown(z).sum(1, keepdim=True),
             UNGROUNDED: lacking * settings.own.get(GROUNDED.name, 0.0),
-            _NOVELTY: self._familiarity.novelty(Pool(self._run.spatial_axes)(features)),
+            _OOD_SCORE: self._distribution.ood_score(Pool(self._run.spatial_axes)(features)),
         }
 
     def preferences_in_torch(self, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -127,8 +127,8 @@ class ConceptEvidence:
         *first, (last, offset) = self._run.projectors[0].layers
         return Mlp([*first, (last @ weight, offset @ weight + bias)])(pooled)
 
-    def _novelty(self, pooled: Value) -> Value:
-        known, (widest, furthest) = self._familiarity, self._familiarity.limits.tolist()
+    def _ood_score(self, pooled: Value) -> Value:
+        known, (widest, furthest) = self._distribution, self._distribution.limits.tolist()
         nearest = (pooled @ known.centres.T.contiguous()).reduce("Max", 1)
         angle = 1 - nearest / op("Max", pooled.reduce("L2", 1), 1e-12)
         along = pooled.affine(known.axes / furthest, known.offsets / furthest).reduce("L2", 1)

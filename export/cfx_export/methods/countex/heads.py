@@ -7,9 +7,9 @@ from torch import Tensor
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.countex.projectors import Layers
+from cfx_training.onnx_graphs.dequantising import RESHAPES
 from cfx_training.onnx_graphs.editing import Arrays, attributes, dependents, row_shape
 from cfx_training.onnx_graphs.running import EveryTensor
-from cfx_training.onnx_graphs.smoothing import RESHAPES
 
 _NO_EFFECT = {*RESHAPES, "Cast", "Dropout", "Identity"}
 # What ends a model of each output kind without changing which logits it stands for.
@@ -19,7 +19,7 @@ _ENDINGS |= {"label_probabilities": {"Sigmoid"}, "label_logits": set()}
 
 def mlp_layers(top: StoredNetwork, decision: Decision) -> Layers | None:
     """Layers that give the logits of `top` less its rounding, or `None` for any other network."""
-    graph = top.onnx.smooth.graph
+    graph = top.onnx.dequantised.graph
     row, varying = row_shape(graph.input[0]), dependents(graph)
     chain = [node for node in graph.node if varying.intersection(node.output)]
     if len(row) != 1 or any(sum(name in varying for name in node.input) > 1 for node in chain):
@@ -27,7 +27,7 @@ def mlp_layers(top: StoredNetwork, decision: Decision) -> Layers | None:
     steps = [node for node in chain if node.op_type not in _NO_EFFECT]
     if steps and steps[-1].op_type in _ENDINGS[decision.output]:
         steps.pop()
-    arrays = EveryTensor(top.onnx.smooth).of_noise(2)
+    arrays = EveryTensor(top.onnx.dequantised).of_noise(2)
     layers: Layers = []
     is_open = False  # Whether the last of `layers` has met no ReLU yet.
     for node in steps:

@@ -235,7 +235,7 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
         custom=custom,
         samples=samples,
         held_out=run.held_out,
-        prevalence=evidence.shares[:classes] if evidence else None,
+        prevalence=evidence.prevalence[:classes] if evidence else None,
         one_row_at_a_time=run.bottom.one_row_at_a_time or run.top.one_row_at_a_time,
         rounds_its_answers=rounds,
     )

@@ -31,13 +31,13 @@ def last_operator(model: onnx.ModelProto) -> str:
     return next((name for name in operators if name not in _CASTS | RESHAPES), "")
 
 
-def smoothed(model: onnx.ModelProto) -> onnx.ModelProto:
+def dequantised(model: onnx.ModelProto) -> onnx.ModelProto:
     """In float32 throughout. Quantising still clips, since a ReLU is often folded into it."""
     if not (is_rounded(model) or _casts_to(model, _COARSE)):
         return model
     graph, arrays = model.graph, EveryTensor(model).of_noise(2)
     varying, skipped = dependents(graph, on_shape=True), _rounding_of_the_output(graph)
-    new = Builder("smooth")
+    new = Builder("dequantised")
     for node in graph.node:
         if node.output[0] in skipped:
             new.add("Identity", node.input[0], output=node.output[0])
@@ -45,7 +45,7 @@ def smoothed(model: onnx.ModelProto) -> onnx.ModelProto:
             for name in node.input:
                 if name and name not in varying:
                     new.constant(_widened(arrays[name]), name)
-            _add_smooth(new, node, arrays)
+            _add_dequantised(new, node, arrays)
     return new.model(graph.input, graph.output)
 
 
@@ -75,7 +75,7 @@ def _widened(array: NDArray[Any]) -> NDArray[Any]:
     return array if kept else array.astype(np.float32)
 
 
-def _add_smooth(new: Builder, node: onnx.NodeProto, arrays: Arrays) -> None:
+def _add_dequantised(new: Builder, node: onnx.NodeProto, arrays: Arrays) -> None:
     inputs, output, settings = [*node.input, "", "", ""], node.output[0], attributes(node)
 
     def spread(index: int, axis: int, of: int = 0) -> str:

@@ -36,7 +36,7 @@ def without_a_gradient(model: onnx.ModelProto) -> onnx.NodeProto | None:
     return next((node for node in others if live.intersection(node.output)), None)
 
 
-class Twin:
+class GraphInTorch:
     """Only the nodes that carry a gradient run in PyTorch. ONNX Runtime supplies the rest."""
 
     def __init__(self, model: onnx.ModelProto) -> None:

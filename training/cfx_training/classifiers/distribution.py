@@ -12,13 +12,13 @@ _MOST_AXES = 16
 _ROUNDS = 10
 _FOLDS = 4
 # For each of the two distances.
-_FAMILIAR_SHARE = 0.997
+_SHARE_WITHIN = 0.997
 # Where the features hardly vary, rounding alone would pass a lower limit.
 _LEAST_LIMITS = (1e-4, 1.0)
 
 
 @dataclass(frozen=True)
-class Familiarity:
+class Distribution:
     """Two distances from the training images' features, each with its limit.
 
     A large network answers an unknown picture faintly, so its features lie near the mean, and only
@@ -32,7 +32,7 @@ class Familiarity:
     limits: Tensor
 
     @classmethod
-    def fit(cls, features: Tensor, seed: int) -> "Familiarity":
+    def fit(cls, features: Tensor, seed: int) -> "Distribution":
         """The limits come from images that played no part in what they are held against."""
         order = torch.randperm(len(features), generator=torch.Generator().manual_seed(seed))
         features, fold = features[order], torch.arange(len(order)) % _FOLDS
@@ -40,11 +40,11 @@ class Familiarity:
             cls._of(features[fold != each]).distances(features[fold == each])
             for each in range(_FOLDS)
         ]
-        limits = torch.cat(unseen).quantile(_FAMILIAR_SHARE, dim=0, interpolation="higher")
+        limits = torch.cat(unseen).quantile(_SHARE_WITHIN, dim=0, interpolation="higher")
         return replace(cls._of(features), limits=limits.maximum(torch.tensor(_LEAST_LIMITS)))
 
     @classmethod
-    def _of(cls, features: Tensor) -> "Familiarity":
+    def _of(cls, features: Tensor) -> "Distribution":
         mean = features.mean(0)
         centred = (features - mean).double()  # In float32, a tiny spread underflows to NaN.
         variances, axes = (x.float() for x in torch.linalg.eigh(centred.T @ centred / len(centred)))
@@ -59,8 +59,8 @@ class Familiarity:
         along: Tensor = (features @ self.axes + self.offsets).norm(dim=1)
         return torch.stack([1 - nearest, along], 1) / self.limits
 
-    def novelty(self, features: Tensor) -> Tensor:
-        """[N, 1]. It is 1, or more for an image unlike the training images."""
+    def ood_score(self, features: Tensor) -> Tensor:
+        """The out-of-distribution score, [N, 1]: 1, or more for an image unlike the others."""
         return self.distances(features).amax(1, keepdim=True).clamp(min=1)
 
 
