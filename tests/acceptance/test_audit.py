@@ -71,8 +71,7 @@ def test_shuffled_concept_scores_give_no_finding(planted):
         tally = Tally(manifest, manifest.methods["countex"], cases.folder)
         for image, other in zip(images, order, strict=True):
             (own,), (theirs,) = image.results, images[other].results
-            result = object.__new__(cfx.Explanation)
-            vars(result).update(vars(own), seen=theirs.seen, faint=theirs.faint)
+            result = replace(own, seen=theirs.seen, faint=theirs.faint)
             tally.add(replace(image, results=[result]))
         return find(tally, bundle.prevalence)[0]
 

@@ -21,12 +21,11 @@ MANIFEST = replace(
 METHOD = replace(MANIFEST.methods["countex"], concepts=tuple(map(str, range(CONCEPTS))))
 
 
-def findings(said, scores, shares, answer=()):
+def findings(predicted, scores, prevalence, answer=()):
     tally, names = Tally(MANIFEST, METHOD, Path()), MANIFEST.classes
-    for image, (label, source) in enumerate(zip(LABELS.tolist(), said.tolist(), strict=True)):
+    for image, (label, source) in enumerate(zip(LABELS.tolist(), predicted.tolist(), strict=True)):
         pairs = [*zip(METHOD.concepts, scores[image].tolist(), strict=True)]
-        result = object.__new__(Explanation)
-        vars(result).update(
+        result = Explanation(
             status=Status.FOUND if label != source else Status.ALREADY_TARGET,
             **{"source": names[source], "source_index": source},
             **{"target": names[label], "target_index": label},
@@ -35,7 +34,7 @@ def findings(said, scores, shares, answer=()):
             faint=[pair for pair in pairs if 0.7 < pair[1] <= 1.2],
         )
         tally.add(Observation(str(image), (label,), [result]))
-    return find(tally, shares)[0]
+    return find(tally, prevalence)[0]
 
 
 def world(seed):
@@ -43,28 +42,30 @@ def world(seed):
     random = np.random.default_rng(seed)
     looks = random.normal(0, 1, (CLASSES, CONCEPTS))
     scores = looks[LABELS] + random.normal(0, 0.7, (len(LABELS), CONCEPTS))
-    said = np.where(random.random(len(LABELS)) < 0.2, random.integers(0, 3, len(LABELS)), LABELS)
-    said[(LABELS == 0) & (random.random(len(LABELS)) < 0.6)] = 1
-    return random, said, scores, (looks > 1).astype(np.float32)
+    predicted = np.where(
+        random.random(len(LABELS)) < 0.2, random.integers(0, 3, len(LABELS)), LABELS
+    )
+    predicted[(LABELS == 0) & (random.random(len(LABELS)) < 0.6)] = 1
+    return random, predicted, scores, (looks > 1).astype(np.float32)
 
 
 def with_cue(seed, strength=3.0, pull=0.6):
     """Concept 7 is on a third of the images, and pulls some of them to class 5."""
-    random, said, scores, shares = world(seed)
+    random, predicted, scores, prevalence = world(seed)
     cued = random.random(len(LABELS)) < 1 / 3
     scores[:, 7] = cued * strength + random.normal(0, 0.1, len(LABELS))
-    said[cued & (random.random(len(LABELS)) < pull)] = 5
-    shares[:, 7] = np.arange(CLASSES) == 5
-    return random, said, scores, shares, cued
+    predicted[cued & (random.random(len(LABELS)) < pull)] = 5
+    prevalence[:, 7] = np.arange(CLASSES) == 5
+    return random, predicted, scores, prevalence, cued
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_cue_comes_first_with_its_own_errors_and_rates(seed):
-    _, said, scores, shares, cued = with_cue(seed)
-    first, others = findings(said, scores, shares)[0], LABELS != 5
+    _, predicted, scores, prevalence, cued = with_cue(seed)
+    first, others = findings(predicted, scores, prevalence)[0], LABELS != 5
     assert (first["concept"], first["predicted"]) == ("7", "class 5")
-    assert sorted(map(int, first["files"])) == [*np.flatnonzero(cued & others & (said == 5))]
-    assert first["with_concept"]["rate"] == (said == 5)[cued & others].mean()
+    assert sorted(map(int, first["files"])) == [*np.flatnonzero(cued & others & (predicted == 5))]
+    assert first["with_concept"]["rate"] == (predicted == 5)[cued & others].mean()
     assert (first["without_concept"]["count"], first["training_share"]) == (0, 1)
     assert first["without_concept"]["of"] == (~cued & others).sum()
 
@@ -72,42 +73,44 @@ def test_a_cue_comes_first_with_its_own_errors_and_rates(seed):
 def test_shuffled_scores_give_nothing_in_95_of_100_trials():
     alarms = 0
     for seed in range(100):
-        random, said, scores, shares, _ = with_cue(seed)
-        alarms += bool(findings(said, random.permutation(scores), shares))
+        random, predicted, scores, prevalence, _ = with_cue(seed)
+        alarms += bool(findings(predicted, random.permutation(scores), prevalence))
     assert alarms <= 5
 
 
 def test_the_looks_of_a_hard_class_are_no_finding():
     alarms = 0
     for seed in range(40):
-        random, said, scores, shares = world(seed)
+        random, predicted, scores, prevalence = world(seed)
         scores[:, 3] = 2 * (random.random(len(LABELS)) < np.where(LABELS == 0, 0.9, 0.02))
-        shown, pulled = (scores[:, 3] > 1.2)[LABELS != 1], (said == 1)[LABELS != 1]
+        shown, pulled = (scores[:, 3] > 1.2)[LABELS != 1], (predicted == 1)[LABELS != 1]
         assert pulled[shown].mean() > 2 * pulled[~shown].mean()
-        alarms += bool(findings(said, scores, shares))
+        alarms += bool(findings(predicted, scores, prevalence))
     assert alarms <= 2
 
 
 def test_a_trace_counts_only_of_what_the_class_showed_in_training():
-    _, said, scores, shares, _ = with_cue(0, strength=0.95)
-    first = findings(said, scores, shares)[0]
+    _, predicted, scores, prevalence, _ = with_cue(0, strength=0.95)
+    first = findings(predicted, scores, prevalence)[0]
     assert (first["concept"], first["counts_traces"]) == ("7", True)
-    assert "7" not in [each["concept"] for each in findings(said, scores, shares * 0)]
+    assert "7" not in [each["concept"] for each in findings(predicted, scores, prevalence * 0)]
 
 
 def test_two_names_for_one_cue_are_one_finding_and_two_cues_are_two():
-    random, said, scores, shares, cued = with_cue(1)
+    random, predicted, scores, prevalence, cued = with_cue(1)
     scores[:, 8] = scores[:, 7] * 0.6
     scores[:, 9] = 3 * (second := ~cued & (random.random(len(LABELS)) < 0.15))
-    said[second] = 5
-    found = [x for x in findings(said, scores, shares) if x["predicted"] == "class 5"]
+    predicted[second] = 5
+    found = [x for x in findings(predicted, scores, prevalence) if x["predicted"] == "class 5"]
     assert {x["concept"]: x["other_names"] for x in found} == {"7": ["8"], "9": []}
     assert found[0]["count"] > found[1]["count"]
     assert not {*found[0]["files"]} & {*found[1]["files"]}
 
 
 def test_the_answers_settle_a_close_name_and_say_what_the_errors_lack():
-    _, said, scores, shares, _ = with_cue(2)
+    _, predicted, scores, prevalence, _ = with_cue(2)
     scores[:, 8] = scores[:, 7] * 0.9
-    plain, told = (findings(said, scores, shares, x)[0] for x in ((), (("8", -1), ("2", 1))))
+    plain, told = (
+        findings(predicted, scores, prevalence, x)[0] for x in ((), (("8", -1), ("2", 1)))
+    )
     assert [(x["concept"], x["lacking"]) for x in (plain, told)] == [("7", None), ("8", "2")]

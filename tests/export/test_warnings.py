@@ -1,5 +1,6 @@
 """A picture that should not be trusted says so."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -39,10 +40,12 @@ def test_a_class_that_the_vae_erases_is_warned_of_at_every_stage(tiny, tmp_path,
     explainer, images = cfx.load(tmp_path / "bundle"), images[:20]
     results = explainer.explain_batch(images)
     assert all(warned(results, "guessing gives"))
+    assert all(result.warning_codes.count("near_chance") == 1 for result in results)
     redrawn = explainer.predict(explainer.reconstruct(images)).argmax(1)
     has_target = redrawn == [result.target_index for result in results]
     assert 0 < has_target.sum() < len(images)
     assert warned(results, "merely redrawing") == has_target.tolist()
+    assert ["reconstruction_has_target" in x.warning_codes for x in results] == has_target.tolist()
     sources = [result.source_index for result in results]
     assert not any(warned(explainer.explain_batch(images, sources), "merely redrawing"))
     assert not any(x.warnings for x in explainer.explain_batch(255 - images, method="wachter"))
@@ -88,3 +91,26 @@ def test_a_bundle_of_format_1_gains_and_loses_its_warnings(tmp_path):
         ["poor_reconstruction"],
     )
     assert (wachter.compared_with, wachter.warning_outputs, wachter.warnings) == ("input", {}, ())
+
+
+def test_an_edit_warns_of_an_ensemble_near_chance_that_is_its_only_classifier(tmp_path):
+    images = shapes(120, 8, 8)[0]
+    labels = np.random.default_rng(0).integers(0, 2, len(images)).tolist()
+    train_clarity((images, labels), tmp_path / "run", epochs=1)
+    cfx_export.export(tmp_path / "run", tmp_path / "bundle", methods=["edit"])
+    stored = json.loads((tmp_path / "bundle" / "manifest.json").read_text())
+    assert stored["methods"]["edit"]["caution_codes"] == ["near_chance"]
+    assert "near_chance" in cfx.load(tmp_path / "bundle").explain(images[0]).warning_codes
+
+
+@pytest.mark.parametrize("share", ["accuracy", "ensemble_agreement"])
+def test_a_stored_bundles_warnings_get_their_codes(mnist_bundle, digits, tmp_path, share):
+    def edit(manifest):
+        manifest["quality"] = {share: 0.1}
+        manifest["methods"]["clarity"]["cautions"] = ["the model that guides clarity is poor"]
+
+    explainer = cfx.load(edited_bundle(mnist_bundle, tmp_path / "bundle", edit))
+    inverted = explainer.explain(255 - digits[3], method="clarity")
+    assert inverted.warning_codes == ("near_chance", "poor_reconstruction")
+    edited = explainer.explain(digits[3], method="edit")
+    assert edited.warning_codes == ("near_chance",) * (share == "accuracy")

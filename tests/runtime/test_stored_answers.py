@@ -97,3 +97,15 @@ def test_every_search_can_go_without_grounding_in_any_form():
         assert all(map(same_answer, explainer.explain_batch(images, grounded=flags), expected))
     with pytest.raises(ValueError, match="--reuse"):
         explainer.explain_batch(images, grounded=[False, True])
+
+
+def test_each_warning_has_its_code_also_when_stored_without(mnist_bundle, digits):
+    images = [digits[3], digits[3] * 0 + 255, digits[3] // 20]
+    results = cfx.load(mnist_bundle).explain_batch(images, 8)
+    assert [r.warning_codes[:1] for r in results] == [(), ("blank",), ("nearly_black",)]
+    assert results[1].warning_codes[1:] == ("poor_reconstruction",)
+    for result in results:
+        assert_survives(result)
+        stored = result.to_dict()
+        assert len(stored.pop("warning_codes")) == len(result.warnings)
+        assert cfx.Explanation.from_dict(stored).warning_codes == result.warning_codes

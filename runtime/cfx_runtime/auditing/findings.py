@@ -16,7 +16,7 @@ from cfx_runtime.auditing.records import (
     Finding,
     Mistake,
 )
-from cfx_runtime.auditing.statistics import Tables, rate, tests_that_count
+from cfx_runtime.auditing.statistics import Counts, Tables, rate, tests_that_count
 from cfx_runtime.auditing.tally import Tally
 from cfx_runtime.auditing.wording import finding_words
 
@@ -47,47 +47,33 @@ class Association:
 def find(tally: Tally, prevalence: NDArray[np.float32]) -> tuple[list[Finding], int]:
     """The findings, those with the most errors first, and the number of pairs that were tried."""
     indicators = Indicators(tally)
-    outcomes = [
-        x for x, errors in sorted(tally.wrongly_given.items()) if len(errors) >= _FEWEST_ERRORS
-    ]
+    outcomes = [x for x, errors in sorted(tally.errors_as.items()) if len(errors) >= _FEWEST_ERRORS]
     families, least = {}, ([np.empty(0)], [np.empty(0)])
     for outcome in outcomes:
         common = prevalence[outcome] >= _COMMON_IN_TRAINING
         # Mere traces are tried only of the common concepts.
         families[outcome] = np.r_[common, common], np.r_[~common, np.zeros_like(common)]
-        p_values = indicators.tables(
-            outcome, indicators.could_be_wrongly_given(outcome)
-        ).least_p_values()
+        p_values = indicators.tables(outcome, indicators.at_risk(outcome)).least_p_values()
         for listed, family in zip(least, families[outcome], strict=True):
             listed.append(p_values[family])
     factors = [2 * tests_that_count(np.concatenate(x), _FALSE_ALARMS / 2) for x in least]
     findings = [
-        _finding(association, tally, indicators, prevalence)
+        _finding(each, tally, indicators, prevalence)
         for outcome in outcomes
-        for association in _associations(
-            indicators, outcome, np.select(families[outcome], factors, 0)
-        )
+        for each in _associations(indicators, outcome, np.select(families[outcome], factors, 0))
     ]
     findings.sort(key=lambda finding: (-finding["count"], finding["p_value"]))
     return findings, len(outcomes) * indicators.width
 
 
-def _associations(
-    indicators: Indicators, outcome: int, factors: NDArray[np.int64]
-) -> Iterator[Association]:
+def _associations(indicators: Indicators, outcome: int, factors: Counts) -> Iterator[Association]:
     """After each, the search goes on among the images without it, so no error is counted twice."""
-    among, besides, width = (
-        indicators.could_be_wrongly_given(outcome),
-        list[int](),
-        indicators.width,
-    )
+    among, besides, width = indicators.at_risk(outcome), list[int](), indicators.width
     while passing := _passing(tables := indicators.tables(outcome, among), factors):
-        wrong = among & indicators.wrongly_given(outcome)
+        wrong = among & indicators.errors_as(outcome)
         ranked = sorted(passing, key=passing.__getitem__)
         # One cue has many names, with much the same support, so the errors choose among them.
-        rivals = [
-            indicator for indicator in ranked if passing[indicator] <= passing[ranked[0]] ** 0.5
-        ]
+        rivals = [x for x in ranked if passing[x] <= passing[ranked[0]] ** 0.5]
         lead = max(rivals, key=lambda x: indicators.prominence(x % width, outcome, wrong))
         shared = indicators.counts(wrong & (indicators.strength(lead) > 0))
         aliases = [x % width for x in ranked if 2 * shared[x] > tables.both[:, x].sum()]
@@ -97,41 +83,32 @@ def _associations(
         besides = [*besides, lead % width]
 
 
-def _passing(tables: Tables, factors: NDArray[np.int64]) -> dict[int, float]:
+def _passing(tables: Tables, factors: Counts) -> dict[int, float]:
     """The corrected p-values. A factor of 0 stands for an indicator that is not tried."""
     likely = (factors > 0) & (tables.both.sum(0) >= _FEWEST_ERRORS) & (tables.z_scores() > _LEAST_Z)
-    ranked = np.flatnonzero(likely & tables.raise_errors_by(_LEAST_RISK_RATIO)).tolist()
-    p_values = {
-        indicator: tables.p_value(indicator) * int(factors[indicator]) for indicator in ranked
-    }
-    return {
-        indicator: p_value for indicator, p_value in p_values.items() if p_value <= _FALSE_ALARMS
-    }
+    tried = np.flatnonzero(likely & tables.raise_errors_by(_LEAST_RISK_RATIO)).tolist()
+    p_values = {x: tables.p_value(x) * int(factors[x]) for x in tried}
+    return {x: p_value for x, p_value in p_values.items() if p_value <= _FALSE_ALARMS}
 
 
 def _finding(
     association: Association, tally: Tally, indicators: Indicators, prevalence: NDArray[np.float32]
 ) -> Finding:
-    names, (is_trace, concept) = (
-        tally.method.concepts,
-        divmod(association.indicator, indicators.width),
-    )
-    strength, wrongly_given = (
-        indicators.strength(association.indicator),
-        indicators.wrongly_given(association.outcome),
-    )
+    names, outcome = tally.method.concepts, association.outcome
+    is_trace, concept = divmod(association.indicator, indicators.width)
+    strength, wrong = indicators.strength(association.indicator), indicators.errors_as(outcome)
     shown = association.among & (strength > 0)
     without = association.among & ~shown & np.isin(indicators.group, indicators.group[shown])
-    rows = tally.wrongly_given[association.outcome]
-    images: list[int] = np.flatnonzero(shown & wrongly_given).tolist()
+    rows = tally.errors_as[outcome]
+    images: list[int] = np.flatnonzero(shown & wrong).tolist()
     images.sort(key=lambda image: (-strength[image], rows[image]["file"]))
     # A label is set against its own absence, and a class against all the others.
-    others = [x for x in range(len(prevalence)) if x != association.outcome]
+    others = [x for x in range(len(prevalence)) if x != outcome]
     if tally.manifest.multi_label:
-        others = [(association.outcome + len(tally.manifest.classes)) % len(prevalence)]
+        others = [(outcome + len(tally.manifest.classes)) % len(prevalence)]
     finding: Finding = {
         "concept": names[concept],
-        "predicted": tally.names[association.outcome],
+        "predicted": tally.names[outcome],
         "count": len(images),
         "files": [rows[image]["file"] for image in images],
         "other_names": [names[other] for other in association.other_names],
@@ -139,10 +116,10 @@ def _finding(
         "labels": dict(Counter(rows[image]["label"] for image in images).most_common()),
         "lacking": _lacking([rows[image] for image in images]),
         "with_concept": rate(len(images), int(shown.sum())),
-        "without_concept": rate(int((without & wrongly_given).sum()), int(without.sum())),
+        "without_concept": rate(int((without & wrong).sum()), int(without.sum())),
         "leaves_out": [names[other] for other in association.besides],
         "p_value": association.p_value,
-        "training_share": round(float(prevalence[association.outcome, concept]), 4),
+        "training_share": round(float(prevalence[outcome, concept]), 4),
         "training_share_elsewhere": round(float(prevalence[others, concept].mean()), 4),
         "sentence": "",
         "advice": "",

@@ -19,31 +19,28 @@ class Indicators:
 
     def __init__(self, tally: Tally) -> None:
         self._tally, self.width = tally, len(tally.method.concepts)
-        self._truth, self._indicators = np.asarray(tally.truth_of), np.asarray(tally.indicators)
-        self._strengths, self._counts = (
-            np.asarray(tally.strengths),
-            np.asarray(tally.indicator_counts),
-        )
+        self._truth, self._all = np.asarray(tally.truth_of), np.asarray(tally.indicators)
+        self._strengths = np.asarray(tally.strengths)
+        self._counts = np.asarray(tally.indicator_counts)
         self._starts = self._counts.cumsum() - self._counts
         self.group = self._truth
         if tally.manifest.multi_label:
             is_rare = np.bincount(self._truth)[self._truth] < _FEWEST_IN_A_SET_OF_LABELS
             self.group = np.where(is_rare, len(tally.truths), self._truth)
 
-    def could_be_wrongly_given(self, outcome: int) -> Chosen:
+    def at_risk(self, outcome: int) -> Chosen:
+        """The images for which it would be wrong."""
         lacks = np.array([not self._tally.has(truth, outcome) for truth in self._tally.truths])
         return np.asarray(lacks[self._truth])
 
-    def wrongly_given(self, outcome: int) -> Chosen:
+    def errors_as(self, outcome: int) -> Chosen:
         chosen = np.zeros(len(self._truth), bool)
-        chosen[[*self._tally.wrongly_given[outcome]]] = True
+        chosen[[*self._tally.errors_as[outcome]]] = True
         return chosen
 
     def strength(self, indicator: int) -> NDArray[Any]:
         """For each image, or 0 where it lacks the indicator."""
-        entries = np.flatnonzero(
-            (self._indicators == indicator) | (self._indicators == indicator % self.width)
-        )
+        entries = np.flatnonzero((self._all == indicator) | (self._all == indicator % self.width))
         strength = np.zeros(len(self._truth), np.float32)
         strength[np.searchsorted(self._starts, entries, "right") - 1] = self._strengths[entries]
         return strength
@@ -53,7 +50,7 @@ class Indicators:
         name, strength = self._tally.method.concepts[concept], self.strength(self.width + concept)
         return sum(
             float(strength[image]) * (1 + (dict(row["concepts"]).get(name, 0) < 0))
-            for image, row in self._tally.wrongly_given[outcome].items()
+            for image, row in self._tally.errors_as[outcome].items()
             if wrong[image]
         )
 
@@ -63,7 +60,7 @@ class Indicators:
 
     def tables(self, outcome: int, among: Chosen) -> Tables:
         """Only the groups that have such an error bear on the test."""
-        wrong = self.wrongly_given(outcome) & among
+        wrong = self.errors_as(outcome) & among
         groups = np.unique(self.group[wrong])
         among, place = among & np.isin(self.group, groups), np.searchsorted(groups, self.group)
         images, showing = self._by_group(among, place, len(groups))
@@ -73,11 +70,8 @@ class Indicators:
     def _by_group(self, chosen: Chosen, place: NDArray[Any], groups: int) -> tuple[Counts, Counts]:
         showing = np.zeros((groups, 2, self.width), np.int64)
         rows = place[chosen].astype(np.int32).repeat(self._counts[chosen])
-        np.add.at(
-            showing.reshape(groups, 2 * self.width),
-            (rows, self._indicators[chosen.repeat(self._counts)]),
-            1,
-        )
+        columns = self._all[chosen.repeat(self._counts)]
+        np.add.at(showing.reshape(groups, 2 * self.width), (rows, columns), 1)
         showing[:, 1] += showing[:, 0]
         images = np.bincount(place[chosen], minlength=groups)
         return images[:, None], showing.reshape(groups, 2 * self.width)

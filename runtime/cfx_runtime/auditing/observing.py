@@ -8,6 +8,7 @@ import numpy as np
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.auditing.cases import Cases, UnknownLabel
 from cfx_runtime.auditing.model import AuditedModel
+from cfx_runtime.auditing.records import SkippedFile
 from cfx_runtime.errors import Error
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.warning_codes import Warnings
@@ -15,10 +16,7 @@ from cfx_runtime.warning_codes import Warnings
 
 @dataclass(frozen=True)
 class Observation:
-    """`results` has an answer for each mistake or, if there is none, one that is `already_target`.
-
-    Their pictures and masks are at the model's size, like `pixels`, which is what the model saw.
-    """
+    """`results` are as `AuditedModel.answers` gives them, and `pixels` what the model saw."""
 
     file: str
     truth: tuple[int, ...]
@@ -27,25 +25,18 @@ class Observation:
     file_warnings: Warnings = ()
 
 
-@dataclass(frozen=True)
-class Skipped:
-    file: str
-    error: str
-    label: str | None = None
-
-
-def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | Skipped]:
+def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | SkippedFile]:
     for start in range(0, len(cases.files), model.chunk_size):
         chunk = slice(start, start + model.chunk_size)
         files, truths, pictures, warnings = [], [], [], []
         for file, truth in zip(cases.files[chunk], cases.truths[chunk], strict=True):
             if isinstance(truth, UnknownLabel):
-                yield Skipped(file, truth.error, truth.label)
+                yield SkippedFile(file=file, error=truth.error, label=truth.label)
                 continue
             try:
                 pixels, view = model.manifest.preprocessing.read(file)
             except Error as error:
-                yield Skipped(file, str(error))
+                yield SkippedFile(file=file, error=str(error), label=None)
                 continue
             files.append(file)
             truths.append(truth)

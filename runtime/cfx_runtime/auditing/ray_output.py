@@ -8,7 +8,8 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.auditing.cases import Cases, UnknownLabel, class_truths
 from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.observing import Observation, Skipped, observe
+from cfx_runtime.auditing.observing import Observation, observe
+from cfx_runtime.auditing.records import SkippedFile
 from cfx_runtime.errors import InputError
 
 _AGAIN = "run cfx ray with --target-from-labels"
@@ -42,15 +43,15 @@ class RayOutput:
         self.cases = Cases(Path(job.folder), files, class_truths(labels, model.manifest))
         self.method = job.method
 
-    def observe(self, model: AuditedModel) -> Iterator[Observation | Skipped]:
+    def observe(self, model: AuditedModel) -> Iterator[Observation | SkippedFile]:
         cases = zip(self.cases.files, self.cases.truths, strict=True)
         for results in self._stored.batches():
             again = Cases(self.cases.folder, [], [])
             for result, (file, truth) in zip(results, cases, strict=False):
                 if isinstance(truth, UnknownLabel):
-                    yield Skipped(file, truth.error, truth.label)
+                    yield SkippedFile(file=file, error=truth.error, label=truth.label)
                 elif result.error:
-                    yield Skipped(file, result.error)
+                    yield SkippedFile(file=file, error=result.error, label=None)
                 elif truth == (result.source_index,):
                     yield Observation(file, truth, [replace(result, status=Status.ALREADY_TARGET)])
                 elif truth == (result.target_index,):
@@ -59,8 +60,8 @@ class RayOutput:
                     again.files.append(file)
                     again.truths.append(truth)
             for each in observe(model, again):
-                if isinstance(each, Skipped):  # Leaving out errors alone would raise the accuracy.
-                    raise InputError(f"an error needs explaining, but {each.error}; {_AGAIN}")
+                if isinstance(each, dict):  # Leaving out errors alone would raise the accuracy.
+                    raise InputError(f"an error needs explaining, but {each['error']}; {_AGAIN}")
                 yield each
 
     def _unframed(self, result: Explanation) -> Explanation:

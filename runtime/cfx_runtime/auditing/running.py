@@ -16,9 +16,9 @@ from cfx_runtime.auditing.cases import read_cases
 from cfx_runtime.auditing.comparison import AUDIT_FILE, AUDIT_VERSION, compare, read_baseline
 from cfx_runtime.auditing.findings import find
 from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.observing import Observation, Skipped, observe
+from cfx_runtime.auditing.observing import Observation, observe
 from cfx_runtime.auditing.ray_output import RayOutput, ray_output_in
-from cfx_runtime.auditing.records import Audit
+from cfx_runtime.auditing.records import Audit, SkippedFile
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.page import REPORT_FILE, page
 from cfx_runtime.auditing.suspects import suspect_labels
@@ -78,11 +78,11 @@ def audit(
     tally = Tally(manifest, model.method, cases.folder)
     thumbnails = Thumbnails(manifest.preprocessing)
     for each in _with_progress(observations, len(cases.files)):
-        if isinstance(each, Skipped):
-            tally.skip(each)
-        else:
+        if isinstance(each, Observation):
             for row, result in tally.add(each):
                 thumbnails.add(each, row, result)
+        else:
+            tally.skipped.append(each)
     if not tally.truth_of:
         raise InputError(f"none of the images can be used: {tally.skipped[0]['error']}")
 
@@ -97,8 +97,7 @@ def audit(
 
 
 def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> Audit:
-    prevalence = model.prevalence
-    findings, tried = ([], None) if prevalence is None else find(tally, prevalence)
+    findings, tried = ([], None) if model.prevalence is None else find(tally, model.prevalence)
     file_warnings = [
         f"{wording.counted(n, 'image')}: {text}"
         for text, n in tally.file_warnings.most_common(_MOST_FILE_WARNINGS)
@@ -115,7 +114,7 @@ def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> A
         "folder": str(tally.folder),
         "multi_label": model.manifest.multi_label,
         **tally.overall(),
-        "notes": wording.limits(tally.method, prevalence is not None) + file_warnings,
+        "notes": wording.limits(tally.method, model.prevalence is not None) + file_warnings,
         "findings": findings,
         "pairs_tried": tried,
         "places": sorted(places, key=lambda place: (-place["count"], place["predicted"])),
@@ -131,8 +130,8 @@ def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> A
 
 
 def _with_progress(
-    items: Iterable[Observation | Skipped], total: int
-) -> Iterator[Observation | Skipped]:
+    items: Iterable[Observation | SkippedFile], total: int
+) -> Iterator[Observation | SkippedFile]:
     """A bar on a terminal, and else a line now and then."""
     log.info(f"auditing {wording.counted(total, 'image')}")
     quiet, told = not log.isEnabledFor(logging.INFO), time.monotonic()

@@ -11,7 +11,7 @@ from typing import Any
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.answers.strict_json import strict
-from cfx_runtime.auditing.observing import Observation, Skipped
+from cfx_runtime.auditing.observing import Observation
 from cfx_runtime.auditing.records import Accuracy, Confusion, Labelled, Mistake, SkippedFile
 from cfx_runtime.auditing.statistics import rate
 from cfx_runtime.bundle.manifest import Manifest, Method
@@ -29,7 +29,7 @@ class Tally:
     """An outcome is a class or, for a multi-label model, one side of a label: `X` or `no X`.
 
     Image i has the truth numbered `truth_of[i]`, and the next `indicator_counts[i]` of `indicators`
-    and `strengths`: c for a concept that it shows, and C + c for a faint one. `wrongly_given` has,
+    and `strengths`: c for a concept that it shows, and C + c for a faint one. `errors_as` has,
     for each outcome, the images that got it wrongly and their rows.
     """
 
@@ -40,7 +40,7 @@ class Tally:
         self.truths: dict[tuple[int, ...], int] = {}
         self.truth_of, self.indicator_counts = array("i"), array("i")
         self.indicators, self.strengths = array("H"), array("f")
-        self.wrongly_given: dict[int, dict[int, Mistake]] = {}
+        self.errors_as: dict[int, dict[int, Mistake]] = {}
         self.right = 0
         self.confidence_when_right = array("f")
         self.errors: list[Mistake] = []
@@ -50,11 +50,6 @@ class Tally:
         self.tells_out_of_distribution = not _UNLIKE_TRAINING.isdisjoint(method.warning_outputs)
         self._concepts = {name: index for index, name in enumerate(method.concepts)}
         self._digests: Counter[tuple[int, ...]] = Counter()
-
-    def skip(self, skipped: Skipped) -> None:
-        self.skipped.append(
-            SkippedFile(file=skipped.file, error=skipped.error, label=skipped.label)
-        )
 
     def add(self, image: Observation) -> list[tuple[Mistake, Explanation]]:
         """Returns the image's errors."""
@@ -79,7 +74,7 @@ class Tally:
         for result in image.results:
             predicted = self._outcome(result.source, result.source_index)
             row = self._row(image.file, predicted, result)
-            self.wrongly_given.setdefault(predicted, {})[number] = row
+            self.errors_as.setdefault(predicted, {})[number] = row
             self.errors.append(row)
             errors.append((row, result))
         return errors

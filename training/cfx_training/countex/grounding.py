@@ -69,12 +69,7 @@ def fit_at_positions(
         return None
     network = nn.Sequential(OnnxModule(only_positions(graph)), Pool((2, 3)))
     digest = fingerprint("positions", bottom.digest(), preprocessing)
-    embed = ImageEmbedder(
-        "positions",
-        network,
-        preprocessing,
-        digest,
-    )
+    embed = ImageEmbedder("positions", network, preprocessing, digest)
     projected = g_proj(pooled) if g_proj else pooled
     first = embed([images[0][1]])[0]
     if first.shape == pooled[0].shape and (first - pooled[0]).norm() <= 0.02 * first.norm():
