@@ -52,4 +52,4 @@ def audit(
         lines += [wording.gate_sentence(compared), *wording.regressions(compared)]
     click.echo("\n".join(lines))
     note(f"wrote {out / REPORT_FILE} and {out / AUDIT_FILE}")
-    sys.exit(int(bool(compared) and not compared["passed"]))
+    sys.exit(int(compared is not None and not compared["passed"]))
