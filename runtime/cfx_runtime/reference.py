@@ -10,11 +10,11 @@ from cfx_runtime.answers.explanation import Explanation, probability_of
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.self_test import TOLERANCES, check_probabilities
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
 
-_PROBABILITY_TOLERANCE = {"float32": 2e-3, "float16": 5e-2}
 # Of the distance, and of the answer's spread about its own mean.
 _ANSWER_TOLERANCE = 0.1
 # Rounding may send a rare search down another path.
@@ -39,9 +39,7 @@ def reference_outputs(
 def check_reference(bundle: Bundle, explainer: Explainer) -> None:
     expected = {key: bundle.array(name) for key, name in bundle.manifest.reference.items()}
     actual = reference_outputs(bundle.manifest, explainer, expected["pixels"])
-    error = np.abs(actual["probabilities"] - expected["probabilities"]).max()
-    if not error <= _PROBABILITY_TOLERANCE[bundle.manifest.producer["precision"]]:
-        raise DeviceError(f"on {explainer.device}, probabilities are off by {error:.3g}")
+    check_probabilities(bundle, actual["probabilities"], explainer.device)
     for method in explainer.methods:
         agree = np.isclose(actual[method], expected[method], rtol=_ANSWER_TOLERANCE).all(axis=1)
         if (key := f"{method}.answers") in expected:  # Format 1 stored none.
@@ -60,7 +58,7 @@ def _confirms(result: Explanation, explainer: Explainer) -> bool:
     assert result.probability is not None
     (row,) = explainer.predict([result.image])
     probability = probability_of(result.target, result.target_index, row, explainer.classes)
-    return abs(probability - result.probability) <= _PROBABILITY_TOLERANCE["float16"]
+    return abs(probability - result.probability) <= TOLERANCES["float16"]
 
 
 def _as_array(method: Method, result: Explanation) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""This checkout beside the last release, each with the bundle that it ships, on one thread."""
+"""This checkout beside earlier releases, each with the bundle that it ships, on one thread."""
 
 import statistics
 
@@ -6,24 +6,28 @@ import pytest
 
 import cfx_runtime as cfx
 from tests.explainers import other_classes
-from tests.release import RELEASE, ROOT, check_out, explaining
+from tests.release import ROOT, check_out, explaining
 
 ROUNDS = 40
 
 
 @pytest.mark.parametrize(
-    ("what", "options", "target"),
+    ("release", "what", "options", "target"),
     [
-        ("one digit", {}, "(target: at least 1.6)"),
-        ("batch of 256", {}, "(target: at least 1.4)"),
-        ("one digit, Adam", {"step_rule": "adam"}, ""),
+        ("d2621e1", "one digit", {}, "(target: at least 1.6)"),
+        ("d2621e1", "batch of 256", {}, "(target: at least 1.4)"),
+        ("d2621e1", "one digit, Adam", {"step_rule": "adam"}, ""),
+        ("be109e0", "one digit", {}, "(target: at least 1)"),
+        ("be109e0", "batch of 256", {}, "(target: at least 1)"),
     ],
 )
-def test_against_the_release(benchmark, report, test_digits, tmp_path, what, options, target):
-    images, old = test_digits[0], check_out(tmp_path)
+def test_against_a_release(
+    benchmark, report, test_digits, tmp_path, release, what, options, target
+):
+    images, old = test_digits[0], check_out(tmp_path, release)
     targets = other_classes(cfx.load(ROOT / "artifacts/mnist").predict(images).argmax(1), 10)
     digits, rounds = [*zip(images, targets, strict=True)] * 2, iter(range(ROUNDS))
-    seconds = {f"{RELEASE}, {what}": [], "now": []}
+    seconds = {f"{release}, {what}": [], "now": []}
 
     def one_round(*contenders):
         start = 50 * next(rounds)
@@ -34,8 +38,8 @@ def test_against_the_release(benchmark, report, test_digits, tmp_path, what, opt
             times += call(*calls, **options)[0][1:]
 
     with (
-        explaining(old, old / "artifacts/mnist") as release,
+        explaining(old, old / "artifacts/mnist") as then,
         explaining(ROOT, ROOT / "artifacts/mnist") as now,
     ):
-        benchmark.pedantic(one_round, (release, now), rounds=ROUNDS)
+        benchmark.pedantic(one_round, (then, now), rounds=ROUNDS)
     report({name: statistics.median(times) for name, times in seconds.items()}, *seconds, target)

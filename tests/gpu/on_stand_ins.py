@@ -2,12 +2,14 @@
 
 import bisect
 import contextlib
+import ctypes
 import gc
 import itertools
 import re
 import warnings
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime as ort
@@ -15,7 +17,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.drivers import sessions
+from cfx_runtime.drivers import bound, devices, self_test, sessions
 from cfx_runtime.drivers.bound import BoundDriver
 from cfx_runtime.drivers.sessions import CUDA, Provider
 from cfx_runtime.drivers.turns import device_thread
@@ -32,11 +34,13 @@ def start(folder, *without):
     global cuda
     cuda = StandIns(Path(folder), without)
     ort.preload_dlls = lambda: None
+    devices.check_probabilities = lambda *arguments: None  # The stand-ins compute nothing.
     runtime_options = sessions.session_options
 
     def recording(*arguments):
         options = runtime_options(*arguments)
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        if arguments[1].cuda_graphs:  # The runtime itself records those without.
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         return options
 
     sessions.session_options = recording
@@ -63,13 +67,74 @@ def _count_misplaced(session):
     return len(nodes), {kind for where, kind in nodes if where != CUDA or "Memcpy" in kind}
 
 
-def placement(path):
-    bundle = read_bundle(path)
-    return {
-        (graph, rows): misplaced_nodes(bundle, graph, rows)
-        for graph in sorted(bundle.manifest.graphs("unrolled"))
-        for rows in BoundDriver(bundle, Provider(gpu=0)).buckets
-    }
+def run_every_graph(path):
+    """Every method and rule in every bucket, and then each graph that none of those has opened.
+
+    Returns `misplaced_nodes` for each graph and bucket, and the number of captures.
+    """
+    bundle, placement, before = read_bundle(path), {}, cuda.captures
+    cuda.set("forbidden_call", 0)
+    cuda.set("uploads", 0)
+
+    def recorded(bundle, graph, provider, rows):
+        session = sessions.open_session(bundle, graph, provider, rows)
+        placement[graph, rows] = _count_misplaced(session)
+        return session
+
+    driver = BoundDriver(bundle, Provider(gpu=0))
+    explainer = cfx.Explainer(bundle, driver)
+    try:
+        with mock.patch.object(bound, "open_session", recorded):
+            for name, method in bundle.manifest.methods.items():
+                for rule in method.rules or [None]:
+                    explainer.warm_up(driver.max_rows, method=name, step_rule=rule)
+            every = itertools.product(bundle.manifest.graphs("unrolled"), driver.buckets)
+            for graph, rows in sorted({*every} - placement.keys()):
+                driver._on_device(_run_alone(driver, graph, rows))
+    finally:
+        assert not cuda.forbidden_call, f"{cuda.forbidden_call} was called during a capture"
+    assert cuda.runtime.overwritten_uploads() == 0
+    captures = cuda.captures - before
+    del driver, explainer
+    _free_dropped_explainers()
+    return placement, captures
+
+
+def _run_alone(driver, graph, rows):
+    outputs = tuple(port.name for port in driver._open.session(graph, rows).get_outputs())
+    yield driver._open.forward((graph,), outputs, rows)({}, rows)
+
+
+def allocate_during_a_capture():
+    """The status of the capture, then the results of an allocation and of the capture's end."""
+    status, handle = ctypes.c_int(), ctypes.c_void_p()
+    cuda.runtime.cudaStreamBeginCapture(0, 0)
+    cuda.runtime.cudaStreamIsCapturing(0, ctypes.byref(status))
+    allocation = cuda.runtime.cudaMallocHost(ctypes.byref(handle), ctypes.c_size_t(8))
+    end = cuda.runtime.cudaStreamEndCapture(0, ctypes.byref(handle))
+    return status.value, allocation, end, cuda.forbidden_call
+
+
+def forward_each(bundle, graph, batches):
+    """The graph's `y` for each `x`, the warnings, and the number of captures."""
+    driver, before = BoundDriver(bundle, Provider(gpu=0)), cuda.captures
+    with mock.patch.object(bound._log, "warning") as warn:
+        results = [driver.forward([graph], {"x": x}, "y") for x in batches]
+    return results, [call.args[0] for call in warn.call_args_list], cuda.captures - before
+
+
+def explain_twice(path):
+    """The warnings, and the calls of a second request."""
+    with mock.patch.object(bound._log, "warning") as warn:
+        (explainer := cfx.load(path, device="cuda")).explain_batch(_blank(path, 3))
+        with cuda.watched() as calls:
+            explainer.explain_batch(_blank(path, 3))
+    return [call.args[0] for call in warn.call_args_list], {call.name for call in calls}
+
+
+def load_with_the_self_test(path):
+    with mock.patch.object(devices, "check_probabilities", self_test.check_probabilities):
+        return load_on_a_failing_gpu(path)
 
 
 def provider_options(path):
@@ -113,16 +178,6 @@ def cost_of_each_request(path, sizes):
             elif name != "cudaSetDevice":
                 cost["synchronisations" if "Synchronize" in name else name] += 1
     return costs
-
-
-def captured_operations(path):
-    """The names of the calls that are made while any graph of any method is captured."""
-    with cuda.watched() as calls:
-        explainer = cfx.load(path, device="cuda")
-        for name, method in read_bundle(path).manifest.methods.items():
-            for rule in method.rules:
-                explainer.warm_up(method=name, step_rule=rule)
-    return {name for names in _graphs(calls).values() for name in names}
 
 
 def _graphs(calls):

@@ -1,6 +1,7 @@
 """Stand-in CUDA libraries, on which onnxruntime-gpu places nodes, allocates, copies and captures.
 
 There are two GPUs. Kernels do nothing, so no number that comes out of them means anything.
+As in CUDA, a call that is forbidden during a capture fails, and so does that capture.
 """
 
 import ctypes
@@ -46,6 +47,29 @@ static long attribute(int type, long *count, void *values) {
     return 0;
 }
 
+static int capturing, spoilt;
+long captures;
+const char *forbidden_call;
+static long refuse(const char *name) {
+    if (!spoilt) forbidden_call = name;
+    spoilt = 1;
+    return 900;
+}
+
+/* A captured upload reads its source again at every replay, so that must stay as it was. */
+struct upload { void *source, *content; long size; struct upload *next; } *uploads;
+static void note_upload(long source, long size) {
+    struct upload *last = uploads;
+    *(uploads = malloc(sizeof *uploads)) = (struct upload) {source, malloc(size), size, last};
+    memcpy(uploads->content, source, size);
+}
+int overwritten_uploads(void) {
+    int count = 0;
+    for (struct upload *each = uploads; each; each = each->next)
+        count += memcmp(each->source, each->content, each->size) != 0;
+    return count;
+}
+
 static long words(int error) {
     switch (error) {
     case 2: return (long) "out of memory";
@@ -53,6 +77,8 @@ static long words(int error) {
     case 101: return (long) "invalid device ordinal";
     case 209: return (long) "no kernel image is available for execution on the device";
     case 700: return (long) "an illegal memory access was encountered";
+    case 900: return (long) "operation not permitted when stream is capturing";
+    case 901: return (long) "operation failed due to a previous error during capture";
     }
     return (long) "unknown error";
 }
@@ -73,10 +99,12 @@ _RESULTS = {
     "cudaFreeHost": "free((void *) a), 0",
     "cudaFree": "free((void *) a), 0",
     "cudaMemcpy": _COPY,
-    "cudaMemcpyAsync": _COPY,
+    "cudaMemcpyAsync": f"capturing && (int) d == 1 ? note_upload(b, c) : 0, {_COPY}",
     "cudaStreamCreateWithFlags": "handle(a)",
     "cudaGraphInstantiate": "handle(a)",
-    "cudaStreamEndCapture": "handle(b)",
+    "cudaStreamBeginCapture": "capturing = 1, spoilt = 0, captures++, 0",
+    "cudaStreamIsCapturing": "*(int *) b = capturing ? 1 + spoilt : 0, 0",
+    "cudaStreamEndCapture": "capturing = 0, spoilt ? 901 : handle(b)",
     "cudaGetErrorString": "words(a)",
     "cudaGetErrorName": "words(a)",
     "cudnnCreate": "handle(a)",
@@ -85,6 +113,10 @@ _RESULTS = {
     "cudnnBackendCreateDescriptor": "handle(b)",
     "cudnnBackendGetAttribute": "attribute(c, e, f)",
 }
+_FORBIDDEN_IN_A_CAPTURE = re.compile(
+    r"cuda(\w+(Synchronize|Query)|(Malloc|Free)(Host)?|Host(Alloc|Register|Unregister)"
+    r"|Memcpy(FromSymbol)?|Memset)"
+)
 
 Call = namedtuple("Call", "name arguments thread")
 _Observer = ctypes.CFUNCTYPE(ctypes.c_long, ctypes.c_char_p, *[ctypes.c_long] * 5)
@@ -115,6 +147,16 @@ class StandIns:
     def __init__(self, folder, without=()):
         files = (file for file in folder.iterdir() if file.name not in without)
         self._libraries = [ctypes.CDLL(str(file)) for file in files]
+        (self.runtime,) = (each for each in self._libraries if "libcudart" in each._name)
+
+    @property
+    def captures(self):
+        return ctypes.c_long.in_dll(self.runtime, "captures").value
+
+    @property
+    def forbidden_call(self):
+        """What last spoilt a capture. ONNX Runtime does not check every call's result."""
+        return ctypes.c_char_p.in_dll(self.runtime, "forbidden_call").value
 
     @contextmanager
     def watched(self, error_of=lambda call: 0):
@@ -143,8 +185,10 @@ def gpu_of(handle):
 
 def _definition(name):
     failure = f'observer ? observer("{name}", a, b, c, d, e) : sticky_error'
+    forbidden = bool(_FORBIDDEN_IN_A_CAPTURE.fullmatch(name))
     return f"""long {name}(long a, long b, long c, long d, long e, long f) {{
         long error = {0 if "GetError" in name else failure};
+        if ({int(forbidden)} && capturing) return refuse("{name}");
         return error ? error : ({_RESULTS.get(name.removesuffix("_v2"), "0")});
     }}"""
 

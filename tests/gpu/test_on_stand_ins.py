@@ -27,7 +27,9 @@ from tests.conftest import ROOT
 from tests.explainers import open_with, other_classes
 from tests.export import layer_zoo
 from tests.gpu import on_stand_ins, stand_ins
-from tests.tiny_runs import BUNDLES
+from tests.onnx_files import as_input, rounded
+from tests.shapes import CLASSES
+from tests.tiny_runs import BUNDLES, shape_cases
 
 
 @pytest.fixture(scope="module")
@@ -62,33 +64,67 @@ def assert_all_on_the_gpu(placement):
     assert min(count for count, _ in placement.values()) > 0
 
 
-@pytest.mark.parametrize("name", BUNDLES)
-def test_every_graph_stays_on_the_gpu_in_every_bucket(on_cuda, tiny, name):
-    assert_all_on_the_gpu(on_cuda(on_stand_ins.placement, getattr(tiny, name)))
-
-
-@pytest.mark.parametrize("name", BUNDLES)
-def test_no_capture_makes_a_call_that_cuda_forbids_there(on_cuda, tiny, name):
-    operations = on_cuda(on_stand_ins.captured_operations, getattr(tiny, name))
-    assert "__cudaLaunchKernel" in operations
-    assert [*filter(re.compile("Synchronize|Query|Malloc|Free|Memcpy$").search, operations)] == []
-
-
-def test_the_shipped_bundle_stays_on_the_gpu(on_cuda, mnist_bundle):
-    placement = on_cuda(on_stand_ins.placement, mnist_bundle)
-    assert {rows for _, rows in placement} == {1, 4, 16, 64, 256, 1024, 4096}
+def assert_all_captured(on_cuda, path):
+    placement, captures = on_cuda(on_stand_ins.run_every_graph, path)
     assert_all_on_the_gpu(placement)
+    assert captures >= len(placement)
+    return {rows for _, rows in placement}
+
+
+@pytest.mark.parametrize("name", BUNDLES)
+def test_every_graph_stays_on_the_gpu_and_is_captured_in_every_bucket(on_cuda, tiny, name):
+    assert_all_captured(on_cuda, getattr(tiny, name))
+
+
+def test_so_is_every_graph_of_the_shipped_bundle(on_cuda, mnist_bundle):
+    assert assert_all_captured(on_cuda, mnist_bundle) == {1, 4, 16, 64, 256, 1024, 4096}
+
+
+def test_the_stand_ins_report_a_capture_and_refuse_to_allocate_in_it(on_cuda):
+    assert on_cuda(on_stand_ins.allocate_during_a_capture) == (1, 900, 901, b"cudaMallocHost")
 
 
 @pytest.fixture
-def placement_of(on_cuda, mnist_bundle):
-    def place(outputs):
+def bundle_of(mnist_bundle):
+    def with_one_graph(outputs):
         graph = serialise(outputs, weights := Weights())
         files = {"graph": graph, WEIGHTS_FILE: bytes(weights.content)}
-        bundle = dataclasses.replace(read_bundle(mnist_bundle), files=files)
-        return {"graph": on_cuda(on_stand_ins.misplaced_nodes, bundle, "graph", 4)}
+        return dataclasses.replace(read_bundle(mnist_bundle), files=files)
 
-    return place
+    return with_one_graph
+
+
+@pytest.fixture
+def placement_of(on_cuda, bundle_of):
+    return lambda outputs: {
+        "graph": on_cuda(on_stand_ins.misplaced_nodes, bundle_of(outputs), "graph", 4)
+    }
+
+
+def test_a_graph_with_a_node_on_the_cpu_runs_uncaptured_on_each_new_input(on_cuda, bundle_of):
+    """The CPU computes Mean, and Flatten is only a copy, so here the numbers are real."""
+    x = Port("x", (3,))
+    bundle = bundle_of({x.renamed("y"): op("Flatten", op("Mean", x, x))})
+    batches = [np.random.default_rng(n).random((rows, 3), "f") for n, rows in enumerate([1, 1, 3])]
+    results, (warning,), captures = on_cuda(on_stand_ins.forward_each, bundle, "graph", batches)
+    assert [*map(np.array_equal, results, batches)] == [True] * 3
+    assert re.search("Mean on the CPU.*without CUDA graph capture", warning)
+    assert captures == 0
+
+
+def test_an_8_bit_classifier_opens_and_runs_without_capture(on_cuda, tiny, tmp_path):
+    file = rounded("QDQ", tiny.cnn, as_input(shape_cases(30)[0]), tmp_path / "model.onnx")
+    run = tiny.countex("8-bit-on-cuda", {"onnx": file, "classes": CLASSES})
+    (warning,), calls = on_cuda(on_stand_ins.explain_twice, tiny.export(run))
+    assert re.search("DequantizeLinear on the CPU.*without CUDA graph capture", warning)
+    assert "__cudaLaunchKernel" in calls
+    assert not calls & {"cudaMalloc", "cudaMallocHost"}
+
+
+def test_a_gpu_that_predicts_wrongly_is_refused_at_load(on_cuda, mnist_bundle):
+    refusal, device, (warning,) = on_cuda(on_stand_ins.load_with_the_self_test, mnist_bundle)
+    assert re.match("cannot use cuda: .*probabilities are off by", refusal)
+    assert (device, "probabilities are off by" in warning) == ("cpu", True)
 
 
 @pytest.mark.parametrize("layers", list(layer_zoo.random_stacks(4, np.random.default_rng(1))))

@@ -23,11 +23,13 @@ from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers import bound
 from cfx_runtime.drivers.buffers import Block
 from cfx_runtime.drivers.pipelines import SearchPipeline
+from cfx_runtime.drivers.self_test import check_probabilities, predict_reference
 from cfx_runtime.drivers.sessions import Provider, open_session
 from cfx_runtime.drivers.turns import device_thread
 from tests.explainers import open_with, same_answer
 from tests.server.servers import wait_until
-from tests.tiny_runs import shape_cases
+from tests.test_stored_formats import FIXTURES
+from tests.tiny_runs import BUNDLES, shape_cases
 
 
 @pytest.fixture
@@ -56,6 +58,19 @@ def test_a_provider_that_fails_to_load_never_becomes_the_cpu(mnist_bundle, monke
     with pytest.raises(RuntimeError, match="CUDA"):
         open_session(bundle, "predict.onnx", Provider(gpu=999))
     assert not open_session(bundle, "predict.onnx", Provider())._enable_fallback
+
+
+def test_a_sound_device_passes_the_self_test_and_a_slightly_wrong_one_fails(tiny, mnist_bundle):
+    stored = sorted(FIXTURES.glob("v*/*-bundle"))
+    assert len(stored) >= 4
+    for path in (mnist_bundle, *stored, *(getattr(tiny, name) for name in BUNDLES)):
+        bundle = read_bundle(path)
+        probabilities = predict_reference(bundle, bound.BoundDriver(bundle, Provider()))
+        check_probabilities(bundle, probabilities, "cuda")
+        for error in (0.06 if "half" in path.name else 0.003, np.nan):
+            probabilities[-1, -1] += error
+            with pytest.raises(cfx.Error, match="probabilities are off"):
+                check_probabilities(bundle, probabilities, "cuda")
 
 
 def test_weights_are_never_read_from_the_working_directory(

@@ -4,9 +4,11 @@ It also runs on the CPU provider, which is how it is tested without a GPU.
 """
 
 import ctypes
+import logging
 import os
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnxruntime as ort
@@ -24,7 +26,13 @@ from cfx_runtime.drivers.protocol import (
     rows_that_fit,
     stages_before_search,
 )
-from cfx_runtime.drivers.sessions import Provider, device_error, open_session
+from cfx_runtime.drivers.sessions import (
+    Provider,
+    device_error,
+    open_session,
+    operators_on_cpu,
+    refuses_capture,
+)
 from cfx_runtime.drivers.streams import stream_of
 from cfx_runtime.drivers.turns import Result, Turns, device_thread
 from cfx_runtime.errors import DeviceError, DeviceLostError
@@ -38,6 +46,8 @@ _held: dict[int, object] = {}
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held))
 # For each lost device, the message of the error that every later call raises.
 _lost: dict[str, str] = {}
+
+_log = logging.getLogger(__name__)
 
 
 class BoundDriver:
@@ -101,12 +111,13 @@ class _OpenGraphs:
         self._sessions: dict[tuple[str, int], ort.InferenceSession] = {}
         self._forwards: dict[tuple[Names, Names, int], ForwardPipeline] = {}
         self._searches: dict[tuple[tuple[str, ...], str | None, int], SearchPipeline] = {}
+        self._uncaptured: dict[str, str] = {}  # The cause, for each graph.
         self._started = False
         _held[id(self)] = self
 
     def session(self, graph: str, rows: int) -> ort.InferenceSession:
         if (graph, rows) not in self._sessions:
-            self._sessions[graph, rows] = open_session(self._bundle, graph, self._provider, rows)
+            self._sessions[graph, rows] = self._open_session(graph, rows)
         return self._sessions[graph, rows]
 
     def forward(self, graphs: Names, outputs: Names, rows: int) -> ForwardPipeline:
@@ -156,6 +167,26 @@ class _OpenGraphs:
             self._free()
             del _held[id(self)]
         yield
+
+    def _open_session(self, graph: str, rows: int) -> ort.InferenceSession:
+        """A user's ONNX file may hold nodes that CUDA lacks. Such a graph runs without capture."""
+        if graph not in self._uncaptured:
+            try:
+                return open_session(self._bundle, graph, self._provider, rows)
+            except Exception as error:
+                if not refuses_capture(error):
+                    raise
+        uncaptured = replace(self._provider, cuda_graphs=False)
+        session = open_session(self._bundle, graph, uncaptured, rows)
+        operators = ", ".join(operators_on_cpu(session))
+        cause = f"run {operators} on the CPU" if operators else "have control flow"
+        if cause not in self._uncaptured.values():
+            _log.warning(
+                f"warning: on {uncaptured.device}, graphs that {cause}, such as {graph}, run "
+                "without CUDA graph capture; `cfx bench` tells whether the CPU alone is faster"
+            )
+        self._uncaptured[graph] = cause
+        return session
 
     def _is_lost(self) -> bool:
         if self._provider.device in _lost:

@@ -15,6 +15,7 @@ import numpy as np
 
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver
+from cfx_runtime.drivers.self_test import check_probabilities, predict_reference
 from cfx_runtime.errors import DeviceError, InputError, needs_extra
 
 _log = logging.getLogger(__name__)
@@ -34,16 +35,17 @@ def _choose_driver(bundle: Bundle, device: str, threads: int | None) -> Driver:
         raise InputError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
     with needs_extra("cpu"):
         from cfx_runtime.drivers.loop import LoopDriver
+    threads = threads or usable_cores()
     if choice[0].startswith("cuda"):
-        return _open_cuda(bundle, int(choice[1] or 0))
+        return _open_cuda(bundle, int(choice[1] or 0), threads)
     if choice[0] == "auto" and (reason := why_no_cuda()):
         _log.debug("no CUDA: %s", reason)
     elif choice[0] == "auto":
         try:
-            return _open_cuda(bundle, 0)
+            return _open_cuda(bundle, 0, threads)
         except DeviceError as error:
             warnings.warn(f"device='auto' chose the CPU: {error}", RuntimeWarning, stacklevel=5)
-    return LoopDriver(bundle, threads or usable_cores())
+    return LoopDriver(bundle, threads)
 
 
 def why_no_cuda() -> str | None:
@@ -73,7 +75,7 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
-def _open_cuda(bundle: Bundle, gpu: int) -> Driver:
+def _open_cuda(bundle: Bundle, gpu: int, threads: int) -> Driver:
     import onnxruntime as ort
 
     from cfx_runtime.drivers.bound import BoundDriver
@@ -84,12 +86,14 @@ def _open_cuda(bundle: Bundle, gpu: int) -> Driver:
     # It reports missing libraries by printing, which would corrupt `--json` output.
     with contextlib.redirect_stdout(io.StringIO()) as complaints:
         ort.preload_dlls()
-    driver = BoundDriver(bundle, Provider(gpu))
+    driver = BoundDriver(bundle, Provider(gpu, threads))
     method = bundle.manifest.methods[bundle.manifest.default_method]
     blank = {"pixels": np.zeros((1, *bundle.manifest.preprocessing.shape), np.uint8)}
     try:
         # Sessions open on a GPU that cannot run them. Only kernels, and cuDNN's among them, tell.
-        driver.search(method, method.rules[method.default_rule], blank, deadline=0)
+        check_probabilities(bundle, predict_reference(bundle, driver), driver.device)
+        if method.rules:
+            driver.search(method, method.rules[method.default_rule], blank, deadline=0)
     except DeviceError as error:
         missing = complaints.getvalue().partition("\n")[0]
         raise DeviceError(f"cannot use {driver.device}: {error} {missing}".strip()) from error

@@ -12,6 +12,8 @@ from cfx_runtime.bundle.manifest import Search
 from cfx_runtime.drivers.buffers import Block, TensorType
 from cfx_runtime.drivers.deadlines import Deadline, in_time
 from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, initial_state, no_lap, row_count
+from cfx_runtime.drivers.sessions import is_captured
+from cfx_runtime.drivers.streams import stream_of
 from cfx_runtime.drivers.turns import Turns
 
 # A replay uses the addresses of its capture, so every binding needs a graph id of its own.
@@ -20,20 +22,38 @@ _RUNNING = ("running",)
 
 
 class _BoundRun:
-    def __init__(self, session: ort.InferenceSession, locations: Mapping[str, Any]) -> None:
-        self._session = session
+    """A session on fixed buffers. Its first run captures a CUDA graph, which later runs replay."""
+
+    def __init__(
+        self, session: ort.InferenceSession, locations: Mapping[str, Any], gpu: int | None
+    ) -> None:
+        self._session, self._stream = session, stream_of(gpu)
+        self._is_captured = gpu is None or is_captured(session)
         self._binding = session.io_binding()
-        for port in session.get_inputs():
-            self._binding.bind_input(port.name, *locations[port.name])
+        self._inputs = {port.name: locations[port.name] for port in session.get_inputs()}
+        self._bind_inputs()
         for port in session.get_outputs():
             self._binding.bind_output(port.name, *locations[port.name])
-        self._options = ort.RunOptions()
-        self._options.add_run_config_entry("gpu_graph_id", str(next(_graph_ids)))
-        # Runs and copies share a stream, so only a download has to wait.
-        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        graph_id = str(next(_graph_ids))
+        self._options, self._replay_options = ort.RunOptions(), ort.RunOptions()
+        for options in (self._options, self._replay_options):
+            options.add_run_config_entry("gpu_graph_id", graph_id)
+        # Runs and copies share a stream, so only a download has to wait. But only a run that waits
+        # frees its pinned staging buffers, and a capture that has to allocate more of them fails.
+        self._replay_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
     def __call__(self) -> None:
+        if not self._is_captured:
+            # An input of a node on the CPU is copied there as it is bound, outside our stream.
+            self._stream.synchronise()
+            self._bind_inputs()
         self._session.run_with_iobinding(self._binding, self._options)
+        if self._is_captured:
+            self._options = self._replay_options
+
+    def _bind_inputs(self) -> None:
+        for name, location in self._inputs.items():
+            self._binding.bind_input(name, *location)
 
 
 def _lay_out(
@@ -65,7 +85,7 @@ class ForwardPipeline:
     ) -> None:
         self._read = outputs
         self._block, self._given = _lay_out(sessions, (), self._read, rows, gpu)
-        self._runs = [_BoundRun(session, self._block.locations) for session in sessions]
+        self._runs = [_BoundRun(session, self._block.locations, gpu) for session in sessions]
 
     def __call__(self, inputs: Tensors, rows: int) -> Tensors:
         self._block.upload(self._given, inputs)
@@ -107,11 +127,11 @@ class SearchPipeline:
         swapped = dict(straight)
         for name in search.state:
             swapped[name], swapped[NEXT + name] = straight[NEXT + name], straight[name]
-        self._embed = [_BoundRun(session, straight) for session in embed]
-        self._prepare = _BoundRun(prepare, straight)
-        self._opening = [_BoundRun(session, straight) for session in openings]
-        self._advance = [_BoundRun(advance, side) for side in (straight, swapped)]
-        self._finish = [_BoundRun(finish, side) for side in (straight, swapped)]
+        self._embed = [_BoundRun(session, straight, gpu) for session in embed]
+        self._prepare = _BoundRun(prepare, straight, gpu)
+        self._opening = [_BoundRun(session, straight, gpu) for session in openings]
+        self._advance = [_BoundRun(advance, side, gpu) for side in (straight, swapped)]
+        self._finish = [_BoundRun(finish, side, gpu) for side in (straight, swapped)]
         self._paused: _Paused | None = None
         # Capture every binding now, so that no later request pays for one.
         self._block.upload([*straight], {})

@@ -69,7 +69,10 @@ def share_one_arena() -> None:
 def session_options(bundle: Bundle, provider: Provider, rows: int | None) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # Errors arrive as exceptions as well.
-    options.intra_op_num_threads = provider.threads
+    on_gpu_alone = provider.gpu is not None and provider.cuda_graphs
+    options.intra_op_num_threads = 1 if on_gpu_alone else provider.threads
+    if provider.gpu is not None and not provider.cuda_graphs:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if _has_shared_arena and provider.gpu is None:
         options.add_session_config_entry("session.use_env_allocators", "1")
@@ -110,6 +113,21 @@ def open_session(
         )
     _log.debug("opened %s on %s, for %s rows", graph, provider.device, rows or "any number of")
     return session
+
+
+def is_captured(session: ort.InferenceSession) -> bool:
+    return bool(session.get_provider_options()[CUDA]["enable_cuda_graph"] == "1")
+
+
+def refuses_capture(error: Exception) -> bool:
+    """Whether a session failed to open for its nodes on the CPU, or its control flow."""
+    return "cannot use the graph capture feature" in str(error)
+
+
+def operators_on_cpu(session: ort.InferenceSession) -> list[str]:
+    """For a session on CUDA that was opened without CUDA graphs."""
+    parts = (x for x in session.get_provider_graph_assignment_info() if x.ep_name != CUDA)
+    return sorted({node.op_type for part in parts for node in part.get_nodes()})
 
 
 def _has_float16(manifest: Manifest, graph: str) -> bool:

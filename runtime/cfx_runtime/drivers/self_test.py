@@ -1,0 +1,34 @@
+"""Hold a device's predictions against those that the export stored in the bundle."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.protocol import Driver
+from cfx_runtime.errors import DeviceError
+from cfx_runtime.inputs.images import without_grey_axis
+
+TOLERANCES = {"float32": 2e-3, "float16": 5e-2}
+
+
+def predict_reference(bundle: Bundle, driver: Driver) -> NDArray[Any]:
+    """One image at a time, which opens only the smallest bucket, and exposes a stale buffer."""
+    manifest, rows = bundle.manifest, []
+    for picture in without_grey_axis(bundle.array(manifest.reference["pixels"])):
+        pixels = manifest.preprocessing.apply(Image.fromarray(picture))
+        rows.append(driver.forward(manifest.predict, {"pixels": pixels[None]}, "probabilities"))
+    return np.concatenate(rows)
+
+
+def check_probabilities(bundle: Bundle, probabilities: NDArray[Any], device: str) -> None:
+    """`probabilities` are those of the reference images."""
+    manifest = bundle.manifest
+    error = np.abs(probabilities - bundle.array(manifest.reference["probabilities"])).max()
+    if not error <= (tolerance := TOLERANCES[manifest.producer["precision"]]):
+        raise DeviceError(
+            f"on {device}, probabilities are off by {error:.3g} from the bundle's reference, "
+            f"where {tolerance} is allowed"
+        )
