@@ -10,7 +10,7 @@ from cfx_runtime.answers.explanation import Explanation, probability_of
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.self_test import TOLERANCES, check_probabilities
+from cfx_runtime.drivers.self_test import ROUNDED_TOLERANCE, check_probabilities
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
@@ -58,7 +58,7 @@ def _confirms(result: Explanation, explainer: Explainer) -> bool:
     assert result.probability is not None
     (row,) = explainer.predict([result.image])
     probability = probability_of(result.target, result.target_index, row, explainer.classes)
-    return abs(probability - result.probability) <= TOLERANCES["float16"]
+    return abs(probability - result.probability) <= ROUNDED_TOLERANCE
 
 
 def _as_array(method: Method, result: Explanation) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import methodcaller
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -27,6 +28,7 @@ from cfx_runtime.drivers.self_test import check_probabilities, predict_reference
 from cfx_runtime.drivers.sessions import Provider, open_session
 from cfx_runtime.drivers.turns import device_thread
 from tests.explainers import open_with, same_answer
+from tests.onnx_files import as_input, rounded
 from tests.server.servers import wait_until
 from tests.test_stored_formats import FIXTURES
 from tests.tiny_runs import BUNDLES, shape_cases
@@ -71,6 +73,19 @@ def test_a_sound_device_passes_the_self_test_and_a_slightly_wrong_one_fails(tiny
             probabilities[-1, -1] += error
             with pytest.raises(cfx.Error, match="probabilities are off"):
                 check_probabilities(bundle, probabilities, "cuda")
+
+
+@pytest.mark.parametrize("kind", ["converted", "dynamic", "QDQ", "QOperator"])
+def test_the_self_test_allows_for_a_classifier_that_came_rounded(
+    tiny, mnist_bundle, tmp_path, kind
+):
+    file = rounded(kind, tiny.cnn, as_input(shape_cases(6)[0]), tmp_path / "model.onnx")
+    bundle = read_bundle(mnist_bundle)
+    stored = bundle.array(bundle.manifest.reference["probabilities"])
+    bundle.files["predict.onnx"] = Path(file).read_bytes()
+    check_probabilities(bundle, stored + 0.04, "cuda")
+    with pytest.raises(cfx.Error, match=r"off by 0\.06"):
+        check_probabilities(bundle, stored + 0.06, "cuda")
 
 
 def test_weights_are_never_read_from_the_working_directory(
