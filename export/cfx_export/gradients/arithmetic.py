@@ -6,9 +6,14 @@ import numpy as np
 
 from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
 from cfx_export.gradients.probing import VARIES
-from cfx_export.graphs.values import Value, integers, is_positive, op, where
+from cfx_export.graphs.values import Value, integers, is_positive, op, where, zeros_like
 
 _SELU = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
+
+
+def _finite(gradient: Value) -> Value:
+    """0 at the edge of a function's domain, where one NaN would spoil the whole gradient."""
+    return where(abs(gradient) < math.inf, gradient, 0.0)
 
 
 def _two_slopes(x: Value, below_zero: Value | float) -> Value:
@@ -38,9 +43,23 @@ def _prelu(s: NodeContext) -> Value:
 
 def _power(s: NodeContext) -> Value:
     if s.index:
-        return s.unbroadcast(s.g * s.y * op("Log", s.input(0)))
+        return s.unbroadcast(_finite(s.g * s.y * op("Log", s.input(0))))
     exponent = s.input(1).to_float()
-    return s.unbroadcast(s.g * exponent * op("Pow", s.x, exponent - 1))
+    gradient = s.g * exponent * op("Pow", s.x, exponent - 1)
+    is_smooth = not s.varies(1) and np.isin(s.array(1), (1, 2, 3)).all()
+    return s.unbroadcast(gradient if is_smooth else _finite(gradient))
+
+
+def _product(s: NodeContext) -> Value:
+    """A model may take x·log x everywhere, and afterwards choose 0 where x is."""
+    other = s.input(1 - s.index)
+    has_a_pole = other.node and other.node.operator in ("Log", "Reciprocal")
+    return s.unbroadcast(_finite(s.g * other) if has_a_pole else s.g * other)
+
+
+def _quotient(s: NodeContext) -> Value:
+    gradient = (-s.g * s.y if s.index else s.g) / s.input(1)
+    return s.unbroadcast(_finite(gradient) if s.varies(1) else gradient)
 
 
 def _clip(s: NodeContext) -> Value:
@@ -96,13 +115,13 @@ def _reduce_extreme(s: NodeContext) -> Value:
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("Identity", "Cast", "Dropout"), lambda s: s.g),
-    "CastLike": lambda s: s.x * 0 if s.index else s.g,
+    "CastLike": lambda s: zeros_like(s.x) if s.index else s.g,
     "Neg": lambda s: -s.g,
     "Abs": lambda s: s.g * op("Sign", s.x),
-    "Exp": lambda s: s.g * s.y,
-    "Log": lambda s: s.g / s.x,
-    "Sqrt": lambda s: s.g / (s.y * 2),
-    "Reciprocal": lambda s: -s.g * s.y * s.y,
+    "Exp": lambda s: _finite(s.g * s.y),
+    "Log": lambda s: _finite(s.g / s.x),
+    "Sqrt": lambda s: _finite(s.g / (s.y * 2)),
+    "Reciprocal": lambda s: _finite(-s.g * s.y * s.y),
     "Sin": lambda s: s.g * op("Cos", s.x),
     "Cos": lambda s: -s.g * op("Sin", s.x),
     "Erf": lambda s: s.g * op("Exp", -s.x * s.x) * (2 / math.sqrt(math.pi)),
@@ -124,8 +143,8 @@ RULES: dict[str, Rule] = {
     "Sum": lambda s: s.unbroadcast(s.g),
     "Mean": lambda s: s.unbroadcast(s.g / len(s.node.input)),
     "Sub": lambda s: s.unbroadcast(-s.g if s.index else s.g),
-    "Mul": lambda s: s.unbroadcast(s.g * s.input(1 - s.index)),
-    "Div": lambda s: s.unbroadcast((-s.g * s.y if s.index else s.g) / s.input(1)),
+    "Mul": _product,
+    "Div": _quotient,
     "Pow": _power,
     "Max": _extreme,
     "Min": _extreme,
@@ -142,5 +161,5 @@ RULES: dict[str, Rule] = {
     "ReduceL1": lambda s: _with_axes(s, s.g) * op("Sign", s.x),
     # The tiny length makes the gradient at 0 come out as 0, as PyTorch's does.
     "ReduceL2": lambda s: _with_axes(s, s.g) * (s.x / _with_axes(s, s.y + 1e-30)),
-    "ReduceLogSumExp": lambda s: _with_axes(s, s.g) * op("Exp", s.x - _with_axes(s, s.y)),
+    "ReduceLogSumExp": lambda s: _with_axes(s, s.g) * _finite(op("Exp", s.x - _with_axes(s, s.y))),
 }

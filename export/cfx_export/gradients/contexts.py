@@ -54,6 +54,10 @@ class NodeContext:
     def shape(self, index: int) -> Shape:
         return self.probe.shapes[self.node.input[index]]
 
+    def varies(self, index: int) -> bool:
+        """Whether an input depends on the values of the graph's own."""
+        return self.node.input[index] in self.probe.on_values
+
     def has(self, index: int) -> bool:
         return index < len(self.node.input) and bool(self.node.input[index])
 

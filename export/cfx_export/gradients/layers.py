@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
-from cfx_export.graphs.values import Constant, Value, integers, op, op_with_outputs
+from cfx_export.graphs.values import Constant, Value, integers, op, op_with_outputs, zeros_like
 from cfx_training.onnx_graphs.editing import attributes
 
 
@@ -132,7 +132,9 @@ def _local_response_norm(s: NodeContext) -> Value:
 
 def _max_pool(s: NodeContext) -> Value:
     _, winners = op_with_outputs("MaxPool", 2, s.x, **attributes(s.node))
-    zeros, indices, amounts = (op("Reshape", x, integers(-1)) for x in (s.x * 0, winners, s.g))
+    zeros, indices, amounts = (
+        op("Reshape", x, integers(-1)) for x in (zeros_like(s.x), winners, s.g)
+    )
     return s.shaped_like_x(op("ScatterElements", zeros, indices, amounts, reduction="add"))
 
 

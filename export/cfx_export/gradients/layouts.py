@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
 from cfx_export.gradients.probing import VARIES
-from cfx_export.graphs.values import Value, integers, op
+from cfx_export.graphs.values import Value, integers, op, zeros_like
 from cfx_training.onnx_graphs.editing import attributes
 
 # Past this, float32 cannot number a row's values.
@@ -27,8 +27,8 @@ def _concat(s: NodeContext) -> Value:
 
 
 def _split(s: NodeContext) -> Value:
-    pieces = [s.gradients.get(name) or s.values[name] * 0 for name in s.node.output]
-    return op("Concat", *pieces, axis=s.attribute("axis", 0))
+    chunks = [s.gradients.get(name) or zeros_like(s.values[name]) for name in s.node.output]
+    return op("Concat", *chunks, axis=s.attribute("axis", 0))
 
 
 def _padded(gradient: Value, rank: int, margins: dict[int, tuple[int, int]]) -> Value:

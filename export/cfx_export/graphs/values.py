@@ -145,3 +145,8 @@ def one_hot(index: Value, width: int) -> Value:
 def is_positive(values: Value, by: float = 0.0) -> Value:
     """1 or 0. A steep ramp is one vectorised node, and several times faster than `Sign`."""
     return op("HardSigmoid", values, alpha=1e30, beta=0.0 - 1e30 * by)
+
+
+def zeros_like(values: Value) -> Value:
+    """Also where they are infinite, unlike a product with 0."""
+    return is_positive(values) * 0
