@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.folders import write_whole
-from cfx_training.progress import progress
+from cfx_training.progress import in_words, progress
 
 log = logging.getLogger(__name__)
 
@@ -118,19 +118,17 @@ def fit(
             state = {"model": model.state_dict(), "random": torch.get_rng_state()}
             state["optimiser"] = optimiser.state_dict() if left else {}
             checkpoint.save({name: state | {"epochs": epoch + 1}})
-        wait = _in_words((now - started) / (epoch + 1 - done) * left)
+        wait = in_words((now - started) / (epoch + 1 - done) * left)
         log.info(f"{title}: loss {total.item() / batches:.4g}" + f", {wait} left" * bool(left))
         reported = time.monotonic()
     model.eval()
 
 
 @torch.no_grad()
-def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, size: int = 256) -> Tensor:
-    return torch.cat([function(batch) for batch in rows.split(size)])
-
-
-def _in_words(seconds: float) -> str:
-    return f"{math.ceil(seconds)} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+def in_batches(
+    function: Callable[[Tensor], Tensor], rows: Tensor, size: int = 256, title: str = "measuring"
+) -> Tensor:
+    return torch.cat([function(batch) for batch in progress(rows.split(size), title)])
 
 
 def _one_cycle(done: float, warm_up: float = 0.15) -> float:

@@ -101,7 +101,9 @@ def train_clarity(
     else:
         fit_vae(model, pixels[fitted], labels[fitted], epochs, seed, checkpoint)
 
-    latents = in_batches(lambda batch: model.encoder(to_unit(batch.to(device))), pixels)
+    latents = in_batches(
+        lambda batch: model.encoder(to_unit(batch.to(device))), pixels, title="encoding"
+    )
     train_pair, tuning_pair = ((latents[rows], labels[rows]) for rows in (fitted, tuning))
     model.ensemble, chosen = choose_ensemble(
         architecture, train_pair, tuning_pair, epochs, adversarial, seed, checkpoint
@@ -149,10 +151,14 @@ def _quality(
         return errors
 
     pixels = training_set.held_pixels
-    latents = in_batches(lambda batch: model.encoder(to_unit(batch.to(device))), pixels)
+    latents = in_batches(
+        lambda batch: model.encoder(to_unit(batch.to(device))), pixels, title="encoding"
+    )
     share = accuracy(model.ensemble, (latents, training_set.held_labels.to(device)))
     return training_set.quality | {
         "ensemble_agreement" if training_set.classifier else "accuracy": share,
         "chance": chance(training_set.held_labels),
-        "reconstruction_mse": in_batches(squared_error, pixels).mean().item(),
+        "reconstruction_mse": in_batches(squared_error, pixels, title="reconstructing")
+        .mean()
+        .item(),
     }

@@ -13,6 +13,8 @@ from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.data.splits import Data, Split, set_aside
 from cfx_training.fitting import in_batches, training_device
+from cfx_training.onnx_graphs.editing import location
+from cfx_training.onnx_graphs.reference import without_a_gradient
 from cfx_training.pixels import to_unit
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ class TrainingSet:
     def from_classifier(cls, dataset: Data, classifier: Classifier, seed: int) -> "TrainingSet":
         classes = classifier.class_names(dataset.label_names())
         stored, device = StoredClassifier.of(classifier), training_device()
+        _check_gradient(stored)
         (pixels, _), (held_pixels, held_out) = _read(dataset, classifier.preprocessing, seed)
         network, decision = classifier.network.to(device), classifier.decision
 
@@ -54,7 +57,9 @@ class TrainingSet:
             return decision.said(decision.logits(network(to_unit(batch.to(device))))).cpu()
 
         log.info("asking the classifier about every image")
-        labels, held_labels = (in_batches(said, each, 64) for each in (pixels, held_pixels))
+        labels, held_labels = (
+            in_batches(said, each, 64, "classifying") for each in (pixels, held_pixels)
+        )
         quality = labelled_accuracy(held_labels, held_out, classes)
         if quality:
             log.info(f"it gets {quality['accuracy']:.2%} of the held-out labels right")
@@ -79,6 +84,17 @@ class TrainingSet:
         if not rows[1]:
             raise InputError("too few images: no class has two")
         return rows
+
+
+def _check_gradient(classifier: StoredClassifier) -> None:
+    """The export would find this out only after the training."""
+    network = classifier.network
+    if node := without_a_gradient(network.onnx.dequantised):
+        flag = ", and cfx-export will need --gradient analytic" if network.program else ""
+        log.warning(
+            f"cfx has no gradient for {node.op_type} in {location(node)}, so the classifier will "
+            f"confirm answers and guide no search{flag}; for better answers, replace it first"
+        )
 
 
 def _read(dataset: Data, preprocessing: Preprocessing, seed: int) -> list[tuple[Tensor, Split]]:

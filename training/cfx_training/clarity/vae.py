@@ -49,7 +49,9 @@ def fit_vae(
     pixel_weight = 1 if size.dense else _PHOTOGRAPH_WEIGHT
     # A VAE that works smaller also learns smaller, which takes half the time.
     draw = model.decoder.logits if size.shrink == 1 else model.decoder.layers[:-1]
-    small = None if size.shrink == 1 else in_batches(partial(_shrunk, model), pixels, 32)
+    small = (
+        None if size.shrink == 1 else in_batches(partial(_shrunk, model), pixels, 32, "shrinking")
+    )
 
     if small is not None:
         _give_a_head_start(model, small[:, 1])
@@ -108,7 +110,9 @@ def _unenlarging(length: int, shrink: int) -> Tensor:
 @torch.no_grad()
 def _cut_off_dead_units(encoder: Encoder, pixels: Tensor, device: torch.device) -> None:
     """Nearly half of the dense layer may end up never firing. The export leaves out those units."""
-    fires = in_batches(lambda batch: encoder.trunk(to_unit(batch.to(device))) > 0, pixels).any(0)
+    fires = in_batches(
+        lambda batch: encoder.trunk(to_unit(batch.to(device))) > 0, pixels, title="pruning"
+    ).any(0)
     if fires.any():
         for head in (encoder.mean, encoder.log_variance):
             head.weight[:, ~fires] = 0
