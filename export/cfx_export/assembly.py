@@ -13,6 +13,7 @@ from cfx_export.search.rules import Sparse
 from cfx_runtime.bundle.declarations import STANDARD_OPTIONS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
 from cfx_runtime.bundle.reading import Bundle, array_file
+from cfx_training.progress import progress
 from cfx_training.runs import RunIndex
 
 _PREVALENCE_FILE = "shares.npy"
@@ -37,7 +38,7 @@ class _Graphs:
             parts, prefix = (each.objective, each.rule, plan.width), f"{name}-{key}"
             fused = opening = None
             if from_zero:
-                fused = self.add(f"{prefix}-fused", _fused(plan, each, classes))
+                fused = self.add(f"{prefix}-fused", fused_graph(plan, each, classes))
             if from_zero and each.opening_steps:
                 opening = self.add(f"{prefix}-opening", _opening(plan, each, classes))
             unrolled = in_form("cuda", lowerings.unrolled(*parts, each.steps_per_call))
@@ -73,14 +74,17 @@ class _Graphs:
         )
 
 
-def _fused(method: MethodPlan, search: SearchPlan, classes: int) -> dict[Port, Value]:
-    """A whole search of one row."""
+def fused_graph(
+    method: MethodPlan, search: SearchPlan, classes: int, start: Value | None = None
+) -> dict[Port, Value]:
+    """A whole search of one row. Only the parity check gives it a `start` other than 0."""
     is_sparse = isinstance(search.rule, Sparse | GroundedSparse)
 
     def row(vector: Value) -> Value:
         return SparseRows(vector, method.width) if is_sparse else vector
 
-    state = from_the_start.one_row(lambda w: search.objective(row(w)), search.rule, method.width)
+    parts = search.rule, method.width, start
+    state = from_the_start.one_row(lambda w: search.objective(row(w)), *parts)
     finish = stages.finish(replace(method, outcome=lambda w: method.outcome(row(w))), classes)
     prepare = in_form("one_row", stages.prepare(method, classes))
     return stages.joined(prepare, state, in_form("one_row", finish))
@@ -110,7 +114,7 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
         default_method=next(iter(methods)),
         methods={
             name: graphs.method(name, method, len(run.classes), embed, locate)
-            for name, method in methods.items()
+            for name, method in progress(methods.items(), "building")
         },
         multi_label=thresholds is not None,
         thresholds=() if thresholds is None else tuple(thresholds.flatten().tolist()),

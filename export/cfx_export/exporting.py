@@ -20,7 +20,8 @@ from cfx_export.measuring import share_found
 from cfx_export.methods.clarity.method import plan_clarity
 from cfx_export.methods.countex.method import plan_countex
 from cfx_export.methods.custom import ObjectiveFunction
-from cfx_export.parity import FLOAT16, FLOAT32, check_parity
+from cfx_export.parity.check import check_parity
+from cfx_export.parity.tolerances import FLOAT16, FLOAT32
 from cfx_export.search.plans import BundlePlan, Choices, Gradient, MethodPlan
 from cfx_runtime.bundle import records
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
@@ -85,13 +86,14 @@ def export(
     for warning in dict.fromkeys(x.text for each in chosen.values() for x in each.warnings):
         log.warning(warning)
     built = assemble(plan, chosen, trained.index)
-    log.info("checking them against PyTorch")
-    check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)
     explainer = open_explainer(built, "cpu")
     if expected:
         decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")
         expected.check(explainer, decision)
         log.info(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
+    log.info("checking them against PyTorch")
+    check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)
+    log.info("searching from held-out images")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}
     precision = "float16" if fp16 else "float32"

@@ -7,7 +7,7 @@ import pytest
 import cfx_export
 import cfx_runtime as cfx
 from cfx_export import exporting
-from cfx_export.parity import FLOAT32
+from cfx_export.parity.tolerances import FLOAT32
 from cfx_runtime.bundle.reading import read_bundle
 from tests.explainers import share_found
 from tests.shapes import shapes

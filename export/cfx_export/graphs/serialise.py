@@ -24,8 +24,14 @@ class Weights:
     def __init__(self) -> None:
         self.content = bytearray(_ALIGNMENT)
         self._offsets: dict[str, int] = {}
+        self._tensors: dict[int, tuple[NDArray[Any], onnx.TensorProto]] = {}
 
     def tensor(self, array: NDArray[Any]) -> onnx.TensorProto:
+        if id(array) not in self._tensors:  # Every graph asks again, and digests are slow.
+            self._tensors[id(array)] = array, self._stored(array)
+        return self._tensors[id(array)][1]
+
+    def _stored(self, array: NDArray[Any]) -> onnx.TensorProto:
         raw = array.tobytes()
         digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + raw).hexdigest()
         name = f"w{digest[:12]}"

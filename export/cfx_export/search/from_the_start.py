@@ -60,15 +60,20 @@ class _CutStep:
             lambda x: Port(names[key], None) if (key := (x.node, x.index)) in names else None,
         )
 
-    def start(self, steps: Value, zeros: Value) -> dict[str, Value]:
+    def start(self, steps: Value, zeros: Value, vector: Value | None = None) -> dict[str, Value]:
         def at_zero(value: Value) -> Value | None:
             node = value.node
             if node and node.operator == "Add" and node.inputs[1] is self._vector:
                 return node.inputs[0]
             return zeros if value is self._vector else None
 
-        kept = rewritten(self._kept, at_zero)
-        wide = dict.fromkeys(("vector", "best", *self._rule.memory), zeros)
+        kept = (
+            substituted(self._kept, {"vector": vector})
+            if vector
+            else rewritten(self._kept, at_zero)
+        )
+        wide = dict.fromkeys(("vector", "best"), vector or zeros)
+        wide |= dict.fromkeys(self._rule.memory, zeros)
         return wide | kept | {"best_score": kept[_SCORE], "steps": steps}
 
     def move(self, state: State) -> tuple[Value, State]:
@@ -80,10 +85,13 @@ class _CutStep:
         return {"vector": vector, **kept, **lowerings.better(state, vector, kept[_SCORE])}
 
 
-def one_row(objective: Objective, rule: Rule, width: int) -> Mapping[str, Value]:
+def one_row(
+    objective: Objective, rule: Rule, width: int, vector: Value | None
+) -> Mapping[str, Value]:
     """The final state of a single row, from a `Loop` that needs no masks."""
     step = _CutStep(objective, rule, width, "one_row")
-    start = step.start(*(Constant(np.zeros((1, n), np.float32)) for n in (1, width)))
+    steps, zeros = (Constant(np.zeros((1, n), np.float32)) for n in (1, width))
+    start = step.start(steps, zeros, vector)
     before = {name: Port(f"before_{name}", None, TensorProto.UNDEFINED) for name in start}
     move, memory = step.move(before)
     moved = lowerings.is_a_move(move)

@@ -7,14 +7,14 @@ from typing import Any, Generic, Literal
 from torch import Tensor
 
 from cfx_export.graphs.values import Port, Value
-from cfx_export.search.parts import Array, Objective, Prediction, Settings
+from cfx_export.search.parts import Array, Gradients, Objective, Prediction, Settings
 from cfx_export.search.rules import Rule
 from cfx_runtime.bundle.declarations import Input, Option, Output
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.warning_codes import Warnings
 
-# From a vector [N, width] to its loss and its score, each [N, 1].
-TorchObjective = Callable[[Tensor], tuple[Tensor, Tensor]]
+# From a vector [N, width] to its loss and its score, each [N, 1], or to the gradients themselves.
+TorchObjective = Callable[[Tensor], tuple[Tensor, Tensor] | Gradients[Tensor]]
 Defaults = dict[str, int | float | None]
 Gradient = Literal["auto", "analytic", "autodiff"]
 
@@ -44,7 +44,7 @@ class SearchPlan:
 
     `defaults` names every option that the search reads. A rule that mostly ends within a few
     steps gives their number as `opening_steps`, and CUDA then runs such a request as one graph.
-    A search with later phases lists a vector in each, for the parity check to start from too.
+    A search with later phases lists a vector in up to two, for the parity check to start from too.
     """
 
     objective: Objective

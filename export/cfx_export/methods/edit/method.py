@@ -54,11 +54,9 @@ class Edit:
         latent, cells, *_ = setup.sizes
         searches, reference = {}, EditInTorch(self._run, setup)
         for name, search in clarity.rules.items():
-            rule = EditRule(
-                search.rule if climbs else None, setup.follows, latent, cells, reference.gradients
-            )
+            rule = EditRule(search.rule if climbs else None, setup.follows, latent, cells)
             searches[name] = SearchPlan(
-                self._gradients, reference.objective, rule, search.defaults, 2
+                self._gradients, reference.gradients, rule, search.defaults, 2
             )
         first = next(iter(searches))
         nearing, masking = torch.zeros(2, sum(setup.sizes))

@@ -1,6 +1,5 @@
 """Mine defect patches from a run's held-out images, and keep those that work on other images."""
 
-import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,9 +12,12 @@ from cfx_export.search import labels
 from cfx_export.search.parts import Prediction
 from cfx_runtime.bundle.declarations import LOWEST
 from cfx_training.pixels import to_pixels, to_unit
+from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
 
+# Large pictures are classified fastest when a few at a time stay in the cache.
+CHUNK = 4
 # A class needs defects if so many of its images lose it in their filling.
 _SHARE_LOST = 0.25
 _MOST_SOURCES, _MOST_FOR_A_CLASS, _BLEMISHES_AN_IMAGE = 24, 6, 3
@@ -36,8 +38,10 @@ def mine_defects(
     """
 
     def leads(pictures: Tensor) -> Tensor:
-        chunks = to_pixels(pictures.clamp(0, 1)).split(16)
-        return torch.cat([_leads(prediction_of(chunk)) for chunk in chunks])
+        chunks = to_pixels(pictures.clamp(0, 1)).split(CHUNK)
+        return torch.cat(
+            [_leads(prediction_of(x)) for x in progress(chunks, "classifying fillings")]
+        )
 
     def gained(defect: DefectPatch, rows: Tensor) -> Tensor:
         alone, trials = DefectPatches([defect], places, multi_label), to_unit(pixels[rows])
@@ -48,10 +52,10 @@ def mine_defects(
 
     places = Places(*pixels.shape[1:3])
     classes, multi_label = predictions[0].scores.shape[1], predictions[0].multi_label
-    fillings = torch.cat([filling_of(chunk) for chunk in pixels.split(16)])
+    fillings = torch.cat([filling_of(chunk) for chunk in pixels.split(CHUNK)])
     had, keeps = torch.cat([*map(_leads, predictions)]) > 0, leads(fillings) > 0
     scored = dict[int, list[tuple[float, DefectPatch]]]()
-    for row, outcome in itertools.islice(_sources(had, keeps), _MOST_SOURCES):
+    for row, outcome in progress(_sources(had, keeps)[:_MOST_SOURCES], "mining defect patches"):
         filling, others = fillings[[row]], (~had & ~keeps)[:, outcome].nonzero()[:_TRIALS, 0]
         blemishes = _blemishes(to_unit(pixels[[row]]) - filling)
         flaw = next((each for each in blemishes if leads(filling + each)[0, outcome] > 0), None)
@@ -79,12 +83,12 @@ def _leads(prediction: Prediction[Tensor]) -> Tensor:
     return (prediction.scores - first).scatter(1, index, first - second)
 
 
-def _sources(had: Tensor, keeps: Tensor) -> Iterator[tuple[int, int]]:
+def _sources(had: Tensor, keeps: Tensor) -> list[list[int]]:
     """The rows whose filling loses a class, with that class. The classes take turns."""
     lost = had & ~keeps
     lost &= lost.sum(0) >= _SHARE_LOST * had.sum(0)
     turns = lost.cumsum(0)[lost].argsort(stable=True)
-    return ((row, outcome) for row, outcome in lost.nonzero()[turns].tolist())
+    return lost.nonzero()[turns].tolist()
 
 
 def _blemishes(residual: Tensor) -> Iterator[Tensor]:

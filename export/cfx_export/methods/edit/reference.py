@@ -15,7 +15,7 @@ from cfx_export.methods.edit.texture import filling_in_torch
 from cfx_export.methods.margins import loss_and_margin
 from cfx_export.search.labels import goal_in_torch
 from cfx_export.search.parts import Settings
-from cfx_export.search.plans import Outcome, TorchObjective
+from cfx_export.search.plans import Outcome
 from cfx_runtime.bundle.declarations import LOWEST
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.pixels import to_pixels, to_unit
@@ -25,16 +25,12 @@ class EditInTorch:
     def __init__(self, run: ClarityRun, setup: Setup) -> None:
         self._run, self._latents, self._setup = run, LatentsInTorch(run), setup
 
-    def objective(self, pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
-        """Only the score counts. The rule asks `gradients` for the gradients."""
-        gradients = self.gradients(pixels, settings)
-        return lambda vector: (gradients(vector).score + 0 * vector[:, :1],) * 2
-
     def gradients(
         self, pixels: Tensor, settings: Settings[Tensor]
     ) -> Callable[[Tensor], EditGradients[Tensor]]:
         run, setup = self._run, self._setup
         start, original = self._latents.encode(pixels), to_unit(pixels)
+        source = self._source(pixels)
 
         def placement(defect: Tensor | None) -> Placement[Tensor] | None:
             if setup.defects is None or defect is None:
@@ -53,7 +49,9 @@ class EditInTorch:
             logits = run.model.ensemble(start + z)
             loss, ensemble = ensemble_loss_and_score(logits, settings, run.multi_label)
             loss = loss + settings.distance_weight * z.abs().sum(1, keepdim=True)
-            mask, change = self._drawn(pixels, replace(parts, offset=z), settings.own["region"])
+            mask, change = self._drawn(
+                pixels, source, replace(parts, offset=z), settings.own["region"]
+            )
             picture = original + mask * change
             bar = parts.aim.where(masking, (settings.threshold + SPARE).clamp(max=setup.usual))
             margin, lead = self._margins(
@@ -61,9 +59,11 @@ class EditInTorch:
             )
             sizes = setup.cells.totals_in_torch(change.square())
             gains = sizes / (sizes.sum(1, keepdim=True) + 1e-9)
+            climbed = ensemble
             if setup.follows:
-                foreseen = setup.cells.totals_in_torch(gradient(margin, picture) * change)
-                gains = foreseen.relu() + LEAST_GAIN * gains
+                per_pixel = gradient(margin, picture)
+                gains = setup.cells.totals_in_torch(per_pixel * change).relu() + LEAST_GAIN * gains
+                climbed = picture * per_pixel  # Spares a second pass back through the classifier.
             return EditGradients(
                 score=(margin - UNSETTLED * ~masking).detach(),
                 score_gradient=gradient(ensemble, z),
@@ -74,7 +74,7 @@ class EditInTorch:
                 sure=settings.threshold.clamp(max=setup.usual),
                 margin=margin.detach(),
                 lead=lead.detach(),
-                margin_gradient=gradient(margin if setup.follows else ensemble, z),
+                margin_gradient=gradient(climbed, z),
                 distance_gradient=gradient(change.abs() * (change.abs() > 0.5 / 255), z),
                 gains=gains.detach() * (1 if setup.follows else BLIND_GAIN),
                 placement=placement(parts.defect),
@@ -85,7 +85,8 @@ class EditInTorch:
     def outcome(
         self, pixels: Tensor, vector: Tensor, answer: Tensor, region: Tensor
     ) -> Outcome[Tensor]:
-        mask, change = self._drawn(pixels, as_parts(vector.split(self._setup.sizes, 1)), region)
+        parts = as_parts(vector.split(self._setup.sizes, 1))
+        mask, change = self._drawn(pixels, self._source(pixels), parts, region)
         picture = to_pixels(to_unit(pixels) + mask * change)
         distance = (to_unit(answer) - to_unit(pixels)).flatten(1).abs().sum(1, keepdim=True)
         shown = mask[:, 0] * region
@@ -94,11 +95,16 @@ class EditInTorch:
         extras = {**self._latents.outcome(pixels, picture, vector, answer).extras, "mask": shown}
         return Outcome(picture, self._latents.prediction(answer), distance, extras)
 
-    def _drawn(self, pixels: Tensor, parts: Parts[Tensor], region: Tensor) -> tuple[Tensor, Tensor]:
+    def _source(self, pixels: Tensor) -> Tensor | None:
+        """The class of each input, where defect patches need it."""
+        return self._latents.prediction(pixels).scores.argmax(1) if self._setup.defects else None
+
+    def _drawn(
+        self, pixels: Tensor, source: Tensor | None, parts: Parts[Tensor], region: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The mask, and the filling's difference from the input within the region."""
         setup, filling = self._setup, filling_in_torch(self._run.model, pixels, parts.offset)
-        if setup.defects and parts.defect is not None:
-            source = self._latents.prediction(pixels).scores.argmax(1)
+        if setup.defects and parts.defect is not None and source is not None:
             filling = setup.defects.filling_in_torch(parts.defect, to_unit(pixels), filling, source)
         filling = filling + (filling.clamp(0, 1) - filling).detach()
         mask = setup.cells.mask_in_torch(parts.chosen.where(parts.phase < 0, 1.0))

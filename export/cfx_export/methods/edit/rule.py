@@ -6,7 +6,8 @@ In phase 0, one of Clarity's own rules climbs the ensemble. From phase 1, each p
 the filling back toward the input. Below 0, the filling is settled and the mask grows from nothing.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic
 
@@ -69,13 +70,12 @@ class EditGradients(Gradients[Array]):
 
 @dataclass(frozen=True)
 class EditRule:
-    """Without `climb`, z stays at z₀. `reference` gives the gradients in PyTorch."""
+    """Without `climb`, z stays at z₀."""
 
     climb: Rule | None
     approaches: bool
     latent: int
     cells: int
-    reference: Callable[[Tensor, Settings[Tensor]], Callable[[Tensor], EditGradients[Tensor]]]
 
     @property
     def memory(self) -> tuple[str, ...]:
@@ -119,12 +119,12 @@ class EditRule:
         return move, memory | {"filling_gains": gains}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
-        gradients_at = self.reference(inputs, settings)
         climb = self.climb.in_torch(inputs, settings) if self.climb else None
-        earlier = torch.zeros(len(inputs), self.cells)
+        earlier, steps = torch.zeros(len(inputs), self.cells), itertools.count()
 
-        def move(_: Gradients[Tensor], vector: Tensor) -> Tensor:
-            s, rest = gradients_at(vector), vector.shape[1] - self.latent
+        def move(s: Gradients[Tensor], vector: Tensor) -> Tensor:
+            assert isinstance(s, EditGradients)
+            rest = vector.shape[1] - self.latent
             phase, log_odds = s.parts.phase, s.margin + s.bar
             settled, searching = s.lead > 0, torch.zeros_like(vector)
             if climb:
@@ -133,7 +133,7 @@ class EditRule:
                 climbing = (phase == 0) & (s.ensemble <= 0)
                 searching = climb(Gradients(s.ensemble, *wide), vector).where(climbing, searching)
                 slack = _SLACK + (phase - self._least_steps) * _SLACK_PER_STEP
-                at_once = ~vector.any(1, keepdim=True) & (log_odds > s.sure - _SLACK)
+                at_once = (log_odds > s.sure - _SLACK) & (next(steps) == 0)
                 settled &= at_once | ((phase >= self._least_steps) & (s.margin > -slack))
             if s.placement and s.parts.defect is not None:
                 needed, to_next = s.placement.needed > 0, s.placement.move

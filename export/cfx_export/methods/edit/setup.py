@@ -1,5 +1,6 @@
 """What the export settles about a run's edits, from its held-out images."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -7,9 +8,10 @@ import torch
 from cfx_export.methods.clarity.latents import LatentsInTorch
 from cfx_export.methods.edit.cells import Cells
 from cfx_export.methods.edit.defects import DEFECT_WIDTH
-from cfx_export.methods.edit.mining import mine_defects
+from cfx_export.methods.edit.mining import CHUNK, mine_defects
 from cfx_export.methods.edit.texture import filling_in_torch
 from cfx_training.clarity.stored import ClarityRun
+from cfx_training.progress import progress
 
 # A filling is asked for this much more log-odds than its mask, which leaves cells to spare.
 SPARE = 2.2
@@ -30,11 +32,11 @@ class Setup:
     """
 
     def __init__(self, run: ClarityRun, follows_the_classifier: bool) -> None:
-        size, classify = run.model.size, LatentsInTorch(run).prediction
+        size, classify = run.model.size, LatentsInTorch(_by_graph(run)).prediction
         self.follows, self.photographs = follows_the_classifier, size.for_photographs
         self.cells = Cells(*size.image_shape[:2], _PHOTOGRAPHS_REACH if self.photographs else 1)
         measured = run.held_out[:_MOST_MEASURED]
-        predictions = [*map(classify, measured.split(16))]
+        predictions = [*map(classify, progress(measured.split(CHUNK), "classifying"))]
         p = torch.cat([prediction.probabilities for prediction in predictions])
         confidences = p.maximum(1 - p) if run.multi_label else p.amax(1)
         self.usual = float(confidences.logit(1e-6).quantile(0.75))
@@ -50,3 +52,11 @@ class Setup:
             1,
             1,
         ]
+
+
+def _by_graph(run: ClarityRun) -> ClarityRun:
+    """With the classifier's ONNX copy, which runs faster than its PyTorch program."""
+    if run.classifier is None:
+        return run
+    network = replace(run.classifier.network, program=None)
+    return replace(run, classifier=replace(run.classifier, network=network))

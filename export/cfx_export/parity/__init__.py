@@ -1,0 +1,1 @@
+"""The parity check: every graph of a bundle against its reference in PyTorch."""
