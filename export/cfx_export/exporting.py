@@ -30,7 +30,7 @@ from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer, open_explainer
 from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.inputs.normalisation import Normalisation
-from cfx_runtime.reference import reference_outputs
+from cfx_runtime.reference import STEP_LIMIT, reference_outputs
 from cfx_runtime.release import VERSION
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.classifiers.decisions import Decision
@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 
 _REFERENCE_BYTES = 1 << 18
 _MOST_REFERENCE_IMAGES = 10
+# A search that fails would take hundreds, each through the classifier and back.
+_STEPS_OF_A_LARGE_PICTURE = 10
 _METHOD_NAME = re.compile(r"(?!pixels$|probabilities$)[a-z][a-z0-9_-]{0,40}")
 
 
@@ -141,7 +143,9 @@ def _chosen_methods(
 def _with_reference(bundle: Bundle, explainer: Explainer, plan: BundlePlan) -> Bundle:
     fitting = _REFERENCE_BYTES // int(np.prod(bundle.manifest.preprocessing.shape))
     pixels = plan.samples(min(_MOST_REFERENCE_IMAGES, max(2, fitting)), 0)
-    outputs = reference_outputs(bundle.manifest, explainer, pixels)
+    limit = None if plan.embed or fitting >= _MOST_REFERENCE_IMAGES else _STEPS_OF_A_LARGE_PICTURE
+    outputs = reference_outputs(bundle.manifest, explainer, pixels, limit)
+    outputs |= {STEP_LIMIT: np.array([limit])} if limit else {}
     files, names = dict(bundle.files), {}
     for key, array in ({"pixels": pixels} | outputs).items():
         names[key] = f"reference-{key}.npy"

@@ -15,6 +15,8 @@ from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
 
+# Where a bundle has this array, its reference answers took at most so many steps.
+STEP_LIMIT = "pixels.max_steps"
 # Of the distance, and of the answer's spread about its own mean.
 _ANSWER_TOLERANCE = 0.1
 # Rounding may send a rare search down another path.
@@ -22,14 +24,14 @@ _ROWS_FOR_EACH_FORGIVEN = 10
 
 
 def reference_outputs(
-    manifest: Manifest, explainer: Explainer, pixels: Pixels
+    manifest: Manifest, explainer: Explainer, pixels: Pixels, max_steps: int | None
 ) -> dict[str, NDArray[Any]]:
     """The probabilities and, for each method, its answers, their success and their distance."""
     # They are resized and cropped like any picture, which as arrays would draw a warning.
     images = [Image.fromarray(each) for each in without_grey_axis(pixels)]
     outputs = {"probabilities": explainer.predict(images)}
     for name, method in manifest.methods.items():
-        results = explainer.explain_batch(images, method=name)
+        results = explainer.explain_batch(images, method=name, max_steps=max_steps)
         found = [each.status is Status.FOUND and _confirms(each, explainer) for each in results]
         outputs[name] = np.array([found, [each.distance for each in results]], np.float32).T
         outputs[f"{name}.answers"] = np.array([_as_array(method, each) for each in results])
@@ -38,7 +40,8 @@ def reference_outputs(
 
 def check_reference(bundle: Bundle, explainer: Explainer) -> None:
     expected = {key: bundle.array(name) for key, name in bundle.manifest.reference.items()}
-    actual = reference_outputs(bundle.manifest, explainer, expected["pixels"])
+    max_steps = int(expected[STEP_LIMIT][0]) if STEP_LIMIT in expected else None
+    actual = reference_outputs(bundle.manifest, explainer, expected["pixels"], max_steps)
     check_probabilities(bundle, actual["probabilities"], explainer.device)
     for method in explainer.methods:
         agree = np.isclose(actual[method], expected[method], rtol=_ANSWER_TOLERANCE).all(axis=1)
