@@ -6,8 +6,10 @@ import torch
 import transformers
 from PIL import Image
 from torchvision import models
+from torchvision.transforms.functional import center_crop
 
 import cfx_runtime as cfx
+from cfx_training.classifiers import hubs
 from cfx_training.classifiers.specs import load_classifier
 from cfx_training.data.splits import Split
 from cfx_training.pixels import to_unit
@@ -79,6 +81,36 @@ def test_a_hugging_face_model_gives_the_probabilities_of_its_pipeline(tmp_path, 
     ours = logits.sigmoid() if classifier.decision.multi_label else logits.softmax(0)
     named = dict(zip(classifier.class_names(), ours.tolist(), strict=True))
     assert named == pytest.approx(expected, abs=1e-3)
+
+
+PROCESSORS = {
+    "ConvNextImageProcessor": {"size": {"shortest_edge": 224}, "crop_pct": 0.875},
+    "CLIPImageProcessor": {},
+    "DeiTImageProcessor": {"size": {"height": 231, "width": 231}},
+    "MobileViTImageProcessor": {"size": {"shortest_edge": 288}},
+    "EfficientNetImageProcessor": {"include_top": False},
+}
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_a_hugging_face_crop_is_in_its_place_for_any_shape(name):
+    processor = getattr(transformers, name)(**PROCESSORS[name])
+    classifier = hubs.from_processor(torch.nn.Identity(), processor, None)
+    for size in ((640, 360), (360, 640), (500, 333), (403, 301)):
+        picture = PHOTOGRAPH.resize(size)
+        theirs = processor(images=picture, return_tensors="pt")["pixel_values"]
+        pixels = torch.tensor(classifier.preprocessing.apply(picture))[None]
+        assert (classifier.network.prepared(to_unit(pixels)) - theirs).abs().mean() < 0.01
+    assert "rounding" not in repr(classifier.preprocessing)  # Runs know their CLIP by it.
+
+
+def test_a_processor_that_is_a_pixel_off_for_some_shapes_is_refused():
+    class Nearest(transformers.CLIPImageProcessor):
+        def center_crop(self, image, size, **_):
+            return center_crop(image, [size.height, size.width])
+
+    with pytest.raises(cfx.Error, match="cannot reproduce"):
+        hubs.from_processor(torch.nn.Identity(), Nearest(), None)
 
 
 def test_a_hugging_face_regression_is_refused(tmp_path):

@@ -17,9 +17,8 @@ _LEAST_RIVAL = 0.01
 
 def prediction_value(logits: Value, boundary: Boundary) -> Prediction[Value]:
     if boundary.multi_label:
-        return Prediction(
-            _scores(logits, boundary), op("Sigmoid", logits), boundary.offsets.sigmoid()
-        )
+        scores, thresholds = _scores(logits, boundary), boundary.offsets.sigmoid()
+        return Prediction(scores, op("Sigmoid", logits), thresholds, boundary.unused)
     if boundary.rounded_probabilities:
         return Prediction(_scores(logits, boundary), op("Exp", logits))
     return Prediction(_scores(logits, boundary), op("Softmax", logits, axis=-1))

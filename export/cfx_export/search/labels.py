@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from cfx_export.graphs.values import Constant, Pullback, Value, argmax, one_hot, op, where
 from cfx_export.search.parts import SETTING, Prediction
+from cfx_runtime.bundle.declarations import LOWEST
 
 # Between the side that a search starts on and the other, this one is its goal.
 SECOND_SIDE = Constant(np.array([[0, 1]], np.float32))
@@ -24,6 +25,8 @@ def sides(prediction: Prediction[Value], labels: int) -> tuple[Value, Value, Val
     gaps = (
         abs(prediction.probabilities - prediction.thresholds) + abs(prediction.scores) * _TIE_BREAK
     )
+    if prediction.unused:
+        gaps += np.isin(np.arange(labels), prediction.unused).astype(np.float32) * -LOWEST
     named = where(SETTING.target < labels, SETTING.target, SETTING.target - labels)
     label = where(SETTING.target < 0, argmax(-gaps), named)
     chosen = one_hot(label, labels)

@@ -54,12 +54,14 @@ class Gradients(Generic[Array]):
 class Prediction(Generic[Array]):
     """A classifier's output, [N, classes]. It says the class with the largest `scores`.
 
-    A multi-label model has `thresholds`, and says each label whose score is above 0.
+    A multi-label model has `thresholds`, and says each label whose score is above 0. Its `unused`
+    labels are never the default target.
     """
 
     scores: Array
     probabilities: Array
     thresholds: Tensor | None = None
+    unused: tuple[int, ...] = ()
 
     @property
     def multi_label(self) -> bool:

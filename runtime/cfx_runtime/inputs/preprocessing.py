@@ -1,4 +1,4 @@
-"""Resize and crop an image as its model expects."""
+"""Resize, pad and crop an image as its model expects."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.aspects import Aspect, Rounding, Size, centre_part, contained, margin
 from cfx_runtime.inputs.blanks import blank_warnings
 from cfx_runtime.inputs.images import ImageSource, Pixels, Reading, check_size, read_image
 from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.inputs.profiles import Handling
-from cfx_runtime.inputs.resizing import Interpolation, Resizer, resized
-from cfx_runtime.inputs.views import View, cropped_view, whole_view
+from cfx_runtime.inputs.resizing import Interpolation, Resizer, resized, resized_part
+from cfx_runtime.inputs.views import ExactBox, View, cropped_view, whole_view
 from cfx_runtime.warning_codes import Warnings
 
 
@@ -22,9 +23,12 @@ from cfx_runtime.warning_codes import Warnings
 class Preprocessing:
     """Resize, then crop the centre to `height` by `width`. The graphs do the normalising.
 
-    `resize` is the length of the shorter side, a (height, width) pair, or `None` to stretch
-    straight to the final size. `normalisation` is `None` where the run did not record it.
-    `colour_profiles` and `exif` make up its `Reading`.
+    `resize` is the length of the shorter side, a (height, width) pair, or `None` for the final
+    size. An image is stretched to either of the last two, unless its `aspect` is kept by cropping
+    it first or by padding it after. `rounding` settles where the centre of an odd length lies.
+
+    `normalisation` is `None` where the run did not record it. `colour_profiles` and `exif` make
+    up its `Reading`.
     """
 
     height: int
@@ -38,6 +42,9 @@ class Preprocessing:
     normalisation: Normalisation | None = field(default=None, repr=False)
     colour_profiles: Handling | None = field(default=None, repr=False)
     exif: Handling = field(default="apply", repr=False)
+    aspect: Aspect | None = field(default=None, repr=False)
+    pad_colour: tuple[int, int, int] | None = field(default=None, repr=False)
+    rounding: Rounding | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if min(self.height, self.width) < 1:
@@ -65,6 +72,12 @@ class Preprocessing:
     def reading(self) -> Reading:
         return Reading(self.colour_profiles, self.exif)
 
+    @property
+    def arithmetic(self) -> str:
+        """What changes the pixels of a picture that has been read, and is not in the repr."""
+        settings = self.resizer, self.aspect, self.pad_colour, self.rounding
+        return " ".join(str(each) for each in settings if each)
+
     def apply(self, source: ImageSource) -> Pixels:
         """Return [height, width, channels] pixels."""
         return self.read(source)[0]
@@ -77,15 +90,18 @@ class Preprocessing:
         given, warnings = self.opened(source)
         if self.resize is None and given.size == (self.width, self.height):
             return self.as_given(np.asarray(given).reshape(self.shape), warnings)
-        image = self._resized(given)
-        left, top = round((image.width - self.width) / 2), round((image.height - self.height) / 2)
-        crop = left, top, left + self.width, top + self.height
+        image, part = self._resized(given)
+        left, top = self._corner(image.size)
         (above, below), (before, after) = self.borders
-        around = image.crop((left - before, top - above, crop[2] + after, crop[3] + below))
-        frame = np.atleast_3d(np.asarray(around))
+        crop = left, top, left + self.width, top + self.height
+        around = left - before, top - above, crop[2] + after, crop[3] + below
+        if self.aspect == "pad":
+            frame = self._padded(image, (-around[0], -around[1]))
+        else:
+            frame = np.atleast_3d(np.asarray(image.crop(around)))
         pixels = np.ascontiguousarray(self.unframed(frame))
-        view = cropped_view(given.size, image.size, crop, frame if self.resize else None)
-        return pixels, view.warning_of(warnings + blank_warnings(pixels))
+        view = cropped_view(given.size, image.size, crop, frame if self.resize else None, part)
+        return pixels, view.warning_of(warnings + blank_warnings(pixels[view.unpadded]))
 
     def opened(self, source: ImageSource) -> tuple[Image.Image, Warnings]:
         """In the model's colours, at its own size."""
@@ -102,7 +118,7 @@ class Preprocessing:
         """The rows above and below the crop, and the columns before and after it, in a frame."""
         height, width = self._frame_size
         spare = height - self.height, width - self.width
-        return [(round(length / 2), length - round(length / 2)) for length in spare]
+        return [(first := margin(length, self.rounding), length - first) for length in spare]
 
     @property
     def framed_shape(self) -> tuple[int, ...]:
@@ -134,12 +150,33 @@ class Preprocessing:
     def _is_flattened(self, shape: tuple[int, ...]) -> bool:
         return math.prod(shape) == math.prod(self.shape) == max(shape, default=0)
 
-    def _resized(self, image: Image.Image) -> Image.Image:
+    def _resized(self, image: Image.Image) -> tuple[Image.Image, ExactBox | None]:
+        """And the part of the image that it shows, if that was cut out first."""
+        height, width = self._frame_size
+        size, part = (width, height), None
         if isinstance(self.resize, int):
             shorter = min(image.size)
             size = (self.resize * image.width // shorter, self.resize * image.height // shorter)
             check_size(*size)
-        else:
-            height, width = self.resize or (self.height, self.width)
-            size = (width, height)
-        return resized(image, size, self.resizer, self.interpolation, self.antialias)
+        elif self.aspect == "pad":
+            size = contained(image.size, size)
+        elif self.aspect == "crop":
+            part = centre_part(image.size, size, self.rounding)
+            if self.rounding is None:
+                return resized_part(image, part, size, self.interpolation), part
+            image = image.crop(part)
+        return resized(image, size, self.resizer, self.interpolation, self.antialias), part
+
+    def _corner(self, size: Size) -> tuple[int, int]:
+        """Where the model's input begins in the resized image: before it, if it is padded."""
+        rounding, (width, height) = self.rounding, size
+        if self.aspect != "pad":
+            return margin(width - self.width, rounding), margin(height - self.height, rounding)
+        (top, _), (left, _) = self.borders
+        down, across = self._frame_size
+        return left - margin(across - width, rounding), top - margin(down - height, rounding)
+
+    def _padded(self, image: Image.Image, corner: tuple[int, int]) -> Pixels:
+        frame = Image.new("RGB", self._frame_size[::-1], self.pad_colour or 0).convert(image.mode)
+        frame.paste(image, corner)
+        return np.atleast_3d(np.asarray(frame))

@@ -1,5 +1,6 @@
 """Read the part of an image that may change, and carry it through the resize and the crop."""
 
+import math
 import os
 from typing import Any
 
@@ -12,6 +13,9 @@ from cfx_runtime.inputs.images import Reading, as_array, check_size, decoded
 from cfx_runtime.inputs.views import View
 
 Region = NDArray[np.bool_]
+
+# An edge that falls exactly between two pixels must not slip into one of them.
+_SLACK = 1e-7
 
 
 def is_picture(value: object) -> bool:
@@ -38,15 +42,29 @@ def fitted(name: str, region: Region, view: View) -> Region:
             f"{view.size[1]} high{turned}; give {name} the size of the image, before any resizing"
         )
     left, top, right, bottom = view.crop
-    rows = _all_inside(region, view.scaled[1], range(top, bottom))
-    return _all_inside(rows.T, view.scaled[0], range(left, right)).T
+    x, y, x_end, y_end = view.part or (0, 0, width, height)
+    rows = _all_inside(region, (y, y_end), view.scaled[1], range(top, bottom))
+    return _all_inside(rows.T, (x, x_end), view.scaled[0], range(left, right)).T
 
 
-def _all_inside(region: Region, new: int, kept: range) -> Region:
-    """Along the first axis. A new row covers every old one that it touches."""
-    if (old := len(region)) == new:
+def outside_padding(view: View) -> Region:
+    """At the model's size: the pixels that show the image."""
+    left, top, right, bottom = view.crop
+    region = np.zeros((bottom - top, right - left), bool)
+    region[view.unpadded] = True
+    return region
+
+
+def _all_inside(region: Region, span: tuple[float, float], new: int, kept: range) -> Region:
+    """Along the first axis, whose `span` became `new` rows. Each covers all that it touches."""
+    if span == (0, new) and kept.start >= 0 and kept.stop <= new:
         return region[kept.start : kept.stop]
-    return np.array([region[row * old // new : -(-(row + 1) * old // new)].all(0) for row in kept])
+    rows, step = np.zeros((len(kept), region.shape[1]), bool), (span[1] - span[0]) / new
+    for row in range(max(kept.start, 0), min(kept.stop, new)):
+        start = span[0] + row * step
+        touched = region[math.floor(start + _SLACK) : math.ceil(start + step - _SLACK)]
+        rows[row - kept.start] = touched.all(0)
+    return rows
 
 
 def _picture(source: Any, reading: Reading) -> NDArray[Any]:

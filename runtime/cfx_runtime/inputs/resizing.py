@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.inputs.images import without_grey_axis
+from cfx_runtime.inputs.views import ExactBox
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "area"]
 Resizer = Literal["pillow", "torch", "opencv"]
@@ -50,6 +51,13 @@ def resized(
             rows = sum(levels[at] * weight[:, None, None] for at, weight in columns)
             levels = np.swapaxes(rows, 0, 1)
     return Image.fromarray(without_grey_axis(levels.round().clip(0, 255).astype(np.uint8)))
+
+
+def resized_part(
+    image: Image.Image, part: ExactBox, size: tuple[int, int], interpolation: Interpolation
+) -> Image.Image:
+    """Only Pillow takes a box between pixels. Its filter also reads those just outside."""
+    return image.resize(size, _PILLOW_FILTERS[interpolation], part)
 
 
 def _in_floats(image: Image.Image, resize: Callable[[Image.Image], Image.Image]) -> NDArray[Any]:

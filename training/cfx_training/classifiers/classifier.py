@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.decisions import Decision
+from cfx_training.classifiers.decisions import Decision, score_widths
 from cfx_training.classifiers.precision import InFloat32, has_other_floats
 from cfx_training.classifiers.structured_outputs import scores_key, tensors_in
 
@@ -114,8 +114,7 @@ class Classifier:
         probe = torch.rand(2, *self.input_shape, generator=seeded)
         tints = torch.rand(2, len(probe[0]), 1, 1, generator=seeded)
         wild = (probe - 2 * tints) * torch.tensor(_WILD_GAINS).view(2, 1, 1, 1)
-        named = len(self.classes or labels)
-        widths = {named, 1} if named == 2 and self.decision.output != "logits" else {named}
+        widths = score_widths(self.decision.output, len(self.classes or labels))
         with self._running():
             network.output_key = scores_key(network.whole_output, probe, widths, network.output_key)
             raw, extreme = network(probe), network(torch.cat([wild, -wild]))

@@ -11,7 +11,9 @@ from cfx_runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
-OutputKind = Literal["logits", "probabilities", "logit", "label_logits", "label_probabilities"]
+OutputKind = Literal[
+    "logits", "probabilities", "logit", "score", "label_logits", "label_probabilities"
+]
 
 _LEAST_PROBABILITY = 1e-30
 # A softmax in float16, or quantised to 8 bits, sums to 1 no better.
@@ -24,12 +26,13 @@ class Boundary:
     """With `offsets` taken off the logits, the largest wins, or each label above 0 is on.
 
     Where a model gives `rounded_probabilities`, the logits are their logarithms. They need not sum
-    to 1, and are reported as they are.
+    to 1, and are reported as they are. No search turns one of the `unused` labels unasked.
     """
 
     offsets: Tensor
     multi_label: bool
     rounded_probabilities: bool
+    unused: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,27 @@ class Decision:
     """How a model's output becomes a class.
 
     A single output is for the second class, which wins once its probability passes `threshold`.
+    A `score` is compared with `threshold` itself, and each `unit` above that is a logit of 1.
     Under a `label_` output each label stands alone, and is on once it passes its own threshold.
+    The `unused` labels have no name, or never vary.
     """
 
     output: OutputKind = "logits"
     threshold: float | tuple[float, ...] = 0.5
+    unit: float = 1.0
+    unused: tuple[int, ...] = ()
 
     @property
     def multi_label(self) -> bool:
         return self.output.startswith("label_")
+
+    @property
+    def probability_threshold(self) -> float | tuple[float, ...]:
+        return 0.5 if self.output == "score" else self.threshold
+
+    def score_logit(self, score: Tensor) -> Tensor:
+        assert not isinstance(self.threshold, tuple)
+        return (score - self.threshold) / self.unit
 
     def logits(self, raw: Tensor) -> Tensor:
         """The model's output as [N, classes], such that softmax gives the probabilities.
@@ -57,15 +72,16 @@ class Decision:
             return raw if self.output.endswith("logits") else _log(raw) - _log(1 - raw)
         if self.output == "probabilities":
             return _log(torch.cat([1 - raw, raw], 1) if raw.shape[1] == 1 else raw)
+        if self.output == "score":
+            raw = self.score_logit(raw)
         return torch.cat([raw * 0, raw], 1) if raw.shape[1] == 1 else raw
 
     def boundary(self, classes: int, rounded: bool = False) -> Boundary:
         """`rounded` is whether the model computes in float16 or 8 bits."""
-        offsets = torch.tensor(self.threshold, dtype=torch.float64).logit().float().expand(classes)
+        offsets = torch.tensor(self.probability_threshold, dtype=torch.float64).logit().float()
         applies = self.multi_label | (torch.arange(classes) == classes - 1)
-        return Boundary(
-            offsets * applies, self.multi_label, rounded and self.output == "probabilities"
-        )
+        is_rounded = rounded and self.output == "probabilities"
+        return Boundary(offsets * applies, self.multi_label, is_rounded, self.unused)
 
     def said(self, logits: Tensor) -> Tensor:
         """Each row's class, [N], or which labels are on, [N, labels]."""
@@ -78,6 +94,13 @@ class Decision:
         `stated` is whether `output` is known, and not merely the default.
         """
         columns, kind = raw.shape[1], self.output
+        if kind == "score":
+            if columns > 1:
+                raise InputError(
+                    f'output = "score" is one number an image, and the model gives {columns}; set '
+                    "output_key to its score, or give a module that reduces them as production does"
+                )
+            return 2
         bounded = bool(((raw >= 0) & (raw <= 1 + _SUM_TOLERANCE)).all())
         softmax = bounded and columns > 1 and _sums_to_one(raw)
         if kind.endswith("probabilities"):
@@ -105,6 +128,13 @@ class Decision:
         return columns if self.multi_label else max(2, columns)
 
 
+def score_widths(output: OutputKind | None, classes: int) -> set[int]:
+    """The numbers of columns that suit so many classes. One column may stand for two."""
+    if output in ("logit", "score"):
+        return {1}
+    return {classes, 1} if classes == 2 and output in (None, "probabilities") else {classes}
+
+
 def _advice(columns: int, bounded: bool, softmax: bool) -> str:
     """Where the values leave two readings open, it gives both with what tells them apart."""
     if softmax:
@@ -113,7 +143,8 @@ def _advice(columns: int, bounded: bool, softmax: bool) -> str:
             'softmax, or "label_probabilities" if in a sigmoid for each'
         )
     if columns == 1:
-        ended, raw = '"probabilities"', '"logit" if production applies a sigmoid to it'
+        ended = '"probabilities"'
+        raw = '"logit" if production applies a sigmoid to it, or "score" with its threshold'
     else:
         ended = '"label_probabilities"'
         raw = (

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import pkgutil
 import re
 import sys
@@ -13,17 +14,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from PIL import ImageColor
 from torch import nn
 
 from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError, MissingFileError
+from cfx_runtime.inputs.aspects import Rounding
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.profiles import Handling
 from cfx_runtime.inputs.resizing import Interpolation, Resizer
 from cfx_runtime.inputs.tables import read_text
 from cfx_training.classifiers.checkpoints import load_weights
 from cfx_training.classifiers.classifier import ONLY_PICTURES, Classifier, Normalised
-from cfx_training.classifiers.decisions import Decision, OutputKind
+from cfx_training.classifiers.decisions import Decision, OutputKind, score_widths
 from cfx_training.classifiers.hubs import loading
 from cfx_training.classifiers.onnx_models import check_ending, read_onnx, with_stated_keys
 
@@ -37,6 +40,8 @@ _KEYWORDS = (
     "output",
     "colour_profiles",
     "exif",
+    "aspect",
+    "rounding",
 )
 
 
@@ -51,6 +56,9 @@ class Description:
     weights_key: str | None = None
     onnx: str | None = None
     resize: int | tuple[int, int] | None = None
+    aspect: Literal["stretch", "crop", "pad"] | None = None
+    pad_colour: tuple[int, int, int] | int | str | None = None
+    rounding: Rounding | None = None
     resizer: Resizer | None = None
     interpolation: Interpolation = "bilinear"
     antialias: bool | None = None
@@ -88,12 +96,26 @@ def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) ->
     mean, std, thresholds = (
         x if isinstance(x, tuple) else (x,) for x in (model.mean, model.std, model.threshold)
     )
+    is_score, limit = model.output == "score", plain.get("threshold")
     for holds, problem in (
         (max(len(mean), len(std)) <= 3, f"mean or std has over 3 values, and {ONLY_PICTURES}"),
         ({len(mean), len(std)} <= {1, channels}, f"mean and std need {channels} values, or one"),
         (min(std, default=0) > 0, "std must be above 0"),
         (model.scale >= 1, "scale is the value of white before the mean is taken off: 1 or 255"),
-        (all(0 < x < 1 for x in thresholds), "threshold is a probability above 0 and below 1"),
+        (
+            is_score or all(0 < x < 1 for x in thresholds),
+            'threshold is a probability above 0 and below 1; for a raw limit, set output = "score"',
+        ),
+        (
+            not is_score or (isinstance(limit, int | float) and math.isfinite(limit)),
+            'output = "score" needs a threshold: the number above which the second class wins',
+        ),
+        (model.pad_colour is None or model.aspect == "pad", 'pad_colour needs aspect = "pad"'),
+        (
+            not (model.aspect and isinstance(model.resize, int)),
+            f"resize = {model.resize} keeps the proportions by itself; with aspect, give resize as "
+            "[height, width], or leave it out",
+        ),
     ):
         if not holds:
             raise InputError(f"{where}: {problem}")
@@ -125,6 +147,10 @@ def _preprocessing(model: Description, channels: Literal[1, 3]) -> Preprocessing
             'and OpenCV\'s; set resizer to production\'s: "pillow", "torch" or "opencv"'
         )
     size = model.height, model.width, channels
+    aspect = None if model.aspect == "stretch" else model.aspect
+    rounding = model.rounding
+    if aspect and not (model.resizer in (None, "pillow") and antialias):
+        rounding = rounding or "down"  # Code that slices or pads an array divides with //.
     return Preprocessing(
         *size,
         model.resize,
@@ -133,7 +159,22 @@ def _preprocessing(model: Description, channels: Literal[1, 3]) -> Preprocessing
         model.resizer or "pillow",
         colour_profiles=model.colour_profiles,
         exif=model.exif,
+        aspect=aspect,
+        pad_colour=_colour(model.pad_colour or 0) if aspect == "pad" else None,
+        rounding=rounding,
     )
+
+
+def _colour(given: tuple[int, int, int] | int | str) -> tuple[int, int, int]:
+    problem = f"pad_colour is a level from 0 to 255, three for RGB, or a colour's name, not {given}"
+    try:
+        levels = ImageColor.getrgb(given) if isinstance(given, str) else given
+    except ValueError as error:
+        raise InputError(problem) from error
+    red, green, blue, *_ = (levels,) * 3 if isinstance(levels, int) else levels
+    if min(red, green, blue) < 0 or max(red, green, blue) > 255:
+        raise InputError(problem)
+    return red, green, blue
 
 
 def call_factory(factory: object, arguments: Mapping[str, Any], folder: Path) -> nn.Module:
@@ -187,7 +228,8 @@ def _onnx_module(model: Description, path: Path) -> nn.Module:
     row = (*size, channels) if model.layout == "nhwc" else (channels, *size)
     mean, std = torch.tensor(model.mean), torch.tensor(model.std)
     span = float((-mean / std).min()), float(((model.scale - mean) / std).max())
-    module = read_onnx(path, row, span, model.output_key, len(model.classes))
+    widths = score_widths(model.output, len(model.classes))
+    module = read_onnx(path, row, span, model.output_key, widths)
     check_ending(module, model.output)
     return module
 

@@ -11,12 +11,15 @@ import torch
 from PIL import Image
 
 from cfx_runtime.errors import Error, InputError
+from cfx_runtime.inputs.aspects import Rounding
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.classifiers.classifier import Classifier, Normalised
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.pixels import to_unit
 
 _TOLERANCE = 0.03
+# Blobs this wide, in the model's pixels, differ by a shift of one pixel and not by a filter.
+_BLOB = 12
 
 
 @contextmanager
@@ -104,9 +107,10 @@ def from_processor(model: Any, processor: Any, classes: tuple[str, ...] | None) 
     )
     interpolation: Any = Image.Resampling(processor.resample).name.lower()
     scale = 255 * (processor.rescale_factor if processor.do_rescale else 1)
+    rounding: Rounding | None = "down" if resize else None  # As transformers centres a crop.
     classifier = Classifier(
         Normalised(model, mean, std, scale, bgr=bool(settings.get("do_flip_channel_order"))),
-        Preprocessing(crop[0], crop[1], 3, resize, interpolation),
+        Preprocessing(crop[0], crop[1], 3, resize, interpolation, rounding=rounding),
         classes,
     )
     _check_transform(classifier, processor)
@@ -115,17 +119,26 @@ def from_processor(model: Any, processor: Any, classes: tuple[str, ...] | None) 
 
 def _check_transform(classifier: Classifier, processor: Any) -> None:
     """Processors have settings of their own, so only running one shows that cfx matches it."""
-    colours = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
-    probe = Image.fromarray(colours).resize((500, 375), Image.Resampling.BILINEAR)
-    theirs = processor(images=probe, return_tensors="pt")["pixel_values"]
-    pixels = torch.tensor(classifier.preprocessing.apply(probe))
-    ours = classifier.network.prepared(to_unit(pixels[None]))
-    if ours.shape != theirs.shape or (ours - theirs).abs().mean() > _TOLERANCE * theirs.std():
-        raise InputError(
-            f"cfx cannot reproduce {type(processor).__name__}, which does more than resize, crop "
-            "and normalise; put its other steps in a module around the model, describe that in a "
-            "TOML file, and check the result with cfx-export --expect"
-        )
+    for probe in _probes(classifier.preprocessing):
+        theirs = processor(images=probe, return_tensors="pt")["pixel_values"]
+        pixels = torch.tensor(classifier.preprocessing.apply(probe))
+        ours = classifier.network.prepared(to_unit(pixels[None]))
+        if ours.shape != theirs.shape or (ours - theirs).abs().mean() > _TOLERANCE * theirs.std():
+            raise InputError(
+                f"cfx cannot reproduce {type(processor).__name__}, which does more than resize, "
+                "crop and normalise; describe the model in a TOML file, with any other steps in a "
+                "module around it, and check the result with cfx-export --expect"
+            )
+
+
+def _probes(preprocessing: Preprocessing) -> Iterator[Image.Image]:
+    """Wide and tall pictures, whose crops leave every remainder that a rounding can tell apart."""
+    side, random = preprocessing.framed_shape[0], np.random.default_rng(0)
+    blobs = max(4, side // _BLOB)
+    for extra in range(4):
+        colours = Image.fromarray(random.integers(0, 256, (blobs, 2 * blobs, 3), np.uint8))
+        wide = colours.resize((2 * (side * 16 // 9 + extra), 2 * side), Image.Resampling.BILINEAR)
+        yield from (wide, wide.transpose(Image.Transpose.TRANSPOSE))
 
 
 def _first_name(synonyms: str) -> str:

@@ -1,8 +1,7 @@
 """A classifier that exists only as an ONNX file, and what the file says about it."""
 
 import logging
-import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,12 @@ from cfx_runtime.errors import InputError, unknown_name
 from cfx_training.classifiers.classifier import ONLY_PICTURES
 from cfx_training.classifiers.decisions import OutputKind
 from cfx_training.classifiers.hubs import loading
+from cfx_training.classifiers.onnx_metadata import with_metadata
 from cfx_training.onnx_graphs.dequantising import last_operator
-from cfx_training.onnx_graphs.editing import row_shape, stated_shape
+from cfx_training.onnx_graphs.editing import stated_shape
+from cfx_training.onnx_graphs.ml_operators import without_zip_maps
 from cfx_training.onnx_graphs.modules import OnnxModule, quiet
-from cfx_training.onnx_graphs.standard import image_input, standardised
+from cfx_training.onnx_graphs.standard import image_input, output_widths, standardised
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +26,23 @@ _MOST_CHANNELS = 4
 
 
 def read_onnx(
-    path: Path, row: tuple[int, ...], span: tuple[float, float], key: str | int | None, classes: int
+    path: Path,
+    row: tuple[int, ...],
+    span: tuple[float, float],
+    key: str | int | None,
+    widths: Collection[int],
 ) -> OnnxModule:
     """`row` is the input's shape after the batch axis, and `span` its values for black and white.
 
-    `key` is the name or number of the output that holds the scores.
+    `key` is the name or number of the output that holds the scores, which have one of `widths`.
     """
-    with loading(str(path)), quiet():
-        original = onnx.load(path, "protobuf")
+    with loading(str(path)):
+        original = without_zip_maps(onnx.load(path, "protobuf"))
         if _takes_bytes(image_input(original)) and [*map(round, span)] != [0, 255]:
             raise InputError(f"{path.name} takes uint8 pixels; leave out scale, mean and std")
-        return OnnxModule(standardised(original, row, _scores_output(original, key, classes)))
+        output = _scores_output(original, row, key, widths)
+        with quiet():
+            return OnnxModule(standardised(original, row, output))
 
 
 def check_ending(module: OnnxModule, output: OutputKind | None) -> None:
@@ -47,14 +54,15 @@ def check_ending(module: OnnxModule, output: OutputKind | None) -> None:
         fitting = ["probabilities"] * (module.output_row == (1,)) + ["label_probabilities"]
     else:
         return
-    if output not in fitting:
+    if output not in [*fitting, "score"]:
         raise InputError(f'the ONNX model ends in {ending}; set output = "{fitting[0]}"')
 
 
 def with_stated_keys(path: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
-    """A description's `keys`, completed by what the file's input states. They may not disagree."""
+    """A description's `keys`, completed by what the file states. They may not disagree."""
     with loading(str(path)):
-        port = image_input(onnx.load(path, "protobuf", load_external_data=False))
+        port = image_input(model := onnx.load(path, "protobuf", load_external_data=False))
+    keys = with_metadata(model, keys, path.name)
     row = stated_shape(port)[1:] or (None, None, None)
     first, last = (size is not None and size <= _MOST_CHANNELS for size in (row[0], row[2]))
     layout = keys.get("layout", "nchw") if first == last else "nchw" if first else "nhwc"
@@ -73,8 +81,10 @@ def with_stated_keys(path: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in stated.items() if value is not None} | dict(keys)
 
 
-def _scores_output(model: onnx.ModelProto, key: str | int | None, classes: int) -> int:
-    """Without a key, the first output of floats that is as wide as the classes, or else may be."""
+def _scores_output(
+    model: onnx.ModelProto, row: tuple[int, ...], key: str | int | None, widths: Collection[int]
+) -> int:
+    """Without a key, the first output of floats that has one of `widths` when the model runs."""
     ports = model.graph.output
     floats = {
         port.name: index
@@ -92,13 +102,17 @@ def _scores_output(model: onnx.ModelProto, key: str | int | None, classes: int) 
         if str(key) not in known:
             raise unknown_name("output_key", key, floats)
         return known[str(key)]
-    # One column may stand for two classes, and 0 stands for a width that the file leaves open.
-    fitting = {0, classes, 1 if classes == 2 else classes}
-    suitable = [name for name, i in floats.items() if math.prod(row_shape(ports[i])) in fitting]
-    chosen = (suitable or [*floats])[0]
+    if len(floats) == 1:
+        return floats.popitem()[1]
+    found_widths = output_widths(model, row, [*floats])
+    suitable = [name for name, width in found_widths.items() if width in widths]
+    listed = ", ".join(f'"{name}" with {width} values' for name, width in found_widths.items())
+    advice = f"set output_key to the one that production reads: {listed}"
+    if not suitable:
+        raise InputError(f"no output of the ONNX model suits its classes and output; {advice}")
     if len(suitable) > 1:
-        log.warning(f"assuming that output {chosen!r} holds the scores; if not, set output_key")
-    return floats[chosen]
+        log.warning(f"assuming that output {suitable[0]!r} holds the scores; if not, {advice}")
+    return floats[suitable[0]]
 
 
 def _takes_bytes(port: onnx.ValueInfoProto) -> bool:

@@ -10,6 +10,7 @@ from torch import nn
 
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers import hubs
+from cfx_training.classifiers.calibration import calibrated
 from cfx_training.classifiers.classifier import Classifier, Normalised
 from cfx_training.classifiers.descriptions import (
     call_factory,
@@ -33,7 +34,11 @@ _LARGEST_ASSUMED_SIDE = 1024
 
 
 def load_classifier(spec: ClassifierSpec, images: Split) -> Classifier:
-    """`images` give the input size of a bare module or factory."""
+    """`images` give a bare module's input size, and show how a score or a label varies."""
+    return calibrated(_loaded(spec, images), images)
+
+
+def _loaded(spec: ClassifierSpec, images: Split) -> Classifier:
     if isinstance(spec, Mapping):
         return described_classifier(spec, Path(), "classifier")
     if not isinstance(spec, nn.Module):

@@ -72,7 +72,7 @@ class ImageEmbedder:
         for archive, alike in itertools.product(archives, _by_tags(images) if archives else ()):
             found |= self._precomputed(archive, alike, unit)
         rest = {digest: image for digest, image in images.items() if digest not in found}
-        model = f"{self.digest} {self.preprocessing.resizer}"
+        model = f"{self.digest} {self.preprocessing.arithmetic}"
         found |= cached_embeddings(self.title, model, rest, self)
         self.network.cpu()
         return found

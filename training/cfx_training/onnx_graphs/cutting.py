@@ -1,6 +1,7 @@
-"""Cut a graph into f_bottom and f_top, at a tensor through which all of its signal passes."""
+"""Cut a graph into f_bottom and f_top, at tensors through which all of its signal passes."""
 
 import difflib
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -28,39 +29,58 @@ class CutGraph:
 
 
 def cut(model: onnx.ModelProto, name: str | None) -> CutGraph:
-    """At a tensor, or the output of a node. By default, f_top has the last layer with weights."""
+    """At a tensor, or the output of a node. By default, f_top has the last layer with weights.
+
+    Where networks run side by side it has the last of each, and their features are joined.
+    """
     graph, rows, every_tensor = model.graph, fixed_batch(model), EveryTensor(model)
     two, three = every_tensor.of_noise(2), every_tensor.of_noise(3)
     varying = dependents(graph)
-    positions = {
-        tensor: index
-        for tensor, index in bottlenecks(graph, varying).items()
+    batches = {
+        tensor
+        for tensor in varying
         if np.ndim(two[tensor]) > 1
         and two[tensor].dtype.kind == "f"
         and (len(two[tensor]), len(three[tensor])) == (rows or 2, rows or 3)
     }
+    positions = {x: index for x, index in bottlenecks(graph, varying).items() if x in batches}
     layers = layers_with_weights(graph, varying)
-    tensor = _default(positions, layers) if name is None else _named(graph, positions, name)
-    kind = onnx.helper.np_dtype_to_tensor_dtype(two[tensor].dtype)
-    row = two[tensor].shape[1:]
-    # A map of one position is a vector.
-    features = batch_port(_FEATURES, rows, (max(row),) if max(row) == math.prod(row) else row)
-    shape = [-1, *(axis.dim_value for axis in features.type.tensor_type.shape.dim[1:])]
+    if name is None:
+        vectors = {tensor for tensor in batches if _is_vector(two[tensor].shape[1:])}
+        tensors = _default(positions, layers, _branch_ends(graph, varying, layers), vectors)
+    else:
+        tensors = [_named(graph, positions, name, layers)]
+    sizes = [two[tensor][0].size for tensor in tensors]
+    row = two[tensors[0]].shape[1:]
+    features = batch_port(_FEATURES, rows, (sum(sizes),) if _is_vector(row) else row)
 
-    bottom = Builder("bottom", graph.initializer)
+    bottom, top = Builder("bottom", graph.initializer), Builder("top", graph.initializer)
     bottom.nodes.extend(graph.node)
-    floats = bottom.add("Cast", tensor, to=TensorProto.FLOAT)
-    bottom.add("Reshape", floats, bottom.constant(shape), output=_FEATURES)
+    parts: list[str] = []
+    for tensor, size, end in zip(tensors, sizes, itertools.accumulate(sizes), strict=True):
+        floats = bottom.add("Cast", tensor, to=TensorProto.FLOAT)
+        shape = bottom.constant([-1, size] if _is_vector(row) else [-1, *row])
+        output, part = _FEATURES if len(tensors) == 1 else "", _FEATURES
+        parts.append(bottom.add("Reshape", floats, shape, output=output))
+        if len(tensors) > 1:
+            part = top.add("Slice", _FEATURES, *map(top.constant, ([end - size], [end], [1])))
+        shaped = top.add("Reshape", part, top.constant([-1, *two[tensor].shape[1:]]))
+        kind = onnx.helper.np_dtype_to_tensor_dtype(two[tensor].dtype)
+        top.add("Cast", shaped, output=tensor, to=kind)
+    if len(tensors) > 1:
+        bottom.add("Concat", *parts, output=_FEATURES, axis=1)
 
-    top = Builder("top", graph.initializer)
-    top.add("Cast", top.add("Reshape", _FEATURES, top.constant([-1, *row])), output=tensor, to=kind)
-    for index, node in enumerate(graph.node):
+    later = set(tensors)
+    for node in graph.node:
         if node.op_type in ("Shape", "Size") and node.input[0] in varying:
             _add_size(top, node.output[0], two, three)
-        elif index > positions[tensor] or not varying.intersection(node.output):
+        elif not varying.intersection(node.output):
             top.nodes.append(node)
+        elif later.intersection(node.input):
+            top.nodes.append(node)
+            later.update(filter(None, node.output))
 
-    earlier = [graph.node[index] for index in layers if index <= positions[tensor]]
+    earlier = [graph.node[index] for index in layers if later.isdisjoint(graph.node[index].input)]
     widths = [two[x.output[0]].shape[1 if x.op_type in CONVOLUTIONS else -1] for x in earlier]
     return CutGraph(
         bottom.model(graph.input, [features]),
@@ -91,19 +111,53 @@ def bottlenecks(graph: onnx.GraphProto, varying: set[str]) -> dict[str, int]:
     return found
 
 
-def _default(positions: dict[str, int], layers: list[int]) -> str:
-    before = [tensor for tensor, index in positions.items() if index < max(layers, default=0)]
-    if not before:
-        raise InputError("the ONNX model has no layer with weights before which to split it")
-    return before[-1]
+def _is_vector(row: tuple[int, ...]) -> bool:
+    """A map of one position is one too."""
+    return max(row) == math.prod(row)
 
 
-def _named(graph: onnx.GraphProto, positions: dict[str, int], name: str) -> str:
+def _branch_ends(graph: onnx.GraphProto, varying: set[str], layers: list[int]) -> list[str]:
+    """What flows into the layers with weights that no other follows, and into all after them."""
+    feeding = {name for index in layers for name in graph.node[index].input}
+    for node in reversed(graph.node):
+        if feeding.intersection(varying.intersection(node.output)):
+            feeding.update(node.input)
+    ends: list[str] = []
+    after: set[str] = set()
+    for index, node in enumerate(graph.node):
+        is_last = index in layers and feeding.isdisjoint(node.output)
+        if varying.intersection(node.output) and (is_last or after.intersection(node.input)):
+            ends += [name for name in node.input if name in varying and name not in after]
+            after.update(filter(None, node.output))
+    return [*dict.fromkeys(ends)]
+
+
+def _default(
+    positions: dict[str, int], layers: list[int], ends: list[str], vectors: set[str]
+) -> list[str]:
+    if not layers:
+        raise InputError("the model has no layer with weights before which to split it")
+    before = [tensor for tensor, index in positions.items() if index < layers[-1]]
+    passed = sum(index <= positions[before[-1]] for index in layers) if before else 0
+    if 2 * passed < len(layers) and len(ends) > 1 and vectors.issuperset(ends):
+        return ends
+    if passed or (before and len(layers) == 1):
+        return before[-1:]
+    # The mean of raw pixels is three numbers, from which no concept can be told.
+    raise InputError(
+        "the model's signal takes several branches from its pixels on, and they do not each end in "
+        "one vector an image, so it has no features to split at; give one of its networks alone, "
+        "or explain it with pictures, by cfx build without --words or --fit-head"
+    )
+
+
+def _named(graph: onnx.GraphProto, positions: dict[str, int], name: str, layers: list[int]) -> str:
     tensors: dict[str, str] = {node.name: node.output[0] for node in graph.node if node.name}
     tensors |= {tensor: tensor for node in graph.node for tensor in node.output}
     if tensors.get(name) in positions:
         return tensors[name]
-    names = [tensor for tensor in positions if not tensor.startswith("cfx/")]
+    first = min(layers, default=0)
+    names = [x for x, index in positions.items() if index >= first and not x.startswith("cfx/")]
     close = difflib.get_close_matches(name, names, n=3)
     listed = ", ".join(dict.fromkeys([*close, *names[-_TENSORS_LISTED:]]))
     problem = (
@@ -111,7 +165,9 @@ def _named(graph: onnx.GraphProto, positions: dict[str, int], name: str) -> str:
         if name in tensors
         else f"unknown tensor {name!r}"
     )
-    raise InputError(f"{problem}; split at one of {listed}")
+    raise InputError(
+        f"{problem}; " + f"split at one of {listed}, or " * bool(names) + "leave split out"
+    )
 
 
 def _add_size(top: Builder, name: str, two: Arrays, three: Arrays) -> None:

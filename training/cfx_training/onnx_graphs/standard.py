@@ -22,8 +22,9 @@ from cfx_training.onnx_graphs.editing import (
     location,
     stated_shape,
 )
+from cfx_training.onnx_graphs.ml_operators import DEFINITIONS, ML_DOMAIN
 from cfx_training.onnx_graphs.quantised import add_definition, works_on_levels
-from cfx_training.onnx_graphs.running import as_function, in_chunks
+from cfx_training.onnx_graphs.running import as_function, in_chunks, open_session
 
 _INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.UINT8)
 _OPTIMISERS_DOMAINS = ("com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
@@ -67,10 +68,7 @@ def standardised(original: onnx.ModelProto, row: Sequence[int], output: int = 0)
         given = probe.astype(helper.tensor_dtype_to_np_dtype(kind))
         expected = in_chunks(as_function(original, result.name), given, rows or 1)
     except Exception as error:  # ONNX Runtime's exceptions share no base class.
-        raise InputError(
-            f"the ONNX model fails on images of shape {tuple(row)}; check height, width, "
-            f"channel_order and layout: {error!s:.300}"
-        ) from error
+        raise _failure(row, error) from error
     columns = expected.shape[1]
     table = new.add("Reshape", scores, new.constant([-1, columns]), output="cfx/scores")
     sizes: list[int | None] = [rows or 1]
@@ -83,6 +81,20 @@ def standardised(original: onnx.ModelProto, row: Sequence[int], output: int = 0)
     raise _unconvertible("its answers change")
 
 
+def output_widths(model: onnx.ModelProto, row: Sequence[int], names: list[str]) -> dict[str, int]:
+    """How many values each of these outputs has for one image. A file may leave that open."""
+    source = image_input(model)
+    rows = (*stated_shape(source), None)[0] or 1
+    blank = np.ones(
+        (rows, *row), helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)
+    )
+    try:
+        outputs = open_session(model).run(names, {source.name: blank})
+    except Exception as error:  # ONNX Runtime's exceptions share no base class.
+        raise _failure(row, error) from error
+    return {name: np.size(output) // rows for name, output in zip(names, outputs, strict=True)}
+
+
 def check_operators(graph: onnx.GraphProto) -> None:
     """Refuse what a bundle cannot hold."""
     for node in graph.node:
@@ -93,6 +105,8 @@ def check_operators(graph: onnx.GraphProto) -> None:
                 "only ONNX Runtime has it; give the file as it was before ONNX Runtime's "
                 "optimiser, or, if a quantiser wrote it, deploy and give one in 8-bit QDQ format"
             )
+        elif node.domain == ML_DOMAIN:
+            problem = f"of that domain, it has only ZipMap, {', '.join(DEFINITIONS)}"
         elif node.domain not in ("", "ai.onnx"):
             problem = "it is not standard ONNX; export the model with standard operators"
         elif node.op_type.startswith(_RANDOM):
@@ -148,6 +162,8 @@ def _add_standard_nodes(new: Builder, graph: onnx.GraphProto) -> None:
             new.constant(onnx.numpy_helper.to_array(settings["value"]), node.output[0])
         elif works_on_levels(node):
             add_definition(new, node)
+        elif node.domain == ML_DOMAIN and node.op_type in DEFINITIONS:
+            DEFINITIONS[node.op_type](new, node)
         else:
             new.nodes.append(node)
 
@@ -167,6 +183,13 @@ def _reproduces(
             raise _unconvertible(f"{error!s:.300}") from error
         return False
     return all(x.shape == expected.shape and np.allclose(x, expected, 0, limit) for x in outputs)
+
+
+def _failure(row: Sequence[int], error: Exception) -> InputError:
+    return InputError(
+        f"the ONNX model fails on images of shape {tuple(row)}; check height, width, "
+        f"channel_order and layout: {error!s:.300}"
+    )
 
 
 def _unconvertible(cause: str) -> InputError:

@@ -14,7 +14,7 @@ from cfx_training.onnx_graphs.running import EveryTensor
 _NO_EFFECT = {*RESHAPES, "Cast", "Dropout", "Identity"}
 # What ends a model of each output kind without changing which logits it stands for.
 _ENDINGS = {"probabilities": {"Softmax", "Sigmoid"}, "logits": {"LogSoftmax"}, "logit": set()}
-_ENDINGS |= {"label_probabilities": {"Sigmoid"}, "label_logits": set()}
+_ENDINGS |= {"label_probabilities": {"Sigmoid"}, "label_logits": set(), "score": set()}
 
 
 def mlp_layers(top: StoredNetwork, decision: Decision) -> Layers | None:
@@ -42,6 +42,8 @@ def mlp_layers(top: StoredNetwork, decision: Decision) -> Layers | None:
     if not is_open or any(weight.ndim == 1 for weight, _ in layers):
         return None
     weight, bias = layers[-1]
+    if decision.output == "score":
+        weight, bias = weight / decision.unit, decision.score_logit(bias)
     if len(bias) == 1 and not decision.multi_label:
         layers[-1] = torch.cat([0 * weight, weight], 1), torch.cat([0 * bias, bias])
     return layers
