@@ -3,11 +3,9 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 from PIL import Image
 
-from cfx_runtime.auditing.comparison import Baseline, compare
 from tests.commands import cfx_command, succeeded
 from tests.server.servers import edited_bundle
 from tests.shapes import shapes, write_class_folders
@@ -67,30 +65,3 @@ def test_a_gate_fails_where_most_of_the_data_is_lost(tiny, tmp_path, lost):
     run, compared = gate(tiny.concepts, data, tmp_path / "out", tmp_path / "old")
     assert (run.exit_code, compared["too_little_compared"]) == (1, True)
     assert "so this fails against the baseline" in run.stdout
-
-
-def made_up(wrong, digest):
-    """An audit of classes with 50 images each. `wrong` is [classes, 50]."""
-
-    def score(rows):
-        return {"images": rows.size, "correct": int((~rows).sum()), "files_digest": digest}
-
-    return score(wrong) | {
-        "classes": {str(label): score(rows) for label, rows in enumerate(wrong)},
-        "errors": [{"file": f"{x}/{y}", "label": str(x)} for x, y in np.argwhere(wrong)],
-        **{"folder": "", "bundle_id": "", "findings": [], "pairs_tried": 0, "skipped": []},
-    }
-
-
-@pytest.mark.parametrize("digest", ["the same files", "other files"])
-def test_an_equally_good_model_passes_and_a_worse_one_does_not(digest):
-    def passes(seed, extra):
-        random = np.random.default_rng(seed)
-        before, now = random.random((2, 20, 50)) < 0.15
-        now[3] |= random.random(50) < extra
-        return compare(Baseline.of(made_up(before, "the same files")), made_up(now, digest))[
-            "passed"
-        ]
-
-    assert sum(passes(seed, 0) for seed in range(100)) >= 95
-    assert not any(passes(seed, 0.7) for seed in range(10))

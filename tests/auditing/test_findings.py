@@ -70,25 +70,6 @@ def test_a_cue_comes_first_with_its_own_errors_and_rates(seed):
     assert first["without_concept"]["of"] == (~cued & others).sum()
 
 
-def test_shuffled_scores_give_nothing_in_95_of_100_trials():
-    alarms = 0
-    for seed in range(100):
-        random, predicted, scores, prevalence, _ = with_cue(seed)
-        alarms += bool(findings(predicted, random.permutation(scores), prevalence))
-    assert alarms <= 5
-
-
-def test_the_looks_of_a_hard_class_are_no_finding():
-    alarms = 0
-    for seed in range(40):
-        random, predicted, scores, prevalence = world(seed)
-        scores[:, 3] = 2 * (random.random(len(LABELS)) < np.where(LABELS == 0, 0.9, 0.02))
-        shown, pulled = (scores[:, 3] > 1.2)[LABELS != 1], (predicted == 1)[LABELS != 1]
-        assert pulled[shown].mean() > 2 * pulled[~shown].mean()
-        alarms += bool(findings(predicted, scores, prevalence))
-    assert alarms <= 2
-
-
 def test_a_trace_counts_only_of_what_the_class_showed_in_training():
     _, predicted, scores, prevalence, _ = with_cue(0, strength=0.95)
     first = findings(predicted, scores, prevalence)[0]

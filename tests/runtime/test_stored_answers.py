@@ -1,12 +1,15 @@
 """An answer says how it was made, and survives JSON."""
 
+import base64
 import json
 import math
+import zlib
 
 import numpy as np
 import pytest
 
 import cfx_runtime as cfx
+from cfx_runtime.answers.pngs import as_png
 from tests.explainers import DRIVERS, open_with, same_answer
 from tests.test_stored_formats import FIXTURES
 from tests.tiny_runs import shape_cases
@@ -40,12 +43,25 @@ def test_numbers_that_json_lacks_still_print():
         assert str(cfx.Explanation.from_dict(result.to_dict())) == str(result)
 
 
+@pytest.mark.parametrize("side", [9000, 20_000])
+def test_a_stored_picture_past_the_limit_is_refused_by_its_header(side):
+    png = bytearray(as_png(np.zeros((1, 1), np.uint8)))
+    png[16:24] = side.to_bytes(4) * 2
+    png[29:33] = zlib.crc32(png[12:29]).to_bytes(4)
+    text = base64.b64encode(png).decode()
+    whole = {"status": "found", "source": "a", "target": "b", "probability": 1.0}
+    for field in ({"image": text}, {"image": bytes(png)}, {"mask": text}, {"maps": {"x": text}}):
+        with pytest.raises(cfx.Error, match=f"pixels, not {side}x{side}"):
+            cfx.Explanation.from_dict(whole | field)
+
+
 def test_what_is_no_answer_is_refused_by_name():
     whole = {"status": "found", "source": "a", "target": "b", "probability": 1.0}
     for stored, cause in (
         ("{}", "a dict, not str"),
         ({"status": "found"}, "lacks probability, source, target"),
         (whole | {"status": "fine"}, "fine"),
+        (whole | {"image": b"no PNG"}, "damaged"),
         (whole | {"image": [[1], [2, 3]]}, "damaged"),
     ):
         with pytest.raises(cfx.Error, match=cause):

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
+
+from cfx_runtime.inputs.images import check_size
 
 _FULL = 65535
 
@@ -28,6 +31,11 @@ def from_base64(text: str, dtype: Any) -> NDArray[Any]:
 
 
 def from_png(file: bytes, dtype: Any) -> NDArray[Any]:
-    with Image.open(io.BytesIO(file), formats=["PNG"]) as picture:
-        levels = np.array(picture)
+    try:
+        # `Image.open` would apply Pillow's own limit first, with an error of its own.
+        with PngImageFile(io.BytesIO(file)) as picture:
+            check_size(*picture.size)
+            levels = np.array(picture)
+    except SyntaxError as error:
+        raise ValueError(error) from error
     return (levels if dtype == np.uint8 else levels / _FULL).astype(dtype)

@@ -1,7 +1,7 @@
 """Find the concepts that go with a wrongly given class.
 
-Images are compared only with others of the same true class, so a concept that merely belongs to a
-hard class is no finding.
+Images are compared only with others of the same true class, or set of labels, so a concept that
+merely belongs to a hard class is no finding.
 """
 
 from collections import Counter
@@ -66,17 +66,25 @@ def find(tally: Tally, prevalence: NDArray[np.float32]) -> tuple[list[Finding], 
     return findings, len(outcomes) * indicators.width
 
 
+def errors_not_compared(tally: Tally) -> int:
+    """Those of a multi-label model whose image is the only one with its set of labels."""
+    groups = np.asarray(tally.truth_of)
+    is_alone = (np.bincount(groups)[groups] == 1) & tally.manifest.multi_label
+    return sum(int(is_alone[[*rows]].sum()) for rows in tally.errors_as.values())
+
+
 def _associations(indicators: Indicators, outcome: int, factors: Counts) -> Iterator[Association]:
     """After each, the search goes on among the images without it, so no error is counted twice."""
     among, besides, width = indicators.at_risk(outcome), list[int](), indicators.width
-    while passing := _passing(tables := indicators.tables(outcome, among), factors):
+    while passing := _passing(indicators.tables(outcome, among), factors):
         wrong = among & indicators.errors_as(outcome)
         ranked = sorted(passing, key=passing.__getitem__)
         # One cue has many names, with much the same support, so the errors choose among them.
         rivals = [x for x in ranked if passing[x] <= passing[ranked[0]] ** 0.5]
         lead = max(rivals, key=lambda x: indicators.prominence(x % width, outcome, wrong))
         shared = indicators.counts(wrong & (indicators.strength(lead) > 0))
-        aliases = [x % width for x in ranked if 2 * shared[x] > tables.both[:, x].sum()]
+        errors = indicators.counts(wrong)
+        aliases = [x % width for x in ranked if 2 * shared[x] > errors[x]]
         others = [x for x in dict.fromkeys(aliases) if x != lead % width][: _NAMES - 1]
         yield Association(outcome, lead, others, passing[lead], among, besides)
         among = among & (indicators.strength(width + lead % width) == 0)

@@ -1,4 +1,4 @@
-"""Which images show which concepts, counted within groups of the same true class."""
+"""Which images show which concepts, counted within groups that have the same labels."""
 
 from typing import Any
 
@@ -10,38 +10,35 @@ from cfx_runtime.auditing.tally import Tally
 
 Chosen = NDArray[np.bool_]
 
-# Sets of labels that are rarer than this are compared as one group.
-_FEWEST_IN_A_SET_OF_LABELS = 5
-
 
 class Indicators:
-    """Of C concepts, an image has indicator c if it shows c, and C + c if it has even a trace."""
+    """Of C concepts, an image has indicator c if it shows c, and C + c if it has even a trace.
+
+    Each set of labels is a group, however rare. In a pool of them, a label that makes images hard
+    would lend its own looks a false association.
+    """
 
     def __init__(self, tally: Tally) -> None:
         self._tally, self.width = tally, len(tally.method.concepts)
-        self._truth, self._all = np.asarray(tally.truth_of), np.asarray(tally.indicators)
+        self.group, self._all = np.asarray(tally.truth_of), np.asarray(tally.indicators)
         self._strengths = np.asarray(tally.strengths)
         self._counts = np.asarray(tally.indicator_counts)
         self._starts = self._counts.cumsum() - self._counts
-        self.group = self._truth
-        if tally.manifest.multi_label:
-            is_rare = np.bincount(self._truth)[self._truth] < _FEWEST_IN_A_SET_OF_LABELS
-            self.group = np.where(is_rare, len(tally.truths), self._truth)
 
     def at_risk(self, outcome: int) -> Chosen:
         """The images for which it would be wrong."""
         lacks = np.array([not self._tally.has(truth, outcome) for truth in self._tally.truths])
-        return np.asarray(lacks[self._truth])
+        return np.asarray(lacks[self.group])
 
     def errors_as(self, outcome: int) -> Chosen:
-        chosen = np.zeros(len(self._truth), bool)
+        chosen = np.zeros(len(self.group), bool)
         chosen[[*self._tally.errors_as[outcome]]] = True
         return chosen
 
     def strength(self, indicator: int) -> NDArray[Any]:
         """For each image, or 0 where it lacks the indicator."""
         entries = np.flatnonzero((self._all == indicator) | (self._all == indicator % self.width))
-        strength = np.zeros(len(self._truth), np.float32)
+        strength = np.zeros(len(self.group), np.float32)
         strength[np.searchsorted(self._starts, entries, "right") - 1] = self._strengths[entries]
         return strength
 
@@ -59,12 +56,17 @@ class Indicators:
         return self._by_group(among, np.zeros(len(among), np.int64), 1)[1].ravel()
 
     def tables(self, outcome: int, among: Chosen) -> Tables:
-        """Only the groups that have such an error bear on the test."""
-        wrong = self.errors_as(outcome) & among
-        groups = np.unique(self.group[wrong])
-        among, place = among & np.isin(self.group, groups), np.searchsorted(groups, self.group)
-        images, showing = self._by_group(among, place, len(groups))
-        errors, both = self._by_group(wrong, place, len(groups))
+        """Only the groups with both such errors and other images bear on the test."""
+        wrong, sets = self.errors_as(outcome) & among, len(self._tally.truths)
+        some, others = (np.bincount(self.group[x], minlength=sets) for x in (wrong, among & ~wrong))
+        bears = (some > 0) & (others > 0)
+        among, place, groups = (
+            among & bears[self.group],
+            bears.cumsum()[self.group] - 1,
+            bears.sum(),
+        )
+        images, showing = self._by_group(among, place, groups)
+        errors, both = self._by_group(wrong & among, place, groups)
         return Tables(images, errors, showing, both)
 
     def _by_group(self, chosen: Chosen, place: NDArray[Any], groups: int) -> tuple[Counts, Counts]:

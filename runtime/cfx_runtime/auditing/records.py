@@ -2,6 +2,8 @@
 
 from typing import Any, NotRequired, TypedDict, final
 
+AUDIT_FILE, AUDIT_VERSION = "audit.json", 1
+
 
 class Rate(TypedDict):
     count: int
@@ -36,6 +38,7 @@ class Mistake(Suspect):
     concepts: list[list[Any]]  # Each is a name and a weight.
     ungrounded: list[str]
     seen: list[str]
+    faint: list[str]
     distance: float | None
     warnings: list[str]
 
@@ -45,6 +48,11 @@ class SkippedFile(TypedDict):
     file: str
     error: str
     label: str | None
+
+
+class FileGroup(TypedDict):
+    labels: list[str]
+    files: list[str]
 
 
 class Confusion(TypedDict):
@@ -83,19 +91,32 @@ class Finding(NewFinding):
 
 
 Fall = TypedDict(
-    "Fall", {"class": NotRequired[str], "before": float, "now": float, "p_value": float}
+    "Fall",
+    {
+        "class": NotRequired[str],
+        "before": float,
+        "now": float,
+        "p_value": float,
+        "images": int,
+        "paired": bool,
+    },
 )
 
 
 class Comparison(TypedDict):
     passed: bool
     too_little_compared: bool
+    shortfalls: list[str]
     new_findings: list[NewFinding]
+    other_findings: list[NewFinding]
     fallen_classes: list[Fall]
     fallen_accuracy: Fall | None
     bundle_id: str
     accuracy: float
     same_files: bool
+    files_recorded: bool
+    paired_files: int
+    files_not_compared: int
     findings_compared: bool
     classes_not_compared: list[str]
 
@@ -105,6 +126,8 @@ class Audit(Accuracy):
     bundle_id: str
     folder: str
     multi_label: bool
+    warnings: list[str]
+    warning_codes: list[str]
     notes: list[str]
     findings: list[Finding]
     pairs_tried: int | None
@@ -117,3 +140,5 @@ class Audit(Accuracy):
     skipped: list[SkippedFile]
     method: str
     baseline: Comparison | None
+    concepts: list[str]
+    files: list[FileGroup]

@@ -1,6 +1,5 @@
 """`cfx.audit`."""
 
-import json
 import logging
 import operator
 import os
@@ -12,17 +11,20 @@ from typing import Any
 from tqdm import tqdm
 
 from cfx_runtime.auditing import wording
+from cfx_runtime.auditing.baseline import read_baseline
 from cfx_runtime.auditing.cases import read_cases
-from cfx_runtime.auditing.comparison import AUDIT_FILE, AUDIT_VERSION, compare, read_baseline
-from cfx_runtime.auditing.findings import find
+from cfx_runtime.auditing.comparison import compare
+from cfx_runtime.auditing.findings import errors_not_compared, find
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation, observe
 from cfx_runtime.auditing.ray_output import RayOutput, ray_output_in
-from cfx_runtime.auditing.records import Audit, SkippedFile
+from cfx_runtime.auditing.records import AUDIT_VERSION, Audit, SkippedFile
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.page import REPORT_FILE, page
+from cfx_runtime.auditing.setup_faults import setup_warnings
+from cfx_runtime.auditing.storing import store
 from cfx_runtime.auditing.suspects import suspect_labels
-from cfx_runtime.auditing.tally import Tally
+from cfx_runtime.auditing.tally import Tally, outcome_names
 from cfx_runtime.auditing.thumbnails import Thumbnails
 from cfx_runtime.errors import InputError, InputTypeError
 from cfx_runtime.explainer import Explainer
@@ -66,7 +68,12 @@ def audit(
     # Else a gate that failed would pass when run again.
     if baseline is not None and Path(baseline).resolve().is_relative_to(Path(out).resolve()):
         raise InputError(f"this audit would replace its baseline {baseline}; write it elsewhere")
-    before = None if baseline is None else read_baseline(Path(baseline), [*manifest.outcomes])
+    classes = outcome_names(manifest)
+    before = (
+        read_baseline(Path(baseline), classes, manifest.multi_label)
+        if baseline is not None
+        else None
+    )
     if stored := ray_output_in(Path(data)):
         job = RayOutput(stored, model)
         model = AuditedModel(explainer, job.method)
@@ -87,12 +94,13 @@ def audit(
         raise InputError(f"none of the images can be used: {tally.skipped[0]['error']}")
 
     found = _conclusions(model, tally, thumbnails)
-    found["baseline"] = compare(before, found) if before else None
+    found["baseline"] = compare(before, found, {*classes}) if before else None
+    for text in found["warnings"]:
+        log.warning(f"Warning: {text}")
     with replacing(Path(out)) as folder:
-        with (folder / AUDIT_FILE).open("w", encoding="utf-8") as file:
-            json.dump(found, file, indent=1, allow_nan=False)
         with (folder / REPORT_FILE).open("w", encoding="utf-8", errors="backslashreplace") as file:
             file.writelines(page(found, Gallery(thumbnails, model)))
+        store(found, folder)  # Last, since the page needs the names by which the files open.
     return dict(found)
 
 
@@ -102,6 +110,13 @@ def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> A
         f"{wording.counted(n, 'image')}: {text}"
         for text, n in tally.file_warnings.most_common(_MOST_FILE_WARNINGS)
     ]
+    notes = wording.limits(tally.method, model.prevalence is not None)
+    if tried is not None and (alone := errors_not_compared(tally)):
+        notes.append(
+            f"the tests for findings leave out {alone:,} of the {len(tally.errors):,} errors, "
+            "since no other image has the same set of labels"
+        )
+    warnings = setup_warnings(tally)
     numbers = {(y, x["predicted"]): n for n, x in enumerate(findings, 1) for y in x["files"]}
     for row in tally.errors:
         row["finding"] = numbers.get((row["file"], row["predicted"]))
@@ -114,7 +129,9 @@ def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> A
         "folder": str(tally.folder),
         "multi_label": model.manifest.multi_label,
         **tally.overall(),
-        "notes": wording.limits(tally.method, model.prevalence is not None) + file_warnings,
+        "warnings": [x.text for x in warnings],
+        "warning_codes": [x.code for x in warnings],
+        "notes": notes + file_warnings,
         "findings": findings,
         "pairs_tried": tried,
         "places": sorted(places, key=lambda place: (-place["count"], place["predicted"])),
@@ -126,6 +143,8 @@ def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> A
         "skipped": sorted(tally.skipped, key=by_file),
         "method": model.method_name,
         "baseline": None,
+        "concepts": [] if tried is None else [*tally.method.concepts],
+        "files": tally.file_groups(),
     }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -48,11 +48,10 @@ class Tables:
 
     def p_value(self, indicator: int) -> float:
         """The chance of as many errors with it or more: Fisher's test, summed over the groups."""
-        chances = np.ones(1)
-        for group in self.showing[:, indicator].nonzero()[0]:
-            margins = self.images[group, 0], self.wrong[group, 0], self.showing[group, indicator]
-            overlaps = np.arange(min(margins) + 1)
-            chances = np.convolve(chances, np.exp(_log_hypergeometric(overlaps, *margins)))
+        chances, showing = np.ones(1), self.showing[:, indicator]
+        for group in np.flatnonzero(showing * self.wrong[:, 0]):
+            margins = int(self.images[group, 0]), int(self.wrong[group, 0]), int(showing[group])
+            chances = np.convolve(chances, _hypergeometric(*margins))
         return min(1.0, float(chances[self.both[:, indicator].sum() :].sum()))
 
     def least_p_values(self) -> NDArray[np.float64]:
@@ -95,6 +94,12 @@ def tests_that_count(least_p_values: ArrayLike, false_alarms: float) -> int:
     counts = np.arange(1, len(least) + 2)
     able = np.searchsorted(least, false_alarms / counts, "right")
     return int(counts[able <= counts][0])
+
+
+@lru_cache(1024)
+def _hypergeometric(images: int, wrong: int, showing: int) -> Any:
+    """The chance of each overlap. Small groups often have the same margins."""
+    return np.exp(_log_hypergeometric(np.arange(min(wrong, showing) + 1), images, wrong, showing))
 
 
 def _log_hypergeometric(both: Any, images: Any, wrong: Any, showing: Any) -> Any:

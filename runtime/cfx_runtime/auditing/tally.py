@@ -1,4 +1,4 @@
-"""What an audit keeps of each image: a few numbers if it is right, and a row if it is wrong."""
+"""What an audit keeps of each image: its name and a few numbers, and a row if it is wrong."""
 
 import hashlib
 import os
@@ -8,11 +8,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.explanation import Explanation, Pairs
 from cfx_runtime.answers.status import Status
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.auditing.observing import Observation
-from cfx_runtime.auditing.records import Accuracy, Confusion, Labelled, Mistake, SkippedFile
+from cfx_runtime.auditing.records import (
+    Accuracy,
+    Confusion,
+    FileGroup,
+    Labelled,
+    Mistake,
+    SkippedFile,
+)
 from cfx_runtime.auditing.statistics import rate
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION, POOR_RECONSTRUCTION
@@ -25,18 +32,24 @@ def short_name(file: str, folder: str | Path) -> str:
     return file.removeprefix(f"{folder}{os.sep}")
 
 
+def outcome_names(manifest: Manifest) -> list[str]:
+    """Classes that share a name get their indices too."""
+    uses = Counter(manifest.outcomes)
+    return [f"{x} ({i})" if uses[x] > 1 else x for i, x in enumerate(manifest.outcomes)]
+
+
 class Tally:
     """An outcome is a class or, for a multi-label model, one side of a label: `X` or `no X`.
 
-    Image i has the truth numbered `truth_of[i]`, and the next `indicator_counts[i]` of `indicators`
-    and `strengths`: c for a concept that it shows, and C + c for a faint one. `errors_as` has,
-    for each outcome, the images that got it wrongly and their rows.
+    Image i is `files[i]`. It has the truth numbered `truth_of[i]`, and the next
+    `indicator_counts[i]` of `indicators` and `strengths`: c for a concept that it shows, and C + c
+    for a faint one. `errors_as` has, for each outcome, the images that got it wrongly, with rows.
     """
 
     def __init__(self, manifest: Manifest, method: Method, folder: Path) -> None:
         self.manifest, self.method, self.folder = manifest, method, folder
-        uses = Counter(manifest.outcomes)
-        self.names = [f"{x} ({i})" if uses[x] > 1 else x for i, x in enumerate(manifest.outcomes)]
+        self.names = outcome_names(manifest)
+        self.files: list[str] = []
         self.truths: dict[tuple[int, ...], int] = {}
         self.truth_of, self.indicator_counts = array("i"), array("i")
         self.indicators, self.strengths = array("H"), array("f")
@@ -54,6 +67,7 @@ class Tally:
     def add(self, image: Observation) -> list[tuple[Mistake, Explanation]]:
         """Returns the image's errors."""
         number, first = len(self.truth_of), image.results[0]
+        self.files.append(image.file)
         self.truth_of.append(self.truths.setdefault(image.truth, len(self.truths)))
         for offset, pairs in ((0, first.seen), (len(self._concepts), first.faint)):
             self.indicators.extend([offset + self._concepts[name] for name, _ in pairs])
@@ -105,6 +119,16 @@ class Tally:
             if images[index]
         }
 
+    def file_groups(self) -> list[FileGroup]:
+        """In an order that does not depend on the listing's."""
+        files: list[list[str]] = [[] for _ in self.truths]
+        for file, number in zip(self.files, self.truth_of, strict=True):
+            files[number].append(file)
+        return [
+            FileGroup(labels=[self.names[x] for x in truth], files=sorted(files[number]))
+            for truth, number in sorted(self.truths.items())
+        ]
+
     def confusions(self) -> list[Confusion]:
         pairs = Counter((row["label"], row["predicted"]) for row in self.errors)
         ranked = sorted(pairs.items(), key=lambda item: (-item[1], item[0]))
@@ -118,6 +142,10 @@ class Tally:
         classes = self.manifest.classes
         return index if name == classes[index] else index + len(classes)
 
+    def _concept_names(self, pairs: Pairs) -> list[str]:
+        """The method's own strings, so that the rows share them."""
+        return [self.method.concepts[self._concepts[name]] for name, _ in pairs]
+
     def _row(self, file: str, predicted: int, result: Explanation) -> Mistake:
         return {
             "file": file,
@@ -128,7 +156,8 @@ class Tally:
             "sentence": str(result),
             "concepts": [[name, _rounded(weight)] for name, weight in result.concepts],
             "ungrounded": [*result.ungrounded],
-            "seen": [self.method.concepts[self._concepts[name]] for name, _ in result.seen],
+            "seen": self._concept_names(result.seen),
+            "faint": self._concept_names(result.faint),
             "distance": _rounded(result.distance),
             "warnings": [x for x in result.warnings if x not in self.method.cautions],
             "finding": None,

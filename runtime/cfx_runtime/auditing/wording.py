@@ -1,6 +1,6 @@
 """The sentences of an audit, which the page, the JSON and the terminal share."""
 
-from cfx_runtime.auditing.records import Audit, Comparison, Finding
+from cfx_runtime.auditing.records import Audit, Comparison, Fall, Finding
 from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.manifest import Method
 
@@ -41,7 +41,7 @@ def finding_words(finding: Finding) -> tuple[str, str]:
         f"{finding['count']:,} images that show {concept}{traces} are wrongly called {predicted}; "
         f"{percent(share)} of the training images of {predicted} show it"
     )
-    advice = f"Add training images of {_listed([*finding['labels']])} that show {concept}"
+    advice = f"Add training images of {listed([*finding['labels']])} that show {concept}"
     if lacking := finding["lacking"]:
         advice = (
             f'Most of them also lack "{lacking}", which the model expects of their own class: '
@@ -68,27 +68,51 @@ def no_findings(audit: Audit) -> str:
     )
 
 
-def regressions(compared: Comparison) -> list[str]:
+def gate_details(compared: Comparison) -> list[str]:
+    """The causes of a failure, and then the findings that are none."""
     falls = [(f"The accuracy of {x['class']}", x) for x in compared["fallen_classes"]]
     if overall := compared["fallen_accuracy"]:
         falls.append(("The overall accuracy", overall))
-    return [f"New finding: {finding['sentence']}." for finding in compared["new_findings"]] + [
-        f"{what} fell from {x['before']:.1%} to {x['now']:.1%}." for what, x in falls
+    return [
+        *compared["shortfalls"],
+        *(f"New finding: {x['sentence']}." for x in compared["new_findings"]),
+        *(f"{what} {_fell(x)}." for what, x in falls),
+        *(
+            f"The baseline lacks this finding, but its errors did not rise beyond chance: "
+            f"{x['sentence']}."
+            for x in compared["other_findings"]
+        ),
     ]
 
 
 def gate_sentence(compared: Comparison) -> str:
     outcome = "Nothing is worse beyond chance than" if compared["passed"] else "This is worse than"
     if compared["too_little_compared"]:
-        outcome = "Most of the files are unreadable, or most classes missing, so this fails against"
+        outcome = "There is too little to compare, so this fails against"
     text = f"{outcome} the baseline, whose accuracy was {compared['accuracy']:.1%}."
-    if not compared["same_files"]:
-        text += " It was audited on other files, so a small fall cannot be told from chance."
+    if not (compared["same_files"] or compared["files_recorded"]):
+        text += (
+            " It is an older audit that does not list its files, and they have changed, so a small "
+            "fall cannot be told from chance: audit its bundle again."
+        )
+    elif not compared["same_files"]:
+        text += (
+            f" The files have changed: both audits have {compared['paired_files']:,}, and on any "
+            "others a small fall cannot be told from chance."
+        )
+    if unmatched := compared["files_not_compared"]:
+        text += f" It has no image with the labels of {counted(unmatched, 'file')}."
     if not compared["findings_compared"]:
         text += " Not both bundles can give findings."
-    if missing := compared["classes_not_compared"]:
-        text += f" There is now no image of {_listed(missing)}."
     return text
+
+
+def _fell(fall: Fall) -> str:
+    text, files = f"fell from {fall['before']:.1%} to {fall['now']:.1%}", fall["images"]
+    if not files:
+        return f"{text}: this bundle lacks the class"
+    which = "both audits have" if fall["paired"] else "could not be paired"
+    return f"{text}, on {counted(files, 'file')} that {which}"
 
 
 def limits(method: Method, sees: bool) -> list[str]:
@@ -110,7 +134,7 @@ def limits(method: Method, sees: bool) -> list[str]:
     return notes
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     if len(names) > 4:
         return f"{', '.join(names[:3])} and {len(names) - 3} other classes"
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

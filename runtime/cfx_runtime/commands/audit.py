@@ -7,8 +7,7 @@ from typing import cast
 import click
 
 from cfx_runtime.auditing import running, wording
-from cfx_runtime.auditing.comparison import AUDIT_FILE
-from cfx_runtime.auditing.records import Audit
+from cfx_runtime.auditing.records import AUDIT_FILE, Audit
 from cfx_runtime.auditing.report.page import REPORT_FILE
 from cfx_runtime.commands.reporting import Command, device_option, note
 from cfx_runtime.explainer import load
@@ -49,7 +48,7 @@ def audit(
     if not findings:
         lines.append(wording.no_findings(found))
     if compared:
-        lines += [wording.gate_sentence(compared), *wording.regressions(compared)]
+        lines += [wording.gate_sentence(compared), *wording.gate_details(compared)]
     click.echo("\n".join(lines))
     note(f"wrote {out / REPORT_FILE} and {out / AUDIT_FILE}")
     sys.exit(int(compared is not None and not compared["passed"]))

@@ -59,7 +59,7 @@ def _header(title: str, audit: Audit) -> Markup:
         comparison = tag(
             "div.passed" if compared["passed"] else "div.failed",
             tag("p", wording.gate_sentence(compared)),
-            tag("ul", [tag("li", line) for line in wording.regressions(compared)]),
+            tag("ul", [tag("li", line) for line in wording.gate_details(compared)]),
             id="baseline",
         )
     return tag(
@@ -71,6 +71,7 @@ def _header(title: str, audit: Audit) -> Markup:
             [tag("a", text, href=f"#{name}") for name, text in _CONTENTS.items()],
             tag("span", f"bundle {audit['bundle_id']}, method {audit['method']}"),
         ),
+        [tag("p.note", tag("b", "Warning: "), f"{text}.") for text in audit["warnings"]],
         comparison,
         [tag("p.note", f"{text[0].upper()}{text[1:]}.") for text in audit["notes"]],
     )
