@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -67,24 +66,30 @@ def test_shuffled_concept_scores_give_no_finding(planted):
     manifest, cases = bundle.manifest, read_cases(planted[0] / "audited", bundle.manifest)
     images = [*observe(AuditedModel(cfx.load(planted[0] / "bundle", "cpu")), cases)]
 
+    tally = Tally(manifest, manifest.methods["countex"], cases.folder)
+    for image in images:
+        tally.add(image)
+    counts, entries = (
+        np.array(tally.indicator_counts),
+        np.array([tally.indicators, tally.strengths]),
+    )
+    rows = np.split(entries, counts.cumsum()[:-1], axis=1)
+
     def findings(order):
-        tally = Tally(manifest, manifest.methods["countex"], cases.folder)
-        for image, other in zip(images, order, strict=True):
-            (own,), (theirs,) = image.results, images[other].results
-            result = replace(own, seen=theirs.seen, faint=theirs.faint)
-            tally.add(replace(image, results=[result]))
+        indicators, tally.strengths = np.hstack([rows[x] for x in order])
+        tally.indicators, tally.indicator_counts = indicators.astype(int), counts[order]
         return find(tally, bundle.prevalence)[0]
 
-    assert findings(range(len(images)))
+    assert findings(np.arange(len(images)))
     labels, anywhere, in_class = [image.truth[0] for image in images], 0, 0
     assert labels == sorted(labels)
-    for random in map(np.random.default_rng, range(100)):
+    for random in map(np.random.default_rng, range(500)):
         anywhere += bool(findings(random.permutation(len(images))))
         in_class += bool(findings(np.lexsort([random.random(len(images)), labels])))
     print(
-        f"of 100 trials, {anywhere} shuffled anywhere and {in_class} within classes had a finding"
+        f"of 500 trials, {anywhere} shuffled anywhere and {in_class} within classes had a finding"
     )
-    assert max(anywhere, in_class) <= 5
+    assert anywhere + in_class <= 20
 
 
 def test_a_ray_job_on_a_table_gives_the_same_audit(tiny, tmp_path):
