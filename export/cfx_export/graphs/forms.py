@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto
 
 from cfx_export.graphs.substitution import Key, rewritten
-from cfx_export.graphs.values import Constant, Operand, Value, argmax, integers, one_hot, op
+from cfx_export.graphs.values import Constant, Operand, Value, integers, op
 
 Form = Literal["one_row", "cuda"]
 # Up to this many entries, finding a matrix's rows costs more than reading them all.
@@ -36,12 +36,7 @@ def dot(left: Value, right: Value) -> Value:
     usual = left.reduce("SumSquare", 1) if left is right else (left * right).sum(1)
     # On CUDA, a batched product is one operation, where the usual form is three.
     products = op("Unsqueeze", left, integers(1)) @ op("Unsqueeze", right, integers(2))
-    return Either(usual, op("Gemm", left, right, transB=1), op("Flatten", products))
-
-
-def largest_of(rows: Value, width: int) -> Value:
-    """1 at each row's first largest entry, and 0 elsewhere. CUDA has no `Hardmax`."""
-    return Either(one_hot(argmax(rows), width), op("Hardmax", rows))
+    return Either(usual, cuda=op("Flatten", products))
 
 
 class SparseRows(Value):

@@ -25,10 +25,8 @@ class StackedMlps:
         return self.with_pullback(values)[0]
 
     def with_pullback(self, values: Value) -> tuple[Value, Pullback]:
-        (logits, back), (on_cuda, cuda_back) = (
-            self._by_convolutions(values),
-            self._by_products(values),
-        )
+        logits, back = self._by_convolutions(values)
+        on_cuda, cuda_back = self._by_products(values)
         return Either(logits, cuda=on_cuda), lambda g: Either(back(g), cuda=cuda_back(g))
 
     def _by_products(self, values: Value) -> tuple[Value, Pullback]:
@@ -51,40 +49,27 @@ class StackedMlps:
         members, (inputs, units) = self._members, self._first.array.shape
         outputs = self._deeper[-1][0].array.shape[2]
 
-        def layer(pixels: Value, weight: Value, columns: int, *bias: Value, group: int) -> Value:
+        def layer(
+            pixels: Value, weight: Value, columns: int, *bias: Value, group: int = members
+        ) -> Value:
             return op("Conv", pixels, weight.reshape_rows(columns, 1, 1), *bias, group=group)
 
         def pixels(rows: Value, order: tuple[int, ...], channels: int) -> Value:
-            shape = integers(1, channels, 1, -1)
-            return op("Reshape", Either(rows.transpose(*order), one_row=rows), shape)
+            return op("Reshape", rows.transpose(*order), integers(1, channels, 1, -1))
 
-        values = layer(
-            pixels(values, (1, 0), inputs), self._first.transpose(1, 0), inputs, self._bias, group=1
-        )
+        values = pixels(values, (1, 0), inputs)
+        values = layer(values, self._first.transpose(1, 0), inputs, self._bias, group=1)
         hidden = []
         for weight, bias in self._deeper:
             hidden.append(op("Relu", values))
-            values = layer(
-                hidden[-1],
-                weight.transpose(0, 2, 1),
-                weight.array.shape[1],
-                bias.reshape_rows(),
-                group=members,
-            )
+            turned, columns = weight.transpose(0, 2, 1), weight.array.shape[1]
+            values = layer(hidden[-1], turned, columns, bias.reshape_rows())
 
         def pullback(gradient: Value) -> Value:
             gradient = pixels(gradient, (0, 2, 1), members * outputs)
             for (weight, _), active in reversed([*zip(self._deeper, hidden, strict=True)]):
-                gradient = layer(
-                    gradient, weight, weight.array.shape[2], group=members
-                ) * is_positive(active)
+                gradient = layer(gradient, weight, weight.array.shape[2]) * is_positive(active)
             gradient = layer(gradient, self._first, units, group=1)
-            return Either(
-                op("Reshape", gradient, integers(inputs, -1)).transpose(1, 0),
-                one_row=op("Flatten", gradient),
-            )
+            return op("Reshape", gradient, integers(inputs, -1)).transpose(1, 0)
 
-        by_member = op("Reshape", values, integers(members, outputs, -1)).transpose(0, 2, 1)
-        return Either(
-            by_member, one_row=op("Reshape", values, integers(members, 1, outputs))
-        ), pullback
+        return op("Reshape", values, integers(members, outputs, -1)).transpose(0, 2, 1), pullback

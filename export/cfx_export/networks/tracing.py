@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from cfx_export.errors import ExportError
-from cfx_export.graphs.values import Value
 from cfx_export.networks.imported import Network
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.stored_networks import StoredNetwork
@@ -43,15 +42,6 @@ def trace(module: nn.Module, *rows: tuple[int, ...]) -> Network:
     return Network(
         spliced(outline), Network(spliced(outline, dequantised=True)) if rounds else None
     )
-
-
-def trace_forward(
-    network: nn.Module | StoredNetwork, row: tuple[int, ...], half: bool
-) -> Callable[[Value], Value]:
-    """For a network that needs no gradient, and so may run in half precision."""
-    if not half and not isinstance(network, StoredNetwork):
-        return trace(network, row)
-    return Network(forward_graph(network, row, half))
 
 
 def forward_graph(

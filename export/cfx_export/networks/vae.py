@@ -93,22 +93,17 @@ class Vae:
             kernel = _kernel(inner, *((3 - p - 2 * cells)[None] for p in phase))
             middle = op("Relu", op("Conv", values, kernel, inner_bias, pads=before + after))
             taps = [block + 1 + 2 * p - 4 * cells for p in phase]
-            whole = op("Conv", middle, _kernel(outer, *taps), *bias, pads=after + before)
             products = op("Conv", middle, _kernel(outer, *(x[:, :1] % 4 for x in taps)))
             shifts = np.einsum("ac,bd->abcd", *((x >= 0) & (x < 4) for x in taps))
-            shifts = (
-                shifts.reshape(16, 1, 2, 2).repeat(second.out_channels, 0).astype(outer.array.dtype)
-            )
-            shifted = op("Conv", products, shifts, *bias, pads=after + before, group=len(shifts))
-            parts.append(Either(shifted, one_row=whole))
+            shifts = shifts.reshape(16, 1, 2, 2).repeat(second.out_channels, 0)
+            shifts = shifts.astype(outer.array.dtype)
+            parts += [op("Conv", products, shifts, *bias, pads=after + before, group=len(shifts))]
             bias = []
         return op("DepthToSpace", functools.reduce(operator.add, parts), blocksize=4)
 
-    def _weights(
-        self, layer: nn.Linear | nn.Conv2d | nn.ConvTranspose2d
-    ) -> tuple[Constant, Constant]:
+    def _weights(self, layer: nn.Linear | nn.Conv2d | nn.ConvTranspose2d) -> list[Constant]:
         assert layer.bias is not None
-        return self._constant(layer.weight), self._constant(layer.bias)
+        return [self._constant(layer.weight), self._constant(layer.bias)]
 
     def _constant(self, tensor: Tensor) -> Constant:
         if tensor not in self._constants:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cfx_export.graphs.forms import dot, largest_of
-from cfx_export.graphs.values import Port, Value, is_positive, op, where
+from cfx_export.graphs.forms import dot
+from cfx_export.graphs.values import Port, Value, argmax, is_positive, one_hot, op, where
 from cfx_export.search.parts import SETTING, Gradients, Settings
 from cfx_export.search.rules import State, TorchMove
 
@@ -49,17 +49,14 @@ class GroundedSparse:
         room = _CAP - direction * state["vector"]
         is_free = is_positive(op("Min", room - _LEAST_ROOM, _MOST_ROOM - room))
         worth = op("Max", g * Port("for_more", (width,)), g * Port("for_less", (width,)))
-        pick = largest_of(worth * is_free, width) * is_free * direction
+        pick = one_hot(argmax(worth * is_free), width) * is_free * direction
         return pick * op("Min", (self.aim - gradients.score) / dot(g, pick), room), {}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         grounded = settings.own[GROUNDED.name] > 0
-        cap = settings.radius.where(
-            settings.radius > 0, torch.where(grounded, _GROUNDED_CAP, _FREE_CAP)
-        )
-        more, less = (
-            each.exp().where(grounded, 1) for each in self.reference(inputs, settings.target)
-        )
+        usual = torch.where(grounded, _GROUNDED_CAP, _FREE_CAP)
+        cap = settings.radius.where(settings.radius > 0, usual)
+        more, less = (x.exp().where(grounded, 1) for x in self.reference(inputs, settings.target))
 
         def move(gradients: Gradients[Tensor], vector: Tensor) -> Tensor:
             g = gradients.score_gradient

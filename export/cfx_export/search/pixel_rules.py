@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cfx_export.graphs.forms import largest_of
-from cfx_export.graphs.values import Port, Value, is_positive, op
+from cfx_export.graphs.values import Port, Value, argmax, is_positive, one_hot, op
 from cfx_export.search.parts import SETTING, Gradients, Settings
 from cfx_export.search.rules import Rule, State, TorchMove
 from cfx_training.pixels import to_unit
@@ -61,7 +60,7 @@ class Schut:
         moves = _clipped(op("Sign", g) * -SETTING.learning_rate, state["vector"], width)
         free = is_positive(abs(moves) - self._LEAST_MOVE)
         free = free * is_positive(self._MOST_CHANGES - state["changes"])
-        chosen = largest_of(abs(g) * free, width) * free
+        chosen = one_hot(argmax(abs(g) * free), width) * free
         return moves * chosen, {"changes": state["changes"] + chosen}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:

@@ -15,10 +15,8 @@ def restricted(search: SearchPlan, mask: Input) -> SearchPlan:
     port = input_port(mask)
 
     def objective(vector: Value) -> Gradients[Value]:
-        gradients = search.objective(vector)
-        return Gradients(
-            gradients.score, gradients.score_gradient * port, gradients.loss_gradient * port
-        )
+        free = search.objective(vector)
+        return Gradients(free.score, free.score_gradient * port, free.loss_gradient * port)
 
     def in_torch(inputs: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         free = search.in_torch(inputs, settings)

@@ -8,8 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from cfx_export.graphs.forms import Either, dot, largest_of
-from cfx_export.graphs.values import Value, is_positive, op
+from cfx_export.graphs.forms import dot
+from cfx_export.graphs.values import Value, argmax, is_positive, one_hot, op
 from cfx_export.search.parts import SETTING, Gradients, Settings
 
 State = Mapping[str, Value]
@@ -43,7 +43,7 @@ class Adaptive:
     def move(self, gradients: Gradients[Value], state: State, width: int) -> tuple[Value, State]:
         g = gradients.score_gradient
         d = g * abs(g) if self.concentrated else g
-        unit = Either(d / d.reduce("L2", 1), one_row=op("LpNormalization", d))
+        unit = d / d.reduce("L2", 1)
         return unit * op("Min", (self.aim - gradients.score) / dot(g, unit), SETTING.radius), {}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
@@ -71,7 +71,7 @@ class Sparse:
         movable = direction * is_positive(room, by=self._LEAST_ROOM)
         gain = gradients.score_gradient * movable
         amount = op("Min", (self.aim - gradients.score) / gain.reduce("Max", 1), room)
-        return largest_of(gain, width) * movable * amount, {}
+        return one_hot(argmax(gain), width) * movable * amount, {}
 
     def in_torch(self, inputs: Tensor, settings: Settings[Tensor]) -> TorchMove:
         def move(gradients: Gradients[Tensor], vector: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ def ensemble_gradients(
         (logits, pullback), goal = labels.as_two_classes(logits, pullback, goal), labels.SECOND_SIDE
     log_probabilities = op("LogSoftmax", logits, axis=-1)
     probabilities = op("Exp", log_probabilities)
-    log_target = Either((log_probabilities * goal).sum(2), log_probabilities @ goal.reshape_rows(1))
+    log_target = (log_probabilities * goal).sum(2)
     # Every member's difference is log Σp_m. ReduceLogSumExp is nine operations on CUDA.
     log_share = op("LogSoftmax", log_target, axis=0)
     log_total = Either(

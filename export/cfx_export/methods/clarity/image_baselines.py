@@ -69,9 +69,8 @@ class _Baselines:
 
         def outcome_in_torch(pixels: Tensor, offset: Tensor, answer: Tensor) -> Outcome[Tensor]:
             picture = to_pixels(draw_in_torch(pixels, offset))
-            return Outcome(
-                picture, self._reference.prediction(answer), offset.abs().sum(1, keepdim=True)
-            )
+            distance = offset.abs().sum(1, keepdim=True)
+            return Outcome(picture, self._reference.prediction(answer), distance)
 
         return replace(
             self._clarity,
@@ -115,34 +114,24 @@ class _Baselines:
         defaults: Defaults,
     ) -> SearchPlan:
         """The loss is the guide's mean cross-entropy at x′, + λ‖x′ − x‖₁."""
-        goal, multi_label = (
-            goal_port(self._graphs.size.classes),
-            self._clarity.prediction.multi_label,
-        )
+        goal = goal_port(self._graphs.size.classes)
+        multi_label = self._clarity.prediction.multi_label
 
         def objective(offset: Value) -> Gradients[Value]:
             picture, to_vector = draw(offset)
-            logits, to_picture = guide.graph(picture.reshape_rows(*self._graphs.image_row))
-            gradients = ensemble_gradients(
-                logits,
-                lambda g: to_picture(g).reshape_rows(self._width),
-                goal,
-                guide.members,
-                multi_label,
-            )
-            descent = gradients.loss_gradient
+            logits, back = guide.graph(picture.reshape_rows(*self._graphs.image_row))
+            parts = goal, guide.members, multi_label
+            found = ensemble_gradients(logits, lambda g: back(g).reshape_rows(self._width), *parts)
+            descent = found.loss_gradient
             if "distance_weight" in defaults:
                 descent += op("Sign", picture - self._original) * SETTING.distance_weight
-            return Gradients(
-                gradients.score, to_vector(gradients.score_gradient), to_vector(descent)
-            )
+            return Gradients(found.score, to_vector(found.score_gradient), to_vector(descent))
 
         def in_torch(pixels: Tensor, settings: Settings[Tensor]) -> TorchObjective:
             def loss_and_score(offset: Tensor) -> tuple[Tensor, Tensor]:
                 picture = draw_in_torch(pixels, offset)
-                loss, score = ensemble_loss_and_score(
-                    guide.in_torch(picture), settings, multi_label
-                )
+                logits = guide.in_torch(picture)
+                loss, score = ensemble_loss_and_score(logits, settings, multi_label)
                 distance = (picture - to_unit(pixels)).flatten(1).abs().sum(1, keepdim=True)
                 return loss + settings.distance_weight * distance, score
 

@@ -16,7 +16,7 @@ from cfx_export.methods.margins import prediction_tensor, prediction_value
 from cfx_export.methods.pictures import levels_value, pixel_port, pixel_value
 from cfx_export.networks.imported import Network
 from cfx_export.networks.stacked_mlps import StackedMlps
-from cfx_export.networks.tracing import Function, trace, trace_forward
+from cfx_export.networks.tracing import Function, forward_graph, trace
 from cfx_export.networks.vae import Vae
 from cfx_export.search.parts import Prediction, goal_port
 from cfx_export.search.plans import Outcome
@@ -71,9 +71,8 @@ class LatentGraphs:
     def prediction(self, levels: Value) -> Prediction[Value]:
         """What the bundle's classifier says: the user's model if there is one, or the ensemble."""
         if classifier := self._run.classifier:
-            boundary = classifier.decision.boundary(
-                self.size.classes, classifier.network.is_rounded
-            )
+            classes, rounds = self.size.classes, classifier.network.is_rounded
+            boundary = classifier.decision.boundary(classes, rounds)
             return prediction_value(self._user_logits(levels / 255), boundary)
         latents = self.encoded if levels is self.levels else self._vae.encode(levels)
         return ensemble_prediction(self.ensemble(latents), self.size.members)
@@ -133,7 +132,7 @@ class LatentGraphs:
         assert classifier
         if not self._half:
             return self.user_model
-        network = trace_forward(classifier.network, self.image_row, half=True)
+        network = Network(forward_graph(classifier.network, self.image_row, half=True))
         decide = trace(Function(classifier.decision.logits), classifier.network.onnx.output_row)
         return lambda pictures: decide(network(pictures))
 
@@ -167,9 +166,8 @@ class LatentsInTorch:
 
     def prediction(self, pixels: Tensor) -> Prediction[Tensor]:
         if classifier := self._classifier:
-            boundary = classifier.decision.boundary(
-                self._model.size.classes, classifier.network.is_rounded
-            )
+            classes, rounds = self._model.size.classes, classifier.network.is_rounded
+            boundary = classifier.decision.boundary(classes, rounds)
             return prediction_tensor(classifier.logits(to_unit(pixels)), boundary)
         probabilities = self._model.ensemble.probabilities(self.encode(pixels))
         return Prediction(probabilities, probabilities)

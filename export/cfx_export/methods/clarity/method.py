@@ -54,10 +54,8 @@ class Clarity:
     def objective(self, offset: Value) -> Gradients[Value]:
         """Equation 1: the members' mean cross-entropy + λ‖z − z₀‖₁."""
         logits, pullback = self._ensemble(self.graphs.start + offset)
-        goal = goal_port(self._size.classes)
-        gradients = ensemble_gradients(
-            logits, pullback, goal, self._size.members, self._run.multi_label
-        )
+        goal, members = goal_port(self._size.classes), self._size.members
+        gradients = ensemble_gradients(logits, pullback, goal, members, self._run.multi_label)
         distance_gradient = op("Sign", offset) * SETTING.distance_weight
         return replace(gradients, loss_gradient=gradients.loss_gradient + distance_gradient)
 
@@ -65,9 +63,8 @@ class Clarity:
         start, ensemble = self.reference.encode(pixels), self._run.model.ensemble
 
         def loss_and_score(offset: Tensor) -> tuple[Tensor, Tensor]:
-            loss, score = ensemble_loss_and_score(
-                ensemble(start + offset), settings, self._run.multi_label
-            )
+            logits = ensemble(start + offset)
+            loss, score = ensemble_loss_and_score(logits, settings, self._run.multi_label)
             return loss + settings.distance_weight * offset.abs().sum(1, keepdim=True), score
 
         return loss_and_score

@@ -92,9 +92,7 @@ class DefectPatches:
         surroundings = functional.avg_pool2d(surroundings, places.stride)
         self._kernels = torch.cat([-2 * weights * surroundings, weights], 1)
         grid = torch.cartesian_prod(*map(torch.arange, places.grid)).float()
-        away = torch.cdist(torch.stack([defect.origin for defect in defects]), grid) / max(
-            places.grid
-        )
+        away = torch.cdist(torch.stack([x.origin for x in defects]), grid) / max(places.grid)
         constant = (weights * surroundings.square()).sum((1, 2, 3))[:, None]
         self._fixed = (1 + constant + (away / _FAR).square()).view(-1, *places.grid)
 
@@ -105,9 +103,8 @@ class DefectPatches:
         powers = op("Concat", small, (small * small).sum(1), axis=1)
         inside = op("Conv", allowed, self._mass, pads=pads)
         costs = op("Conv", powers, self._kernels, pads=pads) + self._fixed + (1 - inside) / _CUT_OFF
-        fits = where(inside > _LEAST_INSIDE, -costs, -_NO_PLACE).reshape_rows(
-            self._fixed[0].numel()
-        )
+        fits = where(inside > _LEAST_INSIDE, -costs, -_NO_PLACE)
+        fits = fits.reshape_rows(self._fixed[0].numel())
         best, columns = argmax(fits).reshape_rows(self._count, 1), self._places.grid[1]
         row = op("Floor", (best + 0.5) / columns)
         numbers = row * 0 + torch.arange(1.0, self._count + 1)[:, None]
@@ -160,12 +157,8 @@ class DefectPatches:
 
     def _drawn(self, defect: Value) -> Value:
         patch = self._selected(defect) @ (self._patches.flatten(1) * 255)
-        row, column = (
-            (defect @ (torch.eye(DEFECT_WIDTH)[:, [axis]] * self._places.stride)).reshape_rows(
-                1, 1, 1
-            )
-            for axis in (1, 2)
-        )
+        to_pixels = torch.eye(DEFECT_WIDTH) * self._places.stride
+        row, column = ((defect @ to_pixels[:, [axis]]).reshape_rows(1, 1, 1) for axis in (1, 2))
         down = op("Equal", row, self._places.meetings[0]).to_float()
         across = op("Equal", column, self._places.meetings[1].T).to_float()
         return down @ patch.reshape_rows(*self._patches.shape[1:]) @ across

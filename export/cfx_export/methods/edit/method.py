@@ -53,11 +53,10 @@ class Edit:
         climbs = all(warning.code != NEAR_CHANCE.code for warning in clarity.warnings)
         latent, cells, *_ = setup.sizes
         searches, reference = {}, EditInTorch(self._run, setup)
+        objectives = self._gradients, reference.gradients
         for name, search in clarity.rules.items():
             rule = EditRule(search.rule if climbs else None, setup.follows, latent, cells)
-            searches[name] = SearchPlan(
-                self._gradients, reference.gradients, rule, search.defaults, 2
-            )
+            searches[name] = SearchPlan(*objectives, rule, search.defaults, 2)
         first = next(iter(searches))
         nearing, masking = torch.zeros(2, sum(setup.sizes))
         nearing[-1], masking[:latent], masking[-2], masking[-1] = 1, 0.5, 30, MASKING
@@ -92,7 +91,7 @@ class Edit:
         if setup.follows:
             gains = op("Relu", setup.cells.totals(per_level * change)) + shares * LEAST_GAIN
             margin_gradient = to_latents(per_level)
-        goal = goal_port(self._graphs.size.classes)
+        goal, defects = goal_port(self._graphs.size.classes), setup.defects
         return EditGradients(
             score=where(masking, margin, margin - UNSETTLED),
             score_gradient=ensemble.score_gradient,
@@ -107,9 +106,7 @@ class Edit:
             # Most of a photograph's first filling differs from it by rounding errors alone.
             distance_gradient=to_latents(op("Sign", op("Round", change))),
             gains=gains,
-            placement=setup.defects.placement(parts.defect, goal)
-            if setup.defects and parts.defect
-            else None,
+            placement=defects.placement(parts.defect, goal) if defects and parts.defect else None,
         )
 
     def _outcome(self, vector: Value) -> Outcome[Value]:
@@ -145,11 +142,9 @@ class Edit:
         if (classifier := self._run.classifier) is None:
             latents, to_levels = self._vae.encode_with_pullback(levels)
             members = graphs.ensemble.with_pullback(latents)
-            gradients = ensemble_gradients(
-                *members, goal_port(size.classes), size.members, False, bar
-            )
-            lead = gradients.score + bar
-            return op("Min", gradients.score, lead), lead, to_levels(gradients.score_gradient)
+            found = ensemble_gradients(*members, goal_port(size.classes), size.members, False, bar)
+            lead = found.score + bar
+            return op("Min", found.score, lead), lead, to_levels(found.score_gradient)
         boundary, model = classifier.decision.boundary(size.classes), graphs.user_model
         logits, pullback = (
             graphs.user_logits_with_pullback(levels / 255)

@@ -68,9 +68,7 @@ def mine_defects(
     ranked = (sorted(each, key=lambda pair: -pair[0]) for each in scored.values())
     if not (defects := [defect for each in ranked for _, defect in each[:_MOST_FOR_A_CLASS]]):
         return None
-    log.info(
-        f"to add what the VAE cannot draw, edit keeps {len(defects)} patches of held-out images"
-    )
+    log.info(f"edit keeps {len(defects)} patches of held-out images, which the VAE cannot draw")
     return DefectPatches(defects, places, multi_label)
 
 

@@ -23,7 +23,7 @@ from cfx_export.search.parts import Array, Gradients, Settings
 from cfx_export.search.rules import Rule, State, TorchMove
 
 MASKING = -1.0
-_PROXIMITY_STEPS, _FIRST_LENGTH, _DECAY = 4, 1.5, 0.75
+_PROXIMITY_STEPS, _LENGTH, _DECAY = 4, 1.5, 0.75
 # The log-odds by which a filling may fall short, at first and for each further step.
 _SLACK, _SLACK_PER_STEP = 1.0, 0.5
 # A mask may be this much less sure than its whole filling.
@@ -94,9 +94,7 @@ class EditRule:
         if self.climb:
             wide = (placed(g, 0, rest) for g in (s.score_gradient, s.loss_gradient))
             climb, kept = self.climb.move(Gradients(s.ensemble, *wide), state, width)
-            nearer = op(
-                "Concat", placed(self._proximity_step(s), 0, rest - 1), phase * 0 + 1, axis=1
-            )
+            nearer = op("Concat", placed(self._approach(s), 0, rest - 1), phase * 0 + 1, axis=1)
             searching = where((phase <= 0) & (s.ensemble <= 0), climb, nearer)
             late = (phase - self._least_steps) * _SLACK_PER_STEP
             near = (late > -_TINY) & (s.margin + late > -_SLACK)
@@ -129,7 +127,7 @@ class EditRule:
             settled, searching = s.lead > 0, torch.zeros_like(vector)
             if climb:
                 wide = (functional.pad(g, (0, rest)) for g in (s.score_gradient, s.loss_gradient))
-                searching[:, : self.latent], searching[:, -1] = self._proximity_step_in_torch(s), 1
+                searching[:, : self.latent], searching[:, -1] = self._approach_in_torch(s), 1
                 climbing = (phase == 0) & (s.ensemble <= 0)
                 searching = climb(Gradients(s.ensemble, *wide), vector).where(climbing, searching)
                 slack = _SLACK + (phase - self._least_steps) * _SLACK_PER_STEP
@@ -157,8 +155,8 @@ class EditRule:
     def _least_steps(self) -> int:
         return _PROXIMITY_STEPS if self.approaches else 1
 
-    def _proximity_step(self, s: EditGradients[Value]) -> Value:
-        """Toward the input along the level set of the weaker score, and back onto that set."""
+    def _approach(self, s: EditGradients[Value]) -> Value:
+        """A proximity step: along the level set of the weaker score, and back onto that set."""
         weaker, phase = s.ensemble < s.margin, s.parts.phase
         g = where(weaker, s.score_gradient, s.margin_gradient)
         up = g / (length := op("Sqrt", dot(g, g)) + _TINY)
@@ -166,17 +164,15 @@ class EditRule:
         if not self.approaches:
             return up * back
         along = s.distance_gradient - up * dot(s.distance_gradient, up)
-        size = where(
-            phase < _PROXIMITY_STEPS, op("Exp", phase * np.log(_DECAY)) * _FIRST_LENGTH, 0.0
-        )
+        size = where(phase < _PROXIMITY_STEPS, op("Exp", phase * np.log(_DECAY)) * _LENGTH, 0.0)
         return up * back - along * (size / (op("Sqrt", dot(along, along)) + _TINY))
 
-    def _proximity_step_in_torch(self, s: EditGradients[Tensor]) -> Tensor:
+    def _approach_in_torch(self, s: EditGradients[Tensor]) -> Tensor:
         g, phase = s.score_gradient.where(s.ensemble < s.margin, s.margin_gradient), s.parts.phase
         up, length = functional.normalize(g, eps=_TINY), g.norm(dim=1, keepdim=True) + _TINY
         back = (-s.ensemble.minimum(s.margin) / length).clamp(-1, 1)
         along = s.distance_gradient - up * (s.distance_gradient * up).sum(1, keepdim=True)
-        size = self.approaches * (phase < _PROXIMITY_STEPS) * _FIRST_LENGTH * _DECAY**phase
+        size = self.approaches * (phase < _PROXIMITY_STEPS) * _LENGTH * _DECAY**phase
         move: Tensor = up * back - size * functional.normalize(along, eps=_TINY)
         return move
 
