@@ -22,6 +22,12 @@ NEARLY_BLACK = CodedWarning(
     "the image is nearly black, so the answer may say nothing about it; if it is a mask of 0 and "
     "1, or 12-bit data in 16 bits, scale it to the full range",
 )
+FEW_LEVELS = CodedWarning(
+    "few_levels",
+    "the image has 16 bits but fills under half of their range, as 14-bit data does, so it was "
+    "cut to fewer than 128 levels; if production gives the model more than that, the answer may "
+    "differ from production's, so scale the image to the full range first",
+)
 SEVERAL_PAGES = CodedWarning(
     "several_pages",
     "the file holds several pages or frames, and only the first was read; to explain another, "

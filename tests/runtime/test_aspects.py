@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+import cfx_runtime as cfx
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.regions import fitted, outside_padding
+from tests.server.servers import edited_bundle
 
 RANDOM = np.random.default_rng(0)
 SIZES = [*RANDOM.integers(9, 90, (40, 2)).tolist(), [24, 16], [48, 32], [30, 20]]
@@ -74,3 +76,16 @@ def test_padding_does_not_hide_a_blank_picture_nor_fail_on_a_thin_one():
     for size in ((50, 10), (5000, 1)):
         _, view = preprocessing("pad").read(Image.new("RGB", size, "white"))
         assert [warning.code for warning in view.warnings] == ["blank"]
+
+
+def test_an_edit_leaves_the_padding_as_it_is(mnist_bundle, digits, tmp_path):
+    keys = {"aspect": "pad", "pad_colour": [0, 0, 0]}
+    bundle = edited_bundle(mnist_bundle, tmp_path / "b", lambda m: m["preprocessing"].update(keys))
+    explainer, narrow = cfx.load(bundle), digits[:, :, 9:19]
+    padded = np.pad(narrow, [(0, 0), (0, 0), (9, 9)])
+    results = explainer.explain_batch([*narrow, *padded], 0, method="edit")
+    kept, free = np.split(np.array([result.image for result in results]), 2)
+    assert free[..., :9].any()
+    assert results[0].box == (-9, 0, 19, 28)
+    assert not np.array_equal(kept, padded)
+    assert not np.delete(kept, range(9, 19), 2).any()

@@ -5,6 +5,7 @@ import struct
 import sys
 import warnings
 
+import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -93,6 +94,21 @@ def test_a_twelve_bit_tiff_has_its_full_range():
     file = struct.pack("<4sI", b"II*", 8 + len(packed)) + packed + struct.pack("<H", len(tags))
     pixels, warning = read(file + entries + bytes(4), 1)
     assert (pixels.tolist(), warning) == (GREY.tolist(), "")
+
+
+@pytest.mark.parametrize("picture", [GREY, COLOUR], ids=["grey", "colour"])
+def test_deep_data_that_is_cut_to_few_levels_draws_a_warning(picture):
+    fine = (picture + np.random.default_rng(0).random(picture.shape)) / 256
+    for levels, warned in (
+        (fine * 2**14, True),
+        (fine * 9000 + 30000, True),
+        (fine * 2**16, False),
+    ):
+        deep = levels.astype(np.uint16)
+        for file in (cv2.imencode(".png", deep)[1].tobytes(), tiff(deep)):
+            assert ("fewer than 128 levels" in read(file)[1]) == warned
+    assert not read(tagged(picture // 4, None))[1]
+    assert not read(tiff((GREY // 4).astype(np.uint16) * 257))[1]
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])

@@ -14,8 +14,9 @@ from torch import nn
 import cfx_runtime as cfx
 from cfx_export.methods.countex.heads import mlp_layers
 from cfx_training.classifiers.specs import load_classifier
-from cfx_training.classifiers.splitting import split_graph
+from cfx_training.classifiers.splitting import split, split_graph
 from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_training.countex.split_model import SplitModel
 from cfx_training.data.splits import Split
 from cfx_training.onnx_graphs.reference import without_a_gradient
 from tests.export.layer_zoo import Apply
@@ -169,6 +170,16 @@ def test_an_average_is_cut_before_each_head(file, kind, width):
     torch.testing.assert_close(top(bottom(BATCH)), model(BATCH))
 
 
+@pytest.mark.parametrize("kind", ["two networks", "a mirror"])
+def test_an_average_is_cut_as_a_module_too(kind):
+    model = Apply(AVERAGES[kind], network(), network(seed=1))
+    parts = SplitModel.of_classifier(loaded(factory=model, classes=NAMES), NAMES, refit=False)
+    assert parts.feature_shape == (8,)
+    torch.testing.assert_close(parts.top(parts.stored_bottom(BATCH)), model(BATCH))
+    with pytest.raises(cfx.Error, match=r"goes around layer 'inner.0.3'; leave split out"):
+        split(loaded(factory=model, classes=NAMES, split="inner.0.3"))
+
+
 def test_an_average_with_no_features_is_not_cut_at_its_pixels(file):
     model = Apply(lambda x, a: sum(a(torch.cat([x, x.flip(3)])).chunk(2)), network())
     with pytest.raises(cfx.Error, match="several branches"):
@@ -219,8 +230,5 @@ def test_a_description_pads_as_pillow_does(colour):
 def test_labels_that_have_no_name_or_never_vary_are_unused():
     model = Apply(lambda x, a: a(x) * torch.tensor([1, 0, 0, 1, 1]), network(5))
     classes = ["a", "", "constant", " ", "b"]
-    assert loaded(factory=model, classes=classes, output="label_logits").decision.unused == (
-        1,
-        2,
-        3,
-    )
+    decision = loaded(factory=model, classes=classes, output="label_logits").decision
+    assert decision.unused == (1, 2, 3)

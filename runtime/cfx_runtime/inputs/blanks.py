@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from cfx_runtime.warning_codes import BLANK, NEARLY_BLACK, Warnings
 
 # 12 bits in 16 reach level 16, and a resize overshoots.
-_BRIGHTEST_BLACK = 20
-_DARK = bytes(range(_BRIGHTEST_BLACK + 1))
+BRIGHTEST_BLACK = 20
+_DARK = bytes(range(BRIGHTEST_BLACK + 1))
 
 
 def blank_warnings(pixels: NDArray[np.uint8]) -> Warnings:
@@ -17,12 +17,12 @@ def blank_warnings(pixels: NDArray[np.uint8]) -> Warnings:
         return ()
     if (pixels == pixels[0, 0]).all():
         return (BLANK,)
-    return (NEARLY_BLACK,) if pixels.max() <= _BRIGHTEST_BLACK else ()
+    return (NEARLY_BLACK,) if pixels.max() <= BRIGHTEST_BLACK else ()
 
 
 def maybe_blank_rows(batch: NDArray[np.uint8]) -> list[int]:
     """Those of a stack of such pictures that their middle row does not clear."""
     rows, channels = batch[:, batch.shape[1] // 2].reshape(len(batch), -1), batch.shape[3]
-    plain = (rows[:, channels:] == rows[:, :-channels]).all(1) | (rows.max(1) <= _BRIGHTEST_BLACK)
+    plain = (rows[:, channels:] == rows[:, :-channels]).all(1) | (rows.max(1) <= BRIGHTEST_BLACK)
     found: list[int] = plain.nonzero()[0].tolist()
     return found

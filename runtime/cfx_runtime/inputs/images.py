@@ -14,6 +14,7 @@ from PIL.ExifTags import Base as Tag
 
 from cfx_runtime.errors import Error, InputError, InputTypeError, MissingFileError, OutOfMemoryError
 from cfx_runtime.folders import OUTPUT_MARKER
+from cfx_runtime.inputs.depths import depth_warnings
 from cfx_runtime.inputs.formats import IMAGE_SUFFIXES, at_full_range, has_several_pages, opened
 from cfx_runtime.inputs.profiles import Handling, in_srgb
 from cfx_runtime.limits import MAX_PIXELS
@@ -80,6 +81,7 @@ def decoded(source: ImageSource, reading: Reading) -> Iterator[tuple[Image.Image
         with nullcontext(file) if isinstance(file, Image.Image) else opened(file) as image:
             check_size(*image.size)
             warnings = (SEVERAL_PAGES,) * (image is not file and has_several_pages(image))
+            warnings += depth_warnings(image)
             image.load()
             is_turned = reading.exif == "apply" and image.getexif().get(Tag.Orientation, 1) != 1
             yield at_full_range(ImageOps.exif_transpose(image) if is_turned else image), warnings

@@ -14,6 +14,7 @@ from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.deadlines import Deadline, in_time, of_rows
 from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap, row_count
 from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.regions import outside_padding
 from cfx_runtime.inputs.views import View
 from cfx_runtime.search.options import Request
 from cfx_runtime.search.results import explanations
@@ -43,6 +44,8 @@ class Engine:
         tensors of the options if those differ between rows."""
         method = request.method
         inputs = _with_options(request, inputs, len(targets))
+        if self.bundle.manifest.preprocessing.aspect == "pad":
+            inputs |= _without_padding(method, inputs, views)
         target, confirmed = method.options["target"], method.outputs["confirmed"]
         inputs[target.tensor][:, target.column] = targets
         located = self.features_and_maps(method, inputs) if request.maps else {}
@@ -110,6 +113,13 @@ def _with_options(request: Request, inputs: Tensors, rows: int) -> Tensors:
     written = request.method.options["target"].tensor
     names = request.row if rows > 1 else (written,)
     return request.row | {name: request.row[name].repeat(rows, 0) for name in names} | inputs
+
+
+def _without_padding(method: Method, inputs: Tensors, views: Sequence[View | None]) -> Tensors:
+    """The masks of what may change. No image could give the model other padding."""
+    shown = [outside_padding(view) for view in views if view]
+    tensors = {method.inputs[name].tensor for name in method.mask_inputs}
+    return {tensor: inputs[tensor] * shown for tensor in tensors if shown}
 
 
 def _column(tensors: Tensors, declared: Option | Output) -> NDArray[Any]:

@@ -84,7 +84,10 @@ def hugging_face_classifier(name: str) -> Classifier:
     classifier = from_processor(model, AutoImageProcessor.from_pretrained(name), tuple(names))
     # These are the rules of transformers' own pipeline.
     if model.config.problem_type == "regression":
-        raise InputError(f"hf:{name} is a regression model, so it has no class to change")
+        raise InputError(
+            f"hf:{name} is a regression model, so it has no class to change; in a TOML file, give "
+            'it output = "score" and the threshold that production compares it with'
+        )
     if model.config.problem_type == "multi_label_classification" or len(labels) == 1:
         return replace(classifier, decision=Decision("label_logits"))
     return classifier

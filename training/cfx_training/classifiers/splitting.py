@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.onnx_graphs import cutting
 from cfx_training.onnx_graphs.editing import row_shape
 from cfx_training.onnx_graphs.modules import OnnxModule
 
 _LAYERS_TRIED = 12
-_LAYERS_LISTED = 40
+_LAYERS_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -81,40 +82,53 @@ class GraphBottom(nn.Module):
 def split_graph(
     classifier: Classifier,
 ) -> tuple[nn.Module, nn.Module, tuple[int, ...], tuple[int, ...]]:
-    """For a model that is an ONNX graph: what `split` gives, and the features' position axes."""
+    """Through the model's ONNX graph: what `split` gives, and the features' position axes."""
     network = classifier.network
-    assert isinstance(network.model, OnnxModule)
-    parts = cutting.cut(network.model.model, classifier.split)
-    bottom = GraphBottom(network, OnnxModule(parts.bottom)).eval()
+    bottom: nn.Module
+    if isinstance(network.model, OnnxModule):
+        parts = cutting.cut(network.model.model, classifier.split)
+        bottom = GraphBottom(network, OnnxModule(parts.bottom)).eval()
+    else:
+        parts = cutting.cut(StoredNetwork.of(network, classifier.input_shape).onnx.model, None)
+        bottom = OnnxModule(parts.bottom)
     shape = row_shape(parts.top.graph.input[0])
     return bottom, OnnxModule(parts.top), shape, _axes_of_positions(shape, parts.width)
 
 
 @torch.no_grad()
-def split(classifier: Classifier) -> tuple[Bottom, nn.Module, tuple[int, ...]]:
-    """f_bottom, f_top and the features' shape. By default, f_top is the last layer with weights."""
+def split(classifier: Classifier) -> tuple[Bottom, nn.Module, tuple[int, ...]] | None:
+    """f_bottom, f_top and the features' shape. By default, f_top is the last layer with weights.
+
+    `None` where no one layer will do, as in an average of networks.
+    """
     network = classifier.network
     probe = torch.rand(2, *classifier.input_shape, generator=torch.Generator().manual_seed(0))
-    layers, expected = _layers_in_order(network, probe), network(probe)
-    if classifier.split is None:
-        weighted = [n for n in layers if [*network.model.get_submodule(n).parameters(False)]]
-        cuts = [Cut(name, before=True) for name in weighted[::-1][:_LAYERS_TRIED]]
-    elif classifier.split in layers:
-        cuts = [Cut(classifier.split)]
-    else:
-        raise InputError(f"unknown layer {classifier.split!r}; {_candidates(layers)}")
-    for cut in cuts:
+    calls, expected = _calls_in_order(network, probe), network(probe)
+    layers = [name for name, count in calls.items() if name and count == 1]
+    weighted = [name for name in calls if [*network.model.get_submodule(name).parameters(False)]]
+
+    def at(cut: Cut) -> tuple[Bottom, nn.Module, tuple[int, ...]] | None:
         bottom, top = Bottom(network, cut), Top(network, cut, classifier.input_shape)
         features = bottom(probe)
         if len(features) != len(probe) or features.ndim < 2:
-            continue
+            return None
         layer = network.model.get_submodule(cut.layer)
         if isinstance(layer, nn.Linear) and cut.before and torch.equal(layer(features), expected):
             return bottom.eval(), layer, tuple(features.shape[1:])
         if torch.allclose(top(features), expected, rtol=1e-5, atol=1e-7):
             return bottom.eval(), top.eval(), tuple(features.shape[1:])
-    where = "its last layers" if classifier.split is None else f"layer {classifier.split!r}"
-    raise InputError(f"some of the model's signal goes around {where}; {_candidates(layers)}")
+        return None
+
+    if (name := classifier.split) is None:
+        # Before the first of several layers with weights, there are only pixels.
+        last = [each for each in weighted[1:] or weighted if each in layers][::-1][:_LAYERS_TRIED]
+        return next(filter(None, (at(Cut(each, before=True)) for each in last)), None)
+    if name in layers and (parts := at(Cut(name))):
+        return parts
+    problem = "some of the model's signal goes around" if name in calls else "unknown"
+    usable = [each for each in _outer(layers) if at(Cut(each))]
+    listed = f"split at one of {', '.join(usable)}" if usable else "leave split out"
+    raise InputError(f"{problem} layer {name!r}; {listed}")
 
 
 @torch.no_grad()
@@ -149,8 +163,8 @@ def _axes_of_positions(shape: tuple[int, ...], channels: int | None) -> tuple[in
     return tuple(axis + first for axis in range(1, len(shape)))
 
 
-def _layers_in_order(network: Normalised, probe: Tensor) -> list[str]:
-    """The layers that run once and return a tensor, in the order in which they finish."""
+def _calls_in_order(network: Normalised, probe: Tensor) -> Counter[str]:
+    """The layers as they first finish. Those that run once and return a tensor count 1."""
     calls: Counter[str] = Counter()
 
     def counter(name: str) -> Callable[..., None]:
@@ -163,13 +177,13 @@ def _layers_in_order(network: Normalised, probe: Tensor) -> list[str]:
         for name, layer in network.model.named_modules():
             hooks.enter_context(layer.register_forward_hook(counter(name)))
         network(probe)
-    return [name for name, count in calls.items() if name and count == 1]
+    return calls
 
 
-def _candidates(layers: list[str]) -> str:
+def _outer(layers: list[str]) -> list[str]:
     """Outer layers first, as deep as a short list allows."""
     shown = layers
     for depth in range(8, -1, -1):
         if len(shown) > _LAYERS_LISTED:
             shown = [name for name in layers if name.count(".") <= depth] or shown
-    return f"split at one of {', '.join(shown[-_LAYERS_LISTED:])}"
+    return shown[-_LAYERS_LISTED:]

@@ -52,11 +52,12 @@ class SplitModel:
             classifier = _with_own_head(replace(classifier, headless=False))
         classes = classifier.class_names(labels)
         bottom: nn.Module
-        if is_graph := isinstance(classifier.network.model, OnnxModule):
-            bottom, top, shape, spatial_axes = split_graph(classifier)
-        else:
-            bottom, top, shape = split(classifier)
+        parts = None if isinstance(classifier.network.model, OnnxModule) else split(classifier)
+        if parts:
+            bottom, top, shape = parts
             spatial_axes = position_axes(bottom, classifier.input_shape)
+        else:
+            bottom, top, shape, spatial_axes = split_graph(classifier)
         if refit:
             classifier, classes = replace(classifier, decision=Decision()), tuple(labels)
             if spatial_axes:
@@ -66,7 +67,7 @@ class SplitModel:
                     (),
                 )
         stored_top = None if refit else _differentiable(top, shape)
-        stored = StoredNetwork.of(bottom, classifier.input_shape, prune=not is_graph)
+        stored = StoredNetwork.of(bottom, classifier.input_shape, prune=bool(parts))
         return cls(classifier, classes, bottom, stored, stored_top, shape, spatial_axes)
 
     @classmethod

@@ -165,9 +165,8 @@ def _named(graph: onnx.GraphProto, positions: dict[str, int], name: str, layers:
         if name in tensors
         else f"unknown tensor {name!r}"
     )
-    raise InputError(
-        f"{problem}; " + f"split at one of {listed}, or " * bool(names) + "leave split out"
-    )
+    advice = f"split at one of {listed}" if names else "leave split out"
+    raise InputError(f"{problem}; {advice}")
 
 
 def _add_size(top: Builder, name: str, two: Arrays, three: Arrays) -> None:
