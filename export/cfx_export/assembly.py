@@ -13,6 +13,7 @@ from cfx_export.search.rules import Sparse
 from cfx_runtime.bundle.declarations import STANDARD_OPTIONS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
 from cfx_runtime.bundle.reading import Bundle, array_file
+from cfx_training.classifiers.wordnet import wordnet_ids
 from cfx_training.progress import progress
 from cfx_training.runs import RunIndex
 
@@ -118,6 +119,7 @@ def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex)
         },
         multi_label=thresholds is not None,
         thresholds=() if thresholds is None else tuple(thresholds.flatten().tolist()),
+        wordnet_ids=wordnet_ids(run.classes),
         one_row_at_a_time=plan.one_row_at_a_time,
         shares=None if plan.prevalence is None else _PREVALENCE_FILE,
         probes={

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cfx_runtime.errors import OccupiedFolderError
+from cfx_runtime.errors import InputError, OccupiedFolderError
 
 # A folder that holds it has answers, and no images to explain or to train on.
 OUTPUT_MARKER = ".cfx-output"
@@ -24,9 +24,19 @@ _CLUTTER = {"lost+found", ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep"}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def resolved(path: str | os.PathLike[str]) -> Path:
+    """With its links followed. It need not exist."""
+    try:
+        Path(path).stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise InputError(f"{path} leads into a loop of symbolic links") from error
+    return Path(os.path.realpath(path))
+
+
 def check_writable(folder: Path) -> None:
     """Call it before the work. It also clears up after a writer that was killed."""
-    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    nearest = next(path for path in (folder, *resolved(folder).parents) if path.exists())
     if not nearest.is_dir():
         raise OccupiedFolderError(f"{nearest} is a file; choose a folder for the output")
     if not os.access(nearest, os.W_OK | os.X_OK):

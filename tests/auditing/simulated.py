@@ -67,7 +67,12 @@ class Sample:
             score["files_digest"] = str(zlib.crc32(np.sort(self.files)))
         return audit | {
             **{"format_version": 1, "folder": "", "bundle_id": "", "multi_label": self.multi_label},
-            **{"errors": tally.errors, "skipped": [], "concepts": [*tally.method.concepts]},
+            **{
+                "errors": tally.errors,
+                "skipped": [],
+                "accuracy_leaves_out": None,
+                "concepts": [*tally.method.concepts],
+            },
             **{"findings": findings, "pairs_tried": tried},
         }
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import cfx_runtime as cfx
 from cfx_runtime.commands.demo import mnist_bundle
-from cfx_runtime.inputs.images import find_images
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.walking import find_images
 from cfx_training.data.layouts import read_data
 from tests.shapes import shapes
 

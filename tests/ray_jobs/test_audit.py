@@ -7,6 +7,7 @@ import pytest
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_manifest
+from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.ray import folder_job
 from cfx_runtime.ray.stored import Job
 from tests.shapes import shapes, write_class_folders
@@ -18,6 +19,7 @@ def data(tmp_path):
     labels[:30:3], labels[-1] = "post", "pots"
     write_class_folders(data := tmp_path.resolve() / "data", images, labels)
     (data / "box" / "bad.png").touch()
+    (data / "box" / "scan.dcm").touch()
     return data
 
 
@@ -34,12 +36,13 @@ def test_a_job_gives_the_audit_of_its_images(tiny, data, tmp_path, name, method,
     """An actor's work, done in this process. With labels, findings need no images afterwards."""
     explainer = cfx.load(bundle := getattr(tiny, name), "cpu")
     expected = cfx.audit(explainer, data, tmp_path / "local")
-    folder, listed, targets = folder_job._unlabelled(data, None)
+    listing, listed, targets = folder_job._unlabelled(data, None)
     if labelled:
-        folder, listed, targets = folder_job._labelled(data, read_manifest(bundle)[1])
-    arguments = bundle, expected["bundle_id"], folder, targets, "cpu", {"method": method}
+        labelling = Labelling(classes=read_manifest(bundle)[1].label_classes)
+        listing, listed, targets = folder_job._labelled(data, labelling)
+    arguments = bundle, expected["bundle_id"], listing.source, targets, "cpu", {"method": method}
     table = folder_job._ExplainFiles(*arguments)(listed)
-    schema = Job(str(folder), expected["bundle_id"], method, False).noted_in(table.schema)
+    schema = Job.of(listing, expected["bundle_id"], method, False).noted_in(table.schema)
     pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
     if labelled and expected["findings"]:
         shutil.rmtree(data)

@@ -14,9 +14,9 @@ from PIL import Image, ImageCms
 
 import cfx_runtime as cfx
 from cfx_runtime.inputs.formats import declared_size
-from cfx_runtime.inputs.images import find_images
 from cfx_runtime.inputs.preprocessed import Preprocessed
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.inputs.walking import find_images
 from tests import profiles
 from tests.commands import cfx_command, succeeded
 from tests.profiles import tagged

@@ -15,7 +15,6 @@ from PIL import Image
 import cfx_runtime as cfx
 import cfx_training
 from cfx_runtime import folders
-from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.commands.output import OutputFolder
 from cfx_training.runs import read_run, write_run
 from tests.commands import cfx_command, cfx_train, refusal, succeeded
@@ -204,8 +203,8 @@ def test_an_image_may_come_through_a_pipe(mnist_bundle, three, tmp_path, command
 
 
 def test_files_of_one_name_cost_one_look_each(mnist_bundle, digits, tmp_path, monkeypatch):
-    explainer, manifest = cfx.load(mnist_bundle), read_bundle(mnist_bundle).manifest
-    folder = OutputFolder(tmp_path, explainer, manifest, manifest.methods["clarity"])
+    explainer = cfx.load(mnist_bundle)
+    folder = OutputFolder(tmp_path, explainer)
     result, looks = explainer.explain(digits[3], 8), []
     for name in ("stat", "lstat"):
         look = getattr(os, name)

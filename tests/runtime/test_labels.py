@@ -5,8 +5,8 @@ import json
 import pytest
 from PIL import Image
 
-from cfx_runtime.inputs.labels import class_indices
-from cfx_runtime.inputs.listings import list_splits
+from cfx_runtime.inputs.labels import Classes
+from cfx_runtime.inputs.layouts import list_splits
 from tests.commands import cfx_command, refusal, succeeded
 
 
@@ -52,7 +52,7 @@ def test_an_audit_warns_of_a_file_with_two_rows(mnist_bundle, folder, tmp_path):
 
 
 def test_the_index_that_is_out_of_range_is_named():
-    assert "0 to 1, and one is '-1'" in str(class_indices(["0", "-1"], ["cat", "dog"])["0"])
+    assert "0 to 1, and one is '-1'" in str(Classes(["cat", "dog"]).indices(["0", "-1"])["0"])
 
 
 def test_the_figure_holds_only_the_errors(mnist_bundle, folder, tmp_path):
@@ -99,9 +99,11 @@ def test_a_target_and_labels_are_not_both_taken(mnist_bundle, folder):
         (["1", "0"], ["cat", "dog"], [1, 0]),
         (["1", "2"], ["cat", "dog"], [None, None]),
         (["0", "1"], ["1", "2"], [None, 0]),
+        (["001", "000"], ["cat", "dog"], [1, 0]),
+        (["07", "sea_lion"], ["sea lion", "7"], [1, 0]),
         (["crane", "cat"], ["crane", "crane", "cat"], [None, 2]),
     ],
 )
 def test_labels_are_names_or_else_all_are_indices(labels, classes, expected):
-    found = class_indices(labels, classes).values()
+    found = Classes(classes).indices(labels).values()
     assert [index if isinstance(index, int) else None for index in found] == expected

@@ -60,7 +60,6 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, files, header, row)
     ("text", "message"),
     [
         (b"a.png,1\n", "needs a header"),
-        (b"file,label\na.png,\n", "line 2 has no label"),
         (b"file,label\na,b.png,1\n", "line 2 has more cells"),
         (b'file,label\na.png,"cat\nb.png,dog\n', "quote"),
         (b"file,label\na.png,cat\nb.png,Cat\n", "differ only in case"),

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import cfx_training
+from cfx_runtime.commands.label_flags import label_flags
 from cfx_runtime.commands.reporting import Group, report_quality
 
 _data = click.argument("data", type=Path)
@@ -30,10 +31,11 @@ def main() -> None:
 @click.option("--baselines", is_flag=True, help="Also train the baselines' image classifiers.")
 @click.option("--adversarial", is_flag=True, help="Train the classifiers against FGSM.")
 @_seed
+@label_flags
 def clarity(data: Path, out: Path, **settings: Any) -> None:
     """Fit a VAE and a latent ensemble. Repeat the command to resume it.
 
-    DATA is class folders, a folder of IDX files, a file,label CSV, or an .npz of images and labels.
+    DATA is class folders, a folder of IDX files, a table, or an .npz of images and labels.
     """
     _report(cfx_training.train_clarity(data, out, **settings), out)
 
@@ -66,6 +68,7 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
 @click.option("--concept-images", type=Path, help="A folder of images for each concept, for cce.")
 @click.option("--reuse", type=Path, help="Take the CLIP embeddings and concepts of this run.")
 @_seed
+@label_flags
 def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) -> None:
     """Link a classifier to CLIP's text concepts. DATA may be unlabelled.
 

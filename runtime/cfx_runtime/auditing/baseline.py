@@ -67,6 +67,7 @@ class Baseline:
     concepts: frozenset[str]
     finding_keys: list[FindingKey]
     looked_for_findings: bool
+    accuracy_leaves_out: str | None
 
     @classmethod
     def of(cls, audit: Audit, spelt: Callable[[str], str] = str) -> "Baseline":
@@ -113,6 +114,7 @@ class Baseline:
             frozenset(audit.get("concepts", ())),
             finding_keys,
             audit["pairs_tried"] is not None,
+            valid_unicode(audit.get("accuracy_leaves_out") or "") or None,
         )
 
 

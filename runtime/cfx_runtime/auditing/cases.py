@@ -1,20 +1,21 @@
 """The labelled files that an audit is asked about."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cfx_runtime.bundle.manifest import Manifest
+from cfx_runtime.auditing.records import SkippedFile
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.labels import class_indices
-from cfx_runtime.inputs.listings import list_splits
+from cfx_runtime.inputs.labels import Classes, Labelling
+from cfx_runtime.inputs.layouts import list_splits
+from cfx_runtime.inputs.listings import Listing
+from cfx_runtime.inputs.walking import Cause
 
 log = logging.getLogger(__name__)
 
-_SEPARATORS = r"[|;,]"
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -29,43 +30,60 @@ Truth = tuple[int, ...] | UnknownLabel
 
 @dataclass(frozen=True)
 class Cases:
-    """A report names the files from `folder` on."""
+    """A report names the files from `folder` on. The last three are as in a `Listing`."""
 
     folder: Path
     files: list[str]
     truths: list[Truth]
+    skipped: Sequence[SkippedFile] = ()
+    notes: Sequence[str] = ()
+    lost_folders: Sequence[str] = ()
 
 
-def read_cases(data: Path, manifest: Manifest) -> Cases:
+def skipped_file(file: str | Path, cause: Cause, error: str) -> SkippedFile:
+    return SkippedFile(file=str(file), error=error, label=None, cause=cause.value)
+
+
+def of_unknown_label(file: str, truth: UnknownLabel) -> SkippedFile:
+    return {**skipped_file(file, Cause.UNKNOWN_LABEL, truth.error), "label": truth.label}
+
+
+def read_cases(data: Path, labelling: Labelling) -> Cases:
     """Of a data set in two parts, the held-out one."""
-    *training, listing = list_splits(data, blank_labels=manifest.multi_label)
+    *training, listing = list_splits(data, labelling)
     if training:
         log.info(f"taking the held-out images, from {listing.source}")
+    return cases_of(listing, labelling.classes)
+
+
+def cases_of(listing: Listing, classes: Classes) -> Cases:
     if listing.labels is None:
-        raise InputError(f"{listing.source} has no labels; give class folders, or a file,label CSV")
-    files, labels = [*map(str, listing.files)], listing.labels
-    folder = listing.source if listing.source.is_dir() else listing.source.parent
-    if not manifest.multi_label:
-        if repeated := [file for file, count in Counter(files).items() if count > 1]:
-            log.warning(
-                f"Warning: files with several rows count once for each, which overstates a "
-                f"finding's support: {len(repeated):,}, such as {repeated[0]}"
-            )
-        return Cases(folder, files, class_truths(labels, manifest))
-    by_file: dict[str, list[str]] = {}
-    parts = {cell: _labels_in(cell, manifest) for cell in set(labels)}
-    for file, cell in zip(files, labels, strict=True):
-        by_file.setdefault(file, []).extend(parts[cell])
-    return Cases(folder, [*by_file], _truths([*by_file.values()], manifest))
+        raise InputError(listing.why_unlabelled)
+    files, labels = [*map(str, listing.files)], [[label] for label in listing.labels]
+    if classes.multi_label:
+        on = {x: [y for y in classes.parts(x) if not classes.is_off(y)] for x in {*listing.labels}}
+        by_file: dict[str, list[str]] = {}
+        for file, cell in zip(files, listing.labels, strict=True):
+            by_file.setdefault(file, []).extend(on[cell])
+        files, labels = [*by_file], [*by_file.values()]
+    elif repeated := [file for file, count in Counter(files).items() if count > 1]:
+        log.warning(
+            f"Warning: files with several rows count once for each, which overstates a "
+            f"finding's support: {len(repeated):,}, such as {repeated[0]}"
+        )
+    return Cases(
+        listing.source.parent if listing.source.is_file() else listing.source,
+        files,
+        _truths(labels, classes),
+        [skipped_file(each.file, each.cause, each.error) for each in listing.skipped],
+        listing.notes,
+        listing.lost_folders,
+    )
 
 
-def class_truths(labels: Sequence[str], manifest: Manifest) -> list[Truth]:
-    return _truths([[label] for label in labels], manifest)
-
-
-def _truths(labels: Sequence[Sequence[str]], manifest: Manifest) -> list[Truth]:
-    indices = class_indices((label for each in labels for label in each), manifest.classes)
-    advice = '; an image without labels has an empty cell, or "none"' * manifest.multi_label
+def _truths(labels: Sequence[Sequence[str]], classes: Classes) -> list[Truth]:
+    indices = classes.indices(label for each in labels for label in each)
+    advice = '; an image without labels has an empty cell, or "none"' * classes.multi_label
     unknown = {
         label: UnknownLabel(label, f"{index}{advice}")
         for label, index in indices.items()
@@ -78,20 +96,8 @@ def _truths(labels: Sequence[Sequence[str]], manifest: Manifest) -> list[Truth]:
 
     truths = {names: truth(names) for names in dict.fromkeys(map(tuple, labels))}
     if all(isinstance(each, UnknownLabel) for each in truths.values()):
-        raise InputError(f"no label names a class: {next(iter(unknown.values())).error}")
-    for each in unknown.values():
+        cause = next(iter(unknown.values())).error
+        raise InputError(f"no label names a class: {cause}; --map LABEL=CLASS renames a label")
+    for each in [*unknown.values()][:_MOST_WARNINGS]:
         log.warning(f"Warning: {each.error}; its files are left out")
     return [truths[tuple(names)] for names in labels]
-
-
-def _labels_in(cell: str, manifest: Manifest) -> list[str]:
-    """The labels that are on. `none` and `no X` name none."""
-    on = {name.casefold() for name in manifest.classes}
-    off = {"", "none", *(name.casefold() for name in manifest.outcomes)} - on
-    whole = cell.casefold() in on | off
-    labels: list[str] = []
-    for part in [cell] if whole else [part.strip() for part in re.split(_SEPARATORS, cell)]:
-        words = part.casefold().split()
-        is_list = part.casefold() not in on and all(x in on or x.isdecimal() for x in words)
-        labels += part.split() if is_list else [part]
-    return [label for label in labels if label.casefold() not in off]

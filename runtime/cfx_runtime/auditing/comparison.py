@@ -8,9 +8,11 @@ from cfx_runtime.auditing.pairing import Pairing, Rise, pairing
 from cfx_runtime.auditing.records import Audit, Comparison, Fall, Finding, NewFinding
 from cfx_runtime.auditing.statistics import tests_that_count
 from cfx_runtime.auditing.wording import counted, listed
+from cfx_runtime.inputs.walking import Cause
 
 # The chance that an equally good model fails any of the tests.
 _FALSE_ALARMS = 0.05
+_UNREAD = (Cause.UNREADABLE, Cause.FOLDER, Cause.FORMAT)
 
 
 def compare(before: Baseline, audit: Audit, classes: Collection[str]) -> Comparison:
@@ -46,6 +48,7 @@ def compare(before: Baseline, audit: Audit, classes: Collection[str]) -> Compari
         "fallen_accuracy": fallen.get(None),
         "bundle_id": before.bundle_id,
         "accuracy": before.scores[None].accuracy,
+        "accuracy_leaves_out": before.accuracy_leaves_out,
         "same_files": before.scores[None].digest == now.scores[None].digest,
         "files_recorded": before.files is not None,
         "paired_files": pairs.paired,
@@ -95,7 +98,7 @@ def _fall(rises: list[Rise], tests: int) -> Fall | None:
 def _shortfalls(before: Baseline, audit: Audit, missing: list[str], pairs: Pairing) -> list[str]:
     """Why there is too little to compare. A broken mount would leave nothing else to fail on."""
     images, expected, causes = audit["images"], before.scores[None].images, []
-    unread = sum(row["label"] is None for row in audit["skipped"])
+    unread = sum(row["cause"] in _UNREAD for row in audit["skipped"])
     if missing:
         causes.append(f"There is now no image of {listed(missing)}.")
     if 2 * images < expected:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.auditing.cases import Cases, UnknownLabel
+from cfx_runtime.auditing.cases import Cases, UnknownLabel, of_unknown_label, skipped_file
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.records import SkippedFile
 from cfx_runtime.errors import Error
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.walking import Cause
 from cfx_runtime.warning_codes import Warnings
 
 
@@ -31,12 +32,12 @@ def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | Skipped
         files, truths, pictures, warnings = [], [], [], []
         for file, truth in zip(cases.files[chunk], cases.truths[chunk], strict=True):
             if isinstance(truth, UnknownLabel):
-                yield SkippedFile(file=file, error=truth.error, label=truth.label)
+                yield of_unknown_label(file, truth)
                 continue
             try:
                 pixels, view = model.manifest.preprocessing.read(file)
             except Error as error:
-                yield SkippedFile(file=file, error=str(error), label=None)
+                yield skipped_file(file, Cause.UNREADABLE, str(error))
                 continue
             files.append(file)
             truths.append(truth)

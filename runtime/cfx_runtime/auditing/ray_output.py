@@ -1,30 +1,48 @@
 """The answers of `cfx ray`, in the place of a pass over the files."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
-from cfx_runtime.auditing.cases import Cases, UnknownLabel, class_truths
+from cfx_runtime.auditing.cases import (
+    Cases,
+    Truth,
+    UnknownLabel,
+    cases_of,
+    of_unknown_label,
+    read_cases,
+    skipped_file,
+)
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation, observe
 from cfx_runtime.auditing.records import SkippedFile
 from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.labels import Labelling
+from cfx_runtime.inputs.listings import Listing
+from cfx_runtime.inputs.parquet import column_names
+from cfx_runtime.inputs.walking import Cause, Skipped
 
 _AGAIN = "run cfx ray with --target-from-labels"
+_JOB_FILE = "explanations.parquet"
 
 
 def ray_output_in(data: Path) -> Path | None:
-    file = data / "explanations.parquet" if data.is_dir() else data
-    return file if file.suffix.lower() == ".parquet" and file.is_file() else None
+    """Any other Parquet file is a data set."""
+    file = data / _JOB_FILE if data.is_dir() else data
+    if file.suffix.lower() != ".parquet" or not file.is_file():
+        return None
+    is_job = file.name == _JOB_FILE or {"status", "source", "target"} <= {*column_names(file)}
+    return file if is_job else None
 
 
 class RayOutput:
-    """Without `--target-from-labels`, a file's label is its first folder, and the errors that were
-    explained toward another class are explained again here."""
+    """Without `--target-from-labels`, the labels are read from the job's folder, and the errors
+    that were explained toward another class are explained again here."""
 
-    def __init__(self, path: Path, model: AuditedModel) -> None:
+    def __init__(self, path: Path, model: AuditedModel, labelling: Labelling) -> None:
         from cfx_runtime.ray.stored import StoredJob  # It needs an extra.
 
         self._stored, self._preprocessing = StoredJob(path), model.manifest.preprocessing
@@ -37,21 +55,24 @@ class RayOutput:
             raise InputError(f"{path} has one label's answer for each file; audit the images")
         if job.preprocessed:
             raise InputError(f"an audit takes whole images; {_AGAIN}, and without --preprocessed")
-        names = self._stored.column("file") or []
-        labels = self._stored.column("label") or [PurePath(name).parts[0] for name in names]
-        files = [str(Path(job.folder, name)) for name in names]
-        self.cases = Cases(Path(job.folder), files, class_truths(labels, model.manifest))
-        self.method = job.method
+        self._folder, self.method = Path(job.folder), job.method
+        self._files = [self._folder / name for name in self._stored.column("file") or []]
+        self.cases = self._cases(labelling)
 
     def observe(self, model: AuditedModel) -> Iterator[Observation | SkippedFile]:
-        cases = zip(self.cases.files, self.cases.truths, strict=True)
+        waiting = defaultdict[str, list[Truth]](list)
+        for file, truth in zip(self.cases.files[::-1], self.cases.truths[::-1], strict=True):
+            waiting[file].append(truth)
+        files = map(str, self._files)
         for results in self._stored.batches():
-            again = Cases(self.cases.folder, [], [])
-            for result, (file, truth) in zip(results, cases, strict=False):
-                if isinstance(truth, UnknownLabel):
-                    yield SkippedFile(file=file, error=truth.error, label=truth.label)
+            again = Cases(self._folder, [], [])
+            for result, file in zip(results, files, strict=False):
+                if not waiting[file]:  # A mask, or a picture of another split.
+                    continue
+                if isinstance(truth := waiting[file].pop(), UnknownLabel):
+                    yield of_unknown_label(file, truth)
                 elif result.error:
-                    yield SkippedFile(file=file, error=result.error, label=None)
+                    yield skipped_file(file, Cause.UNREADABLE, result.error)
                 elif truth == (result.source_index,):
                     yield Observation(file, truth, [replace(result, status=Status.ALREADY_TARGET)])
                 elif truth == (result.target_index,):
@@ -63,6 +84,24 @@ class RayOutput:
                 if isinstance(each, dict):  # Leaving out errors alone would raise the accuracy.
                     raise InputError(f"an error needs explaining, but {each['error']}; {_AGAIN}")
                 yield each
+        unseen = [(file, truth) for file, truths in waiting.items() for truth in truths]
+        yield from observe(
+            model, Cases(self._folder, [x for x, _ in unseen], [y for _, y in unseen])
+        )
+
+    def _cases(self, labelling: Labelling) -> Cases:
+        job, labels = self._stored.job, self._stored.column("label")
+        if labels and (labelling.names_a_table or labelling.label_map):
+            raise InputError("the job's rows have their labels; give these settings to cfx ray")
+        if not labels and (self._folder.is_dir() or labelling.names_a_table):
+            return read_cases(self._folder, labelling)
+        notes = [*job.notes]
+        if not labels:
+            labels = [labelling.mapped(x.relative_to(self._folder).parts[0]) for x in self._files]
+            notes.append(f"{self._folder} is not there, so a file's label is its first folder")
+        skipped = [Skipped(Path(file), Cause(cause), error) for file, cause, error in job.skipped]
+        listing = Listing(self._folder, self._files, labels, skipped, notes)
+        return cases_of(replace(listing, lost_folders=[*job.lost_folders]), labelling.classes)
 
     def _unframed(self, result: Explanation) -> Explanation:
         image, mask = (

@@ -48,6 +48,7 @@ class SkippedFile(TypedDict):
     file: str
     error: str
     label: str | None
+    cause: str
 
 
 class FileGroup(TypedDict):
@@ -113,6 +114,7 @@ class Comparison(TypedDict):
     fallen_accuracy: Fall | None
     bundle_id: str
     accuracy: float
+    accuracy_leaves_out: str | None
     same_files: bool
     files_recorded: bool
     paired_files: int
@@ -126,6 +128,7 @@ class Audit(Accuracy):
     bundle_id: str
     folder: str
     multi_label: bool
+    accuracy_leaves_out: str | None
     warnings: list[str]
     warning_codes: list[str]
     notes: list[str]

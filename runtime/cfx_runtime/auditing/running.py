@@ -12,9 +12,10 @@ from tqdm import tqdm
 
 from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.baseline import read_baseline
-from cfx_runtime.auditing.cases import read_cases
+from cfx_runtime.auditing.cases import Cases, read_cases
 from cfx_runtime.auditing.comparison import compare
 from cfx_runtime.auditing.findings import errors_not_compared, find
+from cfx_runtime.auditing.left_out import accuracy_leaves_out, unknown_label_notes
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation, observe
 from cfx_runtime.auditing.ray_output import RayOutput, ray_output_in
@@ -28,7 +29,8 @@ from cfx_runtime.auditing.tally import Tally, outcome_names
 from cfx_runtime.auditing.thumbnails import Thumbnails
 from cfx_runtime.errors import InputError, InputTypeError
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.folders import check_replaceable, replacing
+from cfx_runtime.folders import check_replaceable, replacing, resolved
+from cfx_runtime.inputs.labels import Labelling, LabelMap
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,15 @@ _MOST_FILE_WARNINGS = 5
 
 
 def audit(
-    explainer: Explainer, data: Location, out: Location, baseline: Location | None = None
+    explainer: Explainer,
+    data: Location,
+    out: Location,
+    baseline: Location | None = None,
+    *,
+    labels: Location | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    label_map: LabelMap | None = None,
 ) -> dict[str, Any]:
     """Explain every error toward its label, and write `audit.json` and `report.html` to `out`.
 
@@ -47,9 +57,12 @@ def audit(
 
     Args:
         explainer: What `load` returns.
-        data: Class folders, a `file,label` table, or the output of `cfx ray`.
+        data: Class folders, a table of labels, or the output of `cfx ray`.
         out: A new or empty folder, or an earlier audit, which is replaced at the end.
         baseline: An earlier `audit.json`. The result's `baseline` says what got worse.
+        labels: The table that labels the folder `data`.
+        file_column, label_column: The table's columns, where they are not evident.
+        label_map: The class that a label counts as, such as `{"crack": "flawed"}`.
 
     Raises:
         ValueError: The data has no labels of this bundle or no readable image, or the baseline is
@@ -64,9 +77,10 @@ def audit(
         if not isinstance(path, str | os.PathLike):
             raise InputTypeError(f"{name} is a path, not {type(path).__name__}")
     manifest = (model := AuditedModel(explainer)).manifest
+    labelling = Labelling(labels, file_column, label_column, label_map, manifest.label_classes)
     check_replaceable(Path(out))
     # Else a gate that failed would pass when run again.
-    if baseline is not None and Path(baseline).resolve().is_relative_to(Path(out).resolve()):
+    if baseline is not None and resolved(baseline).is_relative_to(resolved(out)):
         raise InputError(f"this audit would replace its baseline {baseline}; write it elsewhere")
     classes = outcome_names(manifest)
     before = (
@@ -75,14 +89,15 @@ def audit(
         else None
     )
     if stored := ray_output_in(Path(data)):
-        job = RayOutput(stored, model)
+        job = RayOutput(stored, model, labelling)
         model = AuditedModel(explainer, job.method)
         cases, observations = job.cases, job.observe(model)
     else:
-        cases = read_cases(Path(data), manifest)
+        cases = read_cases(Path(data), labelling)
         observations = observe(model, cases)
 
     tally = Tally(manifest, model.method, cases.folder)
+    tally.skipped += cases.skipped
     thumbnails = Thumbnails(manifest.preprocessing)
     for each in _with_progress(observations, len(cases.files)):
         if isinstance(each, Observation):
@@ -93,7 +108,7 @@ def audit(
     if not tally.truth_of:
         raise InputError(f"none of the images can be used: {tally.skipped[0]['error']}")
 
-    found = _conclusions(model, tally, thumbnails)
+    found = _conclusions(model, cases, tally, thumbnails)
     found["baseline"] = compare(before, found, {*classes}) if before else None
     for text in found["warnings"]:
         log.warning(f"Warning: {text}")
@@ -104,13 +119,14 @@ def audit(
     return dict(found)
 
 
-def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> Audit:
+def _conclusions(model: AuditedModel, cases: Cases, tally: Tally, thumbnails: Thumbnails) -> Audit:
     findings, tried = ([], None) if model.prevalence is None else find(tally, model.prevalence)
     file_warnings = [
         f"{wording.counted(n, 'image')}: {text}"
         for text, n in tally.file_warnings.most_common(_MOST_FILE_WARNINGS)
     ]
-    notes = wording.limits(tally.method, model.prevalence is not None)
+    notes = [*unknown_label_notes(tally), *cases.notes]
+    notes += wording.limits(tally.method, model.prevalence is not None)
     if tried is not None and (alone := errors_not_compared(tally)):
         notes.append(
             f"the tests for findings leave out {alone:,} of the {len(tally.errors):,} errors, "
@@ -129,6 +145,7 @@ def _conclusions(model: AuditedModel, tally: Tally, thumbnails: Thumbnails) -> A
         "folder": str(tally.folder),
         "multi_label": model.manifest.multi_label,
         **tally.overall(),
+        "accuracy_leaves_out": accuracy_leaves_out(tally, cases),
         "warnings": [x.text for x in warnings],
         "warning_codes": [x.code for x in warnings],
         "notes": notes + file_warnings,

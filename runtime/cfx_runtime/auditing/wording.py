@@ -1,8 +1,11 @@
 """The sentences of an audit, which the page, the JSON and the terminal share."""
 
+from collections import Counter
+
 from cfx_runtime.auditing.records import Audit, Comparison, Fall, Finding
 from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.manifest import Method
+from cfx_runtime.inputs.walking import CAUSE_WORDS
 
 # A concept goes with a class in training if it is this common there, and this many times commoner.
 _COMMON, _COMMONER = 0.25, 2
@@ -26,11 +29,16 @@ def summary(audit: Audit) -> str:
     errors = f"{wrong:,} of {images} {'has' if is_one else 'have'} a wrong label"
     if not audit["multi_label"]:
         errors = f"{wrong:,} of {images} {'is' if is_one else 'are'} wrong"
-    left_out = f" {counted(len(audit['skipped']), 'file')} could not be used."
-    return (
-        f"{errors}: accuracy {audit['accuracy']:.1%} ({low:.1%} to {high:.1%})."
-        + left_out * bool(audit["skipped"])
-    )
+    text = f"{errors}: accuracy {audit['accuracy']:.1%} ({low:.1%} to {high:.1%}){caveat(audit)}."
+    if causes := Counter(row["cause"] for row in audit["skipped"]).most_common():
+        counts = ", ".join(f"{count:,} {CAUSE_WORDS[cause]}" for cause, count in causes)
+        text += f" Another {counted(len(audit['skipped']), 'file')} could not be used: {counts}."
+    return text
+
+
+def caveat(scored: Audit | Comparison) -> str:
+    """It follows an accuracy wherever that is shown."""
+    return f", which leaves out {part}" if (part := scored["accuracy_leaves_out"]) else ""
 
 
 def finding_words(finding: Finding) -> tuple[str, str]:
@@ -89,7 +97,9 @@ def gate_sentence(compared: Comparison) -> str:
     outcome = "Nothing is worse beyond chance than" if compared["passed"] else "This is worse than"
     if compared["too_little_compared"]:
         outcome = "There is too little to compare, so this fails against"
-    text = f"{outcome} the baseline, whose accuracy was {compared['accuracy']:.1%}."
+    text = (
+        f"{outcome} the baseline, whose accuracy was {compared['accuracy']:.1%}{caveat(compared)}."
+    )
     if not (compared["same_files"] or compared["files_recorded"]):
         text += (
             " It is an older audit that does not list its files, and they have changed, so a small "

@@ -14,11 +14,11 @@ from cfx_runtime.errors import Error, InputError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import (
     ImageSource,
-    image_files,
     open_image,
     rereadable,
     without_grey_axis,
 )
+from cfx_runtime.inputs.walking import image_files
 
 log = logging.getLogger(__name__)
 

@@ -19,6 +19,7 @@ from cfx_runtime.bundle.declarations import (
     Option,
     Output,
 )
+from cfx_runtime.inputs.labels import Classes
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import ClassIndex
 from cfx_runtime.warning_codes import CodedWarning, Warnings
@@ -123,6 +124,7 @@ class Manifest:
     methods: dict[str, Method]
     multi_label: bool = False
     thresholds: tuple[float, ...] = ()
+    wordnet_ids: tuple[str, ...] = ()
     one_row_at_a_time: bool = False
     shares: str | None = None
     probes: dict[str, str] = field(default_factory=dict)
@@ -139,6 +141,10 @@ class Manifest:
     @cached_property
     def class_index(self) -> ClassIndex:
         return ClassIndex(self.classes, self.outcomes[len(self.classes) :])
+
+    @cached_property
+    def label_classes(self) -> Classes:
+        return Classes(self.classes, self.wordnet_ids, self.multi_label)
 
     @cached_property
     def option_names(self) -> list[str]:

@@ -21,6 +21,7 @@ from cfx_runtime.bundle.manifest import (
     Method,
 )
 from cfx_runtime.errors import BundleError, InputError, MissingFileError
+from cfx_runtime.folders import resolved
 from cfx_runtime.inputs.preprocessed import Preprocessed
 
 
@@ -54,7 +55,7 @@ def array_file(array: NDArray[Any]) -> bytes:
 
 def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
     """A bundle's id and description, without reading its other files."""
-    file = Path(path).resolve() / MANIFEST_FILE
+    file = resolved(path) / MANIFEST_FILE
     if not file.is_file():
         raise MissingFileError(
             f"{path} is not a bundle: it has no {MANIFEST_FILE}; cfx-export makes one from a run"
@@ -73,7 +74,7 @@ def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
 
 
 def read_bundle(path: str | os.PathLike[str]) -> Bundle:
-    folder, (bundle_id, manifest) = Path(path).resolve(), read_manifest(path)
+    folder, (bundle_id, manifest) = resolved(path), read_manifest(path)
     files = {name: read_checked(folder, name, digest) for name, digest in manifest.files.items()}
     _check_references(manifest, folder)
     bundle = Bundle(bundle_id, manifest, files)
@@ -97,7 +98,7 @@ def read_versioned(text: bytes, newest: int, path: Path) -> dict[str, Any]:
 
 
 def read_checked(folder: Path, name: str, digest: str) -> bytes:
-    path = (folder / name).resolve()
+    path = resolved(folder / name)
     if not path.is_relative_to(folder.resolve()):
         raise BundleError(f"the path {name!r} leads outside {folder}; copy files, not links")
     if not path.is_file():

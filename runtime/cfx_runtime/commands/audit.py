@@ -1,14 +1,16 @@
 """`cfx audit`."""
 
 import sys
+from collections import Counter
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import click
 
 from cfx_runtime.auditing import running, wording
 from cfx_runtime.auditing.records import AUDIT_FILE, Audit
 from cfx_runtime.auditing.report.page import REPORT_FILE
+from cfx_runtime.commands.label_flags import label_flags
 from cfx_runtime.commands.reporting import Command, device_option, note
 from cfx_runtime.explainer import load
 
@@ -25,19 +27,30 @@ _MOST_PRINTED = 5
     metavar="AUDIT_JSON",
     help="An earlier audit. Exit with 1 if there is a new finding, or an accuracy fell.",
 )
+@label_flags
 @device_option
 @click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
 def audit(
-    path: Path, data: Path, out: Path, baseline: Path | None, device: str, threads: int | None
+    path: Path,
+    data: Path,
+    out: Path,
+    baseline: Path | None,
+    device: str,
+    threads: int | None,
+    **labelling: Any,
 ) -> None:
     """Say why the model gets these images wrong, in a report.
 
-    DATA is class folders, a file,label CSV, or the output of cfx ray.
+    DATA is class folders, a table of labels, or the output of cfx ray.
     """
-    found = cast(Audit, running.audit(load(path, device, threads), data, out, baseline))
-    unread = [row for row in found["skipped"] if row["label"] is None]
-    for row in unread[:_MOST_PRINTED]:
-        note(f"Warning: left out: {row['error']}")
+    found = cast(
+        Audit, running.audit(load(path, device, threads), data, out, baseline, **labelling)
+    )
+    printed = Counter[str]()
+    for row in found["skipped"]:
+        printed[row["cause"]] += 1
+        if row["label"] is None and printed[row["cause"]] <= _MOST_PRINTED:
+            note(f"Warning: left out: {row['error']}")
     for text in found["notes"]:
         note(f"Note: {text}")
     findings, compared = found["findings"], found["baseline"]

@@ -11,6 +11,7 @@ from cfx_runtime.bundle.declarations import STANDARD_INPUTS, STANDARD_OPTIONS, I
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import read_manifest
 from cfx_runtime.commands.input_files import ArrayFiles, MaskFiles
+from cfx_runtime.commands.label_flags import Callback, any_given, label_flags
 from cfx_runtime.commands.reporting import Command
 from cfx_runtime.errors import Error
 from cfx_runtime.search.options import Options
@@ -20,11 +21,10 @@ _TYPES: dict[str, Any] = {"count": int, "target": str}
 _FILES = {"array": ArrayFiles, "mask": MaskFiles}
 _FLAGS = "cfx.flags"
 
-labels_option = click.option(
-    "--target-from-labels",
-    is_flag=True,
-    help="Ask for each file's label, from class folders or a file,label CSV.",
-)
+
+def labels_option(command: Callback) -> Callback:
+    text = "Ask for each file's label, from class folders or a table."
+    return click.option("--target-from-labels", is_flag=True, help=text)(label_flags(command))
 
 
 class SearchCommand(Command):
@@ -51,6 +51,8 @@ class SearchCommand(Command):
         rest = super().parse_args(ctx, args)
         if ctx.params.get("target_from_labels") and ctx.params["target"] is not None:
             raise click.UsageError("give --target or --target-from-labels, not both", ctx)
+        if any_given(ctx.params) and not ctx.params.get("target_from_labels"):
+            raise click.UsageError("labels are read only with --target-from-labels", ctx)
         return rest
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:

@@ -14,11 +14,13 @@ from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.commands.declared import SearchCommand, given_options, labels_option
 from cfx_runtime.commands.input_files import ArrayFiles
+from cfx_runtime.commands.label_flags import take_labelling
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import device_option, note
 from cfx_runtime.explainer import open_explainer
-from cfx_runtime.inputs.images import image_files, rereadable
-from cfx_runtime.inputs.labels import labelled_files
+from cfx_runtime.inputs.images import rereadable
+from cfx_runtime.inputs.layouts import labelled_files
+from cfx_runtime.inputs.walking import image_files
 from cfx_runtime.search.options import resolve_options
 
 _FILES_PER_CALL = 64
@@ -48,11 +50,12 @@ def explain(
 
     Name a BUNDLE before --help to see the flags that its own methods add.
     """
+    bundle = read_bundle(path).for_preprocessed() if preprocessed else read_bundle(path)
+    labelling = take_labelling(given, bundle.manifest.label_classes)
     folders = {
         name: x for name, x in given.items() if isinstance(x, ArrayFiles) and x.path.is_dir()
     }
     options = given_options({name: x for name, x in given.items() if name not in folders})
-    bundle = read_bundle(path).for_preprocessed() if preprocessed else read_bundle(path)
     explainer = open_explainer(bundle, device, threads)
     method = resolve_options(bundle.manifest, options).method
     # Refuses a bad target, or a folder that the method has no use for, before any output.
@@ -61,10 +64,8 @@ def explain(
     folder = out and OutputFolder(out, explainer)
     targets: Sequence[Any]
     if target_from_labels:
-        files, labels, indices = labelled_files(
-            inputs, explainer.classes, bundle.manifest.multi_label
-        )
-        targets = [indices[label] for label in labels]
+        listing, indices = labelled_files(inputs, labelling)
+        files, targets = listing.files, [indices[label] for label in listing.labels or ()]
     else:
         files = image_files(inputs)
         targets = [target] * len(files)

@@ -7,7 +7,9 @@ from typing import Any
 import click
 
 from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.reading import read_manifest
 from cfx_runtime.commands.declared import SearchCommand, given_options, labels_option
+from cfx_runtime.commands.label_flags import take_labelling
 from cfx_runtime.commands.reporting import note
 from cfx_runtime.errors import needs_extra
 
@@ -40,9 +42,18 @@ def ray(
     """Explain every image in a folder on Ray, into Parquet: one row for each file."""
     with needs_extra("ray"):
         from cfx_runtime.ray.folder_job import OUTPUT_FILE, explain_folder
+    labelling = take_labelling(given, read_manifest(path)[1].label_classes)
     options = given_options(given)
     pool, statuses = explain_folder(
-        path, folder, out, target, target_from_labels, options, device, address, actors
+        path,
+        folder,
+        out,
+        target,
+        labelling if target_from_labels else None,
+        options,
+        device,
+        address,
+        actors,
     )
     click.echo(", ".join(f"{count:,} {status}" for status, count in statuses.most_common()))
     note(f"wrote {out / OUTPUT_FILE} (actors: {pool.actors}, device: {pool.device})")

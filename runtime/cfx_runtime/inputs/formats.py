@@ -4,16 +4,28 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
+from cfx_runtime.inputs.parquet import embedded_file, is_embedded
+
 IMAGE_SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .hif .jfif .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()
 )
-
+_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
+_FOREIGN_SUFFIXES = tuple(
+    """.arw .cr2 .cr3 .czi .dds .dng .eps .exr .fits .hdr .ico .j2k .jp2 .jpx .jxl .jxr .mha .mhd
+    .nd2 .ndpi .nef .nii .nii.gz .nrrd .orf .pcx .psd .qoi .raf .raw .rw2 .svg .svs .tga""".split()
+)
+# These come one to an image, so opening each would slow the listing.
+_SIDECAR_SUFFIXES = (".json", ".txt", ".xml", ".xmp")
+_DICOM = (
+    "it is DICOM; convert it to PNG as production does, since its windowing is part of the model"
+)
 
 # Pillow's other readers are rare, and one of them starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
@@ -22,6 +34,15 @@ _HEIC_BRANDS = tuple(
 )
 _TIFF_MARKS = (b"II*\0", b"MM\0*")
 _WHITE_IS_ZERO = 0
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @contextmanager
@@ -29,7 +50,7 @@ def opened(source: Any) -> Iterator[Image.Image]:
     """A path or a binary file, of which only the header has been read."""
     with ExitStack() as stack:
         is_path = isinstance(source, str | os.PathLike)
-        file = stack.enter_context(open(source, "rb")) if is_path else source  # noqa: PTH123
+        file = stack.enter_context(_open(source)) if is_path else source
         try:
             file.seek(0)
         except (AttributeError, io.UnsupportedOperation):  # A pipe, or a download.
@@ -42,6 +63,30 @@ def declared_size(content: bytes) -> tuple[int, int]:
     with suppress(Exception), opened(io.BytesIO(content)) as image:
         return image.size
     return 0, 0
+
+
+def why_foreign(path: Path) -> str | None:
+    """Why a file without an image's suffix is not read, or `None` if it is no picture at all."""
+    name = path.name.lower()
+    if name.endswith(_DICOM_SUFFIXES):
+        return _DICOM
+    if name.endswith(_FOREIGN_SUFFIXES):
+        return f"cfx does not read {path.suffix} files; convert it to PNG as production does"
+    with suppress(Exception):
+        if not name.endswith(_SIDECAR_SUFFIXES) and path.is_file():
+            with path.open("rb") as file:
+                if _is_dicom(file):
+                    return _DICOM
+                return f"its name lacks the suffix of its format, {_identified(file).format}"
+    return None
+
+
+def turn_upright(image: Image.Image) -> Image.Transpose | None:
+    """The turn that its EXIF asks for. Pillow's own writes every entry again, and fails on one
+    that is damaged."""
+    with suppress(Exception):
+        return _TURNS.get(image.getexif().get(Tag.Orientation, 1))
+    return None
 
 
 def has_several_pages(image: Image.Image) -> bool:
@@ -63,6 +108,16 @@ def at_full_range(image: Image.Image) -> Image.Image:
     return scaled
 
 
+def _open(path: str | os.PathLike[str]) -> IO[bytes]:
+    return io.BytesIO(embedded_file(path)) if is_embedded(path) else open(path, "rb")  # noqa: PTH123
+
+
+def _is_dicom(file: IO[bytes]) -> bool:
+    start = file.read(132)
+    file.seek(0)
+    return start[128:] == b"DICM"
+
+
 def _identified(file: IO[bytes]) -> Image.Image:
     try:
         return Image.open(file, formats=_FORMATS)
@@ -70,6 +125,8 @@ def _identified(file: IO[bytes]) -> Image.Image:
         file.seek(0)
         start = file.read(12)
         file.seek(0)
+    if _is_dicom(file) or str(getattr(file, "name", "")).lower().endswith(_DICOM_SUFFIXES):
+        raise ValueError(_DICOM)
     if start[4:] in _HEIC_BRANDS:
         return _heic(file)
     if start[:4] in _TIFF_MARKS:

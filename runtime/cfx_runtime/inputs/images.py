@@ -1,21 +1,19 @@
-"""Find image files, and read whatever a caller passes as an image."""
+"""Read whatever a caller passes as an image."""
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
-from PIL.ExifTags import Base as Tag
+from PIL import Image
 
 from cfx_runtime.errors import Error, InputError, InputTypeError, MissingFileError, OutOfMemoryError
-from cfx_runtime.folders import OUTPUT_MARKER
 from cfx_runtime.inputs.depths import depth_warnings
-from cfx_runtime.inputs.formats import IMAGE_SUFFIXES, at_full_range, has_several_pages, opened
+from cfx_runtime.inputs.formats import at_full_range, has_several_pages, opened, turn_upright
 from cfx_runtime.inputs.profiles import Handling, in_srgb
 from cfx_runtime.limits import MAX_PIXELS
 from cfx_runtime.warning_codes import SEVERAL_PAGES, Warnings
@@ -83,8 +81,8 @@ def decoded(source: ImageSource, reading: Reading) -> Iterator[tuple[Image.Image
             warnings = (SEVERAL_PAGES,) * (image is not file and has_several_pages(image))
             warnings += depth_warnings(image)
             image.load()
-            is_turned = reading.exif == "apply" and image.getexif().get(Tag.Orientation, 1) != 1
-            yield at_full_range(ImageOps.exif_transpose(image) if is_turned else image), warnings
+            turn = turn_upright(image) if reading.exif == "apply" else None
+            yield at_full_range(image if turn is None else image.transpose(turn)), warnings
     except Error:
         raise
     except FileNotFoundError as error:
@@ -122,27 +120,6 @@ def is_tensor(source: object) -> bool:
     return hasattr(source, "detach") and hasattr(source, "is_floating_point")
 
 
-def find_images(folder: Path) -> list[Path]:
-    """The image files in and below a folder, in order, without hidden ones or cfx's answers."""
-    found = []
-    for parent, folders, files in os.walk(folder):
-        if OUTPUT_MARKER in files and Path(parent) != folder:
-            folders.clear()
-            continue
-        folders[:] = _visible(folders)
-        paths = (Path(parent, name) for name in _visible(files))
-        found += [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
-    return found
-
-
-def image_files(inputs: Sequence[Path]) -> list[Path]:
-    """The files that are named, and the images in the folders that are."""
-    files = [file for item in inputs for file in (find_images(item) if item.is_dir() else [item])]
-    if not files:
-        raise InputError(f"there are no images in {', '.join(map(str, inputs))}")
-    return files
-
-
 def rereadable(file: Path) -> Path | bytes:
     """A pipe gives its content only once."""
     with suppress(OSError):  # The reader says what is wrong with the file.
@@ -153,10 +130,6 @@ def rereadable(file: Path) -> Path | bytes:
 
 def without_grey_axis(pixels: Pixels) -> Pixels:
     return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
-
-
-def _visible(names: Iterable[str]) -> list[str]:
-    return sorted(name for name in names if not name.startswith((".", "__MACOSX")))
 
 
 def check_size(width: int, height: int) -> None:

@@ -5,6 +5,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from tqdm import tqdm
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.errors import (
     BundleError,
@@ -26,10 +26,13 @@ from cfx_runtime.errors import (
     MissingFileError,
     OccupiedFolderError,
 )
-from cfx_runtime.folders import check_empty, scratch_in
-from cfx_runtime.inputs.images import find_images
-from cfx_runtime.inputs.labels import labelled_files
+from cfx_runtime.folders import check_empty, resolved, scratch_in
+from cfx_runtime.inputs.labels import Labelling
+from cfx_runtime.inputs.layouts import labelled_files
+from cfx_runtime.inputs.listings import Listing, absolute
+from cfx_runtime.inputs.parquet import is_embedded
 from cfx_runtime.inputs.targets import Target
+from cfx_runtime.inputs.walking import walk
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from cfx_runtime.ray.stage import Explain, result_schema, storable
 from cfx_runtime.ray.stored import Job
@@ -50,7 +53,7 @@ def explain_folder(
     folder: Path,
     out: Path,
     target: Target,
-    from_labels: bool,
+    labelling: Labelling | None,
     options: Options,
     device: str,
     address: str | None,
@@ -62,11 +65,11 @@ def explain_folder(
     schema = result_schema(resolve_options(bundle.manifest, searching).method)
     bundle.manifest.class_index.resolve(target)
     check_empty(out)
-    folder, listed, targets = (
-        _labelled(folder, bundle.manifest) if from_labels else _unlabelled(folder, target)
+    listing, listed, targets = (
+        _labelled(folder, labelling) if labelling else _unlabelled(folder, target)
     )
-    method = options.get("method") or bundle.manifest.default_method
-    job = Job(str(folder), bundle.id, method, bool(options.get("preprocessed")))
+    folder, method = listing.source, options.get("method") or bundle.manifest.default_method
+    job = Job.of(listing, bundle.id, method, bool(options.get("preprocessed")))
     schema = job.noted_in(
         pa.schema([*((name, pa.string()) for name in listed.column_names), *schema])
     )
@@ -96,24 +99,25 @@ def explain_folder(
             raise DeviceError(f"the Ray job failed, and wrote nothing: {cause}") from error
 
 
-def _unlabelled(folder: Path, target: Target) -> tuple[Path, pa.Table, Targets]:
+def _unlabelled(folder: Path, target: Target) -> tuple[Listing, pa.Table, Targets]:
     if not folder.is_dir():
         raise MissingFileError(f"there is no folder {folder}")
-    names = [os.fsencode(file.relative_to(folder)) for file in find_images(folder)]
-    if not names:
+    if not (files := walk(folder, follow_links=False).pictures):
         raise InputError(f"there are no images in {folder}")
-    return folder.resolve(), pa.table({"file": names}), {None: target}
+    names = [os.fsencode(file.relative_to(folder)) for file in files]
+    return Listing(folder.resolve(), files, None), pa.table({"file": names}), {None: target}
 
 
-def _labelled(data: Path, manifest: Manifest) -> tuple[Path, pa.Table, Targets]:
+def _labelled(data: Path, labelling: Labelling) -> tuple[Listing, pa.Table, Targets]:
     """A table's files may lie outside its folder. The job's is then the one that holds them all."""
-    data = data.resolve() if data.is_dir() else data.parent.resolve() / data.name
-    files, labels, targets = labelled_files([data], manifest.classes, manifest.multi_label)
-    paths = [*map(os.path.normpath, files)]
+    data = data.resolve() if data.is_dir() else resolved(data.parent) / data.name
+    listing, targets = labelled_files([data], labelling)
+    paths = [*map(absolute, listing.files)]
     folder = Path(os.path.commonpath([data if data.is_dir() else data.parent, *paths]))
-    names = [os.fsencode(os.path.relpath(path, folder)) for path in paths]
-    listed = pa.table({"file": names, "label": [*map(storable, labels)]})
-    return folder, listed, {storable(label): target for label, target in targets.items()}
+    names = [os.fsencode(path.relative_to(folder)) for path in paths]
+    listed = pa.table({"file": names, "label": [*map(storable, listing.labels or ())]})
+    by_label: Targets = {storable(label): target for label, target in targets.items()}
+    return replace(listing, source=folder), listed, by_label
 
 
 class _ExplainFiles(Explain):
@@ -155,7 +159,8 @@ class _ExplainFiles(Explain):
         if not Path(os.path.realpath(path)).is_relative_to(self._folder):
             return f"{name} is a link that leads outside the folder"
         # Opening a named pipe would block the actor. Unlike Path.is_file, this never raises.
-        return None if os.path.isfile(path) else f"{name} is not a readable file"  # noqa: PTH113
+        is_file = os.path.isfile(path) or is_embedded(path)  # noqa: PTH113
+        return None if is_file else f"{name} is not a readable file"
 
 
 def _quieten_ray_data() -> None:

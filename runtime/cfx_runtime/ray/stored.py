@@ -1,7 +1,7 @@
 """The Parquet file of `cfx ray`: what it says of its job, and its rows as an audit needs them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.listings import Listing
 
 _KEY = b"cfx"
 _ROWS_AT_A_TIME = 64
@@ -18,12 +19,24 @@ _UNUSED = ("maps", "extras")
 
 @dataclass(frozen=True)
 class Job:
-    """The `file` column is relative to `folder`."""
+    """The `file` column is relative to `folder`.
+
+    `skipped` has the file, cause and error of each picture that has no row.
+    """
 
     folder: str
     bundle_id: str
     method: str
     preprocessed: bool
+    skipped: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()
+    lost_folders: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, listing: Listing, bundle_id: str, method: str, preprocessed: bool) -> "Job":
+        skipped = [(str(each.file), each.cause, each.error) for each in listing.skipped]
+        left_out = skipped, listing.notes, listing.lost_folders
+        return cls(str(listing.source), bundle_id, method, preprocessed, *left_out)
 
     def noted_in(self, schema: pa.Schema) -> pa.Schema:
         return schema.with_metadata({_KEY: json.dumps(asdict(self))})

@@ -10,7 +10,8 @@ from PIL import ImageOps
 
 from cfx_runtime.answers.pngs import as_base64, as_png
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import find_images, open_image, without_grey_axis
+from cfx_runtime.inputs.images import open_image, without_grey_axis
+from cfx_runtime.inputs.walking import find_images
 from cfx_runtime.server.models import Model
 
 _MOST = 10

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.labels import Labelling, LabelMap, Location
 from cfx_runtime.warning_codes import ensemble_warnings
 from cfx_training.clarity.baselines import fit_baselines
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
@@ -41,6 +42,10 @@ def train_clarity(
     baselines: bool = False,
     adversarial: bool = False,
     seed: int = 0,
+    labels: Location | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    label_map: LabelMap | None = None,
 ) -> dict[str, float]:
     """Fit the VAE and the ensemble, write the run to `out`, and return its held-out quality.
 
@@ -57,6 +62,7 @@ def train_clarity(
         baselines: Also train the image classifiers of the baseline methods.
         adversarial: Train the classifiers against FGSM.
         seed: Settles the held-out images, the first weights and the order of the batches.
+        labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
     Raises:
         ValueError: A setting, the data, the classifier or the run to reuse cannot be used.
@@ -68,7 +74,8 @@ def train_clarity(
     if size is not None and classifier is not None:
         raise InputError("the classifier's own input settles the size; leave size out")
     check_run_folder(folder := Path(out))
-    earlier, dataset = None if reuse is None else read_run(reuse), read_data(data)
+    earlier = None if reuse is None else read_run(reuse)
+    dataset = read_data(data, Labelling(labels, file_column, label_column, label_map))
     if classifier is None:
         training_set = TrainingSet.from_labels(
             dataset, for_own_model(preprocessing_for(dataset.train, size)), seed
@@ -79,7 +86,7 @@ def train_clarity(
         )
 
     device, pixels, classes = training_device(), training_set.pixels, len(training_set.classes)
-    labels, images_digest = training_set.labels.to(device), fingerprint(pixels.numpy())
+    truths, images_digest = training_set.labels.to(device), fingerprint(pixels.numpy())
     fitted, tuning = training_set.fitting_and_tuning_rows(seed)
     architecture = Architecture.for_images(
         training_set.preprocessing.shape, classes, are_photographs(pixels)
@@ -99,12 +106,12 @@ def train_clarity(
     if earlier:
         _take_vae(model, earlier, images_digest)
     else:
-        fit_vae(model, pixels[fitted], labels[fitted], epochs, seed, checkpoint)
+        fit_vae(model, pixels[fitted], truths[fitted], epochs, seed, checkpoint)
 
     latents = in_batches(
         lambda batch: model.encoder(to_unit(batch.to(device))), pixels, title="encoding"
     )
-    train_pair, tuning_pair = ((latents[rows], labels[rows]) for rows in (fitted, tuning))
+    train_pair, tuning_pair = ((latents[rows], truths[rows]) for rows in (fitted, tuning))
     model.ensemble, chosen = choose_ensemble(
         architecture, train_pair, tuning_pair, epochs, adversarial, seed, checkpoint
     )
@@ -114,10 +121,10 @@ def train_clarity(
     kept = min(_KEPT_IMAGES, max(8, _KEPT_BYTES // pixels[0].numel()))
     stored = ClarityRun(
         model,
-        torch.stack([latents[has].mean(0).nan_to_num() for has in membership(labels, classes).T]),
+        torch.stack([latents[has].mean(0).nan_to_num() for has in membership(truths, classes).T]),
         training_set.held_pixels[torch.randperm(len(training_set.held_pixels))[:kept]],
         training_set.classifier,
-        fit_baselines(architecture, pixels, labels, epochs, adversarial, seed)
+        fit_baselines(architecture, pixels, truths, epochs, adversarial, seed)
         if baselines
         else None,
     )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.accuracy import labelled_accuracy, one_answer
+from cfx_training.classifiers.accuracy import check_text_order, labelled_accuracy, one_answer
 from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.data.splits import Data, Split, set_aside
@@ -50,7 +50,7 @@ class TrainingSet:
         classes = classifier.class_names(dataset.label_names())
         stored, device = StoredClassifier.of(classifier), training_device()
         _check_gradient(stored)
-        (pixels, _), (held_pixels, held_out) = _read(dataset, classifier.preprocessing, seed)
+        (pixels, train), (held_pixels, held_out) = _read(dataset, classifier.preprocessing, seed)
         network, decision = classifier.network.to(device), classifier.decision
 
         def said(batch: Tensor) -> Tensor:
@@ -60,6 +60,7 @@ class TrainingSet:
         labels, held_labels = (
             in_batches(said, each, 64, "classifying") for each in (pixels, held_pixels)
         )
+        check_text_order(labels, train, classes)
         quality = labelled_accuracy(held_labels, held_out, classes)
         if quality:
             log.info(f"it gets {quality['accuracy']:.2%} of the held-out labels right")

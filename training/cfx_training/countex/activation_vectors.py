@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_runtime.inputs.images import ImageSource, Reading, find_images
+from cfx_runtime.inputs.images import ImageSource, Reading
+from cfx_runtime.inputs.walking import find_images
 from cfx_training.countex.embeddings import readable
 from cfx_training.data.splits import Split
 

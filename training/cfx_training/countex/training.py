@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.inputs.labels import Labelling, LabelMap
 from cfx_training.classifiers.accuracy import labelled_accuracy, one_answer
 from cfx_training.classifiers.distribution import Distribution
 from cfx_training.classifiers.sigmoids import before_sigmoid
@@ -57,6 +58,10 @@ def train_countex(
     concept_images: Location | None = None,
     reuse: Location | None = None,
     seed: int = 0,
+    labels: Location | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    label_map: LabelMap | None = None,
 ) -> dict[str, float]:
     """Build the concept bank and the projectors, write the run to `out`, and return its quality.
 
@@ -81,6 +86,7 @@ def train_countex(
         concept_images: A folder of examples for each concept, for the `cce` baseline.
         reuse: A run whose concepts, prompts and CLIP embeddings are kept.
         seed: Settles the held-out images and the projectors' first weights.
+        labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
     Raises:
         ValueError: A setting, the data, a concept, a model or the run to reuse cannot be used.
@@ -111,15 +117,16 @@ def train_countex(
     prompts.check_categories(chosen)
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
 
-    dataset, on_clip = read_data(data), classifier == "linear"
+    dataset = read_data(data, Labelling(labels, file_column, label_column, label_map))
+    on_clip = classifier == "linear"
     _check_count(len(dataset.train), 1)
-    labels = dataset.classes() if fit_head or on_clip else dataset.label_names()
+    names = dataset.classes() if fit_head or on_clip else dataset.label_names()
     space.check_lengths(texts)
     if on_clip:
-        model = SplitModel.of_clip(space.clip.image_encoder, labels)
+        model = SplitModel.of_clip(space.clip.image_encoder, names)
     else:
         model = SplitModel.of_classifier(
-            load_classifier(classifier, dataset.train), labels, fit_head
+            load_classifier(classifier, dataset.train), names, fit_head
         )
     reading = model.classifier.preprocessing.reading
     examples = None if concept_images is None else ConceptImages.read(Path(concept_images), reading)

@@ -1,7 +1,9 @@
 """Tell which layout `DATA` has, and list its images and labels."""
 
+import logging
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,34 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cfx_runtime.errors import InputTypeError
-from cfx_runtime.inputs.listings import list_splits
+from cfx_runtime.errors import InputError, InputTypeError
+from cfx_runtime.inputs.labels import NO_LABELLING, Labelling
+from cfx_runtime.inputs.layouts import list_splits
 from cfx_training.data.arrays import array_split, idx_image_files, read_idx_folder, read_npz
 from cfx_training.data.splits import Data, Split
+
+log = logging.getLogger(__name__)
 
 DataSource = str | os.PathLike[str] | tuple[NDArray[Any], NDArray[Any] | None] | Iterable[Any]
 
 
-def read_data(source: DataSource) -> Data:
+def read_data(source: DataSource, labelling: Labelling = NO_LABELLING) -> Data:
     """Read a path, a pair of arrays (images, labels), or a data set of (image, label) items."""
+    if data := _in_memory(source):
+        if labelling.names_a_table:
+            raise InputError("arrays and data sets bring their own labels, and take no table")
+        return _mapped(data, labelling)
+    assert isinstance(source, str | os.PathLike)
+    listings = list_splits(Path(source), labelling)
+    for listing in listings:
+        listing.log()
+    if "--label-column" in (why := listings[0].why_unlabelled):
+        log.warning(f"warning: the labels are not read: {why}")
+    train, *held_out = (Split(each.files, each.labels) for each in listings)
+    return Data(train, next(iter(held_out), None), listings[0].order, why)
+
+
+def _in_memory(source: DataSource) -> Data | None:
     if isinstance(source, tuple) and len(source) == 2 and isinstance(source[0], np.ndarray):
         labels = None if source[1] is None else np.asarray(source[1])
         return Data(array_split(source[0], labels, "the data"))
@@ -30,8 +50,17 @@ def read_data(source: DataSource) -> Data:
     if path.is_file() and path.suffix.lower() == ".npz":
         arrays = read_npz(path, ("images",))
         return Data(array_split(arrays["images"], arrays.get("labels"), path))
-    train, *held_out = (Split(each.files, each.labels) for each in list_splits(path))
-    return Data(train, held_out[0] if held_out else None)
+    return None
+
+
+def _mapped(data: Data, labelling: Labelling) -> Data:
+    splits = [data.train, *filter(None, [data.held_out])]
+    names = labelling.mapping(label for split in splits for label in split.labels or ())
+    train, *held_out = (
+        replace(x, labels=x.labels and [*map(names.__getitem__, x.labels)]) for x in splits
+    )
+    order = [*dict.fromkeys(map(labelling.mapped, data.order))]
+    return Data(train, next(iter(held_out), None), order)
 
 
 def _item_data(dataset: Any) -> Data:

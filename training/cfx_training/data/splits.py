@@ -75,28 +75,34 @@ class Data:
     train: Split
     held_out: Split | None = None
     order: Sequence[str] = ()
+    why_unlabelled: str = ""
 
     def classes(self) -> tuple[str, ...]:
         """The training labels in order: as listed, or by value if all are numbers, or by name."""
         if self.train.labels is None:
-            raise InputError(
-                "the training images have no labels; use class folders or a file,label CSV"
-            )
+            raise InputError(self.why_unlabelled or "the training images have no labels")
         names = set(self.train.labels)
         if len(names) < 2:
             raise InputError(f"training needs two classes or more, and found only {sorted(names)}")
+        for name in sorted(x for x in names if "|" in x and names & {*x.split("|")}):
+            raise InputError(f"an image has the labels {name!r}, and cfx fits one class an image")
         if self.held_out and (unseen := set(self.held_out.labels or ()) - names):
             raise InputError(f"class {min(unseen)!r} is held out but has no training image")
+        return self._ordered(names)
+
+    def label_names(self) -> tuple[str, ...]:
+        """Like `classes`, for work that can do without labels."""
+        names = set(self.train.labels or ())
+        if (parts := {x for name in names for x in name.split("|")}) <= set(self.order):
+            names = parts
+        return self._ordered(names) if len(names) > 1 else ()
+
+    def _ordered(self, names: set[str]) -> tuple[str, ...]:
         if names <= set(self.order):
             return tuple(name for name in self.order if name in names)
         if all(name.removeprefix("-").isdecimal() for name in names):
             return tuple(sorted(names, key=lambda name: (int(name), name)))
         return tuple(sorted(names))
-
-    def label_names(self) -> tuple[str, ...]:
-        """Like `classes`, for work that can do without labels."""
-        several = len(set(self.train.labels or ())) > 1
-        return Data(self.train, order=self.order).classes() if several else ()
 
     def splits(self, seed: int) -> tuple[Split, Split]:
         """Training and held-out images. Without usable ones of its own, a tenth is held out."""

@@ -3,10 +3,12 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from cfx_runtime.bench.tables import markdown_table
+from cfx_runtime.commands.label_flags import label_flags, take_labelling
 from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.errors import needs_extra
 from cfx_training.evaluation.intervals import as_cells
@@ -34,6 +36,7 @@ from cfx_training.evaluation.subjects import Subject
     help="Training steps for the judge and for each autoencoder.",
 )
 @click.option("--seed", type=click.IntRange(0, 2**31), default=Settings.seed)
+@label_flags
 @device_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def main(
@@ -44,7 +47,7 @@ def main(
     attributes: Path | None,
     device: str,
     as_json: bool,
-    **settings: int,
+    **settings: Any,
 ) -> None:
     """Measure how good a BUNDLE's answers are on labelled DATA, with 95% intervals."""
     with needs_extra("train"):
@@ -53,7 +56,8 @@ def main(
         from cfx_training.evaluation.evaluating import evaluate
     subject, table = Subject(bundle, device), read_attributes(attributes) if attributes else None
     variants = subject.variants(methods, rules)
-    result = evaluate(subject, read_data(data), variants, table, Settings(**settings))
+    dataset = read_data(data, take_labelling(settings, subject.manifest.label_classes))
+    result = evaluate(subject, dataset, variants, table, Settings(**settings))
     if as_json:
         rows = [vars(variant) | metrics for variant, metrics in result.methods.items()]
         fields = {"bundle_id": subject.bundle.id, "images": result.images, **result.overall}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
-from cfx_training.classifiers.accuracy import label_spelling
+from cfx_training.classifiers.accuracy import class_indices
 from cfx_training.data.splits import Data, Split
 from cfx_training.evaluation.attributes import AttributeTable
 from cfx_training.evaluation.concept_metrics import concept_metrics
@@ -144,12 +144,8 @@ def _read(subject: Subject, split: Split, count: int, seed: int) -> tuple[Pixels
 
 
 def _labels(subject: Subject, split: Split) -> NDArray[np.int64]:
-    classes = subject.manifest.classes
     if not split.labels:
         raise InputError("evaluation needs labelled images, for training and held out")
-    if not (spelling := label_spelling(split, classes)):
-        label = min(set(split.labels) - set(classes))
-        raise InputError(
-            f"the label {label!r} is not a class of the bundle, such as {classes[0]!r}"
-        )
-    return split.indices(spelling)
+    if isinstance(indices := class_indices(split, subject.manifest.classes), InputError):
+        raise indices
+    return np.array(indices, np.int64)

@@ -1,0 +1,98 @@
+"""Tell which folders are the classes, and which pictures are masks."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.labels import Labelling
+
+TRAINING_NAMES = ("train", "training")
+HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")
+
+_MASK_FOLDER = re.compile(r"(.*[_ -])?(masks?|ground[_ -]?truths?|gt|segmentations?|annotations)")
+_MASK_FILE = re.compile(r"(.+?)[_ -](mask|gt|seg|segmentation)([_ -]?\d+)?", re.IGNORECASE)
+_IMAGE_FOLDER = re.compile(r"(.*[_ -])?(images?|imgs?)")
+# Folders that only part a data set: fold_1, images_003, part2.
+_PART_FOLDER = re.compile(
+    r"(.*[_ -])?(fold|cv|split|shard|part|batch|chunk|images?|imgs?)[_ -]?\d+|images?|imgs?"
+)
+_DEEPEST_CLASSES = 3
+
+
+def masks_among(pictures: Sequence[Path], root: Path, labelling: Labelling) -> set[Path]:
+    """Those in a folder of masks, and those named as an image beside them with `_mask` added."""
+    counts, depth = Counter(file.parent for file in pictures), len(root.parts)
+    folders = {x for each in counts for x in (each, *each.parents) if len(x.parts) > depth}
+    beside_images = {x.parent for x in folders if _IMAGE_FOLDER.fullmatch(x.name.lower())}
+
+    def holds_masks(folder: Path) -> bool:
+        name = folder.name.lower()
+        if not _MASK_FOLDER.fullmatch(name) or labelling.is_class(folder.name):
+            return False
+        if folder.parent in beside_images or 2 * counts[folder.parent] >= counts[folder] > 0:
+            return True
+        # With no image beside it, with_mask/ may be a class, of faces.
+        return not name.endswith("mask")
+
+    tops = set(filter(holds_masks, folders))
+    of_masks = {folder for folder in counts if not tops.isdisjoint((folder, *folder.parents))}
+    masks = {file for file in pictures if file.parent in of_masks} if tops else set()
+    if named := {x: match[1] for x in pictures if (match := _MASK_FILE.fullmatch(x.stem))}:
+        stems = {(file.parent, file.stem) for file in pictures}
+        masks |= {file for file, stem in named.items() if (file.parent, stem) in stems}
+    return masks
+
+
+def class_level(files: Sequence[Path], root: Path, labelling: Labelling) -> int | None:
+    """How far below `root` the class folders are, from 0. `None` if most files are in none."""
+    counts = Counter(file.parts[len(root.parts) : -1] for file in files)
+    levels: list[set[str]] = []
+    for level in range(_DEEPEST_CLASSES):
+        if 2 * sum(count for parts, count in counts.items() if len(parts) > level) >= len(files):
+            levels.append({parts[level] for parts in counts if len(parts) > level})
+    if not levels:
+        return None
+    level = _by_classes(levels, root, labelling)
+    if level is None:
+        if levels in ([{root.name}], [{"images"}]):
+            return None
+        only_parts = [len(names) == 1 or are_parts(names) for names in levels]
+        level = only_parts.index(False) if False in only_parts else 0
+    above = {name.lower() for names in levels[:level] for name in names}
+    if above & {*TRAINING_NAMES} and above & {*HELD_OUT_NAMES}:
+        example = root / min(levels[0])
+        raise InputError(f"{root} holds several data sets; give one of them, such as {example}")
+    return level
+
+
+def are_parts(names: set[str]) -> bool:
+    return all(_PART_FOLDER.fullmatch(name.lower()) for name in names)
+
+
+def repeated_subfolders(files: Sequence[Path], root: Path, level: int) -> list[str]:
+    """The folders that every class folder has, which may be the real classes."""
+    inner = defaultdict(set)
+    for parts in {file.parts[len(root.parts) + level : -1] for file in files}:
+        inner[parts[:1]].update(parts[1:2])
+    first, *others = inner.values()
+    return sorted(first) if len(first) > 1 and others and all(x == first for x in others) else []
+
+
+def _by_classes(levels: list[set[str]], root: Path, labelling: Labelling) -> int | None:
+    """The level that names the model's classes best. Names count for more than indices."""
+    classes, scores = labelling.classes, []
+    for names in levels:
+        named = sum(map(labelling.is_class, names))
+        count = named or sum(classes.index(name) is not None for name in names)
+        scores.append((bool(named), count == len(names) == len(classes.names), count / len(names)))
+    if not any(best := max(scores)):
+        return None
+    tied = [level for level, score in enumerate(scores) if score == best]
+    if len(tied) > 1 and all(len(levels[x]) > 1 and levels[x] != levels[tied[0]] for x in tied[1:]):
+        raise InputError(
+            f"the folders of {root} name classes at two levels; give a table as --labels, or the "
+            "folder that holds the class folders"
+        )
+    return tied[0]
