@@ -1,14 +1,23 @@
 """The report, in Chromium."""
 
+import csv
+import io
+import re
 import shutil
+from collections import Counter
+from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 import cfx_runtime as cfx
+from cfx_runtime.auditing.report import labels
 from tests.server.servers import edited_bundle
+from tests.shapes import write_class_folders
 
 MARKUP = """<img src=x onerror='document.title=1'>"&amp;"""
+BAR, BOX, POST = (name + MARKUP for name in ("bar", "box", "post"))
 
 
 @pytest.fixture(scope="module")
@@ -27,55 +36,205 @@ def report(tiny, mislabelled, tmp_path_factory):
         shutil.copy(file, place / f"{MARKUP}{'long' * 30}{file.name}")
     shutil.copy(mislabelled[0] / "post" / "002.png", data / f"box{MARKUP}" / "caf\udce9.png")
     (place / f"bad{MARKUP}.png").touch()
-    explainer = cfx.load(edited_bundle(tiny.concepts, folder / "bundle", rename), "cpu")
+    explainer = cfx.load(edited_bundle(tiny.concepts, folder / "shapes-model", rename), "cpu")
     found = cfx.audit(explainer, data, folder / "out")
     return found, (folder / "out" / "report.html").rename(folder / "sent.html").as_uri()
 
 
 @pytest.fixture
-def page(browser, report):
+def visit(browser):
+    """Opens a report, and fails on a script's error or a request for anything else."""
     page, problems = browser.new_page(viewport={"width": 1100, "height": 800}), []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda line: problems.append(line.text))
-    page.on("request", lambda x: x.url.startswith(("data:", report[1])) or problems.append(x))
-    page.goto(report[1])
-    yield page
+
+    def opened(url):
+        page.on("request", lambda x: x.url.startswith(("data:", url)) or problems.append(x))
+        page.goto(url)
+        return page
+
+    yield opened
     page.close()
     assert problems == []
 
 
-def test_it_has_the_four_parts_in_order_and_names_stay_text(page, report):
+@pytest.fixture
+def page(visit, report):
+    return visit(report[1])
+
+
+@pytest.fixture
+def audited(visit, tmp_path):
+    def audit(bundle, data):
+        found = cfx.audit(cfx.load(bundle, "cpu"), data, tmp_path / "out")
+        return found, visit((tmp_path / "out" / "report.html").as_uri())
+
+    return audit
+
+
+def listed_files(page):
+    return page.locator("#rows li:visible .file").all_text_contents()
+
+
+def files_of(found, **wanted):
+    rows = [row for row in found["errors"] if row.items() >= wanted.items()]
+    assert rows
+    return [row["file"].removeprefix(f"{found['folder']}/") for row in rows]
+
+
+def test_it_has_its_parts_in_order_and_names_stay_text(page, report):
     found = report[0]
-    titles = ["Findings", "Accuracy by class", "Labels to check", "Every error"]
+    titles = ["Findings", "Accuracy by class", "Labels to check", "Files left out", "Every error"]
     expect(page.locator("h2")).to_contain_text(titles)
+    expect(page.locator("nav a")).to_have_text(page.locator("h2").all_text_contents())
     assert MARKUP in page.title()
-    first = page.locator(".finding").first
-    expect(first.locator("h3")).to_contain_text(found["findings"][0]["sentence"])
-    expect(first.locator("figure").first.locator("img")).to_have_count(2)
     expect(page.locator("#rows li")).to_contain_text([row["sentence"] for row in found["errors"]])
-    expect(page.locator("#rows .skipped")).to_contain_text(f"bad{MARKUP}.png")
+    expect(page.locator("#skipped li")).to_contain_text(f"bad{MARKUP}.png")
     expect(page.locator("img:not([src^='data:'])")).to_have_count(0)
     assert page.evaluate(
         "Promise.all([...document.images].map((x) => (x.loading = '', x.decode())))"
     )
 
 
-def test_errors_are_filtered_by_class_concept_and_finding(page, report):
-    errors, shown = report[0]["errors"], page.locator("#rows li:visible")
+def test_it_names_the_model_and_the_date_and_leaves_no_jargon_unexplained(page, report):
+    expect(page.locator("h1")).to_contain_text("shapes-model")
+    made = datetime.fromisoformat(page.locator("time").get_attribute("datetime"))
+    assert abs(datetime.now().astimezone() - made) < timedelta(hours=1)
+    expect(page.locator("time")).to_contain_text(f"{made.day} {made:%B %Y}")
+    expect(page.locator("#about")).to_contain_text(report[0]["bundle_id"])
+    text = page.locator("body").inner_text()
+    assert re.search(r"bundle[^.]*a bundle is a folder", text).start() == text.index("bundle")
+    assert not re.search("countex|corrected p|error rate", text, re.IGNORECASE)
+    assert "Chance alone would give" in text
 
-    def choose(name, value, matches):
-        count = sum(map(matches, errors))
-        page.select_option(f"[name={name}]", label=f"{value} ({count})")
-        expect(shown).to_have_count(count)
-        assert 0 < count < len(errors)
 
-    choose("label", f"post{MARKUP}", lambda row: row["label"] == f"post{MARKUP}")
-    page.select_option("[name=label]", "")
+def test_the_saved_list_has_every_label_to_check_and_no_formula(
+    tiny, mislabelled, tmp_path, audited, monkeypatch
+):
+    monkeypatch.setattr(labels, "_MOST_PICTURES", 8)
+    classes = {"bar": "=1+1", "box": "box", "post": '@pöst, "x";-2'}
+    with (table := tmp_path / "labels.csv").open("w", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow(["file", "label"])
+        for number, source in enumerate(sorted(mislabelled[0].glob("*/*"))):
+            name = shutil.copy(source, tmp_path / f"{'+-=@'[number % 4]}{source.name}").name
+            rows.writerow([name, classes[source.parent.name]])
+    renamed = {"classes": [*classes.values()]}
+    bundle = edited_bundle(tiny.concepts, tmp_path / "bundle", lambda x: x.update(renamed))
+    found, page = audited(bundle, table)
+    with page.expect_download() as saving:
+        page.get_by_text("Save the list").click()
+    assert saving.value.suggested_filename == "labels-to-check.csv"
+    text = Path(saving.value.path()).read_bytes().decode()
+    assert text[0] == "\ufeff"  # Without it, Excel takes UTF-8 for the local code page.
+    saved = [*csv.DictReader(io.StringIO(text[1:]))]
+    assert len(saved) > page.locator("#labels figure", has_text="called").count() == 8
+    assert [[x[key].replace("'", "") for key in ("file", "label", "predicted")] for x in saved] == [
+        [Path(x["file"]).name, x["label"], x["predicted"]] for x in found["labels_to_check"]
+    ]
+    for separator in ",;":
+        cells = [x for row in csv.reader(io.StringIO(text[1:]), delimiter=separator) for x in row]
+        assert not [cell for cell in cells if cell.startswith(tuple("=+-@"))]
+
+
+def test_labels_past_the_first_rows_unfold(page, report):
+    figures = page.locator("#suspects figure:visible")
+    assert figures.count() < len(report[0]["labels_to_check"])
+    page.locator("#suspects summary").click()
+    expect(figures).to_have_count(len(report[0]["labels_to_check"]))
+
+
+@pytest.mark.parametrize("part", [".finding", "#labels", "#rows"])
+def test_a_click_or_a_key_enlarges_a_picture(page, part):
+    small, large = page.locator(f"{part} img").first, page.locator("dialog img").first
+    small.click()
+    assert large.get_attribute("src") == small.get_attribute("src")
+    assert large.bounding_box()["width"] > 2 * small.bounding_box()["width"]
+    page.get_by_role("button", name="Close").click()
+    expect(large).to_be_hidden()
+    page.locator(f"{part} .pictures").first.press("Enter")
+    expect(large).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(large).to_be_hidden()
+
+
+def test_every_picture_has_alt_text_and_a_map_follows_its_untouched_image(page, report):
+    assert all(page.evaluate("[...document.images].map((x) => x.alt)"))
     concept = report[0]["findings"][0]["concept"]
-    choose("concept", concept, lambda row: concept in [*row["seen"], *dict(row["concepts"])])
-    page.select_option("[name=label]", label=f"box{MARKUP} (1)")
-    page.get_by_text("List all").first.click()
-    expect(shown).to_have_count(report[0]["findings"][0]["count"])
+    figure = page.locator(".finding figure").first
+    name = figure.locator(".file").text_content()
+    image, lit = figure.locator("img").all()
+    assert image.get_attribute("alt") == f"The image: {name}"
+    assert lit.get_attribute("alt") == f'Map of "{concept}": {name}'
+    in_the_list = page.locator("#rows li", has_text=name).locator("img").first
+    assert (
+        in_the_list.get_attribute("src") == image.get_attribute("src") != lit.get_attribute("src")
+    )
+
+
+def test_a_class_a_confusion_and_a_finding_each_list_their_errors(page, report):
+    for text, wanted in {
+        POST: {"label": POST},
+        f"Labelled {BOX}, called {POST}": {"label": BOX, "predicted": POST},
+        f"List all {report[0]['findings'][0]['count']}": {"finding": 1},
+    }.items():
+        page.get_by_role("link", name=text, exact=True).click()
+        assert listed_files(page) == files_of(report[0], **wanted)
+        expect(page.locator("#rows li:visible").first).to_be_in_viewport()
+
+
+def test_a_digits_row_says_what_it_is_labelled_and_called_and_what_the_edit_does(
+    mnist_bundle, digits, tmp_path, audited
+):
+    write_class_folders(tmp_path / "digits", digits[[9, 1]], ["8", "1"])
+    row = audited(mnist_bundle, tmp_path / "digits")[1].locator("#rows li")
+    expect(row.locator("figcaption")).to_contain_text(re.compile(r"^Labelled 8\. Called 9 \("))
+    expect(row.locator(".pictures small")).to_have_text(["The image", "Edited: called 8"])
+
+
+def test_a_findings_table_adds_up_and_says_what_it_counts(page, report):
+    found, card = report[0], page.locator(".finding").first
+    expect(card.locator("h3")).to_have_text(f"Finding 1: {found['findings'][0]['sentence']}.")
+    heads = [f"Images not labelled {BAR}", f"Called {BAR}", "Share (95% interval)"]
+    expect(card.locator("th")).to_have_text(heads)
+    cells = card.locator("td:nth-child(2)").all_text_contents()
+    *parts, whole = counts = [[*map(int, text.split(" of "))] for text in cells]
+    assert [*map(sum, zip(*parts, strict=True))] == whole
+    others = sum(len(x["files"]) for x in found["files"] if x["labels"] != [BAR])
+    assert whole == [len(files_of(found, predicted=BAR)), others]
+    for (count, of), text in zip(counts, card.locator(".rate").all_text_contents(), strict=True):
+        assert float(text.partition("%")[0]) == pytest.approx(100 * count / of, abs=0.5)
+
+
+def test_an_option_counts_the_errors_that_the_other_filters_leave(page, report):
+    errors, concept = report[0]["errors"], report[0]["findings"][0]["concept"]
+    having = [row for row in errors if concept in [*row["seen"], *dict(row["concepts"])]]
+    assert 0 < len(having) < len(errors)
+    page.select_option("[name=concept]", label=f"{concept} ({len(having)})")
+    expect(page.locator("#rows li:visible")).to_have_count(len(having))
+    counts = Counter(row["label"] for row in having)
+    names = sorted({row["label"] for row in errors})
+    options = page.locator("[name=label] option").all_text_contents()
+    assert options == ["any", *(f"{name} ({counts[name]})" for name in names)]
+
+
+def test_a_filter_is_cleared_undone_by_back_and_named_on_paper(page, report):
+    everything, clear = listed_files(page), page.get_by_text("Clear the filters")
+    expect(clear).to_be_hidden()
+    page.get_by_role("link", name=POST, exact=True).click()
+    page.go_back()
+    assert listed_files(page) == everything
+    expect(page.locator("[name=label]")).to_have_value("")
+    page.go_forward()
+    page.reload()
+    posts = files_of(report[0], label=POST)
+    assert listed_files(page) == posts
+    page.emulate_media(media="print")
+    words = f"{len(posts)} of {len(report[0]['errors'])} errors: labelled {POST}"
+    assert page.locator("#filters").inner_text().strip() == words
+    page.emulate_media(media="screen")
+    clear.click()
+    assert listed_files(page) == everything
 
 
 def test_nothing_is_cut_off_on_a_phone(page):
@@ -97,6 +256,6 @@ def test_print_keeps_the_bars_and_pictures_and_drops_the_controls(page, report):
 def test_it_reads_without_scripts(browser, report):
     page = browser.new_page(java_script_enabled=False)
     page.goto(report[1])
-    expect(page.locator("#rows li:visible")).to_have_count(len(report[0]["errors"]) + 1)
+    expect(page.locator("#rows li:visible")).to_have_count(len(report[0]["errors"]))
     expect(page.locator("#filters")).to_be_hidden()
     page.close()

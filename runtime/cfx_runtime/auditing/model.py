@@ -22,7 +22,7 @@ class AuditedModel:
     def __init__(self, explainer: Explainer, method: str | None = None) -> None:
         bundle, self._driver = engine_of(explainer).bundle, engine_of(explainer).driver
         self._explainer = Explainer(bundle.for_preprocessed(), self._driver)
-        self.bundle_id, self.manifest = bundle.id, bundle.manifest
+        self.name, self.bundle_id, self.manifest = bundle.name, bundle.id, bundle.manifest
         editing = (name for name, each in self.manifest.methods.items() if MASK in each.outputs)
         self.method_name = method or next(editing, self.manifest.default_method)
         self.method = self.manifest.methods[self.method_name]

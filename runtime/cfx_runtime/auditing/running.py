@@ -20,7 +20,6 @@ from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation, observe
 from cfx_runtime.auditing.ray_output import RayOutput, ray_output_in
 from cfx_runtime.auditing.records import AUDIT_VERSION, Audit, SkippedFile
-from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.page import REPORT_FILE, page
 from cfx_runtime.auditing.setup_faults import setup_warnings
 from cfx_runtime.auditing.storing import store
@@ -113,8 +112,9 @@ def audit(
     for text in found["warnings"]:
         log.warning(f"Warning: {text}")
     with replacing(Path(out)) as folder:
-        with (folder / REPORT_FILE).open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(page(found, Gallery(thumbnails, model)))
+        (folder / REPORT_FILE).write_text(
+            page(found, thumbnails, model), "utf-8", "backslashreplace"
+        )
         store(found, folder)  # Last, since the page needs the names by which the files open.
     return dict(found)
 

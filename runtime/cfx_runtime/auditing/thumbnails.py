@@ -13,13 +13,16 @@ from PIL import Image
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.auditing.observing import Observation
-from cfx_runtime.auditing.records import Mistake, Place, SkippedFile
+from cfx_runtime.auditing.records import Mistake, Place
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import Error
 from cfx_runtime.inputs.images import Pixels, Reading, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
 
-_SIDE = 112
+# Twice what the page shows, so that a picture can be enlarged.
+SIDE = 224
+UNTOUCHED = "The image"
+
 _MOST_ERRORS = 1000
 _PLACE_SIDE = 32
 _PLACES_IN_WORDS = (
@@ -29,12 +32,18 @@ _PLACES_IN_WORDS = (
 )
 
 
-def data_url(picture: Image.Image) -> str:
-    picture.save(file := io.BytesIO(), "JPEG", quality=72)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+@dataclass(frozen=True)
+class Picture:
+    url: str
+    caption: str
+
+    @classmethod
+    def of(cls, image: Image.Image, caption: str) -> "Picture":
+        image.save(file := io.BytesIO(), "JPEG", quality=72)
+        return cls(f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}", caption)
 
 
-def sized(pixels: Pixels, side: int) -> Image.Image:
+def sized(pixels: Pixels, side: int = SIDE) -> Image.Image:
     picture = Image.fromarray(without_grey_axis(np.atleast_3d(pixels)))
     scale = side / max(picture.size)
     size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
@@ -67,7 +76,7 @@ class Thumbnails:
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         self._preprocessing = preprocessing
-        self._pictures: dict[int, list[str]] = {}
+        self._pictures: dict[int, list[Picture]] = {}
         self._least_sure: list[tuple[float, int, int]] = []
         self._added = 0
         self.places: dict[str, ChangeSums] = {}
@@ -83,12 +92,12 @@ class Thumbnails:
         if result.image is not None and result.status is Status.FOUND:
             self._place(row, pixels, result.image, result.mask)
         if is_kept:
-            self._pictures[id(row)] = [*map(data_url, _pictures(pixels, result))]
+            self._pictures[id(row)] = _pictures(pixels, result)
             heapq.heappush(self._least_sure, entry)
             if len(self._least_sure) > _MOST_ERRORS:
                 del self._pictures[heapq.heappop(self._least_sure)[-1]]
 
-    def pictures(self, row: Mistake | SkippedFile) -> list[str]:
+    def pictures(self, row: Mistake) -> list[Picture]:
         """Of the image, and of its counterfactual if that is a picture."""
         return self._pictures.get(id(row), [])
 
@@ -114,8 +123,12 @@ class Thumbnails:
             place.changes += np.asarray(small) / total
 
 
-def _pictures(pixels: Pixels, result: Explanation) -> list[Image.Image]:
+def _pictures(pixels: Pixels, result: Explanation) -> list[Picture]:
+    untouched = Picture.of(sized(pixels), UNTOUCHED)
     if result.image is None:
-        return [sized(pixels, _SIDE)]
-    before = WholePicture(pixels, None, _SIDE, Reading()).outlined(result.mask)
-    return [before, sized(result.image, _SIDE)]
+        return [untouched]
+    caption = f"{'Redrawn' if result.mask is None else 'Edited'}: called {result.target}"
+    if result.status is not Status.FOUND:
+        caption = "Failed attempt"
+    answer = WholePicture(result.image, None, SIDE, Reading()).outlined(result.mask)
+    return [untouched, Picture.of(answer, caption)]

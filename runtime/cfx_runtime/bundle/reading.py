@@ -32,6 +32,7 @@ class Bundle:
     id: str
     manifest: Manifest
     files: dict[str, bytes]
+    name: str = ""  # The end of its path, for people.
 
     def array(self, name: str) -> NDArray[Any]:
         array: NDArray[Any] = np.load(io.BytesIO(self.files[name]), allow_pickle=False)
@@ -77,7 +78,7 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
     folder, (bundle_id, manifest) = resolved(path), read_manifest(path)
     files = {name: read_checked(folder, name, digest) for name, digest in manifest.files.items()}
     _check_references(manifest, folder)
-    bundle = Bundle(bundle_id, manifest, files)
+    bundle = Bundle(bundle_id, manifest, files, "/".join(folder.parts[-2:]).lstrip("/"))
     _check_sizes(bundle, folder)
     return bundle
 

@@ -4,47 +4,47 @@ import numpy as np
 from PIL import Image
 
 from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.records import Mistake, SkippedFile
-from cfx_runtime.auditing.thumbnails import Thumbnails, data_url, sized
+from cfx_runtime.auditing.records import Mistake
+from cfx_runtime.auditing.thumbnails import SIDE, UNTOUCHED, Picture, Thumbnails, sized
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Reading
 
-_SIDE = 176
 _CHANGED = (255, 170, 0)
 
 
 class Gallery:
-    """Each picture is a data URL."""
+    """Whatever is drawn on an image comes after the untouched image."""
 
     def __init__(self, thumbnails: Thumbnails, model: AuditedModel) -> None:
         self._thumbnails, self._model = thumbnails, model
         self.why_no_maps: str | None = None
 
-    def of_error(self, row: Mistake | SkippedFile) -> list[str]:
+    def of_error(self, row: Mistake) -> list[Picture]:
         return self._thumbnails.pictures(row)
 
-    def of_file(self, file: str) -> list[str]:
+    def of_file(self, file: str, caption: str = UNTOUCHED) -> list[Picture]:
+        """None if the file cannot be read."""
         pixels = self._thumbnails.read(file)
-        return [] if pixels is None else [data_url(sized(pixels, _SIDE))]
+        return [] if pixels is None else [Picture.of(sized(pixels), caption)]
 
-    def with_map(self, file: str, concept: str) -> list[str]:
+    def with_map(self, file: str, concept: str) -> list[Picture]:
         if (pixels := self._thumbnails.read(file)) is None:
             return []
-        pictures = [sized(pixels, _SIDE)]
+        pictures = [Picture.of(sized(pixels), UNTOUCHED)]
         if self.why_no_maps is None:
             try:
                 where = self._model.concept_map(pixels, concept)
-                pictures.append(WholePicture(pixels, None, _SIDE, Reading()).lit(where))
+                lit = WholePicture(pixels, None, SIDE, Reading()).lit(where)
+                pictures.append(Picture.of(lit, f'Map of "{concept}"'))
             except InputError as error:  # The model has no positions.
                 self.why_no_maps = str(error)
-        return [*map(data_url, pictures)]
+        return pictures
 
-    def of_place(self, predicted: str) -> str:
+    def of_place(self, predicted: str) -> list[Picture]:
         place = self._thumbnails.places[predicted]
-        mean = (
-            sized((place.images / place.count).astype(np.uint8), _SIDE).convert("L").convert("RGB")
-        )
+        mean = sized((place.images / place.count).astype(np.uint8))
+        marked = mean.convert("L").convert("RGB")
         cover = Image.fromarray((place.changes / place.changes.max() * 220).astype(np.uint8))
-        mean.paste(_CHANGED, None, cover.resize(mean.size, Image.Resampling.BILINEAR))
-        return data_url(mean)
+        marked.paste(_CHANGED, None, cover.resize(mean.size, Image.Resampling.BILINEAR))
+        return [Picture.of(mean, "Average image"), Picture.of(marked, "Where it changes")]

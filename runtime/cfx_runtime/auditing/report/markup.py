@@ -26,3 +26,8 @@ def _written(content: Content) -> str:
     if isinstance(content, str):
         return content if isinstance(content, Markup) else html.escape(content, quote=False)
     return "".join(map(_written, content or ()))
+
+
+def size(text: str) -> int:
+    """In bytes of the page."""
+    return len(text.encode(errors="backslashreplace"))

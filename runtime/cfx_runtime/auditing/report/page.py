@@ -2,38 +2,53 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 
-from cfx_runtime.auditing import wording
+from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.records import Audit
-from cfx_runtime.auditing.report import sections
-from cfx_runtime.auditing.report.errors import every_error, size
+from cfx_runtime.auditing.report.accuracy import accuracy
+from cfx_runtime.auditing.report.errors import every_error
+from cfx_runtime.auditing.report.filters import Filters
+from cfx_runtime.auditing.report.findings import findings
 from cfx_runtime.auditing.report.gallery import Gallery
-from cfx_runtime.auditing.report.markup import Markup, tag
+from cfx_runtime.auditing.report.header import header
+from cfx_runtime.auditing.report.labels import labels_to_check
+from cfx_runtime.auditing.report.markup import Markup, size, tag
+from cfx_runtime.auditing.report.sections import Section, Sources
+from cfx_runtime.auditing.report.skipped import skipped_files
+from cfx_runtime.auditing.thumbnails import Thumbnails
 
 REPORT_FILE = "report.html"
 
+# In the page's order. One with nothing to say gives None. The errors follow, in the room left.
+_SECTIONS: tuple[Callable[[Sources], Section | None], ...] = (
+    findings,
+    accuracy,
+    labels_to_check,
+    skipped_files,
+)
 # Mail servers commonly stop at 20 MB.
 _MOST_BYTES = 19_000_000
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_CONTENTS = {
-    "findings": "Findings",
-    "accuracy": "Accuracy",
-    "labels": "Labels to check",
-    "errors": "Every error",
-}
 
 
-def page(audit: Audit, gallery: Gallery) -> Iterator[str]:
+def page(audit: Audit, thumbnails: Thumbnails, model: AuditedModel) -> str:
+    sources = Sources(audit, Gallery(thumbnails, model), Filters(audit))
+    sections = [section for make in _SECTIONS if (section := make(sources))]
+    room = _MOST_BYTES - size(_whole(audit, model, sections))
+    return _whole(audit, model, [*sections, every_error(sources, room)])
+
+
+def _whole(audit: Audit, model: AuditedModel, sections: list[Section]) -> str:
     style, script = (
         Markup(files(__package__).joinpath(name).read_text("utf-8"))
         for name in ("report.css", "report.js")
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"{_POLICY}; script-src 'sha256-{digest}'"
-    title = f"Audit of {'/'.join(Path(audit['folder']).absolute().parts[-2:])}"
+    title = f"Audit of {model.name} on {'/'.join(Path(audit['folder']).absolute().parts[-2:])}"
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -42,36 +57,11 @@ def page(audit: Audit, gallery: Gallery) -> Iterator[str]:
         tag("title", title),
         tag("style", style),
     )
-    start = (
-        f'<!doctype html><html lang="en">{head}<body>{_header(title, audit)}<main>'
-        + sections.findings(audit, gallery)
-        + sections.accuracy(audit)
-        + sections.labels_to_check(audit, gallery)
+    body = tag(
+        "body",
+        header(title, audit, model, sections),
+        tag("main", [tag("section", tag("h2", x.title), x.content, id=x.anchor) for x in sections]),
+        tag("dialog", tag("button", "Close", type="button"), tag("figure"), aria_label="Enlarged"),
+        tag("script", script),
     )
-    yield start
-    yield from every_error(audit, gallery, _MOST_BYTES - size(start))
-    yield f"</main>{tag('script', script)}</body></html>\n"
-
-
-def _header(title: str, audit: Audit) -> Markup:
-    comparison = None
-    if compared := audit["baseline"]:
-        comparison = tag(
-            "div.passed" if compared["passed"] else "div.failed",
-            tag("p", wording.gate_sentence(compared)),
-            tag("ul", [tag("li", line) for line in wording.gate_details(compared)]),
-            id="baseline",
-        )
-    return tag(
-        "header",
-        tag("h1", title),
-        tag("p.summary", wording.summary(audit)),
-        tag(
-            "nav.faint",
-            [tag("a", text, href=f"#{name}") for name, text in _CONTENTS.items()],
-            tag("span", f"bundle {audit['bundle_id']}, method {audit['method']}"),
-        ),
-        [tag("p.note", tag("b", "Warning: "), f"{text}.") for text in audit["warnings"]],
-        comparison,
-        [tag("p.note", f"{text[0].upper()}{text[1:]}.") for text in audit["notes"]],
-    )
+    return f'<!doctype html><html lang="en">{head}{body}</html>\n'

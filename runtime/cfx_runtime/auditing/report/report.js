@@ -1,31 +1,91 @@
 "use strict";
 
-const filters = document.getElementById("filters");
-const rows = [...document.getElementById("rows").children];
-
-function filter() {
-  const wanted = [...filters.querySelectorAll("select")].map((x) => x.value).filter(Boolean);
-  let shown = 0;
-  for (const row of rows) {
-    const keys = row.dataset.keys.split(" ");
-    row.hidden = !wanted.every((key) => keys.includes(key));
-    shown += !row.hidden;
-  }
-  const count = (number) => number.toLocaleString("en");
-  document.getElementById("shown").value = `${count(shown)} of ${count(rows.length)} rows`;
-}
-
-filters.addEventListener("change", filter);
-for (const link of document.querySelectorAll("[data-finding]")) {
-  link.addEventListener("click", () => {
-    filters.reset();
-    filters.elements.finding.value = `f${link.dataset.finding}`;
-    filter();
+function enlargeOnClick() {
+  const dialog = document.querySelector("dialog");
+  addEventListener("click", ({ target }) => {
+    if (dialog.open) {
+      if (!target.closest("figcaption") || target.closest("a")) dialog.close();
+    } else if (target.closest(".pictures")) {
+      const figure = target.closest("figure").cloneNode(true);
+      figure.querySelector(".pictures").removeAttribute("title");
+      dialog.querySelector("figure").replaceWith(figure);
+      dialog.showModal();
+    }
   });
+  addEventListener("popstate", () => dialog.close());
 }
-addEventListener("beforeprint", () => {
-  for (const details of document.querySelectorAll("details")) details.open = true;
-});
-// Going back to the page restores the selects after this script has run.
-addEventListener("pageshow", filter);
+
+// The choice is kept in the address, as #errors:KEY,KEY, so that Back undoes it.
+function filterErrors(form) {
+  const menus = [...form.querySelectorAll("select")];
+  const options = [...form.querySelectorAll("option:not([value=''])")];
+  const names = new Map(options.map((option) => [option.value, option.text]));
+  const rows = [...document.getElementById("rows").children];
+  const count = (number) => number.toLocaleString("en");
+
+  function show() {
+    const keys = location.hash.match(/^#errors:(.*)/)?.[1].split(",") ?? [];
+    for (const menu of menus) {
+      menu.value = [...menu.options].find((option) => keys.includes(option.value))?.value ?? "";
+    }
+    const chosen = menus.filter((menu) => menu.value);
+    // An option counts the rows that choosing it would show: those that pass the other menus.
+    const counts = new Map(menus.map((menu) => [menu, new Map()]));
+    let shown = 0;
+    for (const row of rows) {
+      const own = row.dataset.keys.split(" ");
+      const failed = chosen.filter((menu) => !own.includes(menu.value));
+      row.hidden = failed.length > 0;
+      shown += !row.hidden;
+      if (failed.length > 1) continue;
+      for (const tally of (row.hidden ? failed : menus).map((menu) => counts.get(menu))) {
+        for (const key of own) tally.set(key, (tally.get(key) ?? 0) + 1);
+      }
+    }
+    for (const option of options) {
+      const matches = counts.get(option.parentNode).get(option.value) ?? 0;
+      option.text = `${names.get(option.value)} (${count(matches)})`;
+      option.disabled = !matches && !option.selected;
+    }
+    const which = chosen.map((menu) => `${menu.dataset.title.toLowerCase()} ${names.get(menu.value)}`);
+    const all = `${count(rows.length)} error${rows.length === 1 ? "" : "s"}`;
+    form.elements.shown.value = chosen.length ? `${count(shown)} of ${all}: ${which.join("; ")}` : all;
+    form.querySelector("[type=reset]").hidden = !chosen.length;
+  }
+
+  function choose(keys) {
+    history.pushState(null, "", keys ? `#errors:${keys}` : "#errors");
+    show();
+  }
+
+  form.addEventListener("change", () => choose(menus.map((x) => x.value).filter(Boolean).join()));
+  form.addEventListener("reset", (event) => {
+    event.preventDefault();
+    choose("");
+  });
+  addEventListener("click", (event) => {
+    const link = event.target.closest("[data-filter]");
+    if (!link) return;
+    event.preventDefault();
+    choose(link.dataset.filter);
+    form.parentNode.scrollIntoView();
+  });
+  addEventListener("popstate", show);
+  show();
+  if (location.hash.startsWith("#errors:")) form.parentNode.scrollIntoView();
+}
+
+function unfoldForPrint() {
+  let folded = [];
+  addEventListener("beforeprint", () => {
+    folded = [...document.querySelectorAll("details:not([open])")];
+    for (const details of folded) details.open = true;
+    for (const image of document.images) image.loading = "eager";
+  });
+  addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)));
+}
+
 document.body.classList.add("scripted");
+enlargeOnClick();
+unfoldForPrint();
+if (document.forms.filters) filterErrors(document.forms.filters);

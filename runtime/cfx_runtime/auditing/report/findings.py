@@ -1,0 +1,133 @@
+"""The section on what the errors share."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from cfx_runtime.auditing import wording
+from cfx_runtime.auditing.records import Audit, Finding
+from cfx_runtime.auditing.report.markup import Content, Markup, tag
+from cfx_runtime.auditing.report.sections import Section, Sources, bar, left_to_json, sheet, table
+from cfx_runtime.auditing.statistics import rate
+from cfx_runtime.auditing.wording import counted, percent
+
+_FINDINGS_WITH_PICTURES, _MOST_FINDINGS, _PICTURES_OF_A_FINDING = 10, 200, 6
+_MOST_PLACES = 12
+
+
+def findings(sources: Sources) -> Section:
+    audit, gallery = sources.audit, sources.gallery
+    listed = audit["findings"][:_MOST_FINDINGS]
+    cards = [_card(x, number, sources) for number, x in enumerate(listed, 1)]
+    method = (
+        "A finding is something that wrongly called images show more often than other images with "
+        "the same label. What an image shows is read from the model's own features, so look at the "
+        "pictures before you trust a name. "
+    )
+    maps = "A map is lit where the model's evidence for the word lies."
+    if gallery.why_no_maps:
+        maps = f"There are no maps: {gallery.why_no_maps}."
+    content = [
+        [tag("p.faint", method, maps), cards] if cards else tag("p", wording.no_findings(audit)),
+        left_to_json(len(audit["findings"]) - len(listed)),
+        _places(sources) if audit["places"] else None,
+    ]
+    return Section("findings", "Findings", content)
+
+
+def _card(finding: Finding, number: int, sources: Sources) -> Markup:
+    labels = {x["file"]: x["label"] for x in sources.audit["errors"] if x["finding"] == number}
+    files = _varied(finding["files"], labels) if number <= _FINDINGS_WITH_PICTURES else []
+    figures = [
+        sources.figure(
+            sources.gallery.with_map(file, finding["concept"]),
+            f"Labelled {labels[file]}, called {finding['predicted']}",
+            file,
+        )
+        for file in files
+    ]
+    listing = sources.filters.link(f"List all {finding['count']:,}", finding=number)
+    return tag(
+        "article.finding",
+        tag("h3", f"Finding {number}: {finding['sentence']}."),
+        sheet(figures),
+        tag(
+            "div.columns",
+            _rates(finding, sources.audit),
+            tag("p.advice", tag("b", "What to do. "), finding["advice"]),
+        ),
+        tag("p.faint", _facts(finding, sources.audit), " ", tag("span.script", listing)),
+        id=f"finding-{number}",
+    )
+
+
+def _rates(finding: Finding, audit: Audit) -> Markup:
+    """The last row is the sum of the others, and holds every error that went to the class."""
+    concept, predicted = f'"{finding["concept"]}"', finding["predicted"]
+    shown, without = finding["with_concept"], finding["without_concept"]
+    own = audit["classes"][predicted]["images"] if predicted in audit["classes"] else 0
+    errors = sum(row["predicted"] == predicted for row in audit["errors"])
+    whole = rate(errors, audit["images"] - own)
+    trace = ", or a trace of it" * finding["counts_traces"]
+    rates = {f"with {concept}{trace}": shown, "without it": without}
+    apart = whole["of"] - shown["of"] - without["of"]
+    if apart:
+        rates["not compared"] = rate(errors - shown["count"] - without["count"], apart)
+    rows = [
+        [name, f"{x['count']:,} of {x['of']:,}", bar(x["rate"], x["interval"])]
+        for name, x in (rates | {"all": whole}).items()
+    ]
+    heads = [f"Images not labelled {predicted}", f"Called {predicted}", "Share (95% interval)"]
+    why = f"images with a label under which none shows {concept}"
+    if finding["leaves_out"]:
+        why = f"images with {_quoted(finding['leaves_out'])}, which is another finding, and {why}"
+    return tag(
+        "div", table(heads, rows), tag("p.faint", f"Not compared: {why}.") if apart else None
+    )
+
+
+def _facts(finding: Finding, audit: Audit) -> str:
+    p_value, elsewhere = finding["p_value"], percent(finding["training_share_elsewhere"])
+    how_often = "under 1 in 1,000" if p_value < 0.001 else f"about 1 in {round(1 / p_value):,}"
+    names = f"The same cue also goes by {_quoted(finding['other_names'])}. "
+    return (
+        f"{names * bool(finding['other_names'])}Of the other training images, {elsewhere} show it. "
+        f"Chance alone would give so large a gap in {how_often} audits, allowing for the "
+        f"{counted(audit['pairs_tried'] or 0, 'pair')} of a concept and a class that were tried."
+    )
+
+
+def _varied(files: Sequence[str], labels: Mapping[str, str]) -> list[str]:
+    """The strongest of each label come first, so that the cue is all that they share."""
+    taken, turns = Counter[str](), {}
+    for file in files:
+        turns[file] = taken[labels[file]]
+        taken[labels[file]] += 1
+    return sorted(files, key=turns.__getitem__)[:_PICTURES_OF_A_FINDING]
+
+
+def _places(sources: Sources) -> Content:
+    figures = [
+        sources.figure(
+            sources.gallery.of_place(x["predicted"]),
+            [
+                sources.filters.link(f"Wrongly called {x['predicted']}", predicted=x["predicted"]),
+                f": {counted(x['count'], 'edited image')}",
+                tag("small", f"{percent(x['share'])} of the change is at the {x['place']}"),
+            ],
+        )
+        for x in sources.audit["places"][:_MOST_PLACES]
+    ]
+    legend = (
+        "For each class, the average of the images that were wrongly called so. Orange marks what "
+        "had to change for them to get their label. A spot away from the subject suggests that the "
+        "model has learned a shortcut."
+    )
+    return [
+        tag("h3", "Where the changes fall", id="places"),
+        tag("p.faint", legend),
+        sheet(figures),
+    ]
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return " or ".join(f'"{name}"' for name in names)
