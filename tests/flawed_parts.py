@@ -136,3 +136,14 @@ class SpotFinder(nn.Module):
         grey = functional.avg_pool2d(images.mean(1, keepdim=True) - 0.5, 3, 1)
         peaks = functional.adaptive_max_pool2d(torch.cat([grey * 0 + 0.2, grey, -grey], 1), 1)
         return 50 * peaks.flatten(1)
+
+
+def spot_cnn(as_labels=False):
+    """`SpotFinder` as layers with weights. Its labels are the two kinds of spot."""
+    conv, head = nn.Conv2d(3, 2, 3), nn.Linear(2, 3 - as_labels)
+    conv.weight.data = torch.tensor([1.0, -1]).view(2, 1, 1, 1).repeat(1, 3, 3, 3) / 27
+    conv.bias.data = torch.tensor([-0.5, 0.5])
+    head.weight.data = 50 * torch.eye(3)[as_labels:, 1:].contiguous()
+    head.bias.data = torch.tensor([-10.0, -10] if as_labels else [10.0, 0, 0])
+    layers = conv, nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), head
+    return nn.Sequential(*layers).eval().requires_grad_(False)

@@ -10,14 +10,14 @@ ROOT = Path(__file__).parents[1]
 # A part of a package may import only the parts that are listed before it.
 ORDER = {
     "runtime/cfx_runtime": """
-        errors limits release warning_codes folders inputs bundle drivers drawing answers search
-        explainer reference figures bench server ray auditing commands __init__""",
+        errors limits release warning_codes folders inputs bundle drivers drawing answers patches
+        search explainer reference figures bench server ray auditing commands __init__""",
     "training/cfx_training": """
         pixels progress runs fitting adversarial data onnx_graphs classifiers
-        clarity countex evaluation __init__ cli""",
+        patches clarity countex evaluation __init__ cli""",
     "export/cfx_export": """
         errors graphs gradients networks search methods assembly parity measuring expectations
-        exporting __init__ cli""",
+        exporting building __init__ cli""",
 }
 
 

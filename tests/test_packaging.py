@@ -42,11 +42,16 @@ def test_each_package_imports_only_what_it_may(folder, allowed):
 
 def test_the_public_names_are_these():
     assert cfx_runtime.__all__ == ["Error", "Explainer", "Explanation", "Status", "audit", "load"]
-    assert cfx_training.__all__ == ["add_concepts", "train_clarity", "train_countex"]
-    assert cfx_export.__all__ == ["Case", "export"]
+    assert cfx_training.__all__ == [
+        "add_concepts",
+        "train_clarity",
+        "train_countex",
+        "train_patches",
+    ]
+    assert cfx_export.__all__ == ["Case", "build", "export"]
     assert {name for name in vars(cfx_runtime.Explainer) if not name.startswith("_")} == {
         *("classes", "methods", "device", "predict", "reconstruct", "warm_up"),
-        *("explain", "explain_batch", "explain_features", "locate"),
+        *("explain", "explain_batch", "explain_features", "locate", "evidence"),
     }
 
 
@@ -79,7 +84,8 @@ def test_the_wheel_runs_the_demo_without_torch_and_names_missing_extras(tmp_path
     assert (tmp_path / "cfx-demo" / "figure.png").exists()
     for module in ("torch", "onnx"):
         assert run(scripts / "python", "-c", f"import {module}", cwd=tmp_path).returncode == 1
-    for command in (["cfx-train", "clarity", "data", "--out", "run"], ["cfx-export", "a", "b"]):
+    build = ["cfx", "build", "data", "--classifier", "model.toml", "--out", "bundle"]
+    for command in (["cfx-train", "clarity", "a", "--out", "b"], ["cfx-export", "a", "b"], build):
         (line,) = run(scripts / command[0], *command[1:], cwd=tmp_path).stderr.splitlines()
         assert "'train' extra" in line
     for command in (["serve", "a"], ["ray", "a", "b", "--out", "c"]):

@@ -13,7 +13,7 @@ from cfx_export.exporting import plan_run
 from cfx_export.search.plans import Choices
 from cfx_training.runs import read_run
 from examples.keep_the_top import keep_the_top
-from tests.flawed_parts import SPOTS, SpotFinder, spotted
+from tests.flawed_parts import SPOTS, SpotFinder, spot_cnn, spotted
 from tests.shapes import (
     CLASSES,
     LABELS,
@@ -107,6 +107,25 @@ class TinyRuns:
         return self.export(run, methods=["edit"])
 
     @shared
+    def patches_run(self):
+        images, labels = spotted(150)
+        write_class_folders(plates := self.folder / "plates", images, np.array(SPOTS)[labels])
+        model = {"factory": spot_cnn(), "height": 24, "width": 30, "classes": SPOTS}
+        cfx_training.train_patches(plates, run := self.folder / "patches", model)
+        return run
+
+    @shared
+    def patches(self):
+        return self.export(self.patches_run)
+
+    @shared
+    def label_patches(self):
+        model = {"factory": spot_cnn(as_labels=True), "height": 24, "width": 30}
+        model |= {"classes": SPOTS[1:], "output": "label_logits"}
+        cfx_export.build(spotted(60), bundle := self.folder / "label-patches.bundle", model)
+        return bundle
+
+    @shared
     def concepts(self):
         return self.export_every_method(self.countex_run, objectives={"own": fewest_changes})
 
@@ -177,7 +196,7 @@ class TinyRuns:
 BUNDLES = (
     *("baselines", "users_model", "onnx_model", "half_clarity", "marks"),
     *("concepts", "mlp_projector", "early_split", "linear", "half_concepts"),
-    *("label_pictures", "label_concepts"),
+    *("label_pictures", "label_concepts", "patches", "label_patches"),
 )
 
 

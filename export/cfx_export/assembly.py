@@ -8,7 +8,7 @@ from cfx_export.graphs.serialise import Weights, serialise
 from cfx_export.graphs.values import Port, Value
 from cfx_export.search import from_the_start, lowerings, stages
 from cfx_export.search.grounded_rule import GroundedSparse
-from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan, Stage
+from cfx_export.search.plans import BundlePlan, HostPlan, MethodPlan, SearchPlan, Stage
 from cfx_export.search.rules import Sparse
 from cfx_runtime.bundle.declarations import STANDARD_OPTIONS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
@@ -33,8 +33,16 @@ class _Graphs:
         return self.add(name, {stage.output: stage.value, **stage.also}) if stage else None
 
     def method(
-        self, name: str, plan: MethodPlan, classes: int, embed: str | None, locate: str | None
+        self,
+        name: str,
+        plan: MethodPlan | HostPlan,
+        classes: int,
+        embed: str | None,
+        locate: str | None,
     ) -> Method:
+        if isinstance(plan, HostPlan):
+            return plan.declared(**{k: self.add(f"{name}-{k}", x) for k, x in plan.graphs.items()})
+
         def search(key: str, each: SearchPlan, from_zero: bool) -> Search:
             parts, prefix = (each.objective, each.rule, plan.width), f"{name}-{key}"
             fused = opening = None
@@ -72,6 +80,7 @@ class _Graphs:
             compared_with=plan.compared_with,
             cautions=tuple(warning.text for warning in plan.warnings),
             caution_codes=tuple(warning.code for warning in plan.warnings),
+            added_column=plan.added_column,
         )
 
 
@@ -100,7 +109,9 @@ def _opening(method: MethodPlan, search: SearchPlan, classes: int) -> dict[Port,
     return prepare | stages.joined(prepare, state, outputs)
 
 
-def assemble(plan: BundlePlan, methods: Mapping[str, MethodPlan], run: RunIndex) -> Bundle:
+def assemble(
+    plan: BundlePlan, methods: Mapping[str, MethodPlan | HostPlan], run: RunIndex
+) -> Bundle:
     """A bundle in memory, not yet checked and so without an id."""
     graphs = _Graphs()
     embed = graphs.stage("embed", plan.embed)

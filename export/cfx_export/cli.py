@@ -1,4 +1,4 @@
-"""The `cfx-export` command."""
+"""The commands `cfx-export` and `cfx build`."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,11 @@ import click
 
 import cfx_export
 from cfx_runtime.commands.reporting import Command, report_quality
+from cfx_training.cli import classifier_option, fit_head_option
+
+_expect = click.option(
+    "--expect", type=Path, help="A CSV of files and production's probabilities for them."
+)
 
 
 @click.command(cls=Command)
@@ -19,10 +24,29 @@ from cfx_runtime.commands.reporting import Command, report_quality
     default="auto",
     help="How the search gets its gradient. auto, the default, is analytic where that exists.",
 )
-@click.option("--expect", type=Path, help="A CSV of files and production's probabilities for them.")
+@_expect
 @click.option("--fp16", is_flag=True, help="Run the image networks in half precision, for a GPU.")
 def main(run: Path, bundle: Path, methods: str | None, **settings: Any) -> None:
     """Turn the training RUN into a BUNDLE, after checking every graph against PyTorch."""
     names = None if methods is None else methods.replace(",", " ").split()
     report_quality(cfx_export.export(run, bundle, methods=names, **settings))
     click.echo(f"wrote {bundle}; next: cfx explain {bundle} IMAGE")
+
+
+@click.command(cls=Command)
+@click.argument("data", type=Path)
+@classifier_option
+@click.option("--out", type=Path, required=True, help="The folder to write the bundle to.")
+@fit_head_option
+@_expect
+@click.option("--words", is_flag=True, help="Also answer in words. It downloads a CLIP model.")
+@click.option("--clip", metavar="SPEC", help="With --words: open_clip:MODEL/WEIGHTS or hf:NAME.")
+@click.option("--concepts", type=Path, help="With --words: a text file or a name,category CSV.")
+def build(data: Path, out: Path, **settings: Any) -> None:
+    """Make a bundle from a classifier and its training images, with nothing to train.
+
+    The bundle holds some of the pictures in DATA, at most 32 MB of them, and its answers show parts
+    of them. Share it only with those who may see your data. DATA may be unlabelled.
+    """
+    report_quality(cfx_export.build(data, out, **settings))
+    click.echo(f"wrote {out}, which holds some of your pictures; next: cfx explain {out} IMAGE")

@@ -9,13 +9,17 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from cfx_export.errors import ExportError
+from cfx_export.methods.margins import prediction_tensor
 from cfx_runtime.errors import InputError, MissingFileError, unknown_name
-from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.listings import listed_file
 from cfx_runtime.inputs.tables import Row, read_table
 from cfx_training.classifiers.decisions import Decision
+from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
+from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.pixels import to_unit
 
 # A logit may be off by about this much, and any probability by the floor.
 _LOGIT_TOLERANCE = 0.04
@@ -40,15 +44,16 @@ class Expectations:
     def compared(self) -> str:
         return f"{np.isfinite(self.probabilities[0]).sum()} of {self.probabilities.shape[1]}"
 
-    def check(self, explainer: Explainer, decision: Decision) -> None:
-        actual, expected = explainer.predict(self.files), self.probabilities
+    def check(self, actual: np.ndarray, classes: Sequence[str], decision: Decision) -> None:
+        """`actual` has the probabilities of `files`."""
+        expected = self.probabilities
         allowed = _FLOOR + self.rounding + _LOGIT_TOLERANCE * expected * (1 - expected)
         excess = np.abs(np.nan_to_num(actual, nan=np.inf) - expected) - allowed
         if wrong := int((excess > 0).any(axis=1).sum()):
             row, column = np.unravel_index(np.nanargmax(excess), excess.shape)
             raise ExportError(
                 f"{wrong} of {len(actual)} files differ from production: for {self.files[row]}, "
-                f"{explainer.classes[column]!r} has {actual[row, column]:.4f}, not "
+                f"{classes[column]!r} has {actual[row, column]:.4f}, not "
                 f"{expected[row, column]:.4f}; check the weights, output, resize, resizer, mean, "
                 "std, channel order, colour_profiles and exif; nothing was written"
             )
@@ -70,9 +75,26 @@ class Expectations:
                 raise ExportError(
                     f"the decision differs from production's: at {actual[row, column]:.4f}, the "
                     f"bundle {'says' if ours[row, column] else 'does not say'} "
-                    f"{explainer.classes[column]!r} for {self.files[row]}; {advice}; "
+                    f"{classes[column]!r} for {self.files[row]}; {advice}; "
                     "nothing was written"
                 )
+
+
+@torch.no_grad()
+def check_before_training(
+    path: Path, data: DataSource, spec: ClassifierSpec, fit_head: bool
+) -> None:
+    """Against the model itself, so that a wrong description costs no pass over the images."""
+    dataset = read_data(data)
+    if fit_head:  # There is no model yet.
+        read_expectations(path, dataset.classes())
+        return
+    model = load_classifier(spec, dataset.train)
+    expected = read_expectations(path, classes := model.class_names(dataset.label_names()))
+    pictures = (to_unit(torch.tensor(model.preprocessing.apply(x)[None])) for x in expected.files)
+    logits = model.decision.logits(torch.cat([*map(model.network, pictures)]))
+    prediction = prediction_tensor(logits, model.decision.boundary(len(classes)))
+    expected.check(prediction.probabilities.numpy(), classes, model.decision)
 
 
 def _leads(probabilities: np.ndarray, decision: Decision) -> np.ndarray:

@@ -20,10 +20,12 @@ from cfx_export.measuring import share_found
 from cfx_export.methods.clarity.method import plan_clarity
 from cfx_export.methods.countex.method import plan_countex
 from cfx_export.methods.custom import ObjectiveFunction
+from cfx_export.methods.patch.method import plan_patch
 from cfx_export.parity.check import check_parity
 from cfx_export.parity.tolerances import FLOAT16, FLOAT32
-from cfx_export.search.plans import BundlePlan, Choices, Gradient, MethodPlan
+from cfx_export.search.plans import BundlePlan, Choices, Gradient, HostPlan, MethodPlan
 from cfx_runtime.bundle import records
+from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import Bundle, array_file
 from cfx_runtime.errors import InputError, unknown_name
@@ -65,7 +67,8 @@ def export(
         run: The folder that `cfx-train` wrote.
         bundle: The folder to write. An earlier bundle there is replaced.
         methods: Names among those that the run supports. The first is the default. If left out, a
-            Clarity run gives `clarity` and `edit`, and a CounTEX run `countex`.
+            Clarity run gives `clarity` and `edit`, a CounTEX run `countex`, and a run with patches
+            `patch`.
         objectives: Methods of one's own, by name: each a function of a `Case`.
         gradient: `"analytic"`, `"autodiff"`, or `"auto"` for analytic where that exists.
         expect: A CSV of files with the probabilities that production gave them.
@@ -91,11 +94,12 @@ def export(
     explainer = open_explainer(built, "cpu")
     if expected:
         decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")
-        expected.check(explainer, decision)
+        expected.check(explainer.predict(expected.files), explainer.classes, decision)
         log.info(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
     log.info("checking them against PyTorch")
     check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)
-    log.info("searching from held-out images")
+    if plan.with_data and PATCH in chosen:
+        explainer = open_explainer(built := plan.with_data(built), "cpu")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}
     precision = "float16" if fp16 else "float32"
@@ -119,12 +123,14 @@ def _with_normalisation(run: Run) -> Run:
 def plan_run(run: Run, choices: Choices) -> BundlePlan:
     if run.index.kind == "clarity":
         return plan_clarity(ClarityRun.read(run), run.index.format_version, choices)
-    return plan_countex(CountexRun.read(run), run.index, choices)
+    if run.index.kind == "patches":
+        return plan_patch(run, choices, None)
+    return plan_patch(run, choices, plan_countex(CountexRun.read(run), run.index, choices))
 
 
 def _chosen_methods(
     plan: BundlePlan, methods: Sequence[str] | None, objectives: Mapping[str, ObjectiveFunction]
-) -> dict[str, MethodPlan]:
+) -> dict[str, MethodPlan | HostPlan]:
     for name in objectives:
         if name in plan.methods or not _METHOD_NAME.fullmatch(name):
             raise InputError(f"an objective needs a new, short, lower-case name, not {name!r}")

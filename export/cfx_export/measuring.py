@@ -4,6 +4,7 @@ import numpy as np
 
 from cfx_export.search.plans import BundlePlan
 from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.explainer import Explainer
 from cfx_training.progress import progress
@@ -15,6 +16,8 @@ _REPORTS = 8
 
 def share_found(explainer: Explainer, plan: BundlePlan, manifest: Manifest) -> dict[str, float]:
     """Search from held-out inputs to a random other class or label, with the default method."""
+    if manifest.default_method == PATCH:  # Its run holds no image out.
+        return {}
     inputs, classes = plan.held_out.numpy(), len(explainer.classes)
     if not plan.embed:  # Training shuffled them.
         count = max(_FEWEST_PICTURES, _MOST_VALUES // inputs[0].size)

@@ -23,6 +23,7 @@ from cfx_runtime.inputs.image_warnings import WarningSummary
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessed import cropped_again
 from cfx_runtime.inputs.targets import Target, one_each
+from cfx_runtime.patches.running import Patcher
 from cfx_runtime.search.engine import Engine
 from cfx_runtime.search.evidence import enlarged
 from cfx_runtime.search.options import Request, check_maps, resolve_options
@@ -32,6 +33,8 @@ from cfx_runtime.warning_codes import CROPPED_AGAIN
 Targets = Target | Sequence[Target] | NDArray[Any]
 OnError = Literal["raise", "return"]
 
+_NEEDS_IMAGES = "only concept methods start from features; this one needs images"
+
 
 def load(
     path: str | os.PathLike[str], device: str = "auto", threads: int | None = None
@@ -39,7 +42,7 @@ def load(
     """Open a bundle.
 
     Args:
-        path: The folder that `cfx-export` wrote.
+        path: The folder that `cfx build` or `cfx-export` wrote.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for a GPU if one works.
         threads: The most CPU threads that one call uses. By default, the cores available.
 
@@ -145,7 +148,7 @@ class Explainer:
                 the label nearest its threshold.
             preprocessed: The image is uint8 at the model's size, or the model's own float input.
             **options: `method`, `step_rule`, `time_limit` in seconds, `maps`, and the options and
-                inputs that the method declares, such as `confidence`, `grounded` and `exclude`.
+                inputs that the method declares, such as `confidence`, `add` and `exclude`.
                 `cfx inspect` lists them. `None` stands for the default. `region` is a boolean
                 array or a mask picture of the image's size, outside which nothing changes.
 
@@ -236,15 +239,28 @@ class Explainer:
         method = next((x for x in methods.values() if x.locate), self._default_request.method)
         check_maps(self._manifest, method)
         indices = concept_indices("concepts", method.concepts, concepts)
-        pixels, view = reader._preprocessing.read(image)
-        reader._warn_of_cropping([image])
-        (summary := WarningSummary()).add("item 0", view.warnings)
-        summary.warn(depth=1)
+        pixels = reader._read(image)
         grids = self._engine.features_and_maps(method, {"pixels": pixels[None]})[MAPS][0]
         maps = np.empty((len(indices), *pixels.shape[:2]), np.float32)
         for row, index in enumerate(indices):
             maps[row] = enlarged(grids[index], self._manifest)
         return maps
+
+    def evidence(
+        self, image: ImageSource, target: Target = None, *, preprocessed: bool = False
+    ) -> NDArray[np.float32]:
+        """Where the image speaks for a class: [H, W] in 0..1, over the model's input.
+
+        Args:
+            image, preprocessed: As for `explain`.
+            target: A class or a label, or `no X`. By default, what the model says of the image.
+
+        Raises:
+            ValueError: The bundle has no patches, or the image or the target cannot be used.
+            TypeError, FileNotFoundError: As `explain` does.
+        """
+        patcher, outcome = Patcher(self._bundle, self._driver), self._class_index.resolve(target)
+        return patcher.evidence((self._as_given if preprocessed else self)._read(image), outcome)
 
     def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.
@@ -277,10 +293,19 @@ class Explainer:
 
     @cached_property
     def _feature_shape(self) -> tuple[int, ...]:
-        method = self._default_request.method
-        if not method.concepts:
-            raise InputError("only concept methods start from features; this one needs images")
+        if (
+            method := next((x for x in self._manifest.methods.values() if x.concepts), None)
+        ) is None:
+            raise InputError(_NEEDS_IMAGES)
         return self._driver.row_shape(method.prepare, "features")
+
+    def _read(self, image: ImageSource) -> Pixels:
+        """For a call whose result has no place for warnings."""
+        pixels, view = self._preprocessing.read(image)
+        self._warn_of_cropping([image], depth=2)
+        (summary := WarningSummary()).add("item 0", view.warnings)
+        summary.warn(depth=2)
+        return pixels
 
     def _request(self, options: dict[str, Any], images: int | None = None) -> tuple[Request, float]:
         started, request = time.monotonic(), self._default_request
@@ -293,6 +318,8 @@ class Explainer:
     ) -> list[Explanation]:
         count = len(rows.items)
         request, deadline = self._request(options, count)
+        if rows.tensor == "features" and not request.method.concepts:
+            raise InputError(_NEEDS_IMAGES)
         if on_error not in ("raise", "return"):
             raise unknown_name("on_error", on_error, ("raise", "return"))
         errors: dict[int, Error] = {}

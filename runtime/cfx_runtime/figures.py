@@ -5,6 +5,7 @@ from typing import Any
 
 from PIL import Image
 
+from cfx_runtime.answers.changes import changes_in_words
 from cfx_runtime.answers.explanation import MOST_NAMED, Explanation, concept_note, probability_of
 from cfx_runtime.answers.status import Status, steps_in_words
 from cfx_runtime.bundle.manifest import Method
@@ -69,7 +70,8 @@ def _of_picture(
     panels["input"] = whole.outlined(mask, regions)
     if mask is not None:
         captions[0].append("orange: edited" + ", green: allowed" * bool(regions))
-    return strips.panel_strip(heading, result.warnings, panels, captions)
+    changes = [changes_in_words(result.changes)] if result.changes else []
+    return strips.panel_strip(heading, [*changes, *result.warnings], panels, captions)
 
 
 def _of_concepts(

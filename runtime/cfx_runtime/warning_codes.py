@@ -64,7 +64,7 @@ RECONSTRUCTION_HAS_TARGET = CodedWarning(
 OUT_OF_DISTRIBUTION = CodedWarning(
     "out_of_distribution",
     "this image is unlike the training images (it lies {value} times as far from them as the "
-    "limit), so neither its class nor these words may mean much; check that it is the kind of "
+    "limit), so neither its class nor this answer may mean much; check that it is the kind of "
     "image that the model was made for",
 )
 UNGROUNDED_CONCEPTS = CodedWarning(
@@ -72,6 +72,11 @@ UNGROUNDED_CONCEPTS = CodedWarning(
     "the search had to use {concepts} without evidence from this image or the target's training "
     "images, so that part of the answer may not be true of the image; add concepts that tell the "
     "two classes apart, with cfx-train add-concepts",
+)
+NO_TARGET_IMAGES = CodedWarning(
+    "no_target_images",
+    "the bundle has no images of the target, so the search could only erase with parts of this "
+    "image; build it again from images that the classifier gives that class",
 )
 NEAR_CHANCE = CodedWarning(
     "near_chance",

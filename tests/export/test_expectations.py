@@ -1,7 +1,5 @@
 """`--expect` compares decisions as well as probabilities."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -16,8 +14,7 @@ def check(folder, decision, actual, header, cells):
     classes = list("abc"[: len(actual)])
     (folder / "x.png").touch()
     (table := folder / "expected.csv").write_text(f"file,{header}\nx.png,{cells}\n")
-    bundle = SimpleNamespace(classes=classes, predict=lambda _: np.array([actual]))
-    read_expectations(table, classes).check(bundle, decision)
+    read_expectations(table, classes).check(np.array([actual]), classes, decision)
 
 
 @pytest.mark.parametrize(

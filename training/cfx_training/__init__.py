@@ -8,15 +8,17 @@ from cfx_runtime.errors import needs_extra
 if TYPE_CHECKING:
     from cfx_training.clarity.training import train_clarity
     from cfx_training.countex.training import add_concepts, train_countex
+    from cfx_training.patches.training import train_patches
 
 # Imported on first use, so that `cfx-train` can name a missing extra in one line.
 _HOMES = {
     "add_concepts": "countex.training",
     "train_clarity": "clarity.training",
     "train_countex": "countex.training",
+    "train_patches": "patches.training",
 }
 
-__all__ = ["add_concepts", "train_clarity", "train_countex"]
+__all__ = ["add_concepts", "train_clarity", "train_countex", "train_patches"]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,12 @@ from cfx_runtime.commands.reporting import Group, report_quality
 _data = click.argument("data", type=Path)
 _out = click.option("--out", type=Path, required=True, help="The folder to write the run to.")
 _seed = click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True)
+classifier_option = click.option(
+    "--classifier", metavar="SPEC", required=True, help="The model to explain."
+)
+fit_head_option = click.option(
+    "--fit-head", is_flag=True, help="Fit a new linear head to the labels in DATA."
+)
 
 
 @click.group(cls=Group)
@@ -43,7 +49,7 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
 @main.command()
 @_data
 @_out
-@click.option("--classifier", metavar="SPEC", required=True, help="The model to explain.")
+@classifier_option
 @click.option(
     "--clip", metavar="SPEC", help="open_clip:MODEL/WEIGHTS or hf:NAME. Default: ViT-B/32."
 )
@@ -58,7 +64,7 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
 )
 @click.option("--neutral", help="The prompt that concept directions start from.")
 @click.option("--subject", help="The templates' word for what is shown. By default, CLIP picks it.")
-@click.option("--fit-head", is_flag=True, help="Fit a new linear head to the labels in DATA.")
+@fit_head_option
 @click.option(
     "--projector", type=click.Choice(["ridge", "mlp"]), default="ridge", show_default=True
 )
@@ -67,6 +73,7 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
 )
 @click.option("--concept-images", type=Path, help="A folder of images for each concept, for cce.")
 @click.option("--reuse", type=Path, help="Take the CLIP embeddings and concepts of this run.")
+@click.option("--patches", is_flag=True, help="Also keep training pictures, for the method patch.")
 @_seed
 @label_flags
 def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) -> None:
@@ -79,6 +86,17 @@ def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) 
     matches = (re.fullmatch(r"(?:([\w-]+)=)?(.*)", text, re.DOTALL) for text in templates)
     by_category = {match[1] or "": match[2] for match in matches if match}
     _report(cfx_training.train_countex(data, out, templates=by_category, **settings), out)
+
+
+@main.command()
+@_data
+@_out
+@classifier_option
+@fit_head_option
+@_seed
+def patches(data: Path, out: Path, **settings: Any) -> None:
+    """Keep some of the pictures in DATA, to edit with. This is the first half of cfx build."""
+    _report(cfx_training.train_patches(data, out, **settings), out)
 
 
 @main.command("add-concepts")

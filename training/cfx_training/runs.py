@@ -17,7 +17,7 @@ from cfx_runtime.errors import BundleError, InputError, MissingFileError
 from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.inputs.preprocessing import Preprocessing
 
-RUN_FORMAT_VERSION = 2
+RUN_FORMAT_VERSION = 3
 RUN_FILE = "run.json"
 CHECKPOINT_FILE = "checkpoint.pt"
 # The first release left the second of these behind if it was killed.
@@ -28,7 +28,7 @@ _UNFINISHED = (CHECKPOINT_FILE, f"{CHECKPOINT_FILE}.part")
 class RunIndex:
     """The content of `run.json`. `model` is particular to the kind of run."""
 
-    kind: Literal["clarity", "countex"]
+    kind: Literal["clarity", "countex", "patches"]
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     model: dict[str, Any]

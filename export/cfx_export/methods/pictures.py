@@ -3,9 +3,14 @@
 Levels are floats from 0 to 255, [N, C, H, W].
 """
 
+import numpy as np
+import torch
 from onnx import TensorProto
+from torch.nn import functional
 
 from cfx_export.graphs.values import Port, Value, op
+from cfx_runtime.inputs.images import Pixels
+from cfx_training.pixels import to_pixels
 
 
 def pixel_port(name: str, shape: tuple[int, int, int]) -> Port:
@@ -29,3 +34,10 @@ def pixel_value(whole_levels: Value, shape: tuple[int, int, int]) -> Value:
     grey = shape[2] == 1
     levels = whole_levels.reshape_rows(*shape) if grey else whole_levels.transpose(0, 2, 3, 1)
     return op("Cast", levels, to=TensorProto.UINT8)
+
+
+def smooth_noise(shape: tuple[int, int, int], count: int, seed: int) -> Pixels:
+    """Pictures that are nobody's, for a run that cannot draw any."""
+    coarse = torch.rand(count, shape[2], 7, 7, generator=torch.Generator().manual_seed(seed))
+    smooth = functional.interpolate(coarse, shape[:2], mode="bilinear")
+    return np.ascontiguousarray(to_pixels(smooth).numpy())

@@ -1,6 +1,6 @@
 """An ONNX model as a function of values, with its gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 
 import onnx
@@ -46,24 +46,10 @@ class Network:
 
     def with_inner_pullback(
         self, source: Value
-    ) -> tuple[list[Value], Callable[[Value, str], tuple[Value, Value]]]:
-        """The exact outputs, and from the first one's gradient, a named tensor and its gradient."""
-        dequantised = self._dequantised or self
-        values = dequantised._apply((source,), dequantised._probe)
-        back = partial(
-            pull_back, dequantised._graph, dequantised._probe, values, self._graph.output[0].name
-        )
-        outputs = (
-            self.outputs(source)
-            if self._dequantised
-            else [values[x.name] for x in self._graph.output]
-        )
-
-        def inner(gradient: Value, name: str) -> tuple[Value, Value]:
-            carried = back(gradient, name)
-            return values[name], carried
-
-        return outputs, inner
+    ) -> tuple[Mapping[str, Value], Callable[[Value, str], Value]]:
+        """Every tensor by name, and from the first output's gradient, that of a named one."""
+        values, output = self._apply((source,), self._probe), self._graph.output[0].name
+        return values, partial(pull_back, self._graph, self._probe, values, output)
 
     @cached_property
     def _probe(self) -> Probe:

@@ -12,12 +12,13 @@ from torch import Tensor
 from cfx_export.assembly import fused_graph
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Port
+from cfx_export.parity.hosted import check_hosted
 from cfx_export.parity.paths import End, PathCheck
 from cfx_export.parity.sessions import Graph, showing_its_vector, with_graph
 from cfx_export.parity.tolerances import FLOAT16, DisagreementError, Tolerance, compare
 from cfx_export.search import labels
 from cfx_export.search.parts import BUDGET, Prediction, Settings
-from cfx_export.search.plans import BundlePlan, MethodPlan, SearchPlan
+from cfx_export.search.plans import BundlePlan, HostPlan, MethodPlan, SearchPlan
 from cfx_runtime.bundle.declarations import LOWEST, MAPS
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
@@ -33,11 +34,11 @@ _LARGE_INPUT = 1 << 15
 def check_parity(
     bundle: Bundle,
     plan: BundlePlan,
-    methods: Mapping[str, MethodPlan],
+    methods: Mapping[str, MethodPlan | HostPlan],
     tolerance: Tolerance,
     seed: int = 1,
 ) -> None:
-    is_large = plan.held_out[0].numel() > _LARGE_INPUT
+    is_large = math.prod(plan.held_out.shape[1:]) > _LARGE_INPUT
     rows, moves = _FOR_LARGE_INPUTS if is_large else _USUAL
     pixels = torch.from_numpy(plan.samples(rows, seed))
     inputs = pixels if plan.embed is None else plan.embed.in_torch(pixels)
@@ -48,8 +49,11 @@ def check_parity(
     for name, method in bundle.manifest.methods.items():
         advice = f"try --gradient analytic or autodiff, or leave {name} out with --methods"
         with _advising(halved + advice):
-            check = _MethodCheck(bundle, method, methods[name], fed, tolerance)
-            plans = [*methods[name].rules.values(), *methods[name].fallbacks.values()]
+            if isinstance(reference := methods[name], HostPlan):
+                check_hosted(bundle, method, reference, pixels[:2], tolerance)
+                continue
+            check = _MethodCheck(bundle, method, reference, fed, tolerance)
+            plans = [*reference.rules.values(), *reference.fallbacks.values()]
             searches = [*zip(method.searches, plans, strict=True)]
             for search, search_plan in progress(searches, f"checking {name}"):
                 check.search(search, search_plan, moves, seed)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from cfx_export.graphs.values import Port
-from cfx_export.parity.rounding import Rounding
+from cfx_export.parity.rounding import TIMES_THE_SPREAD, Rounding, noisy_roundings
 from cfx_export.parity.sessions import Graph, with_graph
 from cfx_export.parity.tolerances import DisagreementError, Tolerance, require
 from cfx_export.search import lowerings
@@ -23,8 +23,6 @@ from cfx_export.search.plans import SearchPlan, TorchObjective
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import NEXT, Tensors
 
-_NOISE_SEEDS = 4
-_TIMES_THE_SPREAD = 1.5
 # A score's tolerance grows with it up to here. Below lie offsets, such as an edit's, and above,
 # where a search has long ended, a graph may overflow.
 _LARGE_SCORE = 10
@@ -121,12 +119,11 @@ class PathCheck:
         """How far rounding moves the steps and the scores. Each further draw may widen it."""
         moves, scores = torch.zeros(exact.moves.shape[:2]), torch.zeros_like(exact.scores)
         yield moves, scores
-        for draw in range(2 * _NOISE_SEEDS):
-            rounding = Rounding(self._tolerance.noise * (-1) ** draw, draw // 2)
+        for rounding in noisy_roundings(self._tolerance.noise):
             noisy = self._replay(exact.path, rounding)
             moves = moves.fmax((noisy.taken - exact.taken).norm(dim=2))
             scores = scores.fmax((noisy.scores - exact.scores).abs())
-            yield moves * _TIMES_THE_SPREAD, scores * _TIMES_THE_SPREAD
+            yield moves * TIMES_THE_SPREAD, scores * TIMES_THE_SPREAD
 
     def _ends_alike(self, end: End, known: _Replay, moves: int) -> bool:
         """Whether the graph ends where one that has passed did."""

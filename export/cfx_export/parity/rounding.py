@@ -11,6 +11,9 @@ from torch.overrides import TorchFunctionMode
 # The names of PyTorch's functions, methods and operators, but not of those that work in place.
 _LAYER = re.compile(r"(conv\w*|linear|matmul|b?mm|addmm|baddbmm|einsum)(\.\w+)?")
 _SINGULAR = re.compile(r"(r?sqrt|r?pow|exp|log|logsumexp|reciprocal|r?(true)?div|mul)(\.\w+)?")
+_NOISE_SEEDS = 4
+# A graph may be this much further from its reference than a noisy reference is.
+TIMES_THE_SPREAD = 1.5
 
 
 class Rounding(TorchFunctionMode):
@@ -36,6 +39,10 @@ class Rounding(TorchFunctionMode):
             # A sum of zeros is exact on any machine.
             return result + (noise * values.square().mean().sqrt() * (values != 0)).to(result.dtype)
         return result
+
+
+def noisy_roundings(noise: float) -> list[Rounding]:
+    return [Rounding(sign * noise, seed) for seed in range(_NOISE_SEEDS) for sign in (1, -1)]
 
 
 def _with_a_finite_gradient(value: Any) -> Any:

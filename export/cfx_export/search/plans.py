@@ -10,6 +10,8 @@ from cfx_export.graphs.values import Port, Value
 from cfx_export.search.parts import Array, Gradients, Objective, Prediction, Settings
 from cfx_export.search.rules import Rule
 from cfx_runtime.bundle.declarations import Input, Option, Output
+from cfx_runtime.bundle.manifest import Method
+from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.warning_codes import Warnings
 
@@ -86,6 +88,23 @@ class MethodPlan:
     for_target: Callable[[Value, Value], Mapping[Port, Value]] | None = None
     extras_in_torch: Callable[[Tensor, Tensor, Settings[Tensor]], dict[str, Tensor]] | None = None
     has_maps: bool = False
+    # The column of the vector that numbers what an answer adds from another image.
+    added_column: int | None = None
+
+
+@dataclass(frozen=True)
+class HostPlan:
+    """A method whose search the runtime runs itself, around a few `graphs`.
+
+    `declared` takes their files, by the same names. `in_torch` takes one picture and a goal, and
+    gives a reference for any of their outputs.
+    """
+
+    graphs: Mapping[str, Mapping[Port, Value]]
+    declared: Callable[..., Method]
+    prediction: Prediction[Value]
+    in_torch: Callable[[Tensor, Tensor], dict[str, Tensor]]
+    warnings: Warnings = ()
 
 
 @dataclass(frozen=True)
@@ -109,7 +128,7 @@ class BundlePlan:
     """
 
     predict: Stage
-    methods: Mapping[str, Callable[[], MethodPlan]]
+    methods: Mapping[str, Callable[[], MethodPlan | HostPlan]]
     custom: Callable[[Any], MethodPlan]
     samples: Callable[[int, int], Pixels]
     held_out: Tensor
@@ -119,6 +138,8 @@ class BundlePlan:
     probes: tuple[Stage, ...] = ()
     locate: Stage | None = None
     prevalence: Tensor | None = None
+    # Adds what `patch` keeps of the training images, which the checked graphs find.
+    with_data: Callable[[Bundle], Bundle] | None = None
     one_row_at_a_time: bool = False
     # A float16 or quantised f_top, whose next level the least error in the features may reach.
     rounds_its_answers: bool = False

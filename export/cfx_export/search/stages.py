@@ -83,13 +83,18 @@ def finish(method: MethodPlan, classes: int) -> dict[Port, Value]:
     }
 
 
-def declare_outputs(method: MethodPlan) -> dict[str, Output]:
-    """What `finish` gives. Every single number is a column of one tensor."""
+def declare_report(own: Mapping[str, Output]) -> dict[str, Output]:
+    """What every method reports, and its own outputs. Each number is a column of one tensor."""
     outputs = {name: Output(kind, _REPORT) for name, kind in REPORTED.items()}
-    outputs |= {SOURCE_PROBABILITY: Output("number", _REPORT), **method.outputs}
+    outputs |= {SOURCE_PROBABILITY: Output("number", _REPORT), **own}
     for column, name in enumerate([name for name in outputs if not outputs[name].shape]):
         outputs[name] = replace(outputs[name], tensor=_REPORT, column=column)
-    return outputs | {
+    return outputs
+
+
+def declare_outputs(method: MethodPlan) -> dict[str, Output]:
+    """What `finish` gives."""
+    return declare_report(method.outputs) | {
         "answer": Output("array", method.answer.name, shape=method.answer.row or ()),
         "point": Output("array", "point", shape=(method.width,)),
     }

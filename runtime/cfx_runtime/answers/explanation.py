@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.answers.changes import Change, changes_in_words
 from cfx_runtime.answers.pngs import from_png
 from cfx_runtime.answers.status import Status, steps_in_words
 from cfx_runtime.answers.strict_json import strict, unstrict
@@ -23,7 +24,7 @@ MOST_NAMED = 16
 _ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32, "maps": np.float32}
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False)
 class Explanation:
     """One answer. Unless `status` is `found`, it is the best attempt and no counterfactual.
 
@@ -42,70 +43,44 @@ class Explanation:
     concept of the sentence, in 0..1 over `box`. `faint` are the next strongest after `seen`.
 
     `warning_codes` has a stable name for each of `warnings`, whose words may change.
+    `changes` are the steps of a `patch`, or the defect that an `edit` has pasted in.
     """
 
     status: Status
-    source: str | None
-    target: str | None
-    source_index: int | None
-    target_index: int | None
-    probability: float | None
-    steps: int
-    image: NDArray[np.uint8] | None = field(repr=False)
-    concepts: Pairs
-    distance: float | None
-    warnings: tuple[str, ...]
-    error: str | None
-    bundle_id: str
-    extras: dict[str, Any] = field(repr=False)
-    mask: NDArray[np.float32] | None = field(repr=False)
-    box: tuple[int, int, int, int] | None
-    method: str | None
-    options: dict[str, Any] = field(repr=False)
-    source_probability: float | None
-    seen: Pairs = field(repr=False)
-    faint: Pairs = field(repr=False)
-    ungrounded: tuple[str, ...]
-    maps: dict[str, NDArray[np.float32]] = field(repr=False)
+    source: str | None = None
+    target: str | None = None
+    source_index: int | None = None
+    target_index: int | None = None
+    probability: float | None = None
+    steps: int = 0
+    image: NDArray[np.uint8] | None = field(default=None, repr=False)
+    concepts: Pairs = ()
+    distance: float | None = None
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+    bundle_id: str = ""
+    extras: dict[str, Any] = field(default_factory=dict, repr=False)
+    mask: NDArray[np.float32] | None = field(default=None, repr=False)
+    box: tuple[int, int, int, int] | None = None
+    method: str | None = None
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    source_probability: float | None = None
+    seen: Pairs = field(default=(), repr=False)
+    faint: Pairs = field(default=(), repr=False)
+    ungrounded: tuple[str, ...] = ()
+    maps: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
     warning_codes: tuple[str, ...] = field(default=(), repr=False)
+    changes: tuple[Change, ...] = field(default=(), repr=False)
 
-    def __init__(
-        self,
-        status: Status,
-        source: str | None = None,
-        target: str | None = None,
-        source_index: int | None = None,
-        target_index: int | None = None,
-        probability: float | None = None,
-        steps: int = 0,
-        image: NDArray[np.uint8] | None = None,
-        concepts: Pairs = (),
-        distance: float | None = None,
-        warnings: tuple[str, ...] = (),
-        error: str | None = None,
-        bundle_id: str = "",
-        extras: dict[str, Any] | None = None,
-        mask: NDArray[np.float32] | None = None,
-        box: tuple[int, int, int, int] | None = None,
-        method: str | None = None,
-        options: dict[str, Any] | None = None,
-        source_probability: float | None = None,
-        seen: Pairs = (),
-        faint: Pairs = (),
-        ungrounded: tuple[str, ...] = (),
-        maps: dict[str, NDArray[np.float32]] | None = None,
-        warning_codes: tuple[str, ...] = (),
-    ) -> None:
+    def __post_init__(self) -> None:
         """The fields may also be given as `to_dict` has them, in this or an earlier release."""
-        # The generated method sets them one by one, which would slow a batch by up to a tenth.
-        extras, options, maps = extras or {}, options or {}, maps or {}
-        vars(self).update(locals())
-        del (values := vars(self))["self"]
-        if type(status) is not Status or type(warnings) is not tuple:
+        if type(self.status) is not Status or type(self.warnings) is not tuple:
+            values = vars(self)
             values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
-            values["status"] = Status(status)
-        if warnings and len(warning_codes) != len(warnings):
-            values["warning_codes"] = tuple(map(stored_code, warnings))
+            values["status"] = Status(self.status)
+            values["changes"] = tuple(Change(**x) if type(x) is dict else x for x in self.changes)
+        if self.warnings and len(self.warning_codes) != len(self.warnings):
+            vars(self)["warning_codes"] = tuple(map(stored_code, self.warnings))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Explanation":
@@ -155,6 +130,8 @@ class Explanation:
             changes.append(f"and {len(self.concepts) - len(changes)} smaller changes")
         probability = math.nan if self.probability is None else self.probability
         outcome = f"probability {probability:.3f} after {steps_in_words(self.steps)}"
+        if self.changes:
+            outcome = f"{changes_in_words(self.changes)}; {outcome}"
         return f"{claim}: {', '.join(changes) or outcome}"
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cfx_runtime.answers.changes import Change
 from cfx_runtime.answers.pngs import from_base64
 
 
@@ -15,6 +16,8 @@ def strict(value: Any) -> Any:
         return (value if finite.all() else np.where(finite, value, np.array(None))).tolist()
     if isinstance(value, list | tuple):
         return [*map(strict, value)]
+    if isinstance(value, Change):
+        return strict(vars(value))
     if isinstance(value, dict):
         return {name: strict(item) for name, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value

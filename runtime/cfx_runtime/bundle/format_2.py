@@ -1,5 +1,6 @@
-"""Give codes to the warnings of a manifest that was written before there were any."""
+"""Add what a manifest of format 1 or 2 does not state."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from cfx_runtime.bundle.manifest import Manifest
@@ -18,3 +19,11 @@ def with_warning_codes(manifest: Manifest) -> Manifest:
             for code, text in ensemble_warnings(manifest.quality, len(manifest.classes) or 1):
                 methods[name] = replace(method, cautions=(text,), caution_codes=(code,))
     return replace(manifest, methods=methods)
+
+
+def with_added_column(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:
+    """An edit that could add a defect has this tensor, and the defect's number 5th from the end."""
+    edit = manifest.methods.get("edit")
+    if edit is None or b"mark_costs" not in files[edit.prepare]:
+        return manifest
+    return replace(manifest, methods=manifest.methods | {"edit": replace(edit, added_column=-5)})

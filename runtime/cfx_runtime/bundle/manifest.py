@@ -24,7 +24,7 @@ from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import ClassIndex
 from cfx_runtime.warning_codes import CodedWarning, Warnings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.bin"
 
@@ -42,13 +42,14 @@ class Search:
     `fused` is `prepare`, `loop` and `finish` in one graph, which a single row runs faster.
     `opening` is the same without control flow: `prepare`, the first few steps and `finish`. It has
     the outputs of all three, so that `unrolled` can take over a row that is still running.
+    A search that the host runs has only its `defaults`.
     """
 
-    loop: str
-    unrolled: str
-    steps_per_call: int
-    state: dict[str, StateTensor]
     defaults: dict[str, bool | int | float | None]
+    loop: str = ""
+    unrolled: str = ""
+    steps_per_call: int = 1
+    state: dict[str, StateTensor] = field(default_factory=dict)
     fallback: str | None = None
     fused: str | None = None
     opening: str | None = None
@@ -71,6 +72,8 @@ class Method:
     compared_with: Literal["input", "reconstruction"] = "reconstruction"
     cautions: tuple[str, ...] = ()
     caution_codes: tuple[str, ...] = ()
+    patches: str | None = None
+    added_column: int | None = None
 
     @cached_property
     def option_widths(self) -> dict[str, int]:

@@ -78,6 +78,8 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
     folder, (bundle_id, manifest) = resolved(path), read_manifest(path)
     files = {name: read_checked(folder, name, digest) for name, digest in manifest.files.items()}
     _check_references(manifest, folder)
+    if manifest.format_version == 2:
+        manifest = format_2.with_added_column(manifest, files)
     bundle = Bundle(bundle_id, manifest, files, "/".join(folder.parts[-2:]).lstrip("/"))
     _check_sizes(bundle, folder)
     return bundle
@@ -119,7 +121,8 @@ def _check_references(manifest: Manifest, folder: Path) -> None:
         dangling |= {s.fallback for s in method.searches if s.fallback} - method.fallbacks.keys()
         dangling |= {name for s in method.searches for name in s.defaults} - method.options.keys()
         dangling |= {"target", "max_steps"} - method.options.keys()
-        dangling |= COMMON_OUTPUTS - method.outputs.keys()
+        dangling |= COMMON_OUTPUTS - method.outputs.keys() - {"point" if method.patches else ""}
+        dangling |= {method.patches or WEIGHTS_FILE} - manifest.files.keys()
     if dangling:
         raise BundleError(f"the manifest of {folder} names {min(dangling)!r}, outside the bundle")
     for name, method in manifest.methods.items():
@@ -140,6 +143,7 @@ def _is_consistent(method: Method) -> bool:
         and all(0 <= each.column <= len(numbers) for each in numbers)
         and all(0 <= each.column < len(method.options) for each in method.options.values())
         and all(0 < value < 1 for value in chances)
+        and all(method.patches or (each.loop and each.unrolled) for each in method.searches)
         and bool(method.concepts) == (method.answer == "concepts")
     )
 

@@ -9,6 +9,7 @@ from cfx_runtime.bundle.declarations import SEEN
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.explainer import open_explainer
+from cfx_runtime.patches.bank import Bank
 from cfx_runtime.reference import check_reference
 
 _NAMES_SHOWN = 12
@@ -55,6 +56,10 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
                 yield "  inputs" if each is method.inputs else "  outputs", _pairs(types)
         if SEEN in method.outputs:
             yield "  evidence", "seen, ungrounded" + ", maps" * bool(method.locate)
+        if method.patches:
+            pictures = bundle.files[method.patches]
+            count = len(Bank.read(pictures).sources)
+            yield "  pictures", f"{count} of your training images, {len(pictures) / 1e6:.1f} MB"
         if method.concepts:
             yield "  concepts", names(method.concepts)
 

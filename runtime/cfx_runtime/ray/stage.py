@@ -21,6 +21,12 @@ from cfx_runtime.inputs.targets import Target
 from cfx_runtime.search.options import resolve_options
 
 _STRENGTHS = pa.list_(pa.struct({"name": pa.string(), "strength": pa.float64()}))
+_CHANGE = {
+    "kind": pa.string(),
+    "box": pa.list_(pa.int64()),
+    "source": pa.string(),
+    "probability": pa.float64(),
+}
 # Stated, because types inferred from a batch of bad images would differ from other batches'.
 _FIELDS = pa.schema(
     {
@@ -47,12 +53,13 @@ _FIELDS = pa.schema(
         "ungrounded": pa.list_(pa.string()),
         "maps": pa.map_(pa.string(), pa.list_(pa.list_(pa.float32()))),
         "warning_codes": pa.list_(pa.string()),
+        "changes": pa.list_(pa.struct(_CHANGE)),
     }
 )
 # A data set may have columns of these names from before they were fields, so they give way.
 _GIVE_WAY = (
     *("mask", "box", "extras", "method", "options", "source_probability"),
-    *("seen", "faint", "ungrounded", "maps", "warning_codes"),
+    *("seen", "faint", "ungrounded", "maps", "warning_codes", "changes"),
 )
 _TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
 
@@ -160,6 +167,7 @@ class Explain:
                 "maps": [(name, [*each]) for name, each in result.maps.items()],
                 "error": result.error and storable(result.error),
                 "extras": strict(result.extras) or None,
+                "changes": strict(result.changes),
                 "options": json.dumps(result.options),
             }
             for result in results

@@ -16,6 +16,8 @@ from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap, row_count
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.regions import outside_padding
 from cfx_runtime.inputs.views import View
+from cfx_runtime.patches.running import Patcher
+from cfx_runtime.search.changes import with_changes, with_defect
 from cfx_runtime.search.options import Request
 from cfx_runtime.search.results import explanations
 from cfx_runtime.search.values import packed
@@ -48,6 +50,11 @@ class Engine:
             inputs |= _without_padding(method, inputs, views)
         target, confirmed = method.options["target"], method.outputs["confirmed"]
         inputs[target.tensor][:, target.column] = targets
+        if method.patches:
+            outputs, changes = Patcher(self.bundle, self.driver).search(inputs, deadline)
+            lap("search")
+            results = explanations(self.bundle, request, inputs, outputs, views)
+            return with_changes(results, changes, self.bundle.manifest.preprocessing)
         located = self.features_and_maps(method, inputs) if request.maps else {}
         if located:
             inputs["features"] = located.pop("features")
@@ -55,10 +62,17 @@ class Engine:
         if request.search.fallback and 0 in outputs[confirmed.tensor][:, confirmed.column].tolist():
             self._search_further(request, inputs, outputs, deadline)
             lap("search")
-        return explanations(self.bundle, request, inputs, outputs | located, views)
+        results = explanations(self.bundle, request, inputs, outputs | located, views)
+        if method.added_column is None:
+            return results
+        defects = outputs[method.outputs["point"].tensor][:, method.added_column].tolist()
+        return [with_defect(x) if n > 0.5 else x for x, n in zip(results, defects, strict=True)]
 
     def warm_up(self, request: Request, inputs: Tensors) -> None:
         """Run every graph that the request may need, for no steps."""
+        if request.method.patches:
+            Patcher(self.bundle, self.driver).warm_up(inputs["pixels"][0])
+            return
         inputs = {
             name: row.repeat(row_count(inputs), 0) for name, row in request.row.items()
         } | inputs

@@ -60,6 +60,7 @@ def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> 
         **({MASK: ("FP32", framed)} if MASK in method.outputs else {}),
         **{name: (_DATATYPES[each.type], each.shape) for name, each in method.own_outputs.items()},
         "warning_codes": ("BYTES", ()),
+        **({"changes": ("BYTES", ())} if method.patches or method.added_column else {}),
     }
     if not as_files:
         return types
@@ -229,6 +230,8 @@ def _column(
 def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanation]) -> list[Any]:
     if name == "warning_codes":
         return ["\n".join(result.warning_codes) for result in results]
+    if name == "changes":
+        return [compact_json(strict(result.changes)) for result in results]
     if name == "box":
         return [result.box or (0, 0, 0, 0) for result in results]
     if name in _PICTURES:

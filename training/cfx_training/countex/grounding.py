@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from cfx_training.classifiers.distribution import Distribution
+from cfx_training.classifiers.heads import Pool
 from cfx_training.countex.embeddings import ImageEmbedder, KeyedImage
-from cfx_training.countex.heads import Pool
 from cfx_training.countex.projectors import Projector, ridge_projector
 from cfx_training.countex.split_model import SplitModel
 from cfx_training.data.splits import fingerprint

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +11,17 @@ from torch import Tensor, nn
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource
 from cfx_training.classifiers.classifier import Classifier
-from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.splitting import Top, position_axes, split, split_graph
+from cfx_training.classifiers.heads import (
+    Pool,
+    fit_linear_head,
+    in_halves,
+    stored_bottom,
+    with_own_head,
+    without_head,
+)
+from cfx_training.classifiers.splitting import Top
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.countex.embeddings import ImageEmbedder, KeyedImage
-from cfx_training.countex.heads import Pool, fit_linear_head
-from cfx_training.data.sizing import for_own_model
 from cfx_training.data.splits import fingerprint
 from cfx_training.onnx_graphs.editing import location
 from cfx_training.onnx_graphs.modules import OnnxModule
@@ -48,26 +53,13 @@ class SplitModel:
     def of_classifier(
         cls, classifier: Classifier, labels: Sequence[str], refit: bool
     ) -> "SplitModel":
-        if refit:  # Its own head goes, so neither its training nor its names matter.
-            classifier = _with_own_head(replace(classifier, headless=False))
-        classes = classifier.class_names(labels)
-        bottom: nn.Module
-        parts = None if isinstance(classifier.network.model, OnnxModule) else split(classifier)
-        if parts:
-            bottom, top, shape = parts
-            spatial_axes = position_axes(bottom, classifier.input_shape)
-        else:
-            bottom, top, shape, spatial_axes = split_graph(classifier)
         if refit:
-            classifier, classes = replace(classifier, decision=Decision()), tuple(labels)
-            if spatial_axes:
-                bottom = nn.Sequential(bottom, Pool(spatial_axes)).eval()
-                shape, spatial_axes = (
-                    tuple(Pool(spatial_axes)(torch.zeros(1, *shape)).shape[1:]),
-                    (),
-                )
-        stored_top = None if refit else _differentiable(top, shape)
-        stored = StoredNetwork.of(bottom, classifier.input_shape, prune=bool(parts))
+            classifier, bottom, shape = without_head(classifier, labels)
+            stored = stored_bottom(classifier, bottom)
+            return cls(classifier, tuple(labels), bottom, stored, None, shape)
+        classes = classifier.class_names(labels)
+        bottom, top, shape, spatial_axes = in_halves(classifier)
+        stored_top, stored = _differentiable(top, shape), stored_bottom(classifier, bottom)
         return cls(classifier, classes, bottom, stored, stored_top, shape, spatial_axes)
 
     @classmethod
@@ -75,7 +67,7 @@ class SplitModel:
     def of_clip(cls, encoder: Classifier, labels: Sequence[str]) -> "SplitModel":
         shape = tuple(encoder.network(torch.rand(1, *encoder.input_shape)).shape[1:])
         stored = StoredNetwork.of(encoder.network, encoder.input_shape)
-        return cls(_with_own_head(encoder), tuple(labels), encoder.network, stored, None, shape)
+        return cls(with_own_head(encoder), tuple(labels), encoder.network, stored, None, shape)
 
     def fitted_top(self, features: Tensor, labels: Tensor) -> StoredNetwork:
         head = fit_linear_head(features, labels, len(self.classes))
@@ -122,10 +114,6 @@ class SplitModel:
         features = torch.cat([embed([images[row] for row in chunk]) for chunk in rows.split(32)])
         self.bottom.cpu()
         return features, rows
-
-
-def _with_own_head(classifier: Classifier) -> Classifier:
-    return replace(classifier, preprocessing=for_own_model(classifier.preprocessing))
 
 
 def _differentiable(top: nn.Module, row: tuple[int, ...]) -> StoredNetwork:

@@ -32,6 +32,8 @@ from cfx_training.countex.projectors import ProjectorKind, fit_projectors, proje
 from cfx_training.countex.split_model import SplitModel
 from cfx_training.countex.stored import Vocabulary
 from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.patches.observing import Observer
+from cfx_training.patches.stored import Model
 from cfx_training.runs import RunIndex, check_run_folder, read_run, tensor_file, write_run
 
 log = logging.getLogger(__name__)
@@ -57,6 +59,7 @@ def train_countex(
     features: Location | Iterable[Location] = (),
     concept_images: Location | None = None,
     reuse: Location | None = None,
+    patches: bool = False,
     seed: int = 0,
     labels: Location | None = None,
     file_column: str | None = None,
@@ -85,6 +88,7 @@ def train_countex(
         features: Precomputed embeddings: `.npz` files, or folders of them.
         concept_images: A folder of examples for each concept, for the `cce` baseline.
         reuse: A run whose concepts, prompts and CLIP embeddings are kept.
+        patches: Also keep some of the training pictures, for the method `patch`.
         seed: Settles the held-out images and the projectors' first weights.
         labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
@@ -183,6 +187,11 @@ def train_countex(
         description["cce_concepts"] = list(examples.examples)
         files["cce.pt"] = tensor_file({"bank": examples.directions(vectors)})
     preprocessing = model.classifier.preprocessing
+    if patches:
+        observer = Observer(model.stored_bottom, preprocessing)
+        observed = observer.observe(train, Model(model.stored_bottom, top, decision).predicted)
+        kept = observer.patches(observed, observed.kept, len(model.classes), data, seed)
+        description, files = description | kept.description(), files | kept.files()
     write_run(
         Path(out), RunIndex("countex", model.classes, preprocessing, description, quality), files
     )

@@ -48,15 +48,24 @@ class GraphInTorch:
             return self._run(batch)
         return torch.stack([self._run(row.expand(self._rows, *row.shape))[0] for row in batch])
 
+    def from_inside(self, batch: Tensor, start: str) -> dict[str, Tensor]:
+        """The tensors that follow from the one named `start`, which is their leaf."""
+        arrays = self._every_tensor(batch.contiguous().numpy())
+        return self._onward({start: torch.tensor(arrays[start], requires_grad=True)}, arrays)
+
     def _run(self, batch: Tensor) -> Tensor:
         arrays = self._every_tensor(batch.detach().contiguous().numpy())
-        live = {self._graph.input[0].name: batch}
+        live = self._onward({self._graph.input[0].name: batch}, arrays)
+        return live[self._graph.output[0].name]
+
+    def _onward(self, live: dict[str, Tensor], arrays: Arrays) -> dict[str, Tensor]:
         carrying = carrying_a_gradient(self._graph, arrays)
         for node in self._graph.node:
             # An operator with no gradient may still lead to a comparison or an index.
-            if node.output[0] in carrying and node.op_type in DIFFERENTIABLE:
+            is_smooth = node.output[0] in carrying and node.op_type in DIFFERENTIABLE
+            if is_smooth and not live.keys().isdisjoint(node.input):
                 live |= zip(node.output, _outputs(node, live, arrays), strict=False)
-        return live[self._graph.output[0].name]
+        return live
 
 
 def _outputs(node: onnx.NodeProto, live: Mapping[str, Tensor], arrays: Arrays) -> list[Tensor]:

@@ -5,10 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-import numpy as np
-import torch
 from torch import Tensor
-from torch.nn import functional
 
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Constant, Differentiable, Port, Value, op
@@ -23,7 +20,7 @@ from cfx_export.methods.margins import (
     prediction_tensor,
     prediction_value,
 )
-from cfx_export.methods.pictures import pixel_port, unit_value
+from cfx_export.methods.pictures import pixel_port, smooth_noise, unit_value
 from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, forward_graph, trace
@@ -45,11 +42,10 @@ from cfx_export.search.rules import Adaptive, Rule, Sgd, Sparse
 from cfx_runtime.bundle.declarations import concept_inputs
 from cfx_runtime.bundle.format_1 import NOT_GROUNDED
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import Pixels
 from cfx_training.countex.stored import CountexRun
 from cfx_training.onnx_graphs.modules import OnnxModule
 from cfx_training.onnx_graphs.positions import only_positions, with_positions
-from cfx_training.pixels import to_pixels, to_unit
+from cfx_training.pixels import to_unit
 from cfx_training.runs import RunIndex
 
 log = logging.getLogger(__name__)
@@ -146,7 +142,7 @@ def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePl
 
 def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePlan:
     """Everything but f_bottom."""
-    classes, (height, width, channels) = len(index.classes), index.preprocessing.shape
+    classes = len(index.classes)
     anchored, rounds = ConceptLogits(run, anchored=True), run.top.is_rounded
     boundary = run.decision.boundary(classes, rounds)
     features, evidence = anchored.features_port, run.evidence(classes)
@@ -213,11 +209,6 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
 
         return custom_method(function, countex(), case, features, lambda given: given, classes)
 
-    def samples(count: int, seed: int) -> Pixels:
-        coarse = torch.rand(count, channels, 7, 7, generator=torch.Generator().manual_seed(seed))
-        smooth = functional.interpolate(coarse, (height, width), mode="bilinear")
-        return np.ascontiguousarray(to_pixels(smooth).numpy())
-
     countex = cache(partial(countex_method, anchored))
     unanchored = ConceptLogits(run, anchored=False)
     methods: dict[str, Callable[[], MethodPlan]] = {
@@ -233,7 +224,7 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
         ),
         methods=methods,
         custom=custom,
-        samples=samples,
+        samples=partial(smooth_noise, index.preprocessing.shape),
         held_out=run.held_out,
         prevalence=evidence.prevalence[:classes] if evidence else None,
         one_row_at_a_time=run.bottom.one_row_at_a_time or run.top.one_row_at_a_time,

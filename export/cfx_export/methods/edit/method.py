@@ -75,6 +75,7 @@ class Edit:
                 "mask": Output("array", "mask", shape=self._region.shape),
             },
             compared_with="input",
+            added_column=latent + cells if setup.defects else None,
             # With no classifier of the user's, it is the ensemble that an edit explains.
             warnings=clarity.warnings if self._run.classifier is None else (),
         )

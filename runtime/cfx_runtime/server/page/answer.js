@@ -82,8 +82,18 @@ function changes(result) {
   });
   const rest = result.concepts.length - MOST_NAMED;
   if (rest > 0) named.push(`and ${rest} smaller changes`);
+  named.push(...patches(result.changes));
   const opening = result.status === "found" ? ": " : "; best attempt: ";
   return named.flatMap((words, index) => [index ? ", " : opening, words]);
+}
+
+function patches(changes) {
+  const erased = changes.filter(({ kind }) => kind === "erased").length;
+  const added = changes.filter(({ kind }) => kind === "added");
+  return [
+    ...(erased ? [element("span", "less", `${erased} ${erased > 1 ? "places" : "place"} erased`)] : []),
+    ...added.map(({ source }) => element("span", "more", `a patch added from ${source}`)),
+  ];
 }
 
 function meaning({ status, source, target, probability, source_probability, image }) {

@@ -1,0 +1,75 @@
+"""`cfx build`: training and export in one call."""
+
+import logging
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cfx_export.expectations import check_before_training
+from cfx_export.exporting import export
+from cfx_runtime.bundle.declarations import PATCH
+from cfx_runtime.bundle.manifest import MANIFEST_FILE
+from cfx_runtime.errors import InputError
+from cfx_runtime.folders import check_replaceable
+from cfx_training.classifiers.specs import ClassifierSpec
+from cfx_training.countex.concepts import ConceptSource
+from cfx_training.countex.training import train_countex
+from cfx_training.data.layouts import DataSource
+from cfx_training.patches.training import train_patches
+
+log = logging.getLogger(__name__)
+
+# The one behind the published figures.
+_CLIP = "hf:google/siglip-base-patch16-224"
+
+
+def build(
+    data: DataSource,
+    out: str | os.PathLike[str],
+    classifier: ClassifierSpec,
+    *,
+    fit_head: bool = False,
+    expect: str | os.PathLike[str] | None = None,
+    words: bool = False,
+    clip: str | None = None,
+    concepts: ConceptSource | None = None,
+) -> dict[str, float]:
+    """Write a bundle whose default method is `patch`, and return its held-out quality.
+
+    The bundle holds some of the training pictures, at most 32 MB of them.
+
+    Args:
+        data: A path, a pair of arrays (images, labels), or a data set of (image, label) items.
+            Only a fitted head needs the labels.
+        out: The folder to write. An earlier bundle there is replaced at the very end.
+        classifier: The model to explain: a SPEC, a module, or a mapping with a TOML file's keys.
+        fit_head: Replace the classifier's head by a linear one, fitted to the labels.
+        expect: A CSV of files with the probabilities that production gave them.
+        words: Add the method `countex`.
+        clip, concepts: With `words`, as for `train_countex`. The default CLIP is SigLIP's base.
+
+    Raises:
+        FileNotFoundError: The data, or a file that it or another argument names, is not there.
+        FileExistsError: `out` holds files that cfx did not write.
+        ValueError: A setting, the data or the model cannot be used.
+        cfx_runtime.Error: The model cannot be exported, or disagrees with PyTorch or `expect`.
+    """
+    if not words and (clip is not None or concepts is not None):
+        raise InputError("clip and concepts are for answers in words; add --words")
+    check_replaceable(Path(out), MANIFEST_FILE)
+    if expect is not None:
+        check_before_training(Path(expect), data, classifier, fit_head)
+    with TemporaryDirectory(prefix="cfx-run-") as run:
+        if words:
+            train_countex(
+                data,
+                run,
+                classifier,
+                clip=clip or _CLIP,
+                concepts=concepts,
+                fit_head=fit_head,
+                patches=True,
+            )
+        else:
+            train_patches(data, run, classifier, fit_head=fit_head)
+        return export(run, out, methods=[PATCH, "countex"] if words else [PATCH], expect=expect)

@@ -1,0 +1,107 @@
+"""The classifier as two graphs: one predicts, and the other also attributes."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+from cfx_export.errors import ExportError
+from cfx_export.graphs.values import Port, Value, integers, op
+from cfx_export.methods.margins import prediction_value
+from cfx_export.methods.pictures import pixel_port, unit_value
+from cfx_export.networks.imported import Network
+from cfx_export.networks.tracing import Function, trace
+from cfx_export.search.parts import goal_port
+from cfx_runtime.bundle.declarations import LOWEST
+from cfx_runtime.patches.evidence import ATTRIBUTIONS, PREDICTION
+from cfx_training.onnx_graphs.editing import row_shape
+from cfx_training.onnx_graphs.positions import FeatureMap, by_fineness, feature_maps, with_summary
+from cfx_training.patches.stored import Model, Patches
+
+log = logging.getLogger(__name__)
+
+
+class PatchGraphs:
+    """`maps` are the fine and the coarse one. Without a gradient there are none."""
+
+    def __init__(
+        self,
+        model: Model,
+        patches: Patches,
+        shape: tuple[int, int, int],
+        classes: int,
+        with_gradient: bool,
+    ) -> None:
+        self.boundary, bottom = (
+            model.decision.boundary(classes, model.is_rounded),
+            model.bottom.onnx,
+        )
+        summarised, pictures = (
+            with_summary(bottom.model, patches.summarised),
+            pixel_port("pixels", shape),
+        )
+        names, rounds = (
+            [x.name for x in summarised.graph.output],
+            bottom.dequantised is not bottom.model,
+        )
+        # Where the model rounds, gradients come from a second pass, without that.
+        smooth = Network(bottom.dequantised if rounds else summarised)
+        self._tensors, self._to_inner = smooth.with_inner_pullback(unit := unit_value(pictures))
+        output, summary = (
+            Network(summarised).outputs(unit) if rounds else (self._tensors[x] for x in names)
+        )
+        self._top, self._output = (
+            trace(Function(model.logits), bottom.output_row),
+            self._tensors[names[0]],
+        )
+        self.prediction = said = prediction_value(logits := self._top(output), self.boundary)
+        novelty = trace(
+            Function(patches.distribution.ood_score), row_shape(summarised.graph.output[1])
+        )
+        ports = (Port(name, (1 if name == "novelty" else classes,)) for name in PREDICTION)
+        values = said.probabilities, logits, said.scores, novelty(summary)
+        self.predict = dict(zip(ports, values, strict=True))
+        height, width, channels = shape
+        pixels = FeatureMap(
+            summarised.graph.input[0].name, True, channels, height * width, shape[:2], 0
+        )
+        maps = feature_maps(bottom.model, height, width) or [pixels]
+        self.maps = (
+            self._usable(by_fineness(maps, height, width), maps[-1]) if with_gradient else ()
+        )
+        self.attribute = self.predict | {
+            Port(name, each.grid): self._attribution(each)
+            for name, each in zip(ATTRIBUTIONS, self.maps, strict=False)
+        }
+
+    def _usable(self, fine_maps: Sequence[FeatureMap], last: FeatureMap) -> tuple[FeatureMap, ...]:
+        """The backward pass stops at the fine map, so what comes before it needs no gradient."""
+        for fine in fine_maps:
+            try:
+                self._gradient(fine)
+            except ExportError as error:
+                cause = error
+            else:
+                return fine, last
+        log.warning(f"{cause}; patch will find its places by hiding each in turn, which is slower")
+        return ()
+
+    def _gradient(self, at: FeatureMap) -> Value:
+        """Of the log-odds of the goal."""
+        logits, to_output = self._top.with_pullback(self._output)
+        climb: Value = goal_port(len(self.boundary.offsets))
+        if not self.boundary.multi_label:
+            climb -= op("Softmax", logits + climb * LOWEST, axis=-1)
+        return self._to_inner(to_output(climb), at.tensor)
+
+    def _attribution(self, at: FeatureMap) -> Value:
+        """Σ over channels of (a − ā)·g, for activations a and their gradient g: [N, rows, columns].
+
+        To first order, that is what is lost if a place becomes like the picture's average.
+        """
+        shape = (at.channels, at.places) if at.channels_first else (at.places, at.channels)
+        a, g = (x.reshape_rows(*shape) for x in (self._tensors[at.tensor], self._gradient(at)))
+        channels, places = (1, 2) if at.channels_first else (2, 1)
+        summed = ((a - a.reduce("Mean", places)) * g).sum(channels, keep=False)
+        if others := at.places - math.prod(at.grid):
+            summed = op("Slice", summed, *map(integers, (others, at.places, 1)))
+        return summed.reshape_rows(*at.grid)

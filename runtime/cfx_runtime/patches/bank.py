@@ -1,0 +1,97 @@
+"""The training pictures that a bundle keeps, to copy from."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.patches.areas import Floats
+from cfx_runtime.patches.matching import Pictures
+
+# The most pictures of one outcome, and how many of the first are tried as additions.
+DONORS, ADDED = 48, 16
+# Above this, a place may show the very thing that gives its picture's class.
+_TELLING = 0.4
+_OUTCOMES_IN_MEMORY = 8
+
+
+@dataclass(frozen=True)
+class Donors:
+    """The pictures of one outcome, the most convincing first, and their evidence for it."""
+
+    sources: Sequence[str]
+    pixels: Sequence[Pixels]
+    evidence: Floats
+
+    @cached_property
+    def plain(self) -> Pictures:
+        """To erase with, and so without what they show of their own class."""
+        return Pictures(self.pixels, list(self.evidence > _TELLING))
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """A picture is a PNG or JPEG, which ends at its entry of `ends` in `content`.
+
+    Each row of `uses` is an outcome and one of its pictures. That row of `evidence` says, in 0..255
+    for each cell, where the picture shows the outcome.
+    """
+
+    sources: NDArray[np.str_]
+    content: NDArray[np.uint8]
+    ends: NDArray[np.int64]
+    uses: NDArray[np.int64]
+    evidence: NDArray[np.uint8]
+
+    @classmethod
+    def of(
+        cls,
+        sources: Sequence[str],
+        files: Sequence[bytes],
+        uses: Sequence[tuple[int, int]],
+        evidence: Sequence[NDArray[np.uint8]],
+    ) -> "Bank":
+        return cls(
+            np.array(sources, np.str_),
+            np.frombuffer(b"".join(files), np.uint8),
+            np.cumsum([*map(len, files)], dtype=np.int64),
+            np.array(uses, np.int64).reshape(-1, 2),
+            np.array(evidence, np.uint8),
+        )
+
+    @classmethod
+    def read(cls, file: bytes) -> "Bank":
+        with np.load(io.BytesIO(file), allow_pickle=False) as arrays:
+            return cls(*(arrays[each.name] for each in fields(cls)))
+
+    def file(self) -> bytes:
+        arrays: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
+        np.savez(file := io.BytesIO(), **arrays)
+        return file.getvalue()
+
+    def encoded(self, index: int) -> bytes:
+        return self.content[self.ends[index - 1] if index else 0 : self.ends[index]].tobytes()
+
+    def picture(self, index: int) -> Pixels:
+        with Image.open(io.BytesIO(self.encoded(index)), formats=["PNG", "JPEG"]) as picture:
+            return np.atleast_3d(np.asarray(picture))
+
+    def warm_up(self) -> None:
+        for outcome in np.unique(self.uses[:, 0])[:_OUTCOMES_IN_MEMORY].tolist():
+            _ = self.donors(outcome).plain.spectra
+
+    @cached_property
+    def donors(self) -> Callable[[int], Donors]:
+        return lru_cache(_OUTCOMES_IN_MEMORY)(self._donors)
+
+    def _donors(self, outcome: int) -> Donors:
+        rows = np.flatnonzero(self.uses[:, 0] == outcome)
+        indices = self.uses[rows, 1].tolist()
+        evidence = self.evidence[rows].astype(np.float32) / 255
+        return Donors(self.sources[indices].tolist(), [*map(self.picture, indices)], evidence)

@@ -1,0 +1,129 @@
+"""What the classifier says of a picture, and where in it the reasons lie."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cfx_runtime.bundle.manifest import Manifest, Method
+from cfx_runtime.drivers.protocol import Driver, Tensors
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.targets import RUNNER_UP
+from cfx_runtime.patches import areas
+from cfx_runtime.patches.areas import Floats
+
+PREDICTION = ("probabilities", "logits", "scores", "novelty")
+ATTRIBUTIONS = ("fine", "coarse")
+
+# In cells of the fine map.
+_BLUR = 0.8
+# The last map of a transformer may have no gradient, and must not hide the other.
+_LEAST_COARSE = 0.02
+_OCCLUSIONS_A_SIDE = 6
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Of one picture, for each outcome: a class, or a label and then its absence.
+
+    An outcome holds where its lead is above 0. `novelty` is above 1 for an unfamiliar picture.
+    """
+
+    probabilities: Floats
+    log_odds: Floats
+    leads: Floats
+    novelty: float
+    multi_label: bool
+
+    @classmethod
+    def of(cls, outputs: Tensors, multi_label: bool) -> "Prediction":
+        probabilities, logits, scores, (novelty,) = (outputs[name][0] for name in PREDICTION)
+        if multi_label:
+            sides = ([probabilities, 1 - probabilities], [logits, -logits], [scores, -scores])
+            probabilities, log_odds, leads = map(np.concatenate, sides)
+        else:
+            log_odds = logits - _of_the_others(np.logaddexp, logits)
+            leads = scores - _of_the_others(np.maximum, scores)
+        return cls(probabilities, log_odds, leads, float(novelty), multi_label)
+
+    @property
+    def own(self) -> int:
+        """Its class or, of labels, the one that is furthest on."""
+        return int(self.leads[: len(self.leads) // (1 + self.multi_label)].argmax())
+
+    def source_and_target(self, asked: int) -> tuple[int, int]:
+        """A label that is asked for is turned over, and an absence is turned off."""
+        if not self.multi_label:
+            others = np.where(np.arange(len(self.leads)) == self.own, -np.inf, self.leads)
+            return self.own, int(others.argmax()) if asked == RUNNER_UP else asked
+        labels = len(self.leads) // 2
+        label = int(abs(self.leads[:labels]).argmin()) if asked == RUNNER_UP else asked % labels
+        is_on = bool(self.leads[label] > 0)
+        return label + labels * (not is_on), label + labels * (is_on or asked >= labels)
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """What each place adds to an outcome's log-odds, on a fine grid and on a coarse one."""
+
+    fine: Floats
+    coarse: Floats
+
+    def __neg__(self) -> "Attribution":
+        return Attribution(-self.fine, -self.coarse)
+
+    def evidence(self, shape: tuple[int, ...]) -> Floats:
+        """What speaks for the outcome, in 0..1, on a grid of this height and width."""
+        blur = _BLUR * max(1, max(self.fine.shape) / 32)
+        fine = areas.resized(areas.blurred(np.nan_to_num(self.fine), blur), shape).clip(0)
+        coarse = scaled(areas.resized(np.nan_to_num(self.coarse), shape).clip(0))
+        return scaled(fine * np.sqrt(coarse + _LEAST_COARSE))
+
+
+class Classifier:
+    """The graphs of the method `patch`. Each picture goes alone, so no batch can sway it."""
+
+    def __init__(self, manifest: Manifest, method: Method, driver: Driver) -> None:
+        self._manifest, self._method, self._driver = manifest, method, driver
+        self.has_gradient = method.prepare != method.finish
+
+    def predict(self, picture: Pixels) -> Prediction:
+        inputs = {"pixels": picture[None]}
+        outputs = self._driver.forward_all([self._method.finish], inputs, PREDICTION)
+        return Prediction.of(outputs, self._manifest.multi_label)
+
+    def attribute(self, picture: Pixels, outcome: int) -> tuple[Prediction, Attribution]:
+        if not self.has_gradient:
+            return self._by_occlusion(picture, outcome)
+        classes = len(self._manifest.classes)
+        goal = np.zeros((1, classes), np.float32)
+        goal[0, outcome % classes] = 1 if outcome < classes else -1
+        inputs, names = {"pixels": picture[None], "goal": goal}, (*PREDICTION, *ATTRIBUTIONS)
+        outputs = self._driver.forward_all([self._method.prepare], inputs, names)
+        maps = (outputs[name][0] for name in ATTRIBUTIONS)
+        return Prediction.of(outputs, self._manifest.multi_label), Attribution(*maps)
+
+    def _by_occlusion(self, picture: Pixels, outcome: int) -> tuple[Prediction, Attribution]:
+        """What is lost when each part in turn becomes flat."""
+        whole = self.predict(picture)
+        rows, columns = (
+            np.array_split(np.arange(side), min(side, _OCCLUSIONS_A_SIDE))
+            for side in picture.shape[:2]
+        )
+        losses = np.zeros((len(rows), len(columns)), np.float32)
+        for row, column in np.ndindex(*losses.shape):
+            hidden, part = picture.copy(), np.ix_(rows[row], columns[column])
+            hidden[part] = np.median(picture[part], (0, 1))
+            losses[row, column] = whole.log_odds[outcome] - self.predict(hidden).log_odds[outcome]
+        return whole, Attribution(losses, losses)
+
+
+def scaled(plane: Floats) -> Floats:
+    """So that its peak is 1, unless it is all 0."""
+    return np.asarray(plane / max(plane.max(), 1e-30), np.float32)
+
+
+def _of_the_others(combine: np.ufunc, values: Floats) -> Floats:
+    """For each value, all the others combined."""
+    ends = np.array([-np.inf], np.float32)
+    before, after = (combine.accumulate(np.r_[ends, x[:-1]]) for x in (values, values[::-1]))
+    return np.asarray(combine(before, after[::-1]))

@@ -1,0 +1,74 @@
+"""What a run holds for the method `patch`, and how it is read back."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from torch import Tensor
+
+from cfx_runtime.bundle import records
+from cfx_runtime.patches.bank import Bank
+from cfx_training.classifiers.decisions import Decision
+from cfx_training.classifiers.distribution import Distribution
+from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_training.onnx_graphs.editing import row_shape
+from cfx_training.onnx_graphs.positions import FeatureMap
+from cfx_training.runs import Run, tensor_file
+
+_KEY, _SAMPLE_FILE, _DISTRIBUTION_FILE = "patches", "sample.npz", "distribution.pt"
+
+
+@dataclass(frozen=True)
+class Model:
+    """The classifier: `bottom` takes floats in 0..1, and any `top` takes what that gives."""
+
+    bottom: StoredNetwork
+    top: StoredNetwork | None
+    decision: Decision
+
+    @classmethod
+    def read(cls, run: Run) -> "Model":
+        height, width, channels = run.index.preprocessing.shape
+        bottom, top = StoredNetwork.read(run, "bottom", (channels, height, width)), None
+        if "top.onnx" in run.files:
+            top = StoredNetwork.read(run, "top", row_shape(bottom.onnx.model.graph.output[0]))
+        return cls(bottom, top, records.parse(Decision, run.index.model["decision"], "decision"))
+
+    def files(self) -> dict[str, bytes]:
+        return self.bottom.files("bottom") | (self.top.files("top") if self.top else {})
+
+    @property
+    def is_rounded(self) -> bool:
+        return (self.top or self.bottom).is_rounded
+
+    def logits(self, of_bottom: Tensor) -> Tensor:
+        return self.decision.logits(self.top(of_bottom) if self.top else of_bottom)
+
+    def predicted(self, of_bottom: Tensor) -> Tensor:
+        return self.decision.said(self.logits(of_bottom))
+
+
+@dataclass(frozen=True)
+class Patches:
+    """`sample` holds random pictures of each outcome, with no evidence yet.
+
+    `distribution` takes a picture's summary: the means of the feature maps `summarised`.
+    """
+
+    sample: Bank
+    summarised: tuple[FeatureMap, ...]
+    distribution: Distribution
+
+    @classmethod
+    def read(cls, run: Run) -> "Patches | None":
+        if _KEY not in run.index.model:
+            return None
+        maps = (records.parse(FeatureMap, x, _KEY) for x in run.index.model[_KEY]["summarised"])
+        distribution = Distribution(**run.tensors(_DISTRIBUTION_FILE))
+        return cls(Bank.read(run.files[_SAMPLE_FILE]), tuple(maps), distribution)
+
+    def description(self) -> dict[str, Any]:
+        return {_KEY: {"summarised": [*map(asdict, self.summarised)]}}
+
+    def files(self) -> dict[str, bytes]:
+        distribution = tensor_file(vars(self.distribution))
+        return {_SAMPLE_FILE: self.sample.file(), _DISTRIBUTION_FILE: distribution}

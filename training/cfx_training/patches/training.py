@@ -1,0 +1,103 @@
+"""`cfx-train patches`: from a classifier and its images to a run."""
+
+import logging
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfx_training.classifiers.accuracy import labelled_accuracy, one_answer
+from cfx_training.classifiers.decisions import Decision
+from cfx_training.classifiers.heads import fit_linear_head, stored_bottom, without_head
+from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
+from cfx_training.classifiers.stored import StoredClassifier
+from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.data.splits import Data
+from cfx_training.patches.observing import Observer, check_count
+from cfx_training.patches.stored import Model
+from cfx_training.runs import RunIndex, check_run_folder, write_run
+
+log = logging.getLogger(__name__)
+
+_IMAGES_TO_CHECK = 128
+
+
+def train_patches(
+    data: DataSource,
+    out: str | os.PathLike[str],
+    classifier: ClassifierSpec,
+    *,
+    fit_head: bool = False,
+    seed: int = 0,
+) -> dict[str, float]:
+    """Classify the training images once, write a run with some of them, and return its quality.
+
+    Args:
+        data: A path, a pair of arrays (images, labels), or a data set of (image, label) items.
+            Only a fitted head needs the labels.
+        out: A new or empty folder, or an earlier run, which is replaced at the end.
+        classifier: The model to explain: a SPEC, a module, or a mapping with a TOML file's keys.
+        fit_head: Replace the classifier's head by a linear one, fitted to the labels.
+        seed: Settles which pictures are kept.
+
+    Raises:
+        ValueError: The data or the model cannot be used.
+        FileNotFoundError: The data, or a file that it or the classifier names, is not there.
+        FileExistsError: `out` holds files that cfx did not write.
+    """
+    check_run_folder(Path(out))
+    check_count(len((dataset := read_data(data)).train))
+    classes = dataset.classes() if fit_head else dataset.label_names()
+    loaded = load_classifier(classifier, dataset.train)
+    log.info("turning the classifier into a graph")
+    if fit_head:
+        loaded, headless, shape = without_head(loaded, classes)
+        observer = Observer(bottom := stored_bottom(loaded, headless), loaded.preprocessing)
+        observed = observer.observe(dataset.train, lambda features: features)
+        labels = torch.from_numpy(observed.split.indices(classes))
+        head = fit_linear_head(observed.kept, labels, len(classes))
+        model = Model(bottom, StoredNetwork.of(head, shape), Decision())
+        quality = _accuracy(observer, model, dataset, classes)
+        predicted = model.predicted(observed.kept)
+    else:
+        classes, whole = loaded.class_names(classes), StoredClassifier.of(loaded)
+        model = Model(whole.network, None, whole.decision)
+        observer = Observer(model.bottom, loaded.preprocessing)
+        quality = _accuracy(observer, model, dataset, classes)
+        predicted = (observed := observer.observe(dataset.train, model.predicted)).kept
+    _warn_of_missing_classes(predicted, classes)
+    patches = observer.patches(observed, predicted, len(classes), data, seed)
+    description = patches.description() | {"decision": asdict(model.decision), "seed": seed}
+    index = RunIndex("patches", classes, loaded.preprocessing, description, quality)
+    write_run(Path(out), index, patches.files() | model.files())
+    return quality
+
+
+def _accuracy(
+    observer: Observer, model: Model, dataset: Data, classes: tuple[str, ...]
+) -> dict[str, float]:
+    """On a few images, which is enough to refuse a model whose classes are out of order."""
+    split = dataset.held_out if dataset.held_out and dataset.held_out.labels else dataset.train
+    if not split.labels:
+        return {}
+    rows = np.random.default_rng(0).permutation(len(split))[:_IMAGES_TO_CHECK].tolist()
+    observed = observer.observe(split.subset(rows), model.predicted)
+    quality = labelled_accuracy(observed.kept, observed.split, classes)
+    if not quality or split is dataset.train:
+        return {}
+    return quality | {"images_checked": len(observed.split)}
+
+
+def _warn_of_missing_classes(predicted: Tensor, classes: tuple[str, ...]) -> None:
+    """No refusal, since a model that knows only good parts says the same of all its images."""
+    if problem := one_answer(predicted, classes):
+        log.warning(f"warning: {problem}, unless your images are all of one class")
+    elif predicted.ndim == 1 and (given := len(predicted.unique())) < len(classes):
+        log.warning(
+            f"warning: the classifier gives these images {given} of its {len(classes)} classes, "
+            "so there is nothing to add for the others"
+        )
