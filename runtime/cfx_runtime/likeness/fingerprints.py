@@ -1,0 +1,166 @@
+"""What is kept of a picture to know its duplicates by, and the two tests of a pair.
+
+Parts that look alike have the same outline, and wafers cut from one ingot even the same grain. So a
+pair must be a *copy*, the same to within rounding, or show the *same scene* in its finest texture.
+"""
+
+import zlib
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cfx_runtime.inputs.images import Pixels, without_grey_axis
+
+Floats = NDArray[np.float32]
+Fingerprints = NDArray[np.void]
+
+_THUMBNAIL, _TINT, _TEXTURE = 32, 4, 64
+FINGERPRINT = np.dtype(
+    [
+        ("thumbnail", np.uint8, (_THUMBNAIL, _THUMBNAIL)),
+        ("tint", np.int8, (_TINT * _TINT * 2,)),
+        ("texture", np.uint8, (_TEXTURE * _TEXTURE // 8,)),
+    ]
+)
+
+# The texture is that of the picture's middle, at this size of the whole, in cycles a pixel.
+_TEXTURE_SCALE, _TEXTURE_BAND = 128, (0.3, 0.5)
+_OUTLINE_BAND = 0.06, 0.5
+_SMALLEST_WITH_TEXTURE = 96
+# In grey levels. It drowns what is too faint to be texture, which two flat pictures would share.
+_DITHER = 0.2
+_SHIFTS = np.arange(-4, 4.5, 0.5)
+_FAINTEST_TINT, _SAME_TINT, LEAST_OUTLINE = 8, 0.8, 0.4
+_COPY_RESIDUAL, _EXACT_RESIDUAL, _SCENE_TEXTURE = 0.047, 0.008, 0.29
+_TIMES_A_STRANGER = (2.5, 1.5)
+
+
+def fingerprint(pixels: Pixels) -> Fingerprints:
+    """Of what the model sees, as an array without axes."""
+    picture, found = Image.fromarray(without_grey_axis(pixels)), np.zeros((), FINGERPRINT)
+    grey = picture.convert("F")
+    small = np.asarray(grey.resize((_THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
+    found["thumbnail"] = np.rint((small - small.min()) * (255 / max(np.ptp(small), 1)))
+    if picture.mode == "RGB":
+        cells = np.asarray(picture.resize((_TINT,) * 2, Image.Resampling.BOX), np.int16)
+        found["tint"] = (cells[..., ::2] - cells[..., 1:2]).ravel() // 2
+    if min(picture.size) >= _SMALLEST_WITH_TEXTURE:
+        found["texture"] = np.packbits(_texture(grey) > 0)
+    return found
+
+
+def shades(prints: Fingerprints) -> Floats:
+    """Unit vectors, by which a copy comes before any picture that is merely alike."""
+    return unit(_halved(prints))
+
+
+def outlines(prints: Fingerprints) -> Floats:
+    """Unit vectors that the lighting does not change, nor a small shift."""
+    return unit(_whitened(_halved(prints), _OUTLINE_BAND))
+
+
+def strengths(first: Fingerprints, second: Fingerprints) -> Floats:
+    """[pairs, 2]: each as copies and as one scene, in multiples of what passes."""
+    return np.stack([_as_copies(first, second), _as_one_scene(first, second)], 1)
+
+
+def may_be_duplicates(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
+    """A grey copy is a copy, but a red thing is no duplicate of a green one."""
+    a, b = (each["tint"].astype(np.float32) for each in (first, second))
+    lengths = np.linalg.norm([a, b], axis=2)
+    clash = (lengths.min(0) > _FAINTEST_TINT) & (_dot(a, b) < _SAME_TINT * lengths.prod(0))
+    return np.asarray(~clash & (_dot(outlines(first), outlines(second)) >= LEAST_OUTLINE))
+
+
+def beyond_stranger(of_pair: Floats, of_stranger: Floats) -> Floats:
+    """A pair's better strength, where it must also be well above that of a stranger.
+
+    So a bold shape or a background that all the pictures share makes no duplicates.
+    """
+    needed = np.clip(of_stranger * _TIMES_A_STRANGER, 1, (_COPY_RESIDUAL / _EXACT_RESIDUAL, np.inf))
+    return np.asarray((of_pair / needed).max(1), np.float32)
+
+
+def unit(rows: NDArray[Any]) -> Floats:
+    """Each row flat, centred and of length 1, or all 0."""
+    rows = rows.reshape(len(rows), np.prod(rows.shape[1:])).astype(np.float32)
+    rows -= rows.mean(1, keepdims=True)
+    return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12))
+
+
+def _texture(grey: Image.Image) -> Floats:
+    start = (1 - _TEXTURE / _TEXTURE_SCALE) / 2
+    (left, top), (right, bottom) = np.outer((start, 1 - start), grey.size).tolist()
+    box = left, top, right, bottom
+    middle = np.asarray(grey.resize((_TEXTURE,) * 2, Image.Resampling.LANCZOS, box))
+    noise = np.random.default_rng(zlib.crc32(middle)).standard_normal(middle.shape, np.float32)
+    return _whitened(middle + _DITHER * noise, _TEXTURE_BAND)
+
+
+def _as_copies(first: Fingerprints, second: Fingerprints) -> Floats:
+    a, b = (each["thumbnail"].astype(np.float32) for each in (first, second))
+    return _COPY_RESIDUAL / (np.minimum(_residual(a, b), _residual(b, a)) + 1e-3)
+
+
+def _residual(source: Floats, target: Floats) -> Floats:
+    """The share of the target's contrast that no cubic tone curve makes from the source."""
+    tone = source / 127.5 - 1
+    terms = np.stack([unit(_blurred(x, 0.7)) for x in (tone, tone * tone, tone * tone * tone)], 1)
+    wanted = unit(_blurred(target, 0.7))[:, None]
+    weights = np.linalg.solve(terms @ terms.mT + 1e-5 * np.eye(3, dtype="f"), terms @ wanted.mT)
+    return np.asarray(np.linalg.norm(wanted - weights.mT @ terms, axis=(1, 2)))
+
+
+def _as_one_scene(first: Fingerprints, second: Fingerprints) -> Floats:
+    """By the textures' correlation at their best shift."""
+    found = np.zeros(len(first), np.float32)
+    both = first["texture"].any(1) & second["texture"].any(1)
+    a, b = (
+        np.fft.rfft2(unit(np.unpackbits(x["texture"][both], 1)).reshape(-1, _TEXTURE, _TEXTURE))
+        for x in (first, second)
+    )
+    down, across = _shifting()
+    found[both] = (down @ (a * b.conj()) @ across).real.max((1, 2)) / _SCENE_TEXTURE
+    return found
+
+
+@cache
+def _shifting() -> tuple[NDArray[np.complex64], NDArray[np.complex64]]:
+    """The inverse of `rfft2`, at `_SHIFTS` alone."""
+    down = np.exp(2j * np.pi * np.outer(_SHIFTS, np.fft.fftfreq(_TEXTURE)))
+    across = np.exp(2j * np.pi * np.outer(np.fft.rfftfreq(_TEXTURE), _SHIFTS))
+    across[1:-1] *= 2
+    return down.astype(np.complex64), (across / _TEXTURE**2).astype(np.complex64)
+
+
+def _whitened(planes: Floats, band: tuple[float, float]) -> Floats:
+    """Every place and every frequency count the same, so that no edge or grid outweighs the rest."""
+    side, detail = planes.shape[-1], planes - _blurred(planes, 1.5)
+    spectrum = np.fft.rfft2(detail / np.sqrt(_blurred(detail * detail, 3) + 0.5))
+    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side))
+    spectrum *= ((frequency > band[0]) & (frequency < band[1])) / (abs(spectrum) + 1e-3)
+    return np.asarray(np.fft.irfft2(spectrum), np.float32)
+
+
+def _halved(prints: Fingerprints) -> Floats:
+    halving = np.ascontiguousarray(_blur(_THUMBNAIL, 0.9).reshape(-1, 2, _THUMBNAIL).mean(1))
+    return np.asarray(halving @ prints["thumbnail"].astype(np.float32) @ halving.T)
+
+
+def _blurred(planes: Floats, sigma: float) -> Floats:
+    blur = _blur(planes.shape[-1], sigma)
+    return blur @ planes @ blur.T
+
+
+@cache
+def _blur(side: int, sigma: float) -> Floats:
+    weights = np.exp(-0.5 * (np.subtract.outer(np.arange(side), np.arange(side)) / sigma) ** 2)
+    weights[weights < 1e-6] = 0  # Products with tiny floats are slow.
+    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
+
+
+def _dot(a: Floats, b: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", a, b))

@@ -1,0 +1,105 @@
+"""Join duplicates into groups."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.likeness import fingerprints
+from cfx_runtime.likeness.fingerprints import FINGERPRINT, Fingerprints, Floats
+from cfx_runtime.likeness.neighbours import Codes, Rows, as_codes, neighbours
+
+# Each way to look for a picture's duplicates, and the cosine below which none is tried.
+_SEARCHES = ((fingerprints.shades, 0.9), (fingerprints.outlines, fingerprints.LEAST_OUTLINE))
+_TRIED = 3
+# A picture's neighbour of this rank is taken to be no duplicate of it.
+_STRANGER = 32
+_AT_A_TIME = 256
+
+
+@dataclass(frozen=True)
+class Groups:
+    """For each picture, the first row of its group, and the strength of the weakest pair that
+    holds the group together. That is inf for a picture alone."""
+
+    first: Rows
+    strength: Floats
+
+
+def group(prints: Fingerprints, earlier: tuple[Fingerprints, Groups] | None = None) -> Groups:
+    """A chain of duplicates is one group. The rows of `earlier` come first, and keep their groups.
+
+    Each picture tries its most alike ones outside its group, and again while that group grows.
+    """
+    old, known = earlier or (prints[:0], Groups(np.arange(0), np.zeros(0, np.float32)))
+    new, pictures = len(old) + np.arange(len(prints)), _Pictures(old, prints)
+    groups = Groups(np.r_[known.first, new], np.r_[known.strength, np.full(len(new), np.inf, "f")])
+    tried = np.zeros(0, np.int64)
+    for view, least in _SEARCHES if len(new) else ():
+        codes, asking = pictures.codes(view), new
+        while len(asking):
+            before = groups.first.copy()
+            near = neighbours(codes[asking], codes, _TRIED, (before[asking], before))
+            which, rank = np.nonzero(near.similarities >= least)
+            pairs = np.stack([asking[which], near.rows[which, rank]])
+            keys, once = np.unique(pairs.min(0) * len(codes) + pairs.max(0), return_index=True)
+            pairs, tried = pairs[:, once[~np.isin(keys, tried)]], np.r_[tried, keys]
+            _join(groups, *pictures.duplicates(pairs, codes))
+            asking = new[np.isin(groups.first[new], groups.first[groups.first != before])]
+    return Groups(groups.first, groups.strength[groups.first])
+
+
+class _Pictures:
+    """Two arrays as one, since either may be too large to copy."""
+
+    def __init__(self, old: Fingerprints, new: Fingerprints) -> None:
+        self._old, self._new = old, new
+
+    def codes(self, view: Callable[[Fingerprints], Floats]) -> Codes:
+        rows = np.arange(len(self._old) + len(self._new))
+        return self._each(lambda prints: as_codes(view(prints)), rows)
+
+    def duplicates(self, pairs: Rows, codes: Codes) -> tuple[Rows, Floats]:
+        """Those of the pairs [2, N] that are, and their strengths."""
+        pairs = pairs[:, self._each(fingerprints.may_be_duplicates, *pairs)]
+        strengths = self._each(fingerprints.strengths, *pairs)
+        pairs, strengths = pairs[:, (passes := strengths.max(1) >= 1)], strengths[passes]
+        asking, which = np.unique(pairs[0], return_inverse=True)
+        of_strangers = np.zeros((len(asking), 2), np.float32)
+        if len(codes) > _STRANGER:
+            near = neighbours(codes[asking], codes, _STRANGER + 1)
+            of_strangers = self._each(fingerprints.strengths, asking, near.rows[:, -1])
+        best = fingerprints.beyond_stranger(strengths, of_strangers[which])
+        return pairs[:, best >= 1], best[best >= 1]
+
+    def _each(self, function: Callable[..., NDArray[Any]], *rows: Rows) -> NDArray[Any]:
+        starts = range(0, max(1, len(rows[0])), _AT_A_TIME)
+        return np.concatenate(
+            [function(*(self._taken(x[i : i + _AT_A_TIME]) for x in rows)) for i in starts]
+        )
+
+    def _taken(self, rows: Rows) -> Fingerprints:
+        found, is_old = np.empty(len(rows), FINGERPRINT), rows < len(self._old)
+        found[is_old] = self._old[rows[is_old]]
+        found[~is_old] = self._new[rows[~is_old] - len(self._old)]
+        return found
+
+
+def _join(groups: Groups, pairs: Rows, strengths: Floats) -> None:
+    """The strongest pairs first. Only a group's first row has its strength afterwards."""
+    first, weakest = groups.first, groups.strength
+
+    def root(row: int) -> int:
+        while first[row] != row:
+            first[row] = first[first[row]]
+            row = int(first[row])
+        return row
+
+    for pair in np.argsort(-strengths, kind="stable"):
+        a, b = sorted(map(root, pairs[:, pair]))
+        if a != b:
+            first[b], weakest[a] = a, min(weakest[a], weakest[b], strengths[pair])
+    while (first != first[first]).any():
+        first[:] = first[first]
