@@ -10,8 +10,9 @@ ROOT = Path(__file__).parents[1]
 # A part of a package may import only the parts that are listed before it.
 ORDER = {
     "runtime/cfx_runtime": """
-        errors limits release warning_codes folders inputs bundle drivers drawing answers patches
-        search explainer reference figures bench server ray auditing commands __init__""",
+        errors limits release warning_codes folders inputs likeness bundle drivers drawing answers
+        patches search explainer traits reference figures bench server ray auditing commands
+        __init__""",
     "training/cfx_training": """
         pixels progress runs fitting adversarial data onnx_graphs classifiers
         patches clarity countex evaluation __init__ cli""",

@@ -12,6 +12,7 @@ from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MASK, SEEN, SOURCE_PROBABILITY
 from cfx_runtime.explainer import Explainer, engine_of
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.traits import TraitReader
 
 _ROWS_PER_CALL = 64
 
@@ -27,6 +28,7 @@ class AuditedModel:
         self.method_name = method or next(editing, self.manifest.default_method)
         self.method = self.manifest.methods[self.method_name]
         self.prevalence = bundle.prevalence if SEEN in self.method.outputs else None
+        self.traits = TraitReader(bundle, self._driver)
         self.chunk_size = min(_ROWS_PER_CALL, self._driver.max_rows)
 
     def concept_map(self, pixels: Pixels, concept: str) -> NDArray[np.float32]:

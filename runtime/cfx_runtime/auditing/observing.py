@@ -1,7 +1,7 @@
 """One pass over the files: read each once, and explain what the model gets wrong."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from cfx_runtime.auditing.records import SkippedFile
 from cfx_runtime.errors import Error
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.walking import Cause
+from cfx_runtime.traits import Traits
 from cfx_runtime.warning_codes import Warnings
 
 
@@ -24,6 +25,7 @@ class Observation:
     results: Sequence[Explanation]
     pixels: Pixels | None = None
     file_warnings: Warnings = ()
+    traits: Traits = field(default_factory=dict)
 
 
 def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | SkippedFile]:
@@ -45,4 +47,5 @@ def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | Skipped
             warnings.append(view.warnings)
         if files:
             results = model.answers(np.stack(pictures), truths)
-            yield from map(Observation, files, truths, results, pictures, warnings)
+            traits = [model.traits.of(x, y[0]) for x, y in zip(pictures, results, strict=True)]
+            yield from map(Observation, files, truths, results, pictures, warnings, traits)

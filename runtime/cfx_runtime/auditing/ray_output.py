@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,11 +20,12 @@ from cfx_runtime.auditing.cases import (
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation, observe
 from cfx_runtime.auditing.records import SkippedFile
-from cfx_runtime.errors import InputError
+from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.inputs.listings import Listing
 from cfx_runtime.inputs.parquet import column_names
 from cfx_runtime.inputs.walking import Cause, Skipped
+from cfx_runtime.traits import Traits
 
 _AGAIN = "run cfx ray with --target-from-labels"
 _JOB_FILE = "explanations.parquet"
@@ -66,7 +68,7 @@ class RayOutput:
         files = map(str, self._files)
         for results in self._stored.batches():
             again = Cases(self._folder, [], [])
-            for result, file in zip(results, files, strict=False):
+            for (result, traits), file in zip(results, files, strict=False):
                 if not waiting[file]:  # A mask, or a picture of another split.
                     continue
                 if isinstance(truth := waiting[file].pop(), UnknownLabel):
@@ -74,9 +76,10 @@ class RayOutput:
                 elif result.error:
                     yield skipped_file(file, Cause.UNREADABLE, result.error)
                 elif truth == (result.source_index,):
-                    yield Observation(file, truth, [replace(result, status=Status.ALREADY_TARGET)])
+                    right = replace(result, status=Status.ALREADY_TARGET)
+                    yield _observation(model, file, truth, right, traits)
                 elif truth == (result.target_index,):
-                    yield Observation(file, truth, [self._unframed(result)])
+                    yield _observation(model, file, truth, self._unframed(result), traits)
                 else:
                     again.files.append(file)
                     again.truths.append(truth)
@@ -109,3 +112,14 @@ class RayOutput:
             for x in (result.image, result.mask)
         )
         return replace(result, image=image, mask=mask)
+
+
+def _observation(
+    model: AuditedModel, file: str, truth: tuple[int, ...], result: Explanation, traits: Traits
+) -> Observation:
+    """A job without labels stores no traits, so they are taken here, if the file is."""
+    pixels = None
+    if not traits:
+        with suppress(Error):
+            traits = model.traits.of(pixels := model.manifest.preprocessing.apply(file), result)
+    return Observation(file, truth, [result], pixels, traits=traits)

@@ -22,6 +22,7 @@ from cfx_runtime.auditing.records import (
 )
 from cfx_runtime.auditing.statistics import rate
 from cfx_runtime.bundle.manifest import Manifest, Method
+from cfx_runtime.traits import TraitTable
 from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION, POOR_RECONSTRUCTION
 
 _UNLIKE_TRAINING = {POOR_RECONSTRUCTION.code, OUT_OF_DISTRIBUTION.code}
@@ -54,6 +55,7 @@ class Tally:
         self.truth_of, self.indicator_counts = array("i"), array("i")
         self.indicators, self.strengths = array("H"), array("f")
         self.errors_as: dict[int, dict[int, Mistake]] = {}
+        self.traits = TraitTable()
         self.right = 0
         self.confidence_when_right = array("f")
         self.errors: list[Mistake] = []
@@ -68,6 +70,7 @@ class Tally:
         """Returns the image's errors."""
         number, first = len(self.truth_of), image.results[0]
         self.files.append(image.file)
+        self.traits.add(number, image.traits)
         self.truth_of.append(self.truths.setdefault(image.truth, len(self.truths)))
         for offset, pairs in ((0, first.seen), (len(self._concepts), first.faint)):
             self.indicators.extend([offset + self._concepts[name] for name, _ in pairs])

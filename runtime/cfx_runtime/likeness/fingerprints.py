@@ -137,7 +137,7 @@ def _shifting() -> tuple[NDArray[np.complex64], NDArray[np.complex64]]:
 
 
 def _whitened(planes: Floats, band: tuple[float, float]) -> Floats:
-    """Every place and every frequency count the same, so that no edge or grid outweighs the rest."""
+    """All places and frequencies count the same, so that no edge or grid outweighs the rest."""
     side, detail = planes.shape[-1], planes - _blurred(planes, 1.5)
     spectrum = np.fft.rfft2(detail / np.sqrt(_blurred(detail * detail, 3) + 0.5))
     frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side))

@@ -28,7 +28,9 @@ def as_codes(vectors: NDArray[Any]) -> Codes:
     return np.asarray(np.rint(vectors / peaks * 127), np.int8)
 
 
-def neighbours(asking: Codes, among: Codes, count: int, apart: tuple[Rows, Rows] | None = None) -> Neighbours:
+def neighbours(
+    asking: Codes, among: Codes, count: int, apart: tuple[Rows, Rows] | None = None
+) -> Neighbours:
     """By the cosine. `apart` numbers the rows of both, and equal numbers are no neighbours.
 
     Exact while that is cheap. Past that, each of some random trees deals the vectors into leaves by
@@ -65,16 +67,22 @@ def _leaves(
 
     def dealt(codes: Codes, rows: Rows) -> Rows:
         chunks = _chunks(rows, _ROWS_AT_A_TIME)
-        return np.concatenate([((_directions(codes[x]) - centre) @ pivots).argmax(1) for x in chunks])
+        return np.concatenate(
+            [((_directions(codes[x]) - centre) @ pivots).argmax(1) for x in chunks]
+        )
 
     our_branch, their_branch = dealt(asking, ours), dealt(among, theirs)
     if np.bincount(their_branch).max() > 0.9 * len(theirs):  # They are equal, so any will do.
         our_branch, their_branch = (random.integers(2, size=len(x)) for x in (ours, theirs))
     for branch in range(branches):
-        yield from _leaves(asking, among, ours[our_branch == branch], theirs[their_branch == branch], random)
+        yield from _leaves(
+            asking, among, ours[our_branch == branch], theirs[their_branch == branch], random
+        )
 
 
-def _keep_best(found: Neighbours, rows: Rows, columns: Rows, similarities: NDArray[np.float32]) -> None:
+def _keep_best(
+    found: Neighbours, rows: Rows, columns: Rows, similarities: NDArray[np.float32]
+) -> None:
     count, each = found.rows.shape[1], np.arange(len(rows))
     indices, values = [found.rows[rows]], [found.similarities[rows]]
     for _ in range(min(count, len(columns))):

@@ -22,10 +22,12 @@ from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.errors import (
     BundleError,
     DeviceError,
+    Error,
     InputError,
     MissingFileError,
     OccupiedFolderError,
 )
+from cfx_runtime.explainer import engine_of
 from cfx_runtime.folders import check_empty, resolved, scratch_in
 from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.inputs.layouts import labelled_files
@@ -35,8 +37,9 @@ from cfx_runtime.inputs.targets import Target
 from cfx_runtime.inputs.walking import walk
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from cfx_runtime.ray.stage import Explain, result_schema, storable
-from cfx_runtime.ray.stored import Job
+from cfx_runtime.ray.stored import TRAITS, Job
 from cfx_runtime.search.options import Options, resolve_options
+from cfx_runtime.traits import TraitReader, packed
 
 OUTPUT_FILE = "explanations.parquet"
 
@@ -70,6 +73,8 @@ def explain_folder(
     )
     folder, method = listing.source, options.get("method") or bundle.manifest.default_method
     job = Job.of(listing, bundle.id, method, bool(options.get("preprocessed")))
+    if labelling:
+        schema = schema.append(pa.field(TRAITS, pa.binary()))
     schema = job.noted_in(
         pa.schema([*((name, pa.string()) for name in listed.column_names), *schema])
     )
@@ -134,6 +139,9 @@ class _ExplainFiles(Explain):
             raise MissingFileError(f"{folder} is not on every node; put it on a shared file system")
         super().__init__(path, device=device, **options)
         self._folder, self._bundle_id, self._targets = folder, bundle_id, targets
+        engine = engine_of(self._explainer)
+        self._preprocessing = engine.bundle.manifest.preprocessing
+        self._traits = TraitReader(engine.bundle, engine.driver)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         names = [os.fsdecode(name) for name in batch["file"].to_pylist()]
@@ -152,7 +160,19 @@ class _ExplainFiles(Explain):
             raise BundleError(
                 "an actor loaded another bundle than the job began with; run it again"
             )
-        return self._with_results(batch.set_column(0, "file", [[*map(storable, names)]]), results)
+        table = self._with_results(batch.set_column(0, "file", [[*map(storable, names)]]), results)
+        if None in self._targets:
+            return table
+        traits = pa.array(map(self._traits_of, names, results), pa.binary())
+        return table.append_column(TRAITS, traits)
+
+    def _traits_of(self, name: str, result: Explanation) -> bytes | None:
+        if result.error:
+            return None
+        try:
+            return packed(self._traits.of(self._preprocessing.apply(self._folder / name), result))
+        except Error:  # The file has gone since it was explained.
+            return None
 
     def _refusal(self, name: str) -> str | None:
         path = self._folder / name

@@ -11,6 +11,9 @@ import pyarrow.parquet as pq
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.listings import Listing
+from cfx_runtime.traits import Traits, unpacked
+
+TRAITS = "traits"
 
 _KEY = b"cfx"
 _ROWS_AT_A_TIME = 64
@@ -58,10 +61,13 @@ class StoredJob:
             return None
         return list(self._file.read([name])[name].to_pylist())
 
-    def batches(self) -> Iterator[list[Explanation]]:
+    def batches(self) -> Iterator[list[tuple[Explanation, Traits]]]:
         try:
             wanted = [name for name in self._file.schema_arrow.names if name not in _UNUSED]
             for batch in self._file.iter_batches(_ROWS_AT_A_TIME, columns=wanted):
-                yield [*map(Explanation.from_dict, batch.to_pylist())]
+                yield [
+                    (Explanation.from_dict(row), unpacked(row[TRAITS]) if row.get(TRAITS) else {})
+                    for row in batch.to_pylist()
+                ]
         except pa.ArrowException as error:
             raise InputError(f"{self._path} is damaged: {error}") from error

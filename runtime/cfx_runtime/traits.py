@@ -1,0 +1,59 @@
+"""What an audit needs of an image's pixels besides its answer, taken while they are at hand.
+
+The audit's own pass and a job of `cfx ray` both use `TraitReader`, so a new trait needs only that.
+"""
+
+import io
+from array import array
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.protocol import Driver
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.likeness.fingerprints import fingerprint
+
+# By name. An image may lack a trait, but those that have it agree in its shape and type.
+Traits = dict[str, NDArray[Any]]
+
+
+class TraitReader:
+    def __init__(self, bundle: Bundle, driver: Driver) -> None:
+        self._bundle, self._driver = bundle, driver
+
+    def of(self, pixels: Pixels, answer: Explanation) -> Traits:
+        """`answer` is toward the image's label, so `already_target` where the model is right."""
+        return {"fingerprint": fingerprint(pixels)}
+
+
+def packed(traits: Traits) -> bytes:
+    arrays: dict[str, Any] = traits
+    np.savez(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+def unpacked(content: bytes) -> Traits:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+class TraitTable:
+    """The traits of many images, in no more memory than their bytes."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, tuple[NDArray[Any], array[int], bytearray]] = {}
+
+    def add(self, image: int, traits: Traits) -> None:
+        for name, value in traits.items():
+            _, images, content = self._columns.setdefault(name, (value, array("i"), bytearray()))
+            images.append(image)
+            content.extend(value.tobytes())
+
+    def column(self, name: str) -> tuple[NDArray[np.intp], NDArray[Any]]:
+        """The numbers of the images that have the trait, and a row for each."""
+        like, images, content = self._columns.get(name, (np.zeros(()), array("i"), bytearray()))
+        rows = np.frombuffer(content, like.dtype).reshape(len(images), *like.shape)
+        return np.array(images, np.intp), rows
