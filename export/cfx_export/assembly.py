@@ -116,7 +116,8 @@ def assemble(
     graphs = _Graphs()
     embed = graphs.stage("embed", plan.embed)
     locate = graphs.stage("locate", plan.locate)
-    thresholds = next(iter(methods.values())).prediction.thresholds
+    prediction = next(iter(methods.values())).prediction
+    thresholds = prediction.thresholds
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         classes=run.classes,
@@ -130,6 +131,7 @@ def assemble(
         },
         multi_label=thresholds is not None,
         thresholds=() if thresholds is None else tuple(thresholds.flatten().tolist()),
+        unused_labels=prediction.unused,
         wordnet_ids=wordnet_ids(run.classes),
         one_row_at_a_time=plan.one_row_at_a_time,
         shares=None if plan.prevalence is None else _PREVALENCE_FILE,

@@ -25,7 +25,8 @@ from cfx_training.pixels import to_unit
 _LOGIT_TOLERANCE = 0.04
 _FLOOR = 5e-4
 _FEWEST_DECIMALS = 2
-_DECISION = "decision"
+_STEEPEST_SIGMOID = 0.25
+_DECISION, _SCORE = "decision", "score"
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,12 @@ class Expectations:
         excess = np.abs(np.nan_to_num(actual, nan=np.inf) - expected) - allowed
         if wrong := int((excess > 0).any(axis=1).sum()):
             row, column = np.unravel_index(np.nanargmax(excess), excess.shape)
+            meaning = f", as {decision.formula}" * bool(decision.formula)
             raise ExportError(
                 f"{wrong} of {len(actual)} files differ from production: for {self.files[row]}, "
                 f"{classes[column]!r} has {actual[row, column]:.4f}, not "
-                f"{expected[row, column]:.4f}; check the weights, output, resize, resizer, mean, "
-                "std, channel order, colour_profiles and exif; nothing was written"
+                f"{expected[row, column]:.4f}{meaning}; check the weights, output, resize, "
+                "resizer, mean, std, channel order, colour_profiles and exif; nothing was written"
             )
         ours = _leads(actual, decision) > 0
         # Only where the table's rounding leaves no doubt does a probability imply a decision.
@@ -87,10 +89,11 @@ def check_before_training(
     """Against the model itself, so that a wrong description costs no pass over the images."""
     dataset = read_data(data)
     if fit_head:  # There is no model yet.
-        read_expectations(path, dataset.classes())
+        read_expectations(path, dataset.classes(), Decision())
         return
     model = load_classifier(spec, dataset.train)
-    expected = read_expectations(path, classes := model.class_names(dataset.label_names()))
+    classes = model.class_names(dataset.label_names())
+    expected = read_expectations(path, classes, model.decision)
     pictures = (to_unit(torch.tensor(model.preprocessing.apply(x)[None])) for x in expected.files)
     logits = model.decision.logits(torch.cat([*map(model.network, pictures)]))
     prediction = prediction_tensor(logits, model.decision.boundary(len(classes)))
@@ -99,43 +102,52 @@ def check_before_training(
 
 def _leads(probabilities: np.ndarray, decision: Decision) -> np.ndarray:
     """How far each probability is above its threshold, or above its best rival."""
+    threshold = decision.probability_threshold
     if decision.multi_label:
-        return np.asarray(probabilities - decision.threshold)
+        return np.asarray(probabilities - threshold)
     if probabilities.shape[1] == 2:
         first, second = probabilities.T
-        lead = np.where(np.isnan(second), 1 - first, second) - np.array(decision.threshold)
+        lead = np.where(np.isnan(second), 1 - first, second) - np.array(threshold)
         return np.stack([-lead, lead], 1)
     runner_up, best = np.split(np.sort(np.nan_to_num(probabilities), 1)[:, -2:], 2, 1)
     leads: np.ndarray = probabilities - np.where(probabilities == best, runner_up, best)
     return leads
 
 
-def read_expectations(path: Path, classes: Sequence[str]) -> Expectations:
-    """A CSV with a `file` column, a column for any of the classes, and perhaps a `decision`."""
-    rows = read_table(path, ("file",))
+def read_expectations(path: Path, classes: Sequence[str], decision: Decision) -> Expectations:
+    """A CSV with a `file` column, a column for any of the classes, and perhaps a `decision`.
+
+    A raw score stands under `score`.
+    """
+    is_score = decision.output == "score"
+    rows = read_table(path, ("file", _SCORE) if is_score else ("file",))
     names = [name.casefold() for name in classes]
     columns = [name for name in (rows[0].cells if rows else ()) if names.count(name) == 1]
+    if is_score and rows:
+        columns = [_SCORE]
     if not columns:
-        raise InputError(
-            f"{path} needs rows under a header of file and class names, such as file,{classes[0]}"
-        )
+        example = _SCORE if is_score else f"class names, such as file,{classes[0]}"
+        raise InputError(f"{path} needs rows under a header of file and {example}")
     spare = set(names) - set(columns)
     for stranger in rows[0].cells.keys() - {*names, "file", "label", _DECISION}:
         for meant in difflib.get_close_matches(stranger, spare, 1):
             raise InputError(f"{path}: {stranger!r} is no class; did you mean {meant!r}?")
     probabilities = np.full((len(rows), len(classes)), math.nan)
-    decided, decimals = probabilities.copy(), _FEWEST_DECIMALS
+    decided, decimals = probabilities.copy(), 0 if is_score else _FEWEST_DECIMALS
     for index, row in enumerate(rows):
         if not listed_file(row, path).is_file():
             raise MissingFileError(f"{row.where}: there is no file {listed_file(row, path)}")
         for name in columns:
-            value = _probability(row, name)
-            probabilities[index, names.index(name)] = value
+            value = _number(row, name, is_score)
+            probabilities[index, 1 if is_score else names.index(name)] = value
             decimals = max(decimals, -int(value.as_tuple().exponent))
         if _DECISION in row.cells and _DECISION not in names:
             decided[index] = _chosen(row, names)
-    files = [listed_file(row, path) for row in rows]
-    return Expectations(files, probabilities, 10.0**-decimals / 2, decided)
+    files, rounding = [listed_file(row, path) for row in rows], 10.0**-decimals / 2
+    if is_score:
+        probabilities = decision.score_logit(torch.tensor(probabilities)).sigmoid().numpy()
+        rounding *= _STEEPEST_SIGMOID / decision.unit
+    return Expectations(files, probabilities, rounding, decided)
 
 
 def _chosen(row: Row, names: Sequence[str]) -> list[bool]:
@@ -148,10 +160,11 @@ def _chosen(row: Row, names: Sequence[str]) -> list[bool]:
     return [name in chosen for name in known]
 
 
-def _probability(row: Row, column: str) -> Decimal:
+def _number(row: Row, column: str, is_score: bool) -> Decimal:
     text = row.cells[column].replace(",", ".")
     with contextlib.suppress(InvalidOperation):
         value = Decimal(text.removesuffix("%")).scaleb(-2 * text.endswith("%"))
-        if 0 <= value <= 1:
+        if value.is_finite() if is_score else 0 <= value <= 1:
             return value
-    raise InputError(f"{row.where}: {row.cells[column]!r} under {column} is not a probability")
+    kind = "number" if is_score else "probability"
+    raise InputError(f"{row.where}: {row.cells[column]!r} under {column} is not a {kind}")

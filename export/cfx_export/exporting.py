@@ -84,7 +84,9 @@ def export(
         raise unknown_name("gradient", gradient, get_args(Gradient))
     check_replaceable(folder := Path(bundle), MANIFEST_FILE)
     trained = _with_normalisation(read_run(run))
-    expected = None if expect is None else read_expectations(Path(expect), trained.index.classes)
+    decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")
+    classes = trained.index.classes
+    expected = None if expect is None else read_expectations(Path(expect), classes, decision)
     log.info("building the graphs")
     plan = plan_run(trained, Choices(gradient, fp16))
     chosen = _chosen_methods(plan, methods, objectives or {})
@@ -93,8 +95,7 @@ def export(
     built = assemble(plan, chosen, trained.index)
     explainer = open_explainer(built, "cpu")
     if expected:
-        decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")
-        expected.check(explainer.predict(expected.files), explainer.classes, decision)
+        expected.check(explainer.predict(expected.files), classes, decision)
         log.info(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
     log.info("checking them against PyTorch")
     check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)
@@ -105,6 +106,7 @@ def export(
     precision = "float16" if fp16 else "float32"
     manifest = replace(
         built.manifest,
+        score_formula=decision.formula,
         quality=quality,
         producer=producer | {"precision": precision, "training seed": trained.index.model["seed"]},
     )

@@ -15,6 +15,7 @@ from cfx_training.runs import read_run
 from tests.conftest import ROOT
 from tests.explainers import DRIVERS, open_with, same_answers, share_found
 from tests.flawed_parts import spotted
+from tests.server.servers import edited_bundle
 from tests.tiny_runs import shape_cases
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -108,6 +109,27 @@ def test_a_flaw_is_added_removed_or_exchanged(tiny, driver):
         assert all((np.ptp(spot, axis=0) == 2).all() for spot in spots if len(spot))
     alone = [explainer.explain(*each) for each in zip(images, targets, strict=True)]
     assert same_answers(alone, results).all()
+
+
+@pytest.mark.parametrize("is_format_2", [False, True])
+def test_an_edit_says_when_it_has_pasted_another_images_pixels(tiny, tmp_path, is_format_2):
+    def as_stored_before(manifest):
+        manifest["format_version"] = 2
+        del manifest["methods"]["edit"]["added_column"]
+
+    bundle = (
+        edited_bundle(tiny.marks, tmp_path / "b", as_stored_before) if is_format_2 else tiny.marks
+    )
+    (images, labels), targets = spotted(9, seed=1), np.arange(9) // 3
+    for label, result in zip(labels, cfx.load(bundle).explain_batch(images, targets), strict=True):
+        is_pasted = result.target_index not in (0, label)
+        assert [change.kind for change in result.changes] == ["added"] * is_pasted
+        assert ("added" in str(result)) == is_pasted
+        for change in result.changes:
+            left, top, right, bottom = change.box
+            spot = abs(result.image.mean(2) - np.median(result.image)) > 60
+            assert spot[top:bottom, left:right].sum() == 9
+            assert change.source is not None
 
 
 def test_a_flaw_is_added_within_the_region_or_not_at_all(tiny):

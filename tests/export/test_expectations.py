@@ -8,13 +8,14 @@ from cfx_export.expectations import read_expectations
 from cfx_training.classifiers.decisions import Decision
 
 BINARY, LABELS = Decision("logit", 0.2), Decision("label_logits", (0.2, 0.7))
+SCORE = Decision("score", 42, unit=2)
 
 
 def check(folder, decision, actual, header, cells):
     classes = list("abc"[: len(actual)])
     (folder / "x.png").touch()
     (table := folder / "expected.csv").write_text(f"file,{header}\nx.png,{cells}\n")
-    read_expectations(table, classes).check(np.array([actual]), classes, decision)
+    read_expectations(table, classes, decision).check(np.array([actual]), classes, decision)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,8 @@ def check(folder, decision, actual, header, cells):
         (Decision(), [0.7, 0.3], "b,Decision", "0.3,0", "0.3,b"),
         (Decision(), [0.402, 0.398, 0.2], "a,b", "0.4010,0.3990", "0.3980,0.4020"),
         (Decision(), [0.3, 0.2, 0.5], "a,b,decision", "0.3,0.2,c", "0.3,0.2,a"),
+        (SCORE, [0.498, 0.502], "Score", "42.020", "41.990"),
+        (SCORE, [0.881, 0.119], "score,decision", "38,a", "38,b"),
         (LABELS, [0.3, 0.702], "a,b", "0.3,0.7040", "0.3,0.6980"),
         (LABELS, [0.3, 0.8], "a,decision", "0.3,a | b", "0.3,b"),
         (LABELS, [0.1, 0.6], "a,decision", "0.1,", "0.1,b"),
@@ -50,3 +53,16 @@ def test_a_threshold_is_advised_only_where_one_is_taken(tmp_path):
 def test_a_decision_must_name_a_class(tmp_path):
     with pytest.raises(cfx.Error, match="unknown decision 'z'"):
         check(tmp_path, BINARY, [0.7, 0.3], "b,decision", "0.3,z")
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "message"),
+    [
+        ("score", "38.2", r"differ from production.* as sigmoid\(\(score - 42\) / 2\)"),
+        ("score", "nan", "is not a number"),
+        ("b", "0.119", "file,score"),
+    ],
+)
+def test_a_raw_score_is_expected_as_production_gives_it(tmp_path, header, cell, message):
+    with pytest.raises(cfx.Error, match=message):
+        check(tmp_path, SCORE, [0.9, 0.1], header, cell)

@@ -13,6 +13,7 @@ from torch import nn
 
 import cfx_runtime as cfx
 from cfx_export.methods.countex.heads import mlp_layers
+from cfx_training.classifiers.accuracy import one_answer
 from cfx_training.classifiers.specs import load_classifier
 from cfx_training.classifiers.splitting import split, split_graph
 from cfx_training.classifiers.stored_networks import StoredNetwork
@@ -232,3 +233,22 @@ def test_labels_that_have_no_name_or_never_vary_are_unused():
     classes = ["a", "", "constant", " ", "b"]
     decision = loaded(factory=model, classes=classes, output="label_logits").decision
     assert decision.unused == (1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("said", "labels", "classes", "is_blamed"),
+    [
+        ([0, 0], None, NAMES[:2], False),
+        ([0, 0], ["good", "good"], NAMES[:2], False),
+        ([0, 0], ["cat", "cat"], NAMES, False),
+        ([[False, False]] * 2, None, NAMES[:2], False),
+        ([1, 1], ["cat", "cat"], NAMES[:2], True),
+        ([0, 0], ["cat", "dog"], NAMES[:2], True),
+        ([0, 0], None, NAMES, True),
+        ([[True, False]] * 2, None, NAMES[:2], True),
+    ],
+)
+def test_images_of_one_kind_do_not_blame_the_weights(caplog, said, labels, classes, is_blamed):
+    problem = one_answer(torch.tensor(said), Split([*IMAGES[:2]], labels), classes)
+    assert ("weights" in (problem or "")) == is_blamed
+    assert ("If they are all of that kind" in caplog.text) != is_blamed

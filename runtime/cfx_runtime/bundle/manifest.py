@@ -127,6 +127,8 @@ class Manifest:
     methods: dict[str, Method]
     multi_label: bool = False
     thresholds: tuple[float, ...] = ()
+    unused_labels: tuple[int, ...] = ()
+    score_formula: str | None = None
     wordnet_ids: tuple[str, ...] = ()
     one_row_at_a_time: bool = False
     shares: str | None = None

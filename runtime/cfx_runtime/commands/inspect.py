@@ -43,6 +43,8 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
     if normalisation := manifest.preprocessing.normalisation:
         yield "as floats", _pairs(vars(normalisation))
     yield "labels" if manifest.multi_label else "classes", names(manifest.classes)
+    if manifest.score_formula:
+        yield "probability", manifest.score_formula
     yield "held out", _pairs({name: f"{value:.4g}" for name, value in manifest.quality.items()})
     for name, method in manifest.methods.items():
         yield "method", name + " (default)" * (name == manifest.default_method)

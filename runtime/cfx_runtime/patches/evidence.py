@@ -19,6 +19,8 @@ _BLUR = 0.8
 # The last map of a transformer may have no gradient, and must not hide the other.
 _LEAST_COARSE = 0.02
 _OCCLUSIONS_A_SIDE = 6
+# Orders labels whose probabilities have rounded to the same 0 or 1.
+_TIE_BREAK = 1e-6
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Prediction:
     """Of one picture, for each outcome: a class, or a label and then its absence.
 
     An outcome holds where its lead is above 0. `novelty` is above 1 for an unfamiliar picture.
+    None of the `unused` labels is chosen unasked.
     """
 
     probabilities: Floats
@@ -33,9 +36,10 @@ class Prediction:
     leads: Floats
     novelty: float
     multi_label: bool
+    unused: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, outputs: Tensors, multi_label: bool) -> "Prediction":
+    def of(cls, outputs: Tensors, multi_label: bool, unused: tuple[int, ...] = ()) -> "Prediction":
         probabilities, logits, scores, (novelty,) = (outputs[name][0] for name in PREDICTION)
         if multi_label:
             sides = ([probabilities, 1 - probabilities], [logits, -logits], [scores, -scores])
@@ -43,12 +47,12 @@ class Prediction:
         else:
             log_odds = logits - _of_the_others(np.logaddexp, logits)
             leads = scores - _of_the_others(np.maximum, scores)
-        return cls(probabilities, log_odds, leads, float(novelty), multi_label)
+        return cls(probabilities, log_odds, leads, float(novelty), multi_label, unused)
 
     @property
     def own(self) -> int:
         """Its class or, of labels, the one that is furthest on."""
-        return int(self.leads[: len(self.leads) // (1 + self.multi_label)].argmax())
+        return self._least(-self.leads)
 
     def source_and_target(self, asked: int) -> tuple[int, int]:
         """A label that is asked for is turned over, and an absence is turned off."""
@@ -56,9 +60,17 @@ class Prediction:
             others = np.where(np.arange(len(self.leads)) == self.own, -np.inf, self.leads)
             return self.own, int(others.argmax()) if asked == RUNNER_UP else asked
         labels = len(self.leads) // 2
-        label = int(abs(self.leads[:labels]).argmin()) if asked == RUNNER_UP else asked % labels
+        thresholds = (1 + np.tanh((self.log_odds - self.leads) / 2)) / 2
+        gaps = abs(self.probabilities - thresholds) + abs(self.leads) * _TIE_BREAK
+        label = self._least(gaps) if asked == RUNNER_UP else asked % labels
         is_on = bool(self.leads[label] > 0)
         return label + labels * (not is_on), label + labels * (is_on or asked >= labels)
+
+    def _least(self, values: Floats) -> int:
+        """The class or label that has the least of these values, which are for each outcome."""
+        candidates = values[: len(values) // (1 + self.multi_label)].copy()
+        candidates[[*self.unused]] = np.inf
+        return int(candidates.argmin())
 
 
 @dataclass(frozen=True)
@@ -89,7 +101,7 @@ class Classifier:
     def predict(self, picture: Pixels) -> Prediction:
         inputs = {"pixels": picture[None]}
         outputs = self._driver.forward_all([self._method.finish], inputs, PREDICTION)
-        return Prediction.of(outputs, self._manifest.multi_label)
+        return self._prediction(outputs)
 
     def attribute(self, picture: Pixels, outcome: int) -> tuple[Prediction, Attribution]:
         if not self.has_gradient:
@@ -100,7 +112,10 @@ class Classifier:
         inputs, names = {"pixels": picture[None], "goal": goal}, (*PREDICTION, *ATTRIBUTIONS)
         outputs = self._driver.forward_all([self._method.prepare], inputs, names)
         maps = (outputs[name][0] for name in ATTRIBUTIONS)
-        return Prediction.of(outputs, self._manifest.multi_label), Attribution(*maps)
+        return self._prediction(outputs), Attribution(*maps)
+
+    def _prediction(self, outputs: Tensors) -> Prediction:
+        return Prediction.of(outputs, self._manifest.multi_label, self._manifest.unused_labels)
 
     def _by_occlusion(self, picture: Pixels, outcome: int) -> tuple[Prediction, Attribution]:
         """What is lost when each part in turn becomes flat."""

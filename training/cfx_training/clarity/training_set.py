@@ -64,12 +64,12 @@ class TrainingSet:
         quality = labelled_accuracy(held_labels, held_out, classes)
         if quality:
             log.info(f"it gets {quality['accuracy']:.2%} of the held-out labels right")
-        if problem := one_answer(labels, classes):
+        if problem := one_answer(labels, train, classes):
             raise InputError(problem)
         if labels.ndim == 2:
             for index in (labels == labels[0]).all(0).nonzero()[:, 0].tolist():
                 log.warning(f"{classes[index]!r} never changes; no search will turn it over")
-        elif (seen := len(labels.unique())) < len(classes):
+        elif 1 < (seen := len(labels.unique())) < len(classes):
             log.warning(
                 f"it gives {seen} of its {len(classes)} classes; no search will reach the others"
             )

@@ -67,15 +67,30 @@ def check_text_order(predictions: Tensor, split: Split, classes: Sequence[str]) 
         )
 
 
-def one_answer(predictions: Tensor, classes: Sequence[str]) -> str | None:
-    """What to tell the user if the classifier says the same of every image."""
+def one_answer(predictions: Tensor, split: Split, classes: Sequence[str]) -> str | None:
+    """What to tell the user if the classifier says the same of every image, and should not.
+
+    An anomaly detector's images are often all good, and then it only logs what follows from that.
+    """
     if (predictions != predictions[0]).any():
         return None
-    answer = repr(classes[int(predictions[0])]) if predictions.ndim == 1 else "the same labels"
-    return (
-        f"the classifier says {answer} for every image; "
-        "check its weights, output, scale, mean and std"
+    is_one_kind = len({*(split.labels or ())}) <= 1
+    if predictions.ndim == 2:
+        answer, may_be_right = "the same labels", is_one_kind and not predictions.any()
+    else:
+        answer, truths = repr(classes[index := int(predictions[0])]), class_indices(split, classes)
+        if isinstance(truths, InputError):
+            may_be_right = is_one_kind and len(classes) == 2
+        else:
+            may_be_right = {*truths} == {index}
+    said, keys = f"the classifier says {answer} for every image", "threshold, scale, mean and std"
+    if not may_be_right:
+        return f"{said}; check its weights, output, {keys}"
+    log.warning(
+        f"warning: {said}. If they are all of that kind, answers will lead toward it, and seldom "
+        f"away; if not, check its {keys}"
     )
+    return None
 
 
 def _check_order(pairs: Counter[tuple[int, int]], accuracy: float, classes: Sequence[str]) -> None:

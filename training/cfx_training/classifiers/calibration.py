@@ -25,8 +25,8 @@ def calibrated(classifier: Classifier, images: Split) -> Classifier:
     decision = classifier.decision
     if decision.output == "score":
         unit = _unit(decision.score_logit(_outputs(classifier, images, _IMAGES_FOR_A_SCORE)))
-        log.info(f"probabilities stand for sigmoid((score - {decision.threshold}) / {unit:g})")
         decision = replace(decision, unit=unit)
+        log.info(f"probabilities stand for {decision.formula}")
     elif decision.multi_label:
         decision = replace(decision, unused=_unused(classifier, images))
     return replace(classifier, decision=decision)

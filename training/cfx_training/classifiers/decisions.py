@@ -58,6 +58,13 @@ class Decision:
     def probability_threshold(self) -> float | tuple[float, ...]:
         return 0.5 if self.output == "score" else self.threshold
 
+    @property
+    def formula(self) -> str | None:
+        """What stands for the probability that a raw score lacks."""
+        if self.output != "score":
+            return None
+        return f"sigmoid((score - {self.threshold}) / {self.unit:g})"
+
     def score_logit(self, score: Tensor) -> Tensor:
         assert not isinstance(self.threshold, tuple)
         return (score - self.threshold) / self.unit

@@ -156,9 +156,10 @@ def train_countex(
     top, decision = before_sigmoid(top, model.classifier.decision)
     samples, rows = model.samples(held_out.images, held_f)
     predictions = decision.said(decision.logits(top.onnx(samples)))
-    if problem := one_answer(predictions, model.classes):
+    sampled = held_out.subset(rows.tolist())
+    if problem := one_answer(predictions, sampled, model.classes):
         log.warning(f"warning: among those held out, {problem}")
-    quality = labelled_accuracy(predictions, held_out.subset(rows.tolist()), model.classes)
+    quality = labelled_accuracy(predictions, sampled, model.classes)
     fitted = () if on_clip else fit_projectors(projector, f, p, seed)
     projectors = nn.ModuleList(fitted)
     if projectors:

@@ -16,7 +16,7 @@ from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.data.layouts import DataSource, read_data
-from cfx_training.data.splits import Data
+from cfx_training.data.splits import Data, Split
 from cfx_training.patches.observing import Observer, check_count
 from cfx_training.patches.stored import Model
 from cfx_training.runs import RunIndex, check_run_folder, write_run
@@ -69,7 +69,7 @@ def train_patches(
         observer = Observer(model.bottom, loaded.preprocessing)
         quality = _accuracy(observer, model, dataset, classes)
         predicted = (observed := observer.observe(dataset.train, model.predicted)).kept
-    _warn_of_missing_classes(predicted, classes)
+    _warn_of_missing_classes(predicted, observed.split, classes)
     patches = observer.patches(observed, predicted, len(classes), data, seed)
     description = patches.description() | {"decision": asdict(model.decision), "seed": seed}
     index = RunIndex("patches", classes, loaded.preprocessing, description, quality)
@@ -92,11 +92,10 @@ def _accuracy(
     return quality | {"images_checked": len(observed.split)}
 
 
-def _warn_of_missing_classes(predicted: Tensor, classes: tuple[str, ...]) -> None:
-    """No refusal, since a model that knows only good parts says the same of all its images."""
-    if problem := one_answer(predicted, classes):
-        log.warning(f"warning: {problem}, unless your images are all of one class")
-    elif predicted.ndim == 1 and (given := len(predicted.unique())) < len(classes):
+def _warn_of_missing_classes(predicted: Tensor, split: Split, classes: tuple[str, ...]) -> None:
+    if problem := one_answer(predicted, split, classes):
+        log.warning(f"warning: {problem}")
+    elif predicted.ndim == 1 and 1 < (given := len(predicted.unique())) < len(classes):
         log.warning(
             f"warning: the classifier gives these images {given} of its {len(classes)} classes, "
             "so there is nothing to add for the others"
