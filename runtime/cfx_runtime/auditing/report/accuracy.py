@@ -1,7 +1,7 @@
 """The section on each class's accuracy, and the commonest confusions."""
 
 from cfx_runtime.auditing.report.markup import tag
-from cfx_runtime.auditing.report.sections import Section, Sources, bar, folded, table
+from cfx_runtime.auditing.report.sections import Section, Sources, bar, folded, table, warning
 
 _CLASSES_IN_VIEW, _CONFUSIONS_IN_VIEW = 12, 12
 
@@ -34,4 +34,6 @@ def accuracy(sources: Sources) -> Section:
         tag("div", table(heads, first), folded(len(rest), table(heads, rest))),
         table(["Commonest confusions", "Images"], confusions) if confusions else None,
     )
-    return Section("accuracy", "Accuracy by class", columns)
+    part = audit["accuracy_leaves_out"]
+    caveat = warning(f"these figures leave out {part}") if part else None
+    return Section("accuracy", "Accuracy by class", [caveat, columns])

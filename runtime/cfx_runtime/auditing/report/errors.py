@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cfx_runtime.auditing.records import Mistake
 from cfx_runtime.auditing.report.markup import Markup, size, tag
-from cfx_runtime.auditing.report.sections import Section, Sources
+from cfx_runtime.auditing.report.sections import Section, Sources, warning
 from cfx_runtime.auditing.thumbnails import Picture
 from cfx_runtime.auditing.wording import percent
 
@@ -37,8 +37,8 @@ def every_error(sources: Sources, room: int) -> Section:
     if pictured < errors:
         content.append(tag("p.faint", f"{pictured:,} of the {errors:,} errors have pictures."))
     if len(written) < len(rows):
-        text = f"This page has room for {len(written):,} rows; audit.json has them all."
-        content.insert(0, tag("p.note", text))
+        text = f"this page has room for {len(written):,} rows; audit.json has them all"
+        content.insert(0, warning(text))
     return Section("errors", "Every error", content)
 
 
@@ -48,7 +48,7 @@ def _row(row: Mistake, pictures: Sequence[Picture], sources: Sources) -> Markup:
         tag("b", f"Labelled {row['label']}. "),
         f"Called {row['predicted']}{sure}. {row['sentence']}",
         # A warning's first clause says what is wrong. The advice that follows is in the JSON.
-        [tag("em", warning.partition(";")[0]) for warning in row["warnings"]],
+        [tag("em", text.partition(";")[0]) for text in row["warnings"]],
     ]
     figure = sources.figure(pictures, caption, row["file"])
     return tag("li", figure, data_keys=sources.filters.keys(row))

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.records import Audit, Finding
-from cfx_runtime.auditing.report.markup import Content, Markup, tag
-from cfx_runtime.auditing.report.sections import Section, Sources, bar, left_to_json, sheet, table
+from cfx_runtime.auditing.report.markup import Markup, tag
+from cfx_runtime.auditing.report.sections import Section, Sources, bar, left_to_json, sheet, table, warning
 from cfx_runtime.auditing.statistics import rate
 from cfx_runtime.auditing.wording import counted, percent
 
 _FINDINGS_WITH_PICTURES, _MOST_FINDINGS, _PICTURES_OF_A_FINDING = 10, 200, 6
-_MOST_PLACES = 12
 
 
 def findings(sources: Sources) -> Section:
@@ -26,10 +25,12 @@ def findings(sources: Sources) -> Section:
     maps = "A map is lit where the model's evidence for the word lies."
     if gallery.why_no_maps:
         maps = f"There are no maps: {gallery.why_no_maps}."
+    # Again, since a link to a finding leads past the page's first lines.
+    cautions = [warning(text) for text in sources.model.method.cautions]
     content = [
-        [tag("p.faint", method, maps), cards] if cards else tag("p", wording.no_findings(audit)),
+        [cautions, tag("p.faint", method, maps)] if cards else tag("p", wording.no_findings(audit)),
+        cards,
         left_to_json(len(audit["findings"]) - len(listed)),
-        _places(sources) if audit["places"] else None,
     ]
     return Section("findings", "Findings", content)
 
@@ -103,30 +104,6 @@ def _varied(files: Sequence[str], labels: Mapping[str, str]) -> list[str]:
         turns[file] = taken[labels[file]]
         taken[labels[file]] += 1
     return sorted(files, key=turns.__getitem__)[:_PICTURES_OF_A_FINDING]
-
-
-def _places(sources: Sources) -> Content:
-    figures = [
-        sources.figure(
-            sources.gallery.of_place(x["predicted"]),
-            [
-                sources.filters.link(f"Wrongly called {x['predicted']}", predicted=x["predicted"]),
-                f": {counted(x['count'], 'edited image')}",
-                tag("small", f"{percent(x['share'])} of the change is at the {x['place']}"),
-            ],
-        )
-        for x in sources.audit["places"][:_MOST_PLACES]
-    ]
-    legend = (
-        "For each class, the average of the images that were wrongly called so. Orange marks what "
-        "had to change for them to get their label. A spot away from the subject suggests that the "
-        "model has learned a shortcut."
-    )
-    return [
-        tag("h3", "Where the changes fall", id="places"),
-        tag("p.faint", legend),
-        sheet(figures),
-    ]
 
 
 def _quoted(names: Sequence[str]) -> str:

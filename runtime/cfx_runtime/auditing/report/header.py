@@ -7,7 +7,7 @@ from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.records import Audit
 from cfx_runtime.auditing.report.markup import Markup, tag
-from cfx_runtime.auditing.report.sections import Section
+from cfx_runtime.auditing.report.sections import Section, warning
 from cfx_runtime.bundle.declarations import MASK
 
 
@@ -20,15 +20,17 @@ def header(title: str, audit: Audit, model: AuditedModel, sections: Sequence[Sec
             tag("ul", [tag("li", line) for line in wording.gate_details(compared)]),
             id="baseline",
         )
+    cautions = model.method.cautions
+    notes = [f"{x[0].upper()}{x[1:]}." for x in audit["notes"] if x not in cautions]
     return tag(
         "header",
         tag("h1", title),
         tag("p.summary", wording.summary(audit)),
-        [tag("p.note", tag("b", "Warning: "), f"{text}.") for text in audit["warnings"]],
+        map(warning, [*audit["warnings"], *cautions]),
         comparison,
         _about(model),
+        tag("ul.faint", [tag("li", text) for text in notes], id="notes") if notes else None,
         tag("nav", [tag("a", x.title, href=f"#{x.anchor}") for x in sections]),
-        [tag("p.note", f"{text[0].upper()}{text[1:]}.") for text in audit["notes"]],
     )
 
 
@@ -45,6 +47,7 @@ def _about(model: AuditedModel) -> Markup:
         tag("time", f"{now.day} {now:%B %Y at %H:%M %Z}", datetime=now.isoformat("T", "minutes")),
         f". The model is that of the bundle {model.name} (id {model.bundle_id}); a bundle is a "
         "folder with a model and the means to explain it. An image is wrong if the class that the "
-        f"model calls it is not its label. Each such error is explained {how}.",
+        f"model calls it is not its label. Each such error is explained {how}. "
+        "The range beside an accuracy is its 95% interval.",
         id="about",
     )

@@ -16,6 +16,7 @@ from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.header import header
 from cfx_runtime.auditing.report.labels import labels_to_check
 from cfx_runtime.auditing.report.markup import Markup, size, tag
+from cfx_runtime.auditing.report.places import places
 from cfx_runtime.auditing.report.sections import Section, Sources
 from cfx_runtime.auditing.report.skipped import skipped_files
 from cfx_runtime.auditing.thumbnails import Thumbnails
@@ -26,6 +27,7 @@ REPORT_FILE = "report.html"
 _SECTIONS: tuple[Callable[[Sources], Section | None], ...] = (
     findings,
     accuracy,
+    places,
     labels_to_check,
     skipped_files,
 )
@@ -35,7 +37,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 def page(audit: Audit, thumbnails: Thumbnails, model: AuditedModel) -> str:
-    sources = Sources(audit, Gallery(thumbnails, model), Filters(audit))
+    sources = Sources(audit, model, Gallery(thumbnails, model), Filters(audit))
     sections = [section for make in _SECTIONS if (section := make(sources))]
     room = _MOST_BYTES - size(_whole(audit, model, sections))
     return _whole(audit, model, [*sections, every_error(sources, room)])

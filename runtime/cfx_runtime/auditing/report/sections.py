@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.records import Audit
 from cfx_runtime.auditing.report.filters import Filters
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.markup import Content, Markup, tag
 from cfx_runtime.auditing.tally import short_name
-from cfx_runtime.auditing.thumbnails import Picture
+from cfx_runtime.auditing.thumbnails import UNTOUCHED, Picture
 from cfx_runtime.auditing.wording import percent
 
 
@@ -24,6 +25,7 @@ class Section:
 @dataclass(frozen=True)
 class Sources:
     audit: Audit
+    model: AuditedModel
     gallery: Gallery
     filters: Filters
 
@@ -33,11 +35,12 @@ class Sources:
     def figure(self, pictures: Sequence[Picture], caption: Content, file: str = "") -> Markup:
         """Pictures side by side, which a click enlarges. Each has its caption, and alt text."""
         name = self.name_of(file)
+        is_evident = [x.caption for x in pictures] == [UNTOUCHED]
         panels = [
             tag(
                 "span",
                 tag("img", src=x.url, alt=f"{x.caption}: {name}".rstrip(": "), loading="lazy"),
-                tag("small", x.caption, aria_hidden="true"),
+                None if is_evident else tag("small", x.caption, aria_hidden="true"),
             )
             for x in pictures
         ]
@@ -71,6 +74,10 @@ def bar(share: float, interval: Sequence[float]) -> Markup:
     )
     figures = f"{percent(share)} ", tag("small", f"({low * 100:.0f}\N{EN DASH}{high:.0%})")
     return tag("span.rate", drawn, tag("span", figures), title=words)
+
+
+def warning(text: str) -> Markup:
+    return tag("p.warning", tag("b", "Warning: "), f"{text}.")
 
 
 def folded(count: int, content: Content) -> Markup | None:
