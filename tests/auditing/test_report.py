@@ -18,6 +18,7 @@ from tests.shapes import write_class_folders
 
 MARKUP = """<img src=x onerror='document.title=1'>"&amp;"""
 BAR, BOX, POST = (name + MARKUP for name in ("bar", "box", "post"))
+CAUTION = f"the words cannot be trusted; {MARKUP}"
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,7 @@ def report(tiny, mislabelled, tmp_path_factory):
         manifest["classes"] = [name + MARKUP for name in manifest["classes"]]
         concepts = manifest["methods"]["countex"]["concepts"]
         concepts[:] = [f"{name}</script></select>{MARKUP}" for name in concepts]
+        manifest["methods"]["countex"] |= {"cautions": [CAUTION], "caution_codes": ["other"]}
 
     folder = tmp_path_factory.mktemp("report")
     data = folder / f"val{MARKUP}"
@@ -41,15 +43,22 @@ def report(tiny, mislabelled, tmp_path_factory):
     return found, (folder / "out" / "report.html").rename(folder / "sent.html").as_uri()
 
 
+@pytest.fixture(scope="module")
+def context(browser):
+    return browser.new_context(viewport={"width": 1100, "height": 800})
+
+
 @pytest.fixture
-def visit(browser):
+def visit(context):
     """Opens a report, and fails on a script's error or a request for anything else."""
-    page, problems = browser.new_page(viewport={"width": 1100, "height": 800}), []
+    page, problems = context.new_page(), []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda line: problems.append(line.text))
+    allowed = ["data:"]
+    page.on("request", lambda x: x.url.startswith((*allowed,)) or problems.append(x))
 
     def opened(url):
-        page.on("request", lambda x: x.url.startswith(("data:", url)) or problems.append(x))
+        allowed.append(url)
         page.goto(url)
         return page
 
@@ -106,6 +115,27 @@ def test_it_names_the_model_and_the_date_and_leaves_no_jargon_unexplained(page, 
     assert re.search(r"bundle[^.]*a bundle is a folder", text).start() == text.index("bundle")
     assert not re.search("countex|corrected p|error rate", text, re.IGNORECASE)
     assert "Chance alone would give" in text
+
+
+def test_the_bundles_warning_stands_at_the_top_and_above_the_findings(page):
+    for part in ("header", "#findings"):
+        expect(page.locator(f"{part} .warning")).to_have_text([f"Warning: {CAUTION}."])
+    expect(page.get_by_text("cannot be trusted")).to_have_count(2)
+
+
+def test_each_accuracy_says_what_it_leaves_out_if_that_is_much(
+    page, mnist_bundle, digits, tmp_path, audited
+):
+    expect(page.locator(".summary")).to_contain_text(re.compile("of 121 images.* 1 file"))
+    expect(page.get_by_text(re.compile("leaves? out"))).to_have_count(0)
+    write_class_folders(tmp_path / "digits", digits, [*"012xxxxxxx"])
+    page = audited(mnist_bundle, tmp_path / "digits")[1]
+    expect(page.locator(".summary")).to_contain_text(re.compile("of 3 images.* 7 files"))
+    for part in (".summary", "#accuracy"):
+        expect(page.locator(part)).to_contain_text("out 70% of the pictures, including all of x")
+    page.locator("#skipped summary").click()
+    expect(page.locator("#skipped li:visible")).to_contain_text([f"x/00{n}" for n in range(3, 10)])
+    expect(page.locator("#errors p")).to_have_text(["None."])
 
 
 def test_the_saved_list_has_every_label_to_check_and_no_formula(

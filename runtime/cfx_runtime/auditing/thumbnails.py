@@ -36,11 +36,13 @@ _PLACES_IN_WORDS = (
 class Picture:
     url: str
     caption: str
+    size: tuple[int, int]
 
     @classmethod
     def of(cls, image: Image.Image, caption: str) -> "Picture":
         image.save(file := io.BytesIO(), "JPEG", quality=72)
-        return cls(f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}", caption)
+        url = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+        return cls(url, caption, image.size)
 
 
 def sized(pixels: Pixels, side: int = SIDE) -> Image.Image:

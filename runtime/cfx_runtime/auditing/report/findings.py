@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.records import Audit, Finding
 from cfx_runtime.auditing.report.markup import Markup, tag
-from cfx_runtime.auditing.report.sections import Section, Sources, bar, left_to_json, sheet, table, warning
+from cfx_runtime.auditing.report.sections import (
+    Section,
+    Sources,
+    bar,
+    left_to_json,
+    sheet,
+    table,
+    warning,
+)
 from cfx_runtime.auditing.statistics import rate
 from cfx_runtime.auditing.wording import counted, percent
 

@@ -39,7 +39,7 @@ class Sources:
         panels = [
             tag(
                 "span",
-                tag("img", src=x.url, alt=f"{x.caption}: {name}".rstrip(": "), loading="lazy"),
+                _image(x, f"{x.caption}: {name}" if name else x.caption),
                 None if is_evident else tag("small", x.caption, aria_hidden="true"),
             )
             for x in pictures
@@ -50,6 +50,12 @@ class Sources:
             tag("figcaption", caption, tag("small.file", name) if name else None),
             style=f"--pictures:{max(1, len(panels))}",
         )
+
+
+def _image(picture: Picture, alt: str) -> Markup:
+    """It holds its place before it loads, or the page would move under a link's target."""
+    width, height = picture.size
+    return tag("img", src=picture.url, alt=alt, width=width, height=height, loading="lazy")
 
 
 def sheet(figures: Sequence[Markup], in_view: int | None = None) -> Content:
