@@ -327,6 +327,8 @@ class Explainer:
             indices = dict.fromkeys(range(count), self._class_index.resolve(targets))
         else:
             indices = batches.read_each(listed, self._class_index.resolve, errors)
+        if request.each and on_error == "raise" and count > self._driver.max_rows:
+            batches.read_each(range(count), request.check_own, errors)
         results: dict[int, Explanation] = {}
         for chunk in self._chunks(count):
             usable, stacked = rows.read(chunk, errors)

@@ -14,6 +14,7 @@ from PIL import Image, ImageCms
 
 import cfx_runtime as cfx
 from cfx_runtime.inputs.formats import declared_size
+from cfx_runtime.inputs.images import read_image
 from cfx_runtime.inputs.preprocessed import Preprocessed
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.walking import find_images
@@ -210,3 +211,21 @@ def test_a_figure_and_a_region_follow_the_bundles_reading(mnist_bundle, digits, 
         succeeded(cfx_command("explain", bundle, folder / "x.png", "--target", 8, *flags))
         written.append({file.name: file.read_bytes() for file in (folder / "out").iterdir()})
     assert written[0] == written[1]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_damaged_exif_entry_costs_neither_the_picture_nor_its_turn(kind):
+    def read(exif):
+        Image.fromarray(COLOUR).save(file := io.BytesIO(), kind, exif=b"Exif\0\0" + exif)
+        return np.asarray(read_image(file, Preprocessing(8, 8, 3).reading)[0])
+
+    # Turned by a quarter, and with the resolution as text.
+    entries = struct.pack("<HHI4sHHI4s", 0x0112, 3, 1, b"\x06", 0x011A, 2, 3, b"72")
+    turned = read(b"II*\0\x08\0\0\0\x02\0" + entries + bytes(4))
+    assert np.array_equal(turned, np.rot90(read(bytes(20)), -1))
+
+
+def test_dicom_is_refused_by_name_under_any_suffix(mnist_bundle, tmp_path):
+    (scan := tmp_path / "scan.png").write_bytes(bytes(128) + b"DICM")
+    with pytest.raises(ValueError, match="DICOM; convert it to PNG as production does"):
+        cfx.load(mnist_bundle).predict([scan])

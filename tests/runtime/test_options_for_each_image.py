@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import cfx_runtime as cfx
+from cfx_runtime.explainer import engine_of
+from cfx_runtime.search.engine import Engine
 from tests.explainers import DRIVERS, open_with, same_answers
 from tests.tiny_runs import shape_cases
 
@@ -81,3 +83,13 @@ def test_a_bad_value_is_its_rows_error():
         explainer.explain_batch(images, **options)
     with pytest.raises(TypeError, match="time_limit must be"):
         explainer.explain_batch(images, time_limit=[1, 2, 3])
+
+
+@pytest.mark.parametrize("bad", [{"max_steps": 100_001}, {"exclude": ["rde"]}])
+def test_a_bad_value_is_refused_before_any_search(bad, monkeypatch):
+    explainer = open_with("loop", FIXTURES / "v2" / "countex-bundle")
+    count = engine_of(explainer).driver.max_rows + 1
+    monkeypatch.setattr(Engine, "search", lambda *_, **__: pytest.fail("it searched"))
+    options = {name: [None] * (count - 1) + [value] for name, value in bad.items()}
+    with pytest.raises(ValueError, match=f"item {count - 1}: "):
+        explainer.explain_batch([shape_cases(1)[0][0]] * count, **options)

@@ -51,6 +51,9 @@ def of_unknown_label(file: str, truth: UnknownLabel) -> SkippedFile:
 def read_cases(data: Path, labelling: Labelling) -> Cases:
     """Of a data set in two parts, the held-out one."""
     *training, listing = list_splits(data, labelling)
+    if training and listing.labels is None and training[0].labels is not None:
+        advice = f"to audit the training images, give {training[0].source}"
+        raise InputError(f"{listing.why_unlabelled}; or, {advice}")
     if training:
         log.info(f"taking the held-out images, from {listing.source}")
     return cases_of(listing, labelling.classes)

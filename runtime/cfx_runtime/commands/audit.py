@@ -46,6 +46,7 @@ def audit(
     found = cast(
         Audit, running.audit(load(path, device, threads), data, out, baseline, **labelling)
     )
+    click.echo(wording.summary(found))
     printed = Counter[str]()
     for row in found["skipped"]:
         printed[row["cause"]] += 1
@@ -54,8 +55,7 @@ def audit(
     for text in found["notes"]:
         note(f"Note: {text}")
     findings, compared = found["findings"], found["baseline"]
-    lines = [wording.summary(found)]
-    lines += [f"{n}. {x['sentence']}." for n, x in enumerate(findings[:_MOST_PRINTED], 1)]
+    lines = [f"{n}. {x['sentence']}." for n, x in enumerate(findings[:_MOST_PRINTED], 1)]
     if len(findings) > _MOST_PRINTED:
         lines.append(f"The report has {len(findings) - _MOST_PRINTED} more.")
     if not findings:

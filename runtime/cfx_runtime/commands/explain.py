@@ -19,7 +19,7 @@ from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import device_option, note
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import rereadable
-from cfx_runtime.inputs.layouts import labelled_files
+from cfx_runtime.inputs.label_targets import labelled_files
 from cfx_runtime.inputs.walking import image_files
 from cfx_runtime.search.options import resolve_options
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.labels import Labelling
+from cfx_runtime.inputs.split_names import HELD_OUT_NAMES, TRAINING_NAMES
 
-TRAINING_NAMES = ("train", "training")
-HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")
-
-_MASK_FOLDER = re.compile(r"(.*[_ -])?(masks?|ground[_ -]?truths?|gt|segmentations?|annotations)")
+_MASK_FOLDER = re.compile(
+    r"(?:(.*)[_ -])?(masks?|ground[_ -]?truths?|gt|segmentations?|annotations)", re.IGNORECASE
+)
 _MASK_FILE = re.compile(r"(.+?)[_ -](mask|gt|seg|segmentation)([_ -]?\d+)?", re.IGNORECASE)
 _IMAGE_FOLDER = re.compile(r"(.*[_ -])?(images?|imgs?)")
 # Folders that only part a data set: fold_1, images_003, part2.
@@ -28,13 +28,12 @@ def masks_among(pictures: Sequence[Path], root: Path, labelling: Labelling) -> s
     beside_images = {x.parent for x in folders if _IMAGE_FOLDER.fullmatch(x.name.lower())}
 
     def holds_masks(folder: Path) -> bool:
-        name = folder.name.lower()
-        if not _MASK_FOLDER.fullmatch(name) or labelling.is_class(folder.name):
+        if not (match := _MASK_FOLDER.fullmatch(folder.name)) or labelling.is_class(folder.name):
             return False
         if folder.parent in beside_images or 2 * counts[folder.parent] >= counts[folder] > 0:
             return True
-        # With no image beside it, with_mask/ may be a class, of faces.
-        return not name.endswith("mask")
+        # With no image beside them, mask/ and ford_gt/ are classes, and train_masks/ is none.
+        return match[2].lower() != "mask" and (folder.parent / (match[1] or "")).is_dir()
 
     tops = set(filter(holds_masks, folders))
     of_masks = {folder for folder in counts if not tops.isdisjoint((folder, *folder.parents))}
@@ -71,10 +70,10 @@ def are_parts(names: set[str]) -> bool:
     return all(_PART_FOLDER.fullmatch(name.lower()) for name in names)
 
 
-def repeated_subfolders(files: Sequence[Path], root: Path, level: int) -> list[str]:
+def repeated_subfolders(files: Sequence[Path], root: Path) -> list[str]:
     """The folders that every class folder has, which may be the real classes."""
     inner = defaultdict(set)
-    for parts in {file.parts[len(root.parts) + level : -1] for file in files}:
+    for parts in {file.parts[len(root.parts) : -1] for file in files}:
         inner[parts[:1]].update(parts[1:2])
     first, *others = inner.values()
     return sorted(first) if len(first) > 1 and others and all(x == first for x in others) else []

@@ -10,7 +10,7 @@ from unicodedata import normalize
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.labels import Labelling, folded
 from cfx_runtime.inputs.table_files import Table, cell_text
-from cfx_runtime.inputs.tables import check_columns
+from cfx_runtime.inputs.tables import IMAGE_NAME, check_columns
 
 # The surest come first.
 _FILE_NAMES = """file filename filepath path imagepath imgpath imagefile imagefilename image img
@@ -24,7 +24,7 @@ _MOST_LISTED = 20
 
 
 class UnclearColumnsError(InputError):
-    """The table is sound, and the user has to say which column is meant."""
+    """The table is sound, but a column is missing, or the user has to say which is meant."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def file_column(table: Table, labelling: Labelling, names_pictures: Callable[[st
     # A row number is often called id, and may pass for the name of a file.
     ids = [x for x in named if _key(x) == "id"]
     others = [x for x in table.columns if x not in named and _key(x) not in ("", *_LABEL_NAMES)]
-    for group in (*([x] for x in named if x not in ids), others + ids):
+    in_full = [x for x in others if IMAGE_NAME.search(table.rows[0].cells[x])]
+    for group in (*([x] for x in named if x not in ids), in_full, others + ids):
         found = [column for column in group if names_pictures(column)]
         if len(found) == 1:
             return found[0]
@@ -64,6 +65,15 @@ def file_column(table: Table, labelling: Labelling, names_pictures: Callable[[st
 
 
 def label_cells(table: Table, files: str, labelling: Labelling) -> LabelCells:
+    if len(table.columns) == 1:
+        raise UnclearColumnsError(f"{table.path} has no labels")
+    cells = _label_cells(table, files, labelling)
+    if not (labelling.classes.multi_label or any(cells.labels)):
+        raise UnclearColumnsError(f"{table.path} has no labels: {cells.origin} is always empty")
+    return cells
+
+
+def _label_cells(table: Table, files: str, labelling: Labelling) -> LabelCells:
     if (given := labelling.label_column) is not None:
         if "," not in given or given in table.columns:
             return _column(table, _named(table, given, "--label-column"), labelling)

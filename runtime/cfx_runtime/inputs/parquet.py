@@ -20,6 +20,10 @@ _EMBEDDED = re.compile(r"(.+\.parquet)[/\\]([^/\\]+)[/\\](\d+)", re.IGNORECASE)
 _ROW_GROUPS_KEPT = 4
 
 
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
 def is_embedded(path: str | os.PathLike[str]) -> bool:
     match = _EMBEDDED.fullmatch(str(path))
     return match is not None and Path(match[1]).is_file()

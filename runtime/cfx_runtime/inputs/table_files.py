@@ -12,8 +12,7 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.parquet import read_parquet
 from cfx_runtime.inputs.tables import IMAGE_NAME, SEPARATORS, Row, cells_of, read_text, rows_under
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
-
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
 _LINES_TO_THE_HEADER = 100
 
 
@@ -41,31 +40,41 @@ def read_table_file(path: Path, known_names: Callable[[list[str]], int]) -> Tabl
     return table
 
 
+def tables_among(entries: Iterable[Path]) -> list[Path]:
+    """A competition's sample submission only has the shape of a table of labels."""
+    named = (x for x in entries if x.suffix.lower() in _SUFFIXES)
+    return [x for x in named if x.is_file() and "submission" not in x.name.lower()]
+
+
+def needs_a_header(path: Path) -> InputError:
+    return InputError(f"{path} needs a header row that names its columns, such as file,label")
+
+
 def _delimited(path: Path, known_names: Callable[[list[str]], int]) -> Table:
+    """The header is the first line that looks most like one. It also settles the separator."""
     lines = io.StringIO(read_text(path)).readlines()
-    top = [
-        (n, line) for n, line in enumerate(lines[:_LINES_TO_THE_HEADER]) if re.search(r"\w", line)
-    ]
+    top = [n for n, line in enumerate(lines[:_LINES_TO_THE_HEADER]) if re.search(r"\w", line)]
     scores = {}
-    for (number, line), (_, below) in zip(top, top[1:] + top[-1:], strict=True):
-        for separator in SEPARATORS:
-            cells, under = cells_of(line, separator), cells_of(below, separator)
-            filled, known = sum(map(bool, cells)), known_names(cells)
-            # A title has fewer cells than the line below it. pandas leaves its index unnamed.
-            is_full = len(cells) == len(under) and filled + (not cells[0]) >= sum(map(bool, under))
-            is_header = filled > 1 and (is_full or known > 0) and not IMAGE_NAME.search(line)
-            scores[number, separator] = (
-                known == 2 and filled > 1,
-                is_header,
-                known and not is_header,
-            )
-        if IMAGE_NAME.search(line):
+    for number, below in zip(top, top[1:] + top[-1:], strict=True):
+        if IMAGE_NAME.search(lines[number]):
             break
-    if not any(map(any, scores.values())):
-        raise InputError(f"{path} needs a header row that names its columns, such as file,label")
+        for separator in SEPARATORS:
+            cells, under = (cells_of(lines[n], separator) for n in (number, below))
+            scores[number, separator] = _as_a_header(cells, under, known_names(cells))
+    if not any(scores.values()):
+        raise needs_a_header(path)
     number, separator = max(scores, key=scores.__getitem__)
     header = cells_of(lines[number], separator)
     return Table(path, header, rows_under(header, number, lines, separator, path))
+
+
+def _as_a_header(cells: list[str], under: list[str], known: int) -> int:
+    """From 0 to 3. `known` counts the kinds of column that it names: of files, and of labels."""
+    if (filled := sum(map(bool, cells))) < 2:
+        return min(known, 1)
+    # A title has fewer cells than the line below it. pandas leaves its index unnamed.
+    is_full = len(cells) == len(under) and filled + (not cells[0]) >= sum(map(bool, under))
+    return 3 if known == 2 else 2 * bool(known or is_full)
 
 
 def _json_records(path: Path) -> list[dict[str, Any]]:

@@ -85,6 +85,14 @@ def walk(folder: Path, follow_links: bool = True) -> Contents:
     return found
 
 
+def entries_of(folder: Path) -> list[Path]:
+    """None for what cannot be listed, which `walk` reports."""
+    try:
+        return sorted(x for x in folder.iterdir() if not x.name.startswith(_HIDDEN))
+    except OSError:
+        return []
+
+
 def find_images(folder: Path) -> list[Path]:
     """The images of a folder that has no labels to keep. It warns of other pictures."""
     found = walk(folder, follow_links=False)

@@ -29,8 +29,8 @@ from cfx_runtime.errors import (
 )
 from cfx_runtime.explainer import engine_of
 from cfx_runtime.folders import check_empty, resolved, scratch_in
+from cfx_runtime.inputs.label_targets import labelled_files
 from cfx_runtime.inputs.labels import Labelling
-from cfx_runtime.inputs.layouts import labelled_files
 from cfx_runtime.inputs.listings import Listing, absolute
 from cfx_runtime.inputs.parquet import is_embedded
 from cfx_runtime.inputs.targets import Target

@@ -1,7 +1,7 @@
 """Check a call's keyword options against what its method declares, and add the defaults."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,16 @@ class Request:
     @property
     def maps(self) -> bool:
         return "maps" in self.stated
+
+    def check_own(self, index: int) -> None:
+        """As far as it can be told without the image, and without using up a stream."""
+        own = {
+            name: checked(self.method, name, values[index], self.reading)
+            for name, values in self.each.items()
+            if not isinstance(values[index], Iterator | None)
+        }
+        masks = self.method.mask_inputs
+        packed(self.method, {x: y for x, y in (self.values | own).items() if x not in masks})
 
     def own_values(self, index: int, view: View | None) -> dict[str, Any]:
         """Those of one image, as `packed` takes them. Raises `InputError` if one is bad."""

@@ -17,7 +17,7 @@ from cfx_training.clarity.models import Architecture, ClarityModel, are_photogra
 from cfx_training.clarity.stored import ClarityRun, read_model
 from cfx_training.clarity.training_set import TrainingSet
 from cfx_training.clarity.vae import default_epochs, fit_vae
-from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
+from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.data.sizing import for_own_model, preprocessing_for
 from cfx_training.data.splits import fingerprint
@@ -75,15 +75,15 @@ def train_clarity(
         raise InputError("the classifier's own input settles the size; leave size out")
     check_run_folder(folder := Path(out))
     earlier = None if reuse is None else read_run(reuse)
-    dataset = read_data(data, Labelling(labels, file_column, label_column, label_map))
+    labelling = Labelling(labels, file_column, label_column, label_map)
     if classifier is None:
+        dataset = read_data(data, labelling)
         training_set = TrainingSet.from_labels(
             dataset, for_own_model(preprocessing_for(dataset.train, size)), seed
         )
     else:
-        training_set = TrainingSet.from_classifier(
-            dataset, load_classifier(classifier, dataset.train), seed
-        )
+        loaded, dataset = classifier_and_data(classifier, data, labelling)
+        training_set = TrainingSet.from_classifier(dataset, loaded, seed)
 
     device, pixels, classes = training_device(), training_set.pixels, len(training_set.classes)
     truths, images_digest = training_set.labels.to(device), fingerprint(pixels.numpy())

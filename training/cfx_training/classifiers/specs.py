@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.labels import Classes, Labelling
 from cfx_training.classifiers import hubs
 from cfx_training.classifiers.calibration import calibrated
 from cfx_training.classifiers.classifier import Classifier, Normalised
@@ -17,8 +19,10 @@ from cfx_training.classifiers.descriptions import (
     described_classifier,
     toml_classifier,
 )
+from cfx_training.classifiers.wordnet import wordnet_ids
+from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.data.sizing import preprocessing_for
-from cfx_training.data.splits import Split
+from cfx_training.data.splits import Data, Split
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +39,23 @@ _LARGEST_ASSUMED_SIDE = 1024
 
 def load_classifier(spec: ClassifierSpec, images: Split) -> Classifier:
     """`images` give a bare module's input size, and show how a score or a label varies."""
-    return calibrated(_loaded(spec, images), images)
+    return calibrated(_described(spec) or _bare(spec, images), images)
 
 
-def _loaded(spec: ClassifierSpec, images: Split) -> Classifier:
+def classifier_and_data(
+    spec: ClassifierSpec, source: DataSource, labelling: Labelling, fit_head: bool = False
+) -> tuple[Classifier, Data]:
+    """The model's classes tell which folders or columns hold the labels, as in an audit."""
+    described = _described(spec)
+    if described and (names := described.classes) and not fit_head:
+        classes = Classes(names, wordnet_ids(names), described.decision.multi_label)
+        labelling = replace(labelling, classes=classes)
+    data = read_data(source, labelling)
+    return calibrated(described or _bare(spec, data.train), data.train), data
+
+
+def _described(spec: ClassifierSpec) -> Classifier | None:
+    """`None` for a bare module, or a factory of one."""
     if isinstance(spec, Mapping):
         return described_classifier(spec, Path(), "classifier")
     if not isinstance(spec, nn.Module):
@@ -62,7 +79,12 @@ def _loaded(spec: ClassifierSpec, images: Split) -> Classifier:
                 "package.module:factory, a .toml file that describes your model, or, for "
                 "CounTEX, linear"
             )
-    network = Normalised(call_factory(spec, {}, Path()))
+    return None
+
+
+def _bare(spec: Any, images: Split) -> Classifier:
+    factory = spec if isinstance(spec, nn.Module) else os.fspath(spec)
+    network = Normalised(call_factory(factory, {}, Path()))
     preprocessing = preprocessing_for(images, limit=_LARGEST_ASSUMED_SIDE)
     classifier = Classifier(network, preprocessing, None, output_stated=False)
     log.warning(
