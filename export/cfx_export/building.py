@@ -4,6 +4,7 @@ import logging
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from cfx_export.expectations import check_before_training
 from cfx_export.exporting import export
@@ -11,6 +12,7 @@ from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.errors import InputError
 from cfx_runtime.folders import check_replaceable
+from cfx_runtime.inputs.labels import Labelling, LabelMap, Location
 from cfx_training.classifiers.specs import ClassifierSpec
 from cfx_training.countex.concepts import ConceptSource
 from cfx_training.countex.training import train_countex
@@ -33,6 +35,10 @@ def build(
     words: bool = False,
     clip: str | None = None,
     concepts: ConceptSource | None = None,
+    labels: Location | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    label_map: LabelMap | None = None,
 ) -> dict[str, float]:
     """Write a bundle whose default method is `patch`, and return its held-out quality.
 
@@ -47,6 +53,7 @@ def build(
         expect: A CSV of files with the probabilities that production gave them.
         words: Add the method `countex`.
         clip, concepts: With `words`, as for `train_countex`. The default CLIP is SigLIP's base.
+        labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
     Raises:
         FileNotFoundError: The data, or a file that it or another argument names, is not there.
@@ -58,18 +65,19 @@ def build(
         raise InputError("clip and concepts are for answers in words; add --words")
     check_replaceable(Path(out), MANIFEST_FILE)
     if expect is not None:
-        check_before_training(Path(expect), data, classifier, fit_head)
+        labelling = Labelling(labels, file_column, label_column, label_map)
+        check_before_training(Path(expect), data, classifier, labelling, fit_head)
+    settings: dict[str, Any] = {
+        "fit_head": fit_head,
+        "labels": labels,
+        "file_column": file_column,
+        "label_column": label_column,
+        "label_map": label_map,
+    }
     with TemporaryDirectory(prefix="cfx-run-") as run:
         if words:
-            train_countex(
-                data,
-                run,
-                classifier,
-                clip=clip or _CLIP,
-                concepts=concepts,
-                fit_head=fit_head,
-                patches=True,
-            )
+            settings |= {"clip": clip or _CLIP, "concepts": concepts, "patches": True}
+            train_countex(data, run, classifier, **settings)
         else:
-            train_patches(data, run, classifier, fit_head=fit_head)
+            train_patches(data, run, classifier, **settings)
         return export(run, out, methods=[PATCH, "countex"] if words else [PATCH], expect=expect)

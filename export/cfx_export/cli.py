@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import cfx_export
+from cfx_runtime.commands.label_flags import label_flags
 from cfx_runtime.commands.reporting import Command, report_quality
 from cfx_training.cli import classifier_option, fit_head_option
 
@@ -42,6 +43,7 @@ def main(run: Path, bundle: Path, methods: str | None, **settings: Any) -> None:
 @click.option("--words", is_flag=True, help="Also answer in words. It downloads a CLIP model.")
 @click.option("--clip", metavar="SPEC", help="With --words: open_clip:MODEL/WEIGHTS or hf:NAME.")
 @click.option("--concepts", type=Path, help="With --words: a text file or a name,category CSV.")
+@label_flags
 def build(data: Path, out: Path, **settings: Any) -> None:
     """Make a bundle from a classifier and its training images, with nothing to train.
 

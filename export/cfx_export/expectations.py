@@ -14,10 +14,11 @@ import torch
 from cfx_export.errors import ExportError
 from cfx_export.methods.margins import prediction_tensor
 from cfx_runtime.errors import InputError, MissingFileError, unknown_name
+from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.inputs.listings import listed_file
 from cfx_runtime.inputs.tables import Row, read_table
 from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
+from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.pixels import to_unit
 
@@ -84,14 +85,13 @@ class Expectations:
 
 @torch.no_grad()
 def check_before_training(
-    path: Path, data: DataSource, spec: ClassifierSpec, fit_head: bool
+    path: Path, data: DataSource, spec: ClassifierSpec, labelling: Labelling, fit_head: bool
 ) -> None:
     """Against the model itself, so that a wrong description costs no pass over the images."""
-    dataset = read_data(data)
     if fit_head:  # There is no model yet.
-        read_expectations(path, dataset.classes(), Decision())
+        read_expectations(path, read_data(data, labelling).classes(), Decision())
         return
-    model = load_classifier(spec, dataset.train)
+    model, dataset = classifier_and_data(spec, data, labelling)
     classes = model.class_names(dataset.label_names())
     expected = read_expectations(path, classes, model.decision)
     pictures = (to_unit(torch.tensor(model.preprocessing.apply(x)[None])) for x in expected.files)

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -52,3 +53,22 @@ def test_a_job_gives_the_audit_of_its_images(tiny, data, tmp_path, name, method,
     pq.write_table(table, job)
     with pytest.raises(ValueError, match="not a whole output"):
         cfx.audit(explainer, job, tmp_path / "out")
+
+
+def test_a_job_reads_parquet_with_the_flags_of_an_audit(mnist_bundle, digits, tmp_path):
+    files = write_class_folders(tmp_path, digits[:4], ["all"] * 4)
+    columns = {"image": [x.read_bytes() for x in files], "age": [7] * 4}
+    pq.write_table(
+        pa.table(columns | {"kind": ["0", "one", "3", None]}), data := tmp_path / "t.parquet"
+    )
+    explainer, settings = cfx.load(mnist_bundle), {"label_column": "kind", "label_map": {"one": 1}}
+    expected = cfx.audit(explainer, data, tmp_path / "local", **settings)
+    assert (expected["correct"], expected["images"], len(expected["skipped"])) == (2, 3, 1)
+    labelling = Labelling(classes=read_manifest(mnist_bundle)[1].label_classes, **settings)
+    listing, listed, targets = folder_job._labelled(data, labelling)
+    bundle_id, method = expected["bundle_id"], expected["method"]
+    arguments = mnist_bundle, bundle_id, listing.source, targets, "cpu", {"method": method}
+    table = folder_job._ExplainFiles(*arguments)(listed)
+    schema = Job.of(listing, bundle_id, method, False).noted_in(table.schema)
+    pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
+    assert outline(cfx.audit(explainer, job, tmp_path / "out")) == outline(expected)

@@ -94,6 +94,7 @@ def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) 
 @classifier_option
 @fit_head_option
 @_seed
+@label_flags
 def patches(data: Path, out: Path, **settings: Any) -> None:
     """Keep some of the pictures in DATA, to edit with. This is the first half of cfx build."""
     _report(cfx_training.train_patches(data, out, **settings), out)

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.inputs.labels import Labelling, LabelMap
-from cfx_training.classifiers.accuracy import labelled_accuracy, one_answer
+from cfx_training.classifiers.accuracy import check_text_order, labelled_accuracy, one_answer
 from cfx_training.classifiers.distribution import Distribution
 from cfx_training.classifiers.sigmoids import before_sigmoid
-from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
+from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
 from cfx_training.countex import concepts as wording
 from cfx_training.countex.activation_vectors import ConceptImages
 from cfx_training.countex.clip import DEFAULT_CLIP
@@ -121,17 +121,18 @@ def train_countex(
     prompts.check_categories(chosen)
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
 
-    dataset = read_data(data, Labelling(labels, file_column, label_column, label_map))
-    on_clip = classifier == "linear"
+    labelling = Labelling(labels, file_column, label_column, label_map)
+    if on_clip := classifier == "linear":
+        loaded, dataset = None, read_data(data, labelling)
+    else:
+        loaded, dataset = classifier_and_data(classifier, data, labelling, fit_head)
     _check_count(len(dataset.train), 1)
     names = dataset.classes() if fit_head or on_clip else dataset.label_names()
     space.check_lengths(texts)
-    if on_clip:
+    if loaded is None:
         model = SplitModel.of_clip(space.clip.image_encoder, names)
     else:
-        model = SplitModel.of_classifier(
-            load_classifier(classifier, dataset.train), names, fit_head
-        )
+        model = SplitModel.of_classifier(loaded, names, fit_head)
     reading = model.classifier.preprocessing.reading
     examples = None if concept_images is None else ConceptImages.read(Path(concept_images), reading)
     (train, train_keys), (held_out, held_keys) = (
@@ -166,9 +167,11 @@ def train_countex(
         quality |= projector_quality(projectors[0], projectors[1], held_f, held_p)
 
     keyed = [*zip(train_keys, train.images, strict=True)]
+    predicted = decision.said(decision.logits(model.outputs(top, keyed, f)))
+    check_text_order(predicted, train, model.classes)
     grounding = Grounding(
         p,
-        decision.said(decision.logits(model.outputs(top, keyed, f))),
+        predicted,
         Distribution.fit(f, seed),
         fit_at_positions(model, keyed, f, next(iter(fitted), None)),
     )

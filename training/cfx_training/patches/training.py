@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfx_training.classifiers.accuracy import labelled_accuracy, one_answer
+from cfx_runtime.inputs.labels import Labelling, LabelMap, Location
+from cfx_training.classifiers.accuracy import check_text_order, labelled_accuracy, one_answer
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.heads import fit_linear_head, stored_bottom, without_head
-from cfx_training.classifiers.specs import ClassifierSpec, load_classifier
+from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.classifiers.stored_networks import StoredNetwork
-from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.data.layouts import DataSource
 from cfx_training.data.splits import Data, Split
 from cfx_training.patches.observing import Observer, check_count
 from cfx_training.patches.stored import Model
@@ -33,6 +34,10 @@ def train_patches(
     *,
     fit_head: bool = False,
     seed: int = 0,
+    labels: Location | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    label_map: LabelMap | None = None,
 ) -> dict[str, float]:
     """Classify the training images once, write a run with some of them, and return its quality.
 
@@ -43,6 +48,7 @@ def train_patches(
         classifier: The model to explain: a SPEC, a module, or a mapping with a TOML file's keys.
         fit_head: Replace the classifier's head by a linear one, fitted to the labels.
         seed: Settles which pictures are kept.
+        labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
     Raises:
         ValueError: The data or the model cannot be used.
@@ -50,16 +56,17 @@ def train_patches(
         FileExistsError: `out` holds files that cfx did not write.
     """
     check_run_folder(Path(out))
-    check_count(len((dataset := read_data(data)).train))
+    labelling = Labelling(labels, file_column, label_column, label_map)
+    loaded, dataset = classifier_and_data(classifier, data, labelling, fit_head)
+    check_count(len(dataset.train))
     classes = dataset.classes() if fit_head else dataset.label_names()
-    loaded = load_classifier(classifier, dataset.train)
     log.info("turning the classifier into a graph")
     if fit_head:
         loaded, headless, shape = without_head(loaded, classes)
         observer = Observer(bottom := stored_bottom(loaded, headless), loaded.preprocessing)
         observed = observer.observe(dataset.train, lambda features: features)
-        labels = torch.from_numpy(observed.split.indices(classes))
-        head = fit_linear_head(observed.kept, labels, len(classes))
+        truths = torch.from_numpy(observed.split.indices(classes))
+        head = fit_linear_head(observed.kept, truths, len(classes))
         model = Model(bottom, StoredNetwork.of(head, shape), Decision())
         quality = _accuracy(observer, model, dataset, classes)
         predicted = model.predicted(observed.kept)
@@ -69,6 +76,7 @@ def train_patches(
         observer = Observer(model.bottom, loaded.preprocessing)
         quality = _accuracy(observer, model, dataset, classes)
         predicted = (observed := observer.observe(dataset.train, model.predicted)).kept
+        check_text_order(predicted, observed.split, classes)
     _warn_of_missing_classes(predicted, observed.split, classes)
     patches = observer.patches(observed, predicted, len(classes), data, seed)
     description = patches.description() | {"decision": asdict(model.decision), "seed": seed}
