@@ -1,5 +1,6 @@
 """The public interface: load a bundle, predict and explain."""
 
+import math
 import os
 import time
 import warnings
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfx_runtime.answers.explanation import Explanation, with_warning
+from cfx_runtime.answers.explanation import Explanation, keep_given, with_warning
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MAPS
 from cfx_runtime.bundle.reading import Bundle, read_bundle
@@ -34,6 +35,8 @@ Targets = Target | Sequence[Target] | NDArray[Any]
 OnError = Literal["raise", "return"]
 
 _NEEDS_IMAGES = "only concept methods start from features; this one needs images"
+# An answer in words is small, and the images that a long batch keeps for figures would not be.
+_MOST_BYTES_FOR_FIGURES = 64 << 20
 
 
 def load(
@@ -346,6 +349,9 @@ class Explainer:
             for name in request.row if own else ():
                 inputs[name] = np.concatenate([own[index][0][name] for index in usable])
             found = self._engine.search(request, inputs, wanted, deadline, views=[*usable.values()])
+            kept = len(results) * math.prod(self._preprocessing.shape)
+            if request.method.concepts and kept > _MOST_BYTES_FOR_FIGURES:
+                keep_given(found, [None] * len(found))
             results.update(zip(usable, found, strict=True))
             for index, (_, stated) in own.items():
                 results[index].options.update(stated)

@@ -69,9 +69,9 @@ OUT_OF_DISTRIBUTION = CodedWarning(
 )
 UNGROUNDED_CONCEPTS = CodedWarning(
     "ungrounded_concepts",
-    "the search had to use {concepts} without evidence from this image or the target's training "
-    "images, so that part of the answer may not be true of the image; add concepts that tell the "
-    "two classes apart, with cfx-train add-concepts",
+    "the search had to use {concepts} without evidence that this image differs from the target's "
+    "training images in that way, so that part of the answer may mislead; add concepts that tell "
+    "the two classes apart, with cfx-train add-concepts",
 )
 NO_TARGET_IMAGES = CodedWarning(
     "no_target_images",

@@ -1,31 +1,26 @@
 """What a search returns."""
 
 import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from cfx_runtime.answers.changes import Change, changes_in_words
-from cfx_runtime.answers.pngs import from_png
-from cfx_runtime.answers.status import Status, steps_in_words
-from cfx_runtime.answers.strict_json import strict, unstrict
+from cfx_runtime.answers import sentences
+from cfx_runtime.answers.fields import Fields
+from cfx_runtime.answers.figures import Given, figure
+from cfx_runtime.answers.pngs import as_png, from_png
+from cfx_runtime.answers.status import Status
+from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.errors import InputError, InputTypeError
-from cfx_runtime.warning_codes import CodedWarning, stored_code
-
-Pairs = tuple[tuple[str, float], ...]
-
-# The most concepts that a sentence or a figure names.
-MOST_NAMED = 16
-# The fields that hold an array, or arrays by name. Any other list in JSON was a tuple.
-_ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32, "maps": np.float32}
+from cfx_runtime.inputs.images import ImageSource
+from cfx_runtime.warning_codes import CodedWarning
 
 
-@dataclass(frozen=True, eq=False)
-class Explanation:
+class Explanation(Fields):
     """One answer. Unless `status` is `found`, it is the best attempt and no counterfactual.
 
     The answer is `image` or `concepts`, as the method gives, and `probability` is the target's for
@@ -46,41 +41,9 @@ class Explanation:
     `changes` are the steps of a `patch`, or the defect that an `edit` has pasted in.
     """
 
-    status: Status
-    source: str | None = None
-    target: str | None = None
-    source_index: int | None = None
-    target_index: int | None = None
-    probability: float | None = None
-    steps: int = 0
-    image: NDArray[np.uint8] | None = field(default=None, repr=False)
-    concepts: Pairs = ()
-    distance: float | None = None
-    warnings: tuple[str, ...] = ()
-    error: str | None = None
-    bundle_id: str = ""
-    extras: dict[str, Any] = field(default_factory=dict, repr=False)
-    mask: NDArray[np.float32] | None = field(default=None, repr=False)
-    box: tuple[int, int, int, int] | None = None
-    method: str | None = None
-    options: dict[str, Any] = field(default_factory=dict, repr=False)
-    source_probability: float | None = None
-    seen: Pairs = field(default=(), repr=False)
-    faint: Pairs = field(default=(), repr=False)
-    ungrounded: tuple[str, ...] = ()
-    maps: dict[str, NDArray[np.float32]] = field(default_factory=dict, repr=False)
-    warning_codes: tuple[str, ...] = field(default=(), repr=False)
-    changes: tuple[Change, ...] = field(default=(), repr=False)
-
-    def __post_init__(self) -> None:
-        """The fields may also be given as `to_dict` has them, in this or an earlier release."""
-        if type(self.status) is not Status or type(self.warnings) is not tuple:
-            values = vars(self)
-            values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
-            values["status"] = Status(self.status)
-            values["changes"] = tuple(Change(**x) if type(x) is dict else x for x in self.changes)
-        if self.warnings and len(self.warning_codes) != len(self.warnings):
-            vars(self)["warning_codes"] = tuple(map(stored_code, self.warnings))
+    # In a slot, so that `vars`, `asdict` and `to_dict` hold nothing of the user's image.
+    __slots__ = ("_given",)
+    _given: Given | None
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Explanation":
@@ -111,32 +74,37 @@ class Explanation:
         """Every field as strict JSON: arrays are nested lists, and NaN is `None`."""
         return {name: strict(x) for name, x in vars(self).items()} | {"status": self.status.value}
 
+    @property
+    def sentence(self) -> str:
+        """For people: what the model said and how surely, and then what would change that."""
+        return sentences.sentence(self)
+
+    def figure(self, image: ImageSource | None = None) -> Image.Image:
+        """The sentence, the untouched image, the answer and the warnings, as one picture.
+
+        Args:
+            image: The image that was explained. Without it, the figure shows the part that the
+                model saw, which a result from `from_dict` or `explain_features` does not have.
+
+        Raises:
+            ValueError, TypeError, FileNotFoundError: `image` cannot be read.
+        """
+        return figure(self, given_to(self), image)
+
+    def _repr_png_(self) -> bytes:
+        return as_png(np.asarray(self.figure()))
+
     def __str__(self) -> str:
-        if self.status is Status.INVALID_INPUT:
-            return f"{self.status}: {self.error}"
-        if self.status is Status.ALREADY_TARGET:
-            return f"already {self.target}"
-        is_label = self.source_index is not None and self.source_index == self.target_index
-        claim = f"{self.target}" if is_label else f"{self.target}, not {self.source}"
-        if self.status is not Status.FOUND:
-            claim = (
-                f"no way found from {self.source} to {self.target} ({self.status}); best attempt"
-            )
-        changes = [
-            f'{"more" if weight > 0 else "less"} "{name}"{concept_note(self, name)}'
-            for name, weight in self.concepts[:MOST_NAMED]
-        ]
-        if len(self.concepts) > len(changes):
-            changes.append(f"and {len(self.concepts) - len(changes)} smaller changes")
-        probability = math.nan if self.probability is None else self.probability
-        outcome = f"probability {probability:.3f} after {steps_in_words(self.steps)}"
-        if self.changes:
-            outcome = f"{changes_in_words(self.changes)}; {outcome}"
-        return f"{claim}: {', '.join(changes) or outcome}"
+        return sentences.summary(self)
 
 
-def concept_note(result: Explanation, name: str) -> str:
-    return " (no evidence)" * (name in result.ungrounded)
+def given_to(result: Explanation) -> Given | None:
+    return getattr(result, "_given", None)
+
+
+def keep_given(results: Iterable[Explanation], given: Iterable[Given | None]) -> None:
+    for result, each in zip(results, given, strict=True):
+        result._given = each
 
 
 def probability_of(
@@ -151,10 +119,10 @@ def with_warning(
     results: list[Explanation], positions: Iterable[int], warning: CodedWarning
 ) -> list[Explanation]:
     for index in positions:
-        texts, codes = results[index].warnings, results[index].warning_codes
-        results[index] = replace(
-            results[index], warnings=(*texts, warning.text), warning_codes=(*codes, warning.code)
-        )
+        old = results[index]
+        texts, codes = (*old.warnings, warning.text), (*old.warning_codes, warning.code)
+        results[index] = replace(old, warnings=texts, warning_codes=codes)
+        keep_given([results[index]], [given_to(old)])
     return results
 
 

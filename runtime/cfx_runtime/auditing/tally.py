@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cfx_runtime.answers.explanation import Explanation, Pairs
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.fields import Pairs
 from cfx_runtime.answers.status import Status
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.auditing.observing import Observation

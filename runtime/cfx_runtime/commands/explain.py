@@ -16,7 +16,7 @@ from cfx_runtime.commands.declared import SearchCommand, given_options, labels_o
 from cfx_runtime.commands.input_files import ArrayFiles
 from cfx_runtime.commands.label_flags import take_labelling
 from cfx_runtime.commands.output import OutputFolder
-from cfx_runtime.commands.reporting import device_option, note
+from cfx_runtime.commands.reporting import device_option, in_words, note
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import rereadable
 from cfx_runtime.inputs.label_targets import labelled_files
@@ -57,7 +57,7 @@ def explain(
     }
     options = given_options({name: x for name, x in given.items() if name not in folders})
     explainer = open_explainer(bundle, device, threads)
-    method = resolve_options(bundle.manifest, options).method
+    resolve_options(bundle.manifest, options)
     # Refuses a bad target, or a folder that the method has no use for, before any output.
     gaps: dict[str, Any] = {name: [None] for name in folders}
     explainer.explain_batch([b""], target, on_error="return", **options, **gaps)
@@ -74,7 +74,6 @@ def explain(
     size = _FILES_PER_CALL if "time_limit" not in options else 1
     if "time_limit" in options:
         explainer.warm_up(**options)
-    masks = [name for name in method.mask_inputs if name in options | folders]
     failed = False
     with tqdm(total=len(files), unit="image", delay=1, leave=False, disable=None) as progress:
         for start in range(0, len(files), size):
@@ -88,8 +87,7 @@ def explain(
                     usable, written = result.error is None, None
                     is_right = target_from_labels and result.status is Status.ALREADY_TARGET
                     if folder and usable and not is_right:
-                        regions = [options[x][row] if x in folders else options[x] for x in masks]
-                        written = folder.add(file.name, images[row], result, regions)
+                        written = folder.add(file.name, images[row], result)
                     _print(file, result, written, as_json)
                     failed = failed or not usable
             progress.update(len(chunk))
@@ -109,6 +107,6 @@ def _print(file: Path, result: Explanation, written: Path | None, as_json: bool)
         note(f"Error: {result.error}" if name in result.error else f"Error: {name}: {result.error}")
     else:
         place = f" ({click.format_filename(written)})" if written else ""
-        click.echo(f"{name}: {result}{place}")
+        click.echo(f"{name}: {in_words(result)}{place}")
     for warning in result.warnings:
         note(f"Warning: {name}: {warning}")

@@ -5,9 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
@@ -37,9 +35,7 @@ class OutputFolder:
         self._figures: list[Path] = []
         self._numbers: Counter[str] = Counter()
 
-    def add(
-        self, name: str, image: ImageSource, result: Explanation, regions: Sequence[Any] = ()
-    ) -> Path | None:
+    def add(self, name: str, image: ImageSource, result: Explanation) -> Path | None:
         """Returns the file of the counterfactual, if the answer has one."""
         written = None
         if result.image is not None:
@@ -49,7 +45,7 @@ class OutputFolder:
             written = self._save(Image.fromarray(result.image), stem)
         # The result carries these warnings already.
         with warnings.catch_warnings(action="ignore", category=ImageWarning):
-            self._strips.append(figure(name, result, image, regions, self._explainer))
+            self._strips.append(figure(name, result, image, self._explainer))
         if len(self._strips) == _STRIPS_IN_A_FIGURE:
             self.finish()
         return written

@@ -31,9 +31,8 @@ def write(
     anchor: str = "la",
 ) -> None:
     """One line, cut short to `width`. `anchor` is Pillow's."""
-    text = unicodedata.normalize("NFC", " ".join(text.split())[:_MOST_LETTERS])
-    text = text if text.isascii() else "".join(map(_drawable, text))
-    while (length := sum(font.getlength(run) for font, run in _runs(text))) > width:
+    text = _as_drawn(text[:_MOST_LETTERS])
+    while (length := _length(text)) > width:
         text = text.removesuffix("...")[:-1] + "..."
     left = place[0] - length * {"l": 0, "m": 0.5, "r": 1}[anchor[0]]
     # Fonts differ in height, so all stand on the baseline of Pillow's.
@@ -44,6 +43,27 @@ def write(
         start = round(left), place[1] + tops[0] - tops[1]
         draw.text(start, run, colour, font, "ls", direction=way)
         left += font.getlength(run)
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    """Lines that `write` draws whole, but for a single word that is too long."""
+    lines: list[str] = []
+    for word in _as_drawn(text).split():
+        joined = f"{lines[-1]} {word}" if lines else ""
+        if joined and len(joined) <= _MOST_LETTERS and _length(joined) <= width:
+            lines[-1] = joined
+        else:
+            lines.append(word)
+    return lines
+
+
+def _as_drawn(text: str) -> str:
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    return text if text.isascii() else "".join(map(_drawable, text))
+
+
+def _length(text: str) -> float:
+    return sum(font.getlength(run) for font, run in _runs(text))
 
 
 def _runs(text: str) -> list[tuple[ImageFont.FreeTypeFont, str]]:

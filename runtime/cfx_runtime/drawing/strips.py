@@ -1,97 +1,105 @@
-"""The layout of figures. Each function gives one strip, and `stacked` joins strips."""
+"""The layout of figures. `strip` lays out one answer, and `stacked` joins strips."""
 
-import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cfx_runtime.drawing.fonts import write
+from cfx_runtime.drawing.fonts import wrapped, write
 from cfx_runtime.inputs.images import Pixels
 
-_WIDTH, _GAP, _LINE = 742, 14, 19
-_LETTERS_IN_A_LINE = 100
+PANEL_SIDE = 224
+_COLUMNS, _GAP, _LINE, _BAR = 4, 14, 19, 22
+_WIDTH = _COLUMNS * (PANEL_SIDE + _GAP) + _GAP
+_INSIDE = _WIDTH - 2 * _GAP
 INK, FAINT = (30, 30, 30), (105, 105, 105)
 _MORE, _LESS = (202, 58, 44), (38, 104, 188)
+# A difference is stretched to its strongest pixel, unless that is too weak to matter.
+_LEAST_FULL_CHANGE = 48
 
 
-def panel_side(count: int = 4) -> int:
-    return (_WIDTH - _GAP) // count - _GAP
+class Panel(NamedTuple):
+    """A picture that fits a square of `PANEL_SIDE`, above its name and its caption's lines."""
+
+    picture: Image.Image
+    name: str
+    caption: Sequence[str]
 
 
-def panel_strip(
-    heading: str,
-    warnings: Sequence[str],
-    panels: Mapping[str, Image.Image],
-    captions: Sequence[Sequence[str]],
-) -> Image.Image:
-    """Pictures of `panel_side`, each above its name and the lines of its caption."""
-    side, height = panel_side(len(panels)), max(panel.height for panel in panels.values())
-    strip, draw = _blank(heading, warnings, height + (1 + max(map(len, captions))) * _LINE)
-    for column, (name, panel) in enumerate(panels.items()):
-        left, top = _GAP + column * (side + _GAP), _GAP + _LINE + 4
-        strip.paste(panel, (left, top))
-        for line, text in enumerate([name, *captions[column]]):
-            place = (left, top + height + 3 + line * _LINE)
-            write(draw, place, text, side, FAINT if line else INK)
-    return strip
-
-
-def bar_strip(
-    heading: str,
-    warnings: Sequence[str],
-    panels: Mapping[str, Image.Image],
+def strip(
+    title: str,
     sentence: str,
+    panels: Sequence[Panel],
     bars: Sequence[tuple[str, float]],
+    notes: Sequence[str],
+    warnings: Sequence[str],
 ) -> Image.Image:
-    """Pictures above their captions, beside a sentence and a bar for each name and weight."""
-    lines = textwrap.wrap(sentence, _LETTERS_IN_A_LINE * 3 // 4)
-    pictures = sum(panel.height + _LINE + 6 for panel in panels.values())
-    height = max(pictures, (len(lines) + len(bars) + 1) * (_LINE + 3))
-    (strip, draw), top = _blank(heading, warnings, height), _GAP + _LINE + 4
-    y = top
-    for caption, panel in panels.items():
-        strip.paste(panel, (_GAP, y))
-        write(draw, (_GAP, y + panel.height + 3), caption, panel_side(), _LESS)
-        y += panel.height + _LINE + 6
-    half = (_WIDTH - panel_side() - 3 * _GAP) // 2
-    axis = _WIDTH - _GAP - half
-    for line in lines:
-        write(draw, (axis - half, top), line, 2 * half, INK)
-        top += _LINE + 3
-    write(draw, (axis - 6, top), "less", half, _LESS, "ra")
-    write(draw, (axis + 6, top), "more", half, _MORE)
-    for row, (name, weight) in enumerate(bars, 1):
-        y = top + row * (_LINE + 3)
-        end = axis + weight / max(abs(other) for _, other in bars) * half
-        colour, side, anchor = (_MORE, -6, "ra") if weight > 0 else (_LESS, 6, "la")
-        draw.rectangle((min(axis, end), y, max(axis, end), y + _LINE - 2), colour)
-        write(draw, (axis + side, y), f"{weight:+.2g}  {name}", half - 6, INK, anchor)
-    draw.line((axis, top, axis, top + (len(bars) + 1) * (_LINE + 3)), FAINT)
-    return strip
+    """From top to bottom. The bars, one for each name and weight, go beside a single panel."""
+    parts = [_text([title], FAINT), _text([sentence], INK), _blank(6)]
+    if bars and len(panels) == 1:
+        left, right = _panels(panels), _bars(bars, _GAP + PANEL_SIDE + _GAP)
+        parts.append(both := _blank(max(left.height, right.height)))
+        both.paste(right)
+        both.paste(left.crop((0, 0, _GAP + PANEL_SIDE, left.height)))
+    else:
+        parts += [_panels(panels[n : n + _COLUMNS]) for n in range(0, len(panels), _COLUMNS)]
+        parts += [_bars(bars, _GAP)] if bars else []
+    parts += [_text(notes, INK), _text(warnings, _MORE)]
+    return stacked([_blank(_GAP), *(part for part in parts if part.height), _blank(_GAP)])
 
 
 def stacked(strips: Sequence[Image.Image]) -> Image.Image:
     return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
 
 
-def _blank(
-    heading: str, warnings: Sequence[str], height: int
-) -> tuple[Image.Image, ImageDraw.ImageDraw]:
-    lines = [line for warning in warnings for line in textwrap.wrap(warning, _LETTERS_IN_A_LINE)]
-    height += (1 + len(lines)) * _LINE + 2 * _GAP
-    strip = Image.new("RGB", (_WIDTH, height), "white")
-    draw = ImageDraw.Draw(strip)
-    write(draw, (_GAP, _GAP), heading, _WIDTH - 2 * _GAP, INK)
-    for up, line in enumerate(reversed(lines), 1):
-        write(draw, (_GAP, strip.height - up * _LINE), line, _WIDTH - 2 * _GAP, _MORE)
-    return strip, draw
-
-
 def difference(after: Pixels, before: Pixels) -> Pixels:
     """Strength shows the channel that changed most, so a change of hue alone is seen too."""
-    change = np.atleast_3d((after.astype(np.float32) - before) / 255)
+    change = np.atleast_3d(after.astype(np.float32) - before)
     colour = np.where(change.sum(axis=2, keepdims=True) > 0, _MORE, _LESS)
     strength = np.abs(change).max(axis=2, keepdims=True)
+    strength /= max(strength.max(), _LEAST_FULL_CHANGE)
     shaded: Pixels = (245 + (colour - 245) * strength).round().astype(np.uint8)
     return shaded
+
+
+def _blank(height: int) -> Image.Image:
+    return Image.new("RGB", (_WIDTH, height), "white")
+
+
+def _text(paragraphs: Sequence[str], colour: tuple[int, int, int]) -> Image.Image:
+    lines = [line for text in paragraphs for line in wrapped(text, _INSIDE)]
+    part = _blank(len(lines) * _LINE)
+    for row, line in enumerate(lines):
+        write(ImageDraw.Draw(part), (_GAP, row * _LINE), line, _INSIDE, colour)
+    return part
+
+
+def _panels(panels: Sequence[Panel]) -> Image.Image:
+    height = max(panel.picture.height for panel in panels)
+    captions = [
+        [x for text in panel.caption for x in wrapped(text, PANEL_SIDE)] for panel in panels
+    ]
+    part = _blank(height + (1 + max(map(len, captions))) * _LINE + 10)
+    for column, (panel, caption) in enumerate(zip(panels, captions, strict=True)):
+        left = _GAP + column * (PANEL_SIDE + _GAP)
+        part.paste(panel.picture, (left, 0))
+        for row, text in enumerate([panel.name, *caption]):
+            place = left, height + 3 + row * _LINE
+            write(ImageDraw.Draw(part), place, text, PANEL_SIDE, FAINT if row else INK)
+    return part
+
+
+def _bars(bars: Sequence[tuple[str, float]], left: int) -> Image.Image:
+    draw = ImageDraw.Draw(part := _blank((len(bars) + 1) * _BAR + 7))
+    half = (_WIDTH - _GAP - left) // 2
+    axis, longest = left + half, max(abs(weight) for _, weight in bars)
+    write(draw, (axis - 6, 0), "less", half, _LESS, "ra")
+    write(draw, (axis + 6, 0), "more", half, _MORE)
+    for row, (name, weight) in enumerate(bars, 1):
+        y, end = row * _BAR, axis + weight / longest * half
+        colour, side, anchor = (_MORE, -6, "ra") if weight > 0 else (_LESS, 6, "la")
+        draw.rectangle((min(axis, end), y, max(axis, end), y + _LINE - 2), colour)
+        write(draw, (axis + side, y), f"{weight:+.2g}  {name}", half - 6, INK, anchor)
+    draw.line((axis, 0, axis, (len(bars) + 1) * _BAR), FAINT)
+    return part

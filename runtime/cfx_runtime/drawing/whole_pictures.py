@@ -1,36 +1,58 @@
 """Draw the image as the user gave it, with what the model saw and what changed."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from cfx_runtime.inputs.images import ImageSource, Pixels, Reading, open_image
-from cfx_runtime.inputs.regions import read_region
 from cfx_runtime.inputs.views import Box
 
-_CHANGED, _ALLOWED = (255, 170, 0), (0, 200, 120)
+Colour = tuple[int, int, int]
+
+CHANGED, ADDED, ALLOWED = (255, 170, 0), (200, 60, 255), (0, 200, 120)
 _SHADE = (12, 22, 52)
 _FADED, _DARKEST = 0.65, 0.6
 _FAINT_PEAK, _NEAR_THE_PEAK = 0.35, 0.85
 _OUTLINE = 2
 
 
-class WholePicture:
-    """Its longer side is `side`. What lies outside `box` is faded."""
+class Outline(NamedTuple):
+    """A line around an area of the model's input."""
 
-    def __init__(self, source: ImageSource, box: Box | None, side: int, reading: Reading) -> None:
-        self._reading = reading
+    area: NDArray[np.bool_]
+    colour: Colour
+
+
+class WholePicture:
+    """Its longer side is `side`. What lies outside `box` is faded.
+
+    `unstretched` is the size that the picture had, if it has been resized since.
+    """
+
+    def __init__(
+        self,
+        source: ImageSource,
+        box: Box | None,
+        side: int,
+        reading: Reading,
+        unstretched: tuple[int, int] | None = None,
+    ) -> None:
         image = open_image(source, reading).convert("RGB")
-        scale = side / max(image.size)
-        size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-        left, top, right, bottom = (round(edge * scale) for edge in box or (0, 0, *image.size))
+        width, height = unstretched or image.size
+        scale = side / max(width, height)
+        size = max(1, round(width * scale)), max(1, round(height * scale))
+        left, top, right, bottom = (round(edge * scale) for edge in box or (0, 0, width, height))
+        self.is_cropped = max(left, top, size[0] - right, size[1] - bottom) > 0
         self._corner, self._size = (left, top), (max(1, right - left), max(1, bottom - top))
         whole = _scaled(image, size)
         self._picture = Image.blend(whole, Image.new("RGB", size, "white"), _FADED)
         self._picture.paste(whole.crop((left, top, right, bottom)), self._corner)
+
+    def plain(self) -> Image.Image:
+        return self._picture.copy()
 
     def showing(self, pixels: Pixels) -> Image.Image:
         """With a picture of the model's size in the place of what the model saw."""
@@ -44,20 +66,16 @@ class WholePicture:
         shade = Image.fromarray((255 * _DARKEST * (1 - light**2)).astype(np.uint8))
         picture = self._picture.copy()
         picture.paste(_SHADE, self._corner, shade.resize(self._size, Image.Resampling.BILINEAR))
-        _draw_around(picture, light > _NEAR_THE_PEAK, self._corner, self._size, _CHANGED)
+        _draw_around(picture, light > _NEAR_THE_PEAK, self._corner, self._size, CHANGED)
         return picture
 
-    def outlined(
-        self, mask: NDArray[Any] | None = None, regions: Iterable[Any] = ()
-    ) -> Image.Image:
-        """`mask` is of the model's size, and `regions` are as the caller gave them."""
+    def outlined(self, mask: NDArray[Any] | None) -> Image.Image:
+        return self.marked([] if mask is None else [Outline(mask > 0, CHANGED)])
+
+    def marked(self, outlines: Iterable[Outline]) -> Image.Image:
         picture = self._picture.copy()
-        for region in regions:
-            # The line lies inside the region, and that of the mask outside what changed.
-            outside = ~read_region("region", region, self._reading)
-            _draw_around(picture, outside, (0, 0), picture.size, _ALLOWED)
-        if mask is not None:
-            _draw_around(picture, mask > 0, self._corner, self._size, _CHANGED)
+        for area, colour in outlines:
+            _draw_around(picture, area, self._corner, self._size, colour)
         return picture
 
 
@@ -71,7 +89,7 @@ def _draw_around(
     area: NDArray[np.bool_],
     corner: tuple[int, int],
     size: tuple[int, int],
-    colour: tuple[int, int, int],
+    colour: Colour,
 ) -> None:
     placed = Image.new("L", picture.size)
     placed.paste(Image.fromarray(area).convert("L").resize(size, Image.Resampling.BOX), corner)

@@ -1,13 +1,16 @@
 """Run one batch of searches, on checked input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.explanation import Explanation, keep_given
+from cfx_runtime.answers.figures import Given
 from cfx_runtime.bundle.declarations import MAPS, Option, Output
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.bundle.reading import Bundle
@@ -44,6 +47,29 @@ class Engine:
     ) -> list[Explanation]:
         """`inputs` holds `pixels` or `features`, for at most the driver's `max_rows`, and the
         tensors of the options if those differ between rows."""
+        results = self._answers(request, inputs, targets, deadline, lap, views)
+        if "pixels" in inputs:
+            keep_given(results, self._given(request, inputs))
+        return results
+
+    def _given(self, request: Request, inputs: Tensors) -> Iterable[Given]:
+        """Copies, since the caller may write its next image into the same array."""
+        preprocessing, method = self.bundle.manifest.preprocessing, request.method
+        regions: Iterable[Any] = repeat(None)
+        for name in request.each.keys() & method.mask_inputs:
+            rows = inputs[method.inputs[name].tensor]
+            regions = (row.reshape(preprocessing.shape[:2]) > 0 for row in rows)
+        return map(Given, map(np.ndarray.copy, inputs["pixels"]), regions, repeat(preprocessing))
+
+    def _answers(
+        self,
+        request: Request,
+        inputs: Tensors,
+        targets: list[int],
+        deadline: Deadline,
+        lap: Lap,
+        views: Sequence[View | None],
+    ) -> list[Explanation]:
         method = request.method
         inputs = _with_options(request, inputs, len(targets))
         if self.bundle.manifest.preprocessing.aspect == "pad":

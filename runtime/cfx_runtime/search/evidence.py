@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfx_runtime.answers.explanation import MOST_NAMED, Pairs
+from cfx_runtime.answers.fields import MOST_NAMED, Pairs
+from cfx_runtime.answers.sentences import concept_change
 from cfx_runtime.bundle.declarations import EVIDENCE, SEEN, UNGROUNDED
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.drivers.protocol import Tensors
@@ -41,9 +42,10 @@ def maps_of(
     return {name: enlarged(grids[method.concepts.index(name)], manifest) for name in less}
 
 
-def ungrounded_warning(names: Sequence[str]) -> CodedWarning:
-    quoted = ", ".join(f'"{name}"' for name in names[:MOST_NAMED])
-    return UNGROUNDED_CONCEPTS._replace(text=UNGROUNDED_CONCEPTS.text.format(concepts=quoted))
+def ungrounded_warning(answer: Pairs, names: Sequence[str]) -> CodedWarning:
+    changes = [concept_change(name, weight) for name, weight in answer if name in names]
+    text = UNGROUNDED_CONCEPTS.text.format(concepts=", ".join(changes[:MOST_NAMED]))
+    return UNGROUNDED_CONCEPTS._replace(text=text)
 
 
 def enlarged(grid: NDArray[np.float32], manifest: Manifest) -> NDArray[np.float32]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.answers.explanation import Explanation, Pairs
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.fields import Pairs
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MAPS, MASK, SEEN, SOURCE_PROBABILITY, Output
 from cfx_runtime.bundle.reading import Bundle
@@ -80,7 +81,7 @@ def explanations(
             if text := output.warns(reports[row][output.column]):
                 warnings += (CodedWarning(code, text),)
         if ungrounded:
-            warnings += (ungrounded_warning(ungrounded),)
+            warnings += (ungrounded_warning(concepts, ungrounded),)
         codes, texts = zip(*warnings, strict=True) if warnings else ((), ())
         source, target = int(source), int(target)
         own = {name: values[row] for name, values in extras.items()} if extras else {}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.answers.explanation import MOST_NAMED
+from cfx_runtime.answers.fields import MOST_NAMED
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import Error

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 from starlette.requests import Request
 
-from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.explanation import Explanation, given_to
+from cfx_runtime.answers.figures import outlines
 from cfx_runtime.answers.pngs import as_base64
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.drawing.whole_pictures import WholePicture
@@ -69,7 +70,7 @@ def further_pictures(model: Model, upload: Upload, row: Row, result: Explanation
     fields = _originals(model, question, row, result) if upload.originals else {}
     if upload.figure is not None:
         image, explainer = question.images[0], model.explainer_for(question)
-        strip = figure(upload.figure, result, image, _regions(question), explainer)
+        strip = figure(upload.figure, result, image, explainer)
         fields["figure"] = _encoded(question, np.asarray(strip))
     return fields
 
@@ -90,9 +91,8 @@ def _originals(model: Model, question: Question, row: Row, result: Explanation) 
     size = preprocessing.width, preprocessing.height
     whole, lit = None, {}
     if result.maps or result.mask is not None or (row.view.size, row.view.scaled) != (size, size):
-        mask = None if result.mask is None else preprocessing.unframed(result.mask)
         picture = WholePicture(question.images[0], result.box, _WHOLE_SIDE, request.reading)
-        whole = _preview(picture.outlined(mask, _regions(question)))
+        whole = _preview(picture.marked(outlines(result, given_to(result)).values()))
         lit = {name: _preview(picture.lit(each)) for name, each in result.maps.items()}
     (top, _), (left, _) = preprocessing.borders
     return {name: _encoded(question, x) for name, x in pictures.items()} | {
@@ -107,11 +107,6 @@ def _originals(model: Model, question: Question, row: Row, result: Explanation) 
 def _preview(picture: Image.Image) -> str:
     picture.save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
     return base64.b64encode(file.getvalue()).decode()
-
-
-def _regions(question: Question) -> list[Any]:
-    each = question.request.each
-    return [each[name][0] for name in question.request.method.mask_inputs if name in each]
 
 
 def _encoded(question: Question, pixels: Pixels | None) -> Any:

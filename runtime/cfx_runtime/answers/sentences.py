@@ -1,0 +1,127 @@
+"""An answer in words: `sentence` for people, and `summary` for programs that read lines."""
+
+import math
+from collections.abc import Callable
+
+from cfx_runtime.answers.changes import changes_in_words
+from cfx_runtime.answers.fields import MOST_NAMED, Fields
+from cfx_runtime.answers.status import Status, steps_in_words
+
+_WHY_NOT = {
+    Status.STEP_LIMIT: "the search ran out of steps",
+    Status.STALLED: "no change that is allowed came any nearer",
+    Status.TIME_LIMIT: "the search ran out of time",
+    Status.NOT_CONFIRMED: "the search ended, but the model does not agree with its result",
+}
+_REGION_TOO_NARROW = "what decides the class may lie outside it, so try a wider one"
+
+
+def sentence(result: Fields) -> str:
+    """It starts with what the model said, so that the target cannot be read as a verdict."""
+    if result.status is Status.INVALID_INPUT:
+        return f"Not explained: {result.error}"
+    called = f"Called {surely(result.source, result.source_probability)}"
+    if result.status is Status.ALREADY_TARGET:
+        return f"{called}, which is the target already."
+    change = _change(result)
+    if result.status is not Status.FOUND:
+        best = f"The best attempt, with {change}, gives" if change else "The best attempt gives"
+        reached = f"{best} {result.target} a probability of {percent(result.probability)}."
+        return f"{called}. {_failure(result)}. {reached}"
+    answer = f"It would be {surely(result.target, result.probability)} with {change or 'no change'}"
+    if is_pasted(result):
+        lesson = f"what the model takes for {result.target}, not why it said {result.source}"
+        return f"{called}. {answer}. What was added shows {lesson}."
+    return f"{called}. {answer}."
+
+
+def summary(result: Fields) -> str:
+    """Programs parse this, so its words stay as they are."""
+    if result.status is Status.INVALID_INPUT:
+        return f"{result.status}: {result.error}"
+    if result.status is Status.ALREADY_TARGET:
+        return f"already {result.target}"
+    is_label = result.source_index is not None and result.source_index == result.target_index
+    claim = f"{result.target}" if is_label else f"{result.target}, not {result.source}"
+    if result.status is not Status.FOUND:
+        way = f"from {result.source} to {result.target}"
+        claim = f"no way found {way} ({result.status}); best attempt"
+    words = _concepts(result, lambda name, _: " (no evidence)" * (name in result.ungrounded))
+    if rest := len(result.concepts) - len(words):
+        words.append(f"and {rest} smaller changes")
+    probability = math.nan if result.probability is None else result.probability
+    outcome = f"probability {probability:.3f} after {steps_in_words(result.steps)}"
+    if result.changes:
+        outcome = f"{changes_in_words(result.changes)}; {outcome}"
+    return f"{claim}: {', '.join(words) or outcome}"
+
+
+def surely(name: str | None, probability: float | None) -> str:
+    """A bundle of format 1 may not give the probability."""
+    return f"{name}" if probability is None else f"{name} ({percent(probability)})"
+
+
+def percent(share: float | None) -> str:
+    """Never 0% or 100%, which rounding would claim of many a model."""
+    if share is None or math.isnan(share):
+        return "unknown"
+    return "under 1%" if share <= 0.005 else "over 99%" if share >= 0.995 else f"{share:.0%}"
+
+
+def is_pasted(result: Fields) -> bool:
+    return any(change.kind == "added" for change in result.changes)
+
+
+def concept_change(name: str, weight: float) -> str:
+    return f'{"more" if weight > 0 else "less"} "{name}"'
+
+
+def concept_note(result: Fields, name: str, weight: float) -> str:
+    """Why a concept is ungrounded, or nothing. Each reason agrees with `seen`."""
+    if name not in result.ungrounded:
+        return ""
+    if name in dict(result.seen):
+        reason = "already seen here" if weight > 0 else f"{result.target} shows as much"
+    else:
+        reason = f"no sign that {result.target} has more" if weight > 0 else "not clearly seen here"
+    return f" ({reason})"
+
+
+def _concepts(result: Fields, remark: Callable[[str, float], str]) -> list[str]:
+    return [concept_change(*pair) + remark(*pair) for pair in result.concepts[:MOST_NAMED]]
+
+
+def _change(result: Fields) -> str:
+    """What follows "with". It is empty if nothing changed."""
+    if result.concepts:
+        parts = _concepts(result, lambda name, weight: concept_note(result, name, weight))
+        if rest := len(result.concepts) - len(parts):
+            parts.append(_counted(rest, "smaller change", "smaller changes"))
+        return _listed(parts)
+    if result.changes:
+        added = sum(change.kind == "added" for change in result.changes)
+        erased = _counted(len(result.changes) - added, "place erased", "places erased")
+        pasted = _counted(
+            added, "patch added from another image", "patches added from other images"
+        )
+        return _listed([part for part in (erased, pasted) if part])
+    if result.mask is None:
+        return "" if result.image is None else "the whole picture redrawn"
+    area = float((result.mask > 0).mean())
+    return f"{percent(area)} of the picture edited" if area else ""
+
+
+def _failure(result: Fields) -> str:
+    confidence = result.options.get("confidence")
+    wanted = f"{result.target} at {100 * confidence:g}%" if confidence else result.target
+    if result.options.get("region") and result.status in (Status.STEP_LIMIT, Status.STALLED):
+        return f"No way to {wanted} was found inside the region: {_REGION_TOO_NARROW}"
+    return f"No way to {wanted} was found: {_WHY_NOT[result.status]}"
+
+
+def _counted(count: int, one: str, several: str) -> str:
+    return f"{count} {one if count == 1 else several}" if count else ""
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
