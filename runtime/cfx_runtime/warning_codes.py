@@ -101,6 +101,16 @@ _STORED_TEXTS = {
 }
 
 
+# The advice of any other is for whoever makes the bundle or writes the calls.
+_ADVICE_FOR_ANYONE = BLANK, NEARLY_BLACK, PROFILE_UNUSABLE, POOR_RECONSTRUCTION, OUT_OF_DISTRIBUTION
+
+
+def for_a_visitor(code: str, text: str) -> str:
+    """Without advice that someone who has only the page cannot follow. It is the last clause."""
+    is_whole = any(code == each.code for each in _ADVICE_FOR_ANYONE)
+    return text if is_whole else text.rsplit("; ", 1)[0]
+
+
 def stored_code(text: str) -> str:
     """The code of a warning that was stored without one."""
     return next((x.code for start, x in _STORED_TEXTS.items() if text.startswith(start)), "other")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from tests.server.servers import COUNTEX_BUNDLE, behind_nginx, edited_bundle, serving
+from tests.server.servers import COUNTEX_BUNDLE, behind_nginx, edited_bundle, encoded, serving
 from tests.shapes import shapes
 from tests.test_stored_formats import FIXTURES
 
@@ -29,6 +29,17 @@ def bundles(mnist_bundle, tmp_path_factory):
 @pytest.fixture(scope="package")
 def server(bundles):
     with serving(*bundles.values()) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def plates(tiny, bundles, pictures, tmp_path_factory):
+    """A bundle with patches beside one with no pictures, and a flat folder of examples."""
+    folder = tmp_path_factory.mktemp("plates")
+    (folder / "plates").symlink_to(tiny.patches)
+    (examples := folder / "examples").mkdir()
+    (examples / "bar.png").write_bytes(encoded(pictures["cropping"][0]))
+    with serving(folder / "plates", bundles["cropping"], "--examples", examples) as running:
         yield running
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import cfx_runtime as cfx
+from cfx_runtime import warning_codes
 from tests.explainers import same_answer
 from tests.server.servers import COUNTEX_BUNDLE, PREFIX, edited_bundle, encoded, serving
 from tests.tiny_runs import shape_cases
@@ -42,6 +43,23 @@ def drop(page, name, content, count=1):
     page.dispatch_event("#drop", "drop", {"dataTransfer": transfer})
 
 
+def expect_answer(page, source, target=None):
+    answer = f"It would be {re.escape(target)} " if target else ""
+    pattern = re.compile(f"^Called {re.escape(source)}[ .].*{answer}")
+    expect(page.locator("#sentence")).to_have_text(pattern)
+
+
+def drag(page, start, end, **button):
+    """Between two places of the original, as shares of its width and height."""
+    (picture := page.get_by_role("img", name="original")).scroll_into_view_if_needed()
+    box = picture.bounding_box()
+    places = np.array([start, end]) * (box["width"], box["height"]) + (box["x"], box["y"])
+    page.mouse.move(*places[0])
+    page.mouse.down(**button)
+    page.mouse.move(*places[1])
+    page.mouse.up(**button)
+
+
 def log_in(page, token):
     page.get_by_label("Token").fill(token)
     page.get_by_role("button", name="Connect").click()
@@ -62,7 +80,7 @@ def test_a_dropped_digit_shows_the_counterfactual_and_its_difference(page, serve
     page.goto(f"http://{server.address}")
     page.get_by_label("Target").select_option("8")
     drop(page, "three.png", encoded(digits[3]))
-    expect(page.locator("#claim")).to_have_text("8, not 3")
+    expect_answer(page, "3", "8")
     expect(page.locator("#facts")).to_contain_text("ms on the server")
     answer = library["mnist"].explain(digits[3], 8).image
     rebuilt = library["mnist"].reconstruct(digits[[3]])[0]
@@ -79,19 +97,16 @@ def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, 
     page.get_by_label("Method").select_option("edit")
     page.get_by_label("Target").select_option("8")
     drop(page, "three.png", encoded(digits[3]))
-    expect(page.locator("#claim")).to_have_text("8, not 3")
+    expect_answer(page, "3", "8")
     expect(page.get_by_role("img", name="reconstruction")).to_have_count(0)
     change = drawn(page, "counterfactual")[..., 0].astype(int) - digits[3]
     assert (drawn(page, "difference")[change == 0] == 245).all()
     assert change[:, 16:].any()
-    assert (abs(drawn(page, "original") - (255, 170, 0)) < 16).all(2).any()
+    assert (drawn(page, "original")[..., 0] == digits[3]).all()
+    assert (abs(drawn(page, "where it changes") - (255, 170, 0)) < 16).all(2).any()
+    expect(page.locator("#evidence")).to_contain_text("orange: edited")
 
-    (picture := page.get_by_role("img", name="original")).scroll_into_view_if_needed()
-    box = picture.bounding_box()
-    page.mouse.move(box["x"] + box["width"] * 16 / 28, box["y"] + box["height"] - 1)
-    page.mouse.down()
-    page.mouse.move(box["x"] - 5, box["y"] - 5)
-    page.mouse.up()
+    drag(page, (16 / 28, 0.995), (-0.03, -0.03))
     expect(page.locator("#evidence")).to_contain_text("green: allowed")
     change = drawn(page, re.compile("counterfactual|best attempt"))[..., 0] != digits[3]
     assert change[:, :16].any()
@@ -109,9 +124,7 @@ def test_a_chosen_file_shows_concept_bars(page, server, library, pictures, numbe
     page.get_by_label("Model").select_option("cropping")
     page.get_by_label("Target").select_option(label=target)
     page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": file})
-    expect(page.locator("#sentence")).to_have_text(str(expected))
-    meaning = f"says {target}, with a probability of {expected.probability:.3f}"
-    expect(page.locator("#meaning")).to_contain_text(meaning)
+    expect(page.locator("#sentence")).to_have_text(expected.sentence)
     labels = [text.split(" ", 1) for text in page.locator(".concept").all_text_contents()]
     weights = dict(expected.concepts[:16])
     assert {name: float(amount) for amount, name in labels} == pytest.approx(weights, rel=0.05)
@@ -124,7 +137,7 @@ def test_a_bad_file_replaces_the_answer_with_the_error(page, server, digits):
     page.goto(f"http://{server.address}")
     drop(page, "three.png", encoded(digits[3]))
     page.get_by_label("Target").select_option("3")
-    expect(page.locator("#claim")).to_have_text("Already 3")
+    expect(page.locator("#sentence")).to_contain_text("the target already")
     drop(page, "notes.png", b"junk")
     expect(page.get_by_role("alert")).to_contain_text("not a picture")
     expect(page.locator("#answer")).to_be_hidden()
@@ -148,7 +161,7 @@ def test_behind_a_token_names_stay_text(page, tmp_path, pictures):
         log_in(page, "sesame")
         page.get_by_label("Target").select_option(label="0")
         drop(page, MARKUP, encoded(pictures["countex-bundle"][0]))
-        expect(page.locator("#claim")).to_have_text(f"0, not {MARKUP}")
+        expect_answer(page, MARKUP, "0")
     expect(page.locator("#model option")).to_have_text([bundle.name])
     expect(page.locator("#file-name")).to_contain_text(MARKUP)
     expect(page.locator(".concept").first).to_contain_text("<b>")
@@ -160,7 +173,7 @@ def test_behind_a_proxy_an_example_is_explained_and_kept(page, proxy, library):
     page.get_by_label("Model").select_option("framed")
     page.get_by_label("Target").select_option("8")
     page.get_by_role("button", name="example-3.png").click()
-    expect(page.locator("#claim")).to_have_text("8, not 3")
+    expect_answer(page, "3", "8")
     expected = library["framed"].explain(proxy.call("/examples/framed/3")[1], 8)
     name, picture = downloaded(page, "Download the counterfactual")
     assert name == "example-3-to-8.png"
@@ -222,7 +235,7 @@ def test_a_silent_server_shows_as_busy_until_a_timeout(page, server, digits):
     page.clock.fast_forward(25_000)
     expect(page.get_by_role("alert")).to_have_text("The server has not answered in 45 seconds.")
     page.get_by_role("button", name="Try again").click()
-    expect(page.locator("#claim")).to_contain_text("not 3")
+    expect_answer(page, "3")
     expect(page.get_by_role("progressbar")).to_be_hidden()
 
 
@@ -231,7 +244,7 @@ def test_a_file_edited_since_it_was_chosen_is_asked_for_again(page, server, digi
     page.goto(f"http://{server.address}")
     page.get_by_label("Target").select_option("7")
     page.set_input_files("#file", file)
-    expect(page.locator("#claim")).to_contain_text("not 3")
+    expect_answer(page, "3")
     file.write_bytes(encoded(digits[5]))
     os.utime(file, (0, 1e9))
     page.get_by_label("Target").select_option("8")
@@ -239,7 +252,7 @@ def test_a_file_edited_since_it_was_chosen_is_asked_for_again(page, server, digi
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="Choose a file").click()
     chooser.value.set_files(file)
-    expect(page.locator("#claim")).to_have_text("8, not 5")
+    expect_answer(page, "5", "8")
 
 
 def test_the_question_outlasts_a_restart_and_a_new_token(page, bundles, pictures, tmp_path):
@@ -252,14 +265,14 @@ def test_the_question_outlasts_a_restart_and_a_new_token(page, bundles, pictures
         expect(page.locator("#examples")).to_contain_text("no examples")
         page.get_by_label("Model").select_option("cropping")
         page.get_by_role("button", name="bar.jpg").click()
-        expect(page.locator("#claim")).to_contain_text("not bar")
+        expect_answer(page, "bar")
         expect(page.locator("#examples button")).to_have_count(1)
     page.get_by_label("Target").select_option(label="post")
     expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached")
     with serving(*served, token="sesame", port=server.port):
         page.get_by_role("button", name="Try again").click()
         log_in(page, "sesame")
-        expect(page.locator("#claim")).to_have_text("post, not bar")
+        expect_answer(page, "bar", "post")
     expect(page.get_by_label("Model")).to_have_value("cropping")
 
 
@@ -274,7 +287,7 @@ def test_maps_lie_over_the_picture_and_words_without_evidence_are_marked(page, s
         page.get_by_label("Target").select_option(str(targets[index]))
         drop(page, f"{index}.png", encoded(images[index]))
         expect(page.locator("#facts")).to_contain_text(f"{index}.png")
-        expect(page.locator("#sentence")).to_have_text(str(result := results[index]))
+        expect(page.locator("#sentence")).to_have_text((result := results[index]).sentence)
         expect(page.locator(".bar.ungrounded")).to_have_count(len(result.ungrounded))
         expect(page.get_by_role("img", name="where:")).to_have_count(len(result.maps))
     expect(page.locator("#seen")).to_contain_text(", ".join(dict(result.seen)))
@@ -288,3 +301,125 @@ def test_maps_lie_over_the_picture_and_words_without_evidence_are_marked(page, s
     expect(page.locator("#answer")).to_have_attribute("aria-busy", "false")
     stored = cfx.Explanation.from_dict(json.loads(downloaded(page, "Download the JSON")[1]))
     assert (str(stored), stored.options["grounded"]) == (str(plain), False)
+
+
+def test_a_slip_sets_no_region_and_a_region_without_an_answer_is_named(page, server, digits):
+    page.goto(f"http://{server.address}")
+    page.get_by_label("Method").select_option("edit")
+    page.get_by_label("Target").select_option("8")
+    drop(page, "three.png", encoded(digits[3]))
+    expect_answer(page, "3", "8")
+    page.evaluate("""() => {
+        const toBlob = HTMLCanvasElement.prototype.toBlob;
+        window.masks = 0;
+        HTMLCanvasElement.prototype.toBlob = function (then) { masks++; toBlob.call(this, then); };
+    }""")
+    drag(page, (0.51, 0.51), (0.525, 0.525))
+    drag(page, (0.1, 0.1), (0.9, 0.9), button="right")
+    assert page.evaluate("masks") == 0
+    drag(page, (0.01, 0.01), (0.1, 0.1))
+    expect(page.locator("#sentence")).to_contain_text("No way to 8 was found inside the region")
+    assert page.evaluate("masks") == 1
+    assert not re.search("step_limit|stalled|out of steps", page.inner_text("body"))
+    assert downloaded(page, "Download the best attempt")[0] == "three-to-8-best-attempt.png"
+    page.get_by_role("button", name="Clear the region").click()
+    expect_answer(page, "3", "8")
+
+
+def test_a_failed_download_is_reported_in_view(page, server, digits):
+    page.set_viewport_size({"width": 360, "height": 400})
+    page.goto(f"http://{server.address}")
+    drop(page, "three.png", encoded(digits[3]))
+    expect_answer(page, "3")
+    page.route("**/explain/**", lambda route: route.abort())
+    page.get_by_role("button", name="Download the figure").click()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    expect(page.locator("#problem")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#answer")).to_be_visible()
+
+
+def test_a_click_on_an_example_outlasts_a_change_of_target(page, server):
+    page.goto(f"http://{server.address}")
+    page.route("**/examples/mnist/*", lambda route: None, times=1)
+    with page.expect_request("**/examples/mnist/*"):
+        page.get_by_role("button", name="example-3.png").click()
+    page.get_by_label("Target").select_option("8")
+    expect_answer(page, "3", "8")
+
+
+def test_after_a_restart_nothing_old_stands_for_something_new(page, mnist_bundle, digits, tmp_path):
+    (folder := tmp_path / "examples").mkdir()
+    for name, digit in (("a", 3), ("b", 5)):
+        (folder / f"{name}.png").write_bytes(encoded(digits[digit]))
+    (link := tmp_path / "digits").symlink_to(mnist_bundle)
+    with serving(link, "--examples", folder) as server:
+        page.goto(f"http://{server.address}")
+        expect(page.locator("#examples button")).to_have_count(2)
+    (folder / "a.png").unlink()
+    link.unlink()
+    edited_bundle(mnist_bundle, link, lambda manifest: manifest["classes"].reverse())
+    with serving(link, "--examples", folder, port=server.port):
+        page.get_by_role("button", name="a.png").click()
+        expect(page.get_by_role("alert")).to_contain_text("no longer has this model or example")
+        page.get_by_role("button", name="b.png").click()
+        expect(page.get_by_role("alert")).to_contain_text("another version of this model")
+        page.get_by_role("button", name="Reload the page").click()
+        expect(page.locator("#examples button")).to_have_count(1)
+        page.get_by_role("button", name="b.png").click()
+        expect_answer(page, "4")
+
+
+def test_a_visitor_is_told_to_run_and_install_nothing(page, server, library):
+    images, targets = shape_cases(16)
+    results = library["grounded"].explain_batch(images, targets)
+    index = next(n for n, result in enumerate(results) if "cfx-train" in str(result.warnings))
+    page.goto(f"http://{server.address}")
+    page.get_by_label("Model").select_option("grounded")
+    page.get_by_label("Target").select_option(str(targets[index]))
+    drop(page, "a.png", encoded(images[index]))
+    expect(page.locator("#warnings")).to_contain_text("the search had to use")
+    assert not re.search("cfx-|--|no evidence", page.inner_text("body"))
+    advice = "; install cfx-runtime with the 'heic' extra"
+    for code, error, shown in (
+        (400, "cannot read the image: it is HEIC", "This server cannot read HEIC files. Save"),
+        (503, "cuDNN was not found", "cannot answer now: cuDNN was not found."),
+    ):
+        refusal = {"status": code, "json": {"error": error + advice}}
+        page.route("**/explain/**", lambda route, _, refusal=refusal: route.fulfill(**refusal))
+        drop(page, "a.heic", b"heic")
+        expect(page.get_by_role("alert")).to_contain_text(shown)
+
+
+def test_no_warning_gives_a_visitor_advice_for_the_operator():
+    known = [x for x in vars(warning_codes).values() if isinstance(x, warning_codes.CodedWarning)]
+    operators = re.compile("cfx[- ](train|build|export)|--|=|export|build it|description|PIL")
+    assert sum(bool(operators.search(each.text)) for each in known) > 5
+    for each in known:
+        assert not operators.search(warning_codes.for_a_visitor(*each)), each.code
+
+
+def test_a_patch_bundle_offers_its_pictures_and_shows_each_change(page, plates, tiny):
+    explainer = cfx.load(tiny.patches)
+    page.goto(f"http://{plates.address}")
+    expect(page.locator("#examples button")).to_have_count(10)
+    page.get_by_label("Target").select_option(label="pass")
+    page.locator("#examples button").nth(1).click()
+    expected = explainer.explain(plates.call("/examples/plates/1")[1], "pass")
+    expect(page.locator("#sentence")).to_have_text(expected.sentence)
+    expect(page.locator("#steps li")).to_have_text([re.compile("^Erased a place, filled from")])
+    expect(page.locator("#evidence")).to_contain_text("orange: erased")
+    assert (drawn(page, "counterfactual") == expected.image).all()
+
+    page.get_by_label("Target").select_option(label="dark")
+    page.locator("#examples button").first.click()
+    expect_answer(page, "pass", "dark")
+    expect(page.locator("#sentence")).to_contain_text("patch added from another image")
+    expect(page.locator("#steps")).to_contain_text("Added a patch from dark/")
+    expect(page.locator("#evidence")).to_contain_text("purple: added from another image")
+    drag(page, (0.5, 0.01), (1.03, 1.03))
+    expect(page.locator("#evidence")).to_contain_text("green: allowed")
+    changed = (drawn(page, "counterfactual") != drawn(page, "original")).any((0, 2))
+    assert (changed[:15].any(), changed[15:].any()) == (False, True)
+    page.get_by_label("Add pixels from other images").uncheck()
+    expect(page.locator("#sentence")).to_contain_text("No way to dark")
+    expect(page.locator("#answer")).not_to_contain_text("Added")

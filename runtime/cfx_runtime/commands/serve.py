@@ -48,7 +48,7 @@ from cfx_runtime.errors import InputError, needs_extra
 @click.option(
     "--examples",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Images for the page to offer, or a folder of them for each model, under its name.",
+    help="Images for the page to offer. With several models, use a subfolder named after each.",
 )
 def serve(
     paths: Sequence[Path],

@@ -1,8 +1,11 @@
 """The pictures that the page offers to someone who has none at hand."""
 
+import hashlib
+import itertools
 import logging
-from collections.abc import Mapping
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +13,9 @@ from PIL import ImageOps
 
 from cfx_runtime.answers.pngs import as_base64, as_png
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import open_image, without_grey_axis
+from cfx_runtime.inputs.images import Pixels, open_image, without_grey_axis
 from cfx_runtime.inputs.walking import find_images
+from cfx_runtime.patches.bank import Bank
 from cfx_runtime.server.models import Model
 
 _MOST = 10
@@ -21,21 +25,31 @@ log = logging.getLogger(__name__)
 
 
 class Example(NamedTuple):
-    """`thumbnail` is a PNG in base64."""
+    """`thumbnail` is a PNG in base64. `id` names the file's content, and so outlasts a restart."""
 
     name: str
     file: bytes
     thumbnail: str
+    id: str
 
 
 def read_examples(models: Mapping[str, Model], folder: Path | None) -> dict[str, list[Example]]:
-    """A folder serves every model, unless it has subfolders that are named after models."""
-    own = {name: folder / name for name in models if folder and (folder / name).is_dir()}
-    folders = own or dict.fromkeys(models, folder)
-    return {
-        name: _from_folder(model, path) if (path := folders.get(name)) else _from_bundle(model)
-        for name, model in models.items()
+    """A subfolder that is named after a model serves that model.
+
+    A folder with no such subfolder serves the only model or, of several, those with no pictures.
+    """
+    examples = {name: _from_bundle(model) for name, model in models.items()}
+    if folder is None:
+        return examples
+    folders = {name: folder / name for name in models if (folder / name).is_dir()} or {
+        name: folder for name in models if len(models) == 1 or not examples[name]
     }
+    if not folders:
+        log.warning(
+            f"warning: {folder} is not used, since every model has examples of its own; to replace "
+            "a model's, put them in a subfolder under its name"
+        )
+    return examples | {name: _from_folder(models[name], path) for name, path in folders.items()}
 
 
 def _from_folder(model: Model, folder: Path) -> list[Example]:
@@ -53,16 +67,26 @@ def _from_folder(model: Model, folder: Path) -> list[Example]:
 
 def _from_bundle(model: Model) -> list[Example]:
     """Only a decoder draws reference pictures that look like the data. The others are noise."""
-    manifest = model.manifest
-    if not (manifest.reconstruct and manifest.reference):
-        return []
-    pictures = manifest.preprocessing.framed(model.bundle.array(manifest.reference["pixels"]))
-    return [
-        _example(model, f"example-{number}.png", as_png(without_grey_axis(picture)))
-        for number, picture in enumerate(pictures[:_MOST])
-    ]
+    manifest, pictures = model.manifest, []
+    if file := next((x.patches for x in manifest.methods.values() if x.patches), None):
+        pictures = _of_each_outcome(Bank.read(model.bundle.files[file]))
+    elif manifest.reconstruct and manifest.reference:
+        drawn = model.bundle.array(manifest.reference["pixels"])[:_MOST]
+        pictures = [(f"example-{number}", picture) for number, picture in enumerate(drawn)]
+    framed = ((name, manifest.preprocessing.framed(x[None])[0]) for name, x in pictures)
+    return [_example(model, f"{name}.png", as_png(without_grey_axis(x))) for name, x in framed]
+
+
+def _of_each_outcome(bank: Bank) -> list[tuple[str, Pixels]]:
+    """The first picture of every outcome, then the second, and so on."""
+    outcomes, pictures = bank.uses.T
+    counters: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
+    turns = [next(counters[outcome]) for outcome in outcomes.tolist()]
+    chosen = [*dict.fromkeys(pictures[np.argsort(turns, kind="stable")].tolist())][:_MOST]
+    return [(PurePath(bank.sources[index]).stem, bank.picture(index)) for index in chosen]
 
 
 def _example(model: Model, name: str, file: bytes) -> Example:
     picture = open_image(file, model.manifest.preprocessing.reading)
-    return Example(name, file, as_base64(np.asarray(ImageOps.fit(picture, _THUMBNAIL))))
+    thumbnail = as_base64(np.asarray(ImageOps.fit(picture, _THUMBNAIL)))
+    return Example(name, file, thumbnail, hashlib.sha256(file).hexdigest()[:16])

@@ -60,9 +60,11 @@ def create_app(service: Service, token: str | None) -> Starlette:
     async def examples(request: Request) -> Response:
         listed = service.examples[service.model(request).name]
         if (index := request.path_params.get("index")) is None:
-            return _json({"examples": [{"name": x.name, "thumbnail": x.thumbnail} for x in listed]})
-        if (file := {str(n): x.file for n, x in enumerate(listed)}.get(index)) is None:
-            raise HTTPException(404, f"this model has {len(listed)} examples")
+            offered = [{"name": x.name, "thumbnail": x.thumbnail, "id": x.id} for x in listed]
+            return _json({"examples": offered})
+        files = {key: x.file for n, x in enumerate(listed) for key in (str(n), x.id)}
+        if (file := files.get(index)) is None:
+            raise HTTPException(404, f"that is none of this model's {len(listed)} examples")
         return Response(file, 200, _PAGE_HEADERS, "application/octet-stream")
 
     async def metrics(request: Request) -> Response:

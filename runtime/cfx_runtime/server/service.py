@@ -18,7 +18,7 @@ from cfx_runtime.answers.explanation import Explanation, with_warning
 from cfx_runtime.answers.status import Status
 from cfx_runtime.errors import DeviceError, DeviceLostError, Error, InputError, unknown_name
 from cfx_runtime.inputs.batches import raise_first
-from cfx_runtime.server import instances, protocol, responses, uploads
+from cfx_runtime.server import instances, protocol, responses, showing, uploads
 from cfx_runtime.server.admission import (
     Admission,
     Reserve,
@@ -155,7 +155,7 @@ class Service:
             more |= await self._decoders.run(
                 call.pixels,
                 call.arrival + self.timeout,
-                lambda: uploads.further_pictures(call.model, upload, rows[0], result),
+                lambda: showing.beside_the_answer(call.model, upload, rows[0], result),
             )
         return await self._encode(
             question, lambda: _json(responses.as_dict(result, question) | more)

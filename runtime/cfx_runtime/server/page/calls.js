@@ -1,6 +1,6 @@
 // Requests to the server, and what went wrong with them in the page's own words.
 
-// A failure to show. `remedy` is "retry", "choose" or "token", if there is one to offer.
+// A failure to show. `remedy` is "retry", "choose", "reload" or "token", if there is one to offer.
 export class Problem extends Error {
   constructor(message, remedy) {
     super(message);
@@ -12,7 +12,6 @@ export class Problem extends Error {
 const SPARE_SECONDS = 15;
 const UNREACHABLE = "The server cannot be reached. It may have stopped, or the network is down.";
 const BY_CODE = {
-  404: "The server no longer has this model or example. Reload the page.",
   408: "The picture took too long to upload.",
   413: "This file is larger than the server accepts. Choose a smaller copy.",
   502: UNREACHABLE,
@@ -26,8 +25,11 @@ const REWORDED = [
   ],
   [/^region is (.*), and its image is ([^;]*);.*/, "The mask is $1, and the picture is $2. Choose a mask of the picture's size."],
   [/^region: (cannot read the image: )?/, "The mask cannot be used: "],
+  [/^cannot read the image: it is HEIC$/, "This server cannot read HEIC files. Save the picture as JPEG or PNG."],
   [/^cannot read the image: /, "This file cannot be read: "],
 ];
+// Advice that only whoever runs the server can follow.
+const FOR_THE_OPERATOR = /; [^;]*\b(install|export|build|cfx-\w+)\b.*/;
 
 export const session = { token: "", seconds: 0, pending: new AbortController() };
 
@@ -53,13 +55,14 @@ export async function call(path, body) {
     clearTimeout(timer);
   }
   pending.signal.throwIfAborted();
-  if (!response.ok) throw refusal(response.status, content.error);
+  if (!response.ok) throw refusal(response.status, content.error?.replace(FOR_THE_OPERATOR, ""));
   return content;
 }
 
 // A proxy in front of the server refuses in HTML, and so with no `error`.
 function refusal(code, error) {
   if (code === 401) return new Problem(session.token && "That token is wrong.", "token");
+  if (code === 404) return new Problem("The server no longer has this model or example.", "reload");
   if (code === 413) return new Problem(BY_CODE[code], "choose");
   if (code === 400 && error) {
     const text = REWORDED.reduce((text, [from, to]) => text.replace(from, to), error);

@@ -4,14 +4,23 @@ import { figuresOf, show } from "./answer.js";
 import { call, contentOf, Problem, session } from "./calls.js";
 import { byId, canvasOf, drawRegionsOn, element, fileOf } from "./drawing.js";
 
-const REMEDIES = { retry: "Try again", choose: "Choose a file" };
+const REMEDIES = { retry: "Try again", choose: "Choose a file", reload: "Reload the page" };
+const METHODS = {
+  patch: "erase or add real pixels",
+  edit: "a small edit",
+  clarity: "redraw the picture",
+  countex: "in words",
+};
+// The options that have a checkbox, and the label that holds it.
+const SWITCHES = { grounded: "grounding", add: "adding" };
 
-// `model` is the metadata of the model whose targets and examples are listed.
+// `model` is the metadata of the model whose targets and examples are listed. `file` is a File, or
+// an example's name and `path`.
 let [model, file, region, shown] = [null, null, null, null];
 
 const modelName = () => encodeURIComponent(byId("model").value);
 const takes = (option) => model?.methods[byId("method").value].includes(option) ?? false;
-const fill = (id, names) => byId(id).replaceChildren(...names.map((name) => new Option(name, name)));
+const fill = (id, names, text = (name) => name) => byId(id).replaceChildren(...names.map((x) => new Option(text(x), x)));
 
 // Each action cancels the last, so a slow answer never replaces a newer one.
 async function act(action, words = "Explaining…") {
@@ -23,8 +32,9 @@ async function act(action, words = "Explaining…") {
     await action(mine.signal);
   } catch (error) {
     if (mine !== session.pending) return;
-    report(error, () => act(action, words));
     byId("answer").hidden ||= action !== saveFigure; // Otherwise it answers an older question.
+    setBusy("");
+    report(error, () => act(action, words));
   }
   if (mine === session.pending) setBusy("");
 }
@@ -43,8 +53,9 @@ function report(error, again) {
   byId("error").textContent = error.message;
   byId("retry").textContent = REMEDIES[error.remedy] ?? "";
   byId("retry").hidden = !REMEDIES[error.remedy];
-  byId("retry").onclick = error.remedy === "retry" ? again : () => byId("file").click();
+  byId("retry").onclick = { retry: again, choose: () => byId("file").click(), reload: () => location.reload() }[error.remedy];
   byId("problem").hidden = !error.message;
+  byId("problem").scrollIntoView({ block: "nearest" });
   if (!(error instanceof Problem)) reportError(error);
 }
 
@@ -62,7 +73,8 @@ function startAfresh() {
   setFile(null);
   for (const id of ["method", "target", "examples"]) byId(id).replaceChildren();
   byId("preprocessed").checked = false;
-  byId("grounded").checked = byId("answer").hidden = byId("regions").hidden = true;
+  for (const id in SWITCHES) byId(id).checked = true;
+  byId("answer").hidden = byId("regions").hidden = true;
 }
 
 async function openModel(signal) {
@@ -71,7 +83,7 @@ async function openModel(signal) {
   signal.throwIfAborted();
   const { classes, multi_label, methods } = (model = opened);
   session.seconds = model.timeout;
-  fill("method", Object.keys(methods));
+  fill("method", Object.keys(methods), (name) => (Object.hasOwn(METHODS, name) ? `${name}: ${METHODS[name]}` : name));
   byId("method").value = model.default_method;
   byId("methods").hidden = byId("method").length < 2;
   const options = classes.map((name, index) => {
@@ -80,43 +92,46 @@ async function openModel(signal) {
   });
   const nearest = multi_label ? "the label nearest its threshold" : "the runner-up";
   byId("target").replaceChildren(new Option(nearest, ""), ...options);
-  const none = "This model has no examples. Start the server with --examples FOLDER to offer some.";
+  const none = "This model has no examples, so choose a picture of your own.";
   byId("examples").replaceChildren(buttons.length ? "Or try an example:" : none, ...buttons);
   byId("question").hidden = false;
 }
 
-async function exampleButton({ name, thumbnail }, index) {
-  const button = element("button", "", await canvasOf(thumbnail));
-  const onclick = () =>
-    act(async (signal) => {
-      setFile(new File([await call(`examples/${modelName()}/${index}`)], name));
-      byId("preprocessed").checked = false;
-      await explain(signal);
-    });
+// The choice is made at once, so that it stands even if its download is cancelled.
+async function exampleButton({ name, thumbnail, id }) {
+  const [button, path] = [element("button", "", await canvasOf(thumbnail)), `examples/${modelName()}/${id}`];
+  const onclick = () => {
+    setFile({ name, path });
+    byId("preprocessed").checked = false;
+    act(explain);
+  };
   return Object.assign(button, { title: name, ariaLabel: name, onclick });
 }
 
 async function explain(signal, more = {}) {
   if (!model) await openModel(signal);
   const hasRegion = region !== null && takes("region");
-  byId("grounding").hidden = !takes("grounded");
+  for (const [option, label] of Object.entries(SWITCHES)) byId(label).hidden = !takes(option);
   byId("regions").hidden = !(file && takes("region"));
   byId("anywhere").hidden = !region;
   byId("region-name").textContent = region
     ? "Only the region may change."
-    : "To limit the change, drag a rectangle on your picture.";
+    : "To limit the change, drag a rectangle on the original.";
   if (!file) return;
   const query = new URLSearchParams({ originals: true, pictures: "png", ...more });
   query.set("method", byId("method").value);
   query.set("preprocessed", byId("preprocessed").checked);
   if (byId("target").value) query.set("target_index", byId("target").value);
   if (takes("maps")) query.set("maps", true);
-  if (takes("grounded")) query.set("grounded", byId("grounded").checked);
+  for (const option of Object.keys(SWITCHES).filter(takes)) query.set(option, byId(option).checked);
   if (hasRegion) query.set("region_bytes", region.size);
-  const parts = await Promise.all((hasRegion ? [file, region] : [file]).map(contentOf));
+  const parts = await Promise.all([file.path ? call(file.path) : contentOf(file), hasRegion ? contentOf(region) : ""]);
   signal.throwIfAborted();
   const result = await call(`explain/${modelName()}?${query}`, new Blob(parts));
-  const figures = await figuresOf(result, hasRegion);
+  if (result.bundle_id !== model.parameters.bundle_id) {
+    throw new Problem("The server now has another version of this model, whose classes may differ.", "reload");
+  }
+  const figures = await figuresOf(result);
   signal.throwIfAborted();
   if (takes("region")) drawRegionsOn(figures[0].firstChild, result.size, limitTo);
   show((shown = result), figures, [file.name, model.name]);
@@ -149,7 +164,7 @@ function choose([first, ...rest]) {
 
 // The name keeps a failed search's best attempt from passing for an answer.
 function save(content, ending) {
-  const outcome = shown.status === "found" ? "" : `-${shown.status}`;
+  const outcome = { found: "", already_target: "-unchanged" }[shown.status] ?? "-best-attempt";
   const download = `${file.name.replace(/\.\w+$/, "")}-to-${shown.target}${outcome}${ending}`;
   const link = Object.assign(element("a", ""), { href: URL.createObjectURL(content), download });
   link.click();
@@ -157,7 +172,7 @@ function save(content, ending) {
 }
 
 function saveJson() {
-  const { original, reconstruction, whole, lit, figure, compared_with, size, crop, ...stored } = shown;
+  const { original, reconstruction, whole, marked, lit, figure, compared_with, size, crop, words, ...stored } = shown;
   save(new Blob([JSON.stringify({ file: file.name, ...stored })], { type: "application/json" }), ".json");
 }
 
@@ -176,7 +191,7 @@ on("model", "change", () => {
   startAfresh();
   act(explain, "Opening the model…");
 });
-for (const id of ["method", "target", "preprocessed", "grounded"]) on(id, "change", () => act(explain));
+for (const id of ["method", "target", "preprocessed", ...Object.keys(SWITCHES)]) on(id, "change", () => act(explain));
 on("file", "change", ({ target }) => target.files.length && choose(target.files));
 on("choose-region", "click", () => byId("region").click());
 on("region", "change", ({ target }) => target.files.length && limitTo(target.files[0]));
