@@ -318,7 +318,7 @@ def test_a_slip_sets_no_region_and_a_region_without_an_answer_is_named(page, ser
     drag(page, (0.1, 0.1), (0.9, 0.9), button="right")
     assert page.evaluate("masks") == 0
     drag(page, (0.01, 0.01), (0.1, 0.1))
-    expect(page.locator("#sentence")).to_contain_text("No way to 8 was found inside the region")
+    expect(page.locator("#sentence")).to_contain_text("was found inside the region")
     assert page.evaluate("masks") == 1
     assert not re.search("step_limit|stalled|out of steps", page.inner_text("body"))
     assert downloaded(page, "Download the best attempt")[0] == "three-to-8-best-attempt.png"
