@@ -59,6 +59,10 @@ LAYOUTS = {
         [*pictures("images/"), ("truth.csv", table("image_id,cat,dog", ONE_HOT))],
         ".",
     ),
+    "numbers with exponents": (
+        [*pictures(""), ("t.csv", table("id,cat,dog", "{id},{cat:e},{dog:.0E}"))],
+        "t.csv",
+    ),
     "Roboflow": (
         [*pictures("valid/"), ("valid/_classes.csv", table("filename, cat, dog", ONE_HOT))],
         ".",
@@ -183,6 +187,12 @@ def test_several_labels_or_none(text):
     lay_out(["a.png", "b.png", "c.png", ("t.csv", text)])
     found = truths("t.csv", replace(ANIMALS, multi_label=True))
     assert found == {"a": (), "b": (0, 1), "c": (1,)}
+
+
+def test_letter_case_may_vary_where_the_classes_settle_it():
+    lay_out([("t.csv", "file,label\na.png,cat\nb.png,CAT")])
+    assert truths("t.csv") == {"a": (0,), "b": (0,)}
+    assert truths("t.csv", Classes(("CAT", "cat"))) == {"a": (1,), "b": (0,)}
 
 
 def test_the_models_classes_tell_folds_and_masks_from_classes():

@@ -131,15 +131,16 @@ def _column(table: Table, column: str, labelling: Labelling) -> LabelCells:
         label = "|".join(meanings.get(part, part) for part in _cleaned(cell).split("|"))
         if label.casefold() in _NO_VALUE and not labelling.is_class(label):
             label = ""
+        labels[cell] = label
+        if names or labelling.renamed_in(label) or labelling.is_class(label):
+            continue
         first = spellings.setdefault(normalize("NFKC", label).casefold().rstrip("."), label)
-        if normalize("NFC", first) != normalize("NFC", label) and not (
-            names or labelling.renamed_in(label)
-        ):
+        if normalize("NFC", first) != normalize("NFC", label):
             raise InputError(
                 f"{row.where}: labels {first!r} and {label!r} differ only in case, width or a "
                 "full stop; write them alike"
             )
-        labels[cell] = label if names else first
+        labels[cell] = first
     return LabelCells([labels[row.cells[column]] for row in table.rows], repr(column), names)
 
 
@@ -147,6 +148,8 @@ def _cleaned(cell: str) -> str:
     if cell.startswith(("[", "{")):  # pandas and Label Studio write a list into one cell.
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             cell = cell_text(ast.literal_eval(cell))
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+\d\d", cell):  # As NumPy's savetxt writes any number.
+        cell = str(float(cell))
     # A spreadsheet that has met an empty cell writes whole numbers as 3.0.
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(cell.split()))
 
