@@ -119,6 +119,13 @@ class TinyRuns:
         return self.export(self.patches_run)
 
     @shared
+    def words_and_patches(self):
+        model = {"factory": spot_cnn(), "height": 24, "width": 30, "classes": SPOTS}
+        words = {"words": True, "clip": self.clip, "concepts": CONCEPTS}
+        cfx_export.build(spotted(60), bundle := self.folder / "words.bundle", model, **words)
+        return bundle
+
+    @shared
     def label_patches(self):
         model = {"factory": spot_cnn(as_labels=True), "height": 24, "width": 30}
         model |= {"classes": SPOTS[1:], "output": "label_logits"}

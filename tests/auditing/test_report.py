@@ -43,42 +43,9 @@ def report(tiny, mislabelled, tmp_path_factory):
     return found, (folder / "out" / "report.html").rename(folder / "sent.html").as_uri()
 
 
-@pytest.fixture(scope="module")
-def context(browser):
-    return browser.new_context(viewport={"width": 1100, "height": 800})
-
-
-@pytest.fixture
-def visit(context):
-    """Opens a report, and fails on a script's error or a request for anything else."""
-    page, problems = context.new_page(), []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda line: problems.append(line.text))
-    allowed = ["data:"]
-    page.on("request", lambda x: x.url.startswith((*allowed,)) or problems.append(x))
-
-    def opened(url):
-        allowed.append(url)
-        page.goto(url)
-        return page
-
-    yield opened
-    page.close()
-    assert problems == []
-
-
 @pytest.fixture
 def page(visit, report):
     return visit(report[1])
-
-
-@pytest.fixture
-def audited(visit, tmp_path):
-    def audit(bundle, data):
-        found = cfx.audit(cfx.load(bundle, "cpu"), data, tmp_path / "out")
-        return found, visit((tmp_path / "out" / "report.html").as_uri())
-
-    return audit
 
 
 def listed_files(page):
@@ -97,7 +64,8 @@ def test_it_has_its_parts_in_order_and_names_stay_text(page, report):
     expect(page.locator("h2")).to_contain_text(titles)
     expect(page.locator("nav a")).to_have_text(page.locator("h2").all_text_contents())
     assert MARKUP in page.title()
-    expect(page.locator("#rows li")).to_contain_text([row["sentence"] for row in found["errors"]])
+    rows = [f"Labelled {x['label']}. Called {x['predicted']} (" for x in found["errors"]]
+    expect(page.locator("#rows li")).to_contain_text(rows)
     expect(page.locator("#skipped li")).to_contain_text(f"bad{MARKUP}.png")
     expect(page.locator("img:not([src^='data:'])")).to_have_count(0)
     assert page.evaluate(
@@ -211,15 +179,6 @@ def test_a_class_a_confusion_and_a_finding_each_list_their_errors(page, report):
         page.get_by_role("link", name=text, exact=True).click()
         assert listed_files(page) == files_of(report[0], **wanted)
         expect(page.locator("#rows li:visible").first).to_be_in_viewport()
-
-
-def test_a_digits_row_says_what_it_is_labelled_and_called_and_what_the_edit_does(
-    mnist_bundle, digits, tmp_path, audited
-):
-    write_class_folders(tmp_path / "digits", digits[[9, 1]], ["8", "1"])
-    row = audited(mnist_bundle, tmp_path / "digits")[1].locator("#rows li")
-    expect(row.locator("figcaption")).to_contain_text(re.compile(r"^Labelled 8\. Called 9 \("))
-    expect(row.locator(".pictures small")).to_have_text(["The image", "Edited: called 8"])
 
 
 def test_a_findings_table_adds_up_and_says_what_it_counts(page, report):

@@ -18,7 +18,6 @@ from tests.export.layer_zoo import Apply
 from tests.flawed_parts import SPOTS, SpotFinder, spot_cnn, spotted
 from tests.onnx_files import as_input, exported, in_production, rounded
 from tests.shapes import write_class_folders
-from tests.tiny_clip import CONCEPTS
 
 IMAGES, LABELS = spotted(60)
 NEW, NEW_LABELS = spotted(9, seed=5)
@@ -60,10 +59,7 @@ def test_a_fitted_head_and_words_share_one_bundle(tiny, tmp_path):
     named, model = (IMAGES, np.array(["good", "light", "shade"])[LABELS]), {"factory": spot_cnn()}
     cfx_export.build(named, tmp_path / "head", PLATE | model, fit_head=True)
     assert cfx.load(tmp_path / "head").explain(NEW[2], "good").source == "shade"
-    cfx_export.build(
-        named, tmp_path / "words", PLATE | model, words=True, clip=tiny.clip, concepts=CONCEPTS
-    )
-    explainer = cfx.load(tmp_path / "words")
+    explainer = cfx.load(tiny.words_and_patches)
     assert explainer.methods == ["patch", "countex"]
     assert_mended(explainer, NEW[NEW_LABELS > 0])
     assert explainer.explain(NEW[1], "pass", method="countex").concepts

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,6 +12,8 @@ from cfx_runtime.bundle.reading import read_manifest
 from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.ray import folder_job
 from cfx_runtime.ray.stored import Job
+from tests.flawed_parts import spotted
+from tests.server.servers import edited_bundle
 from tests.shapes import shapes, write_class_folders
 
 
@@ -72,3 +75,26 @@ def test_a_job_reads_parquet_with_the_flags_of_an_audit(mnist_bundle, digits, tm
     schema = Job.of(listing, bundle_id, method, False).noted_in(table.schema)
     pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
     assert outline(cfx.audit(explainer, job, tmp_path / "out")) == outline(expected)
+
+
+def test_a_jobs_patches_are_outlined_in_their_place_when_the_model_crops(tiny, tmp_path):
+    def crop(manifest):
+        manifest["preprocessing"]["resize"] = [40, 46]
+
+    bundle = edited_bundle(tiny.patches, tmp_path / "bundle", crop)
+    plates = np.pad(spotted(6, seed=5)[0][[3, 1]], [(0, 0), (8, 8), (8, 8), (0, 0)], "edge")
+    write_class_folders(data := tmp_path.resolve() / "data", plates, ["dark", "pass"])
+    expected = cfx.audit(explainer := cfx.load(bundle, "cpu"), data, tmp_path / "local")
+    labelling = Labelling(classes=read_manifest(bundle)[1].label_classes)
+    listing, listed, targets = folder_job._labelled(data, labelling)
+    arguments = bundle, expected["bundle_id"], listing.source, targets, "cpu", {}
+    table = folder_job._ExplainFiles(*arguments)(listed)
+    schema = Job.of(listing, expected["bundle_id"], "patch", False).noted_in(table.schema)
+    pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
+    cfx.audit(explainer, job, tmp_path / "out")
+    local, of_job = (
+        (tmp_path / name / "report.html").read_text().partition('id="rows"')[2]
+        for name in ("local", "out")
+    )
+    assert "Added: called dark" in local
+    assert of_job == local

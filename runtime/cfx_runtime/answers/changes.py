@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Kind = Literal["erased", "added"]
@@ -20,6 +20,11 @@ class Change:
     box: tuple[int, int, int, int]
     source: str | None
     probability: float
+
+
+def moved(change: Change, across: int, down: int) -> Change:
+    left, top, right, bottom = change.box
+    return replace(change, box=(left + across, top + down, right + across, bottom + down))
 
 
 def changes_in_words(changes: Sequence[Change]) -> str:

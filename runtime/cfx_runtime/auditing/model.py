@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.declarations import MASK, SEEN, SOURCE_PROBABILITY
+from cfx_runtime.bundle.declarations import MASK, PATCH, SEEN, SOURCE_PROBABILITY
+from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.explainer import Explainer, engine_of
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.traits import TraitReader
@@ -18,21 +19,29 @@ _ROWS_PER_CALL = 64
 
 
 class AuditedModel:
-    """Its pixels are at the model's size. By default the method edits, since masks say where."""
+    """Its pixels are at the model's size.
+
+    `method` sees every image. By default it has words, which findings need of the right answers
+    too, or else it edits, since masks say where. Patches, if there are any, edit every error.
+    """
 
     def __init__(self, explainer: Explainer, method: str | None = None) -> None:
         bundle, self._driver = engine_of(explainer).bundle, engine_of(explainer).driver
         self._explainer = Explainer(bundle.for_preprocessed(), self._driver)
         self.name, self.bundle_id, self.manifest = bundle.name, bundle.id, bundle.manifest
-        editing = (name for name, each in self.manifest.methods.items() if MASK in each.outputs)
-        self.method_name = method or next(editing, self.manifest.default_method)
+        self.method_name = method or _most_telling(self.manifest)
         self.method = self.manifest.methods[self.method_name]
+        self.has_patches = PATCH in self.manifest.methods
         self.prevalence = bundle.prevalence if SEEN in self.method.outputs else None
         self.traits = TraitReader(bundle, self._driver)
         self.chunk_size = min(_ROWS_PER_CALL, self._driver.max_rows)
 
     def concept_map(self, pixels: Pixels, concept: str) -> NDArray[np.float32]:
         return np.asarray(self._explainer.locate(pixels, [concept])[0])
+
+    def edit(self, pixels: Pixels, label: int) -> Explanation:
+        """Only for a bundle that has patches."""
+        return self._explainer.explain(pixels, label, method=PATCH)
 
     def answers(self, pixels: Pixels, truths: Sequence[tuple[int, ...]]) -> list[list[Explanation]]:
         """For each image, an answer for each mistake, or else one that is `already_target`."""
@@ -78,3 +87,12 @@ class AuditedModel:
             result = replace(result, status=Status.ALREADY_TARGET)
         chance = float(predicted[result.source_index])
         return replace(result, source_probability=chance if is_on else 1 - chance)
+
+
+def _most_telling(manifest: Manifest) -> str:
+    def worth(name: str) -> tuple[bool, ...]:
+        method = manifest.methods[name]
+        edits = MASK in method.outputs
+        return bool(method.concepts), name == PATCH, edits, name == manifest.default_method
+
+    return max(manifest.methods, key=worth)

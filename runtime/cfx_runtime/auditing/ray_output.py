@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from cfx_runtime.answers.changes import moved
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.auditing.cases import (
@@ -111,7 +112,9 @@ class RayOutput:
             None if x is None else self._preprocessing.unframed(x)
             for x in (result.image, result.mask)
         )
-        return replace(result, image=image, mask=mask)
+        (down, _), (across, _) = self._preprocessing.borders
+        changes = tuple(moved(change, -across, -down) for change in result.changes)
+        return replace(result, image=image, mask=mask, changes=changes)
 
 
 def _observation(

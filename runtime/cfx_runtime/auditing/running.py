@@ -97,7 +97,7 @@ def audit(
 
     tally = Tally(manifest, model.method, cases.folder)
     tally.skipped += cases.skipped
-    thumbnails = Thumbnails(manifest.preprocessing)
+    thumbnails = Thumbnails(model)
     for each in _with_progress(observations, len(cases.files)):
         if isinstance(each, Observation):
             for row, result in tally.add(each):

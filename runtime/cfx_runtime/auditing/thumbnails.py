@@ -1,4 +1,4 @@
-"""Small pictures of the errors, made during the pass, and where their changes fall."""
+"""What the report shows of each error, made during the pass, and where the changes fall."""
 
 import base64
 import heapq
@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.figures import outlines
+from cfx_runtime.answers.sentences import is_pasted
 from cfx_runtime.answers.status import Status
+from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation
 from cfx_runtime.auditing.records import Mistake, Place
+from cfx_runtime.auditing.wording import error_sentences
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import Error
 from cfx_runtime.inputs.images import Pixels, Reading, without_grey_axis
-from cfx_runtime.inputs.preprocessing import Preprocessing
 
 # Twice what the page shows, so that a picture can be enlarged.
 SIDE = 224
@@ -74,27 +77,32 @@ class ChangeSums:
 
 
 class Thumbnails:
-    """Holds pictures of the surest errors only, so that it does not grow with the data."""
+    """Holds pictures of the surest errors only, so that they do not grow with the data."""
 
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        self._preprocessing = preprocessing
+    def __init__(self, model: AuditedModel) -> None:
+        self._model, self._preprocessing = model, model.manifest.preprocessing
         self._pictures: dict[int, list[Picture]] = {}
+        self._sentences: dict[int, str] = {}
         self._least_sure: list[tuple[float, int, int]] = []
-        self._added = 0
         self.places: dict[str, ChangeSums] = {}
 
     def add(self, image: Observation, row: Mistake, result: Explanation) -> None:
-        self._added += 1
-        entry = row["probability"] or 0, -self._added, id(row)
+        self._sentences[id(row)] = error_sentences(result)
+        entry = row["probability"] or 0, -len(self._sentences), id(row)
         is_kept = len(self._least_sure) < _MOST_ERRORS or entry > self._least_sure[0]
-        if not (is_kept or result.image is not None):
+        if not (is_kept or result.image is not None or self._model.has_patches):
             return
         if (pixels := self.read(image.file) if image.pixels is None else image.pixels) is None:
             return
-        if result.image is not None and result.status is Status.FOUND:
+        if result.image is None and self._model.has_patches:
+            assert result.target_index is not None
+            words, result = result, self._model.edit(pixels, result.target_index)
+            self._sentences[id(row)] = error_sentences(result, words)
+        # Where a patch fits says nothing of what misled the model.
+        if result.image is not None and result.status is Status.FOUND and not is_pasted(result):
             self._place(row, pixels, result.image, result.mask)
         if is_kept:
-            self._pictures[id(row)] = _pictures(pixels, result)
+            self._pictures[id(row)] = [Picture.of(sized(pixels), UNTOUCHED), *_answer(result)]
             heapq.heappush(self._least_sure, entry)
             if len(self._least_sure) > _MOST_ERRORS:
                 del self._pictures[heapq.heappop(self._least_sure)[-1]]
@@ -102,6 +110,10 @@ class Thumbnails:
     def pictures(self, row: Mistake) -> list[Picture]:
         """Of the image, and of its counterfactual if that is a picture."""
         return self._pictures.get(id(row), [])
+
+    def sentences(self, row: Mistake) -> str:
+        """For people. The row's own `sentence` is for programs."""
+        return self._sentences[id(row)]
 
     def read(self, file: str) -> Pixels | None:
         """The files of a Ray job need not be on this machine."""
@@ -125,12 +137,12 @@ class Thumbnails:
             place.changes += np.asarray(small) / total
 
 
-def _pictures(pixels: Pixels, result: Explanation) -> list[Picture]:
-    untouched = Picture.of(sized(pixels), UNTOUCHED)
-    if result.image is None:
-        return [untouched]
-    caption = f"{'Redrawn' if result.mask is None else 'Edited'}: called {result.target}"
-    if result.status is not Status.FOUND:
-        caption = "Failed attempt"
-    answer = WholePicture(result.image, None, SIDE, Reading()).outlined(result.mask)
-    return [untouched, Picture.of(answer, caption)]
+def _answer(result: Explanation) -> list[Picture]:
+    """None for an answer in words, or for an attempt that changed nothing."""
+    if result.image is None or (result.mask is not None and not result.mask.any()):
+        return []
+    kinds = " and ".join(dict.fromkeys(change.kind for change in result.changes))
+    done = kinds.capitalize() or ("Redrawn" if result.mask is None else "Edited")
+    outcome = f"called {result.target}" if result.status is Status.FOUND else "not enough"
+    whole = WholePicture(result.image, None, SIDE, Reading())
+    return [Picture.of(whole.marked(outlines(result, None).values()), f"{done}: {outcome}")]

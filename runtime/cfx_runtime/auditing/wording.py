@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.sentences import surely
 from cfx_runtime.auditing.records import Audit, Comparison, Fall, Finding
 from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.manifest import Method
@@ -39,6 +41,17 @@ def summary(audit: Audit) -> str:
 def caveat(scored: Audit | Comparison) -> str:
     """It follows an accuracy wherever that is shown."""
     return f", which leaves out {part}" if (part := scored["accuracy_leaves_out"]) else ""
+
+
+def error_sentences(result: Explanation, words: Explanation | None = None) -> str:
+    """`words` is a second answer for the same error."""
+    text = result.sentence
+    if sources := dict.fromkeys(str(x.source) for x in result.changes if x.kind == "added"):
+        text += f" It comes from {', '.join(sources)}."
+    if words:
+        called = f"Called {surely(words.source, words.source_probability)}. "
+        text += f" In words: {words.sentence.removeprefix(called)}"
+    return text
 
 
 def finding_words(finding: Finding) -> tuple[str, str]:
@@ -135,7 +148,10 @@ def limits(method: Method, sees: bool) -> list[str]:
             "embeddings), and export"
         )
     if not method.concepts:
-        notes.append("findings in words need concepts; make a bundle with cfx-train countex")
+        how = "cfx-train countex"
+        if method.patches:
+            how = "cfx build --words (a job of cfx ray then needs --method countex)"
+        notes.append(f"findings in words need concepts; make a bundle with {how}")
         if MASK not in method.outputs:
             notes.append(
                 "this bundle redraws the whole picture; for edits of your own pixels and their "

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cfx_runtime.answers.changes import Change
+from cfx_runtime.answers.changes import Change, moved
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.patches.areas import box_around
@@ -19,13 +19,10 @@ def with_changes(
 ) -> list[Explanation]:
     """The boxes are given in the model's input, and move by the border of an answer's picture."""
     (down, _), (across, _) = preprocessing.borders
-
-    def framed(change: Change) -> Change:
-        left, top, right, bottom = change.box
-        return replace(change, box=(left + across, top + down, right + across, bottom + down))
-
-    pairs = zip(results, changes, strict=True)
-    return [replace(result, changes=tuple(map(framed, each))) for result, each in pairs]
+    return [
+        replace(result, changes=tuple(moved(change, across, down) for change in each))
+        for result, each in zip(results, changes, strict=True)
+    ]
 
 
 def with_defect(result: Explanation) -> Explanation:

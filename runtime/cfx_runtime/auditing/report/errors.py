@@ -6,11 +6,11 @@ from cfx_runtime.auditing.records import Mistake
 from cfx_runtime.auditing.report.markup import Markup, size, tag
 from cfx_runtime.auditing.report.sections import Section, Sources, warning
 from cfx_runtime.auditing.thumbnails import Picture
-from cfx_runtime.auditing.wording import percent
 
 _ORDER = "The surest come first. A percentage is the probability that the model gives a class."
 _PAIRS = (
-    " Beside each image is what it would have to become to get its label. Orange outlines an edit."
+    " Beside each image is what it would have to become to get its label. Orange outlines what was "
+    "edited or erased, and purple what was added from another image."
 )
 
 
@@ -29,8 +29,9 @@ def every_error(sources: Sources, room: int) -> Section:
             whole = _row(row, pictures, sources)
             if (needed := size(whole) - size(words)) <= room:
                 written[place], pictured, room = whole, pictured + 1, room - needed
+    has_pairs = sources.model.has_patches or not sources.model.method.concepts
     content = [
-        tag("p.faint", _ORDER, _PAIRS * bool(audit["places"])) if errors else tag("p", "None."),
+        tag("p.faint", _ORDER, _PAIRS * has_pairs) if errors else tag("p", "None."),
         form if errors else None,
         tag("ol", written, id="rows"),
     ]
@@ -43,10 +44,9 @@ def every_error(sources: Sources, room: int) -> Section:
 
 
 def _row(row: Mistake, pictures: Sequence[Picture], sources: Sources) -> Markup:
-    sure = "" if row["probability"] is None else f" ({percent(row['probability'])})"
     caption = [
         tag("b", f"Labelled {row['label']}. "),
-        f"Called {row['predicted']}{sure}. {row['sentence']}",
+        sources.gallery.sentences(row),
         # A warning's first clause says what is wrong. The advice that follows is in the JSON.
         [tag("em", text.partition(";")[0]) for text in row["warnings"]],
     ]

@@ -23,6 +23,9 @@ class Gallery:
     def of_error(self, row: Mistake) -> list[Picture]:
         return self._thumbnails.pictures(row)
 
+    def sentences(self, row: Mistake) -> str:
+        return self._thumbnails.sentences(row)
+
     def of_file(self, file: str, caption: str = UNTOUCHED) -> list[Picture]:
         """None if the file cannot be read."""
         pixels = self._thumbnails.read(file)

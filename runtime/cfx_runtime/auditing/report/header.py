@@ -35,11 +35,15 @@ def header(title: str, audit: Audit, model: AuditedModel, sections: Sequence[Sec
 
 
 def _about(model: AuditedModel) -> Markup:
-    how = "by redrawing the whole image"
+    ways = []
+    if model.method.patches or (model.method.concepts and model.has_patches):
+        ways.append("by erasing a part of the image, or else adding a part of a training image")
+    elif not model.method.concepts:
+        edits = MASK in model.method.outputs
+        ways.append("by editing a part of the image" if edits else "by redrawing the whole image")
     if model.method.concepts:
-        how = "in words, as what the image would need more or less of"
-    elif MASK in model.method.outputs:
-        how = "by editing a part of the image"
+        ways.append("in words, as what the image would need more or less of")
+    how = ", and ".join(ways)
     now = datetime.now().astimezone()
     return tag(
         "p.faint",
