@@ -34,6 +34,7 @@ LAYOUTS = {
     "class folders": (folders(""), "."),
     "splits": ([*folders("Validation/"), *OTHERS, "preview.png"], "."),
     "an archive's own folder": ([*folders("pets/test/"), *(f"pets/{x}" for x in OTHERS)], "."),
+    "val and test": ([*folders("val/"), "test/cat/a.png", "preview.png"], "."),
     "folds": ([f"fold_{n % 3}/{y}/{x}.png" for n, (x, y) in enumerate(PAIRS)], "."),
     "masks in each class": ([*folders(""), *(f"{y}/masks/{x}.png" for x, y in PAIRS)], "."),
     "masks by name": ([*folders(""), *(f"{y}/{x}_mask.png" for x, y in PAIRS)], "."),
@@ -44,12 +45,16 @@ LAYOUTS = {
         ".",
     ),
     "ids in a folder named as the table": (
-        [*pictures("train/"), *pictures("test/"), ("train.csv", table("id,has", "{id},{label}"))],
-        "train.csv",
+        [*pictures("pets/"), *pictures("other/"), ("pets.csv", table("id,has", "{id},{label}"))],
+        "pets.csv",
     ),
     "ids without their zeros": (
-        [*pictures("train/"), ("trainLabels.csv", table("id,label", "{number},{label}"))],
-        ".",
+        [
+            *pictures("train/"),
+            *pictures("test/"),
+            ("trainLabels.csv", table("id,label", "{number},{label}")),
+        ],
+        "trainLabels.csv",
     ),
     "row numbers called id": (
         [*pictures("x/"), ("t.csv", table("id,shot,class", "{row},{id}.png,{label}"))],
@@ -198,6 +203,13 @@ def test_letter_case_may_vary_where_the_classes_settle_it():
 def test_the_models_classes_tell_folds_and_masks_from_classes():
     lay_out(f"{'AB'[n > 2]}/{('faces', 'masks')[TRUTH[x][0]]}/{x}.png" for n, x in enumerate(IDS))
     assert truths(".", Classes(("faces", "masks"))) == TRUTH
+
+
+@pytest.mark.parametrize("classes", [ANIMALS, Classes()])
+def test_folds_that_have_splits_are_not_pooled(classes):
+    lay_out(x for fold in "12" for name in ("train", "val") for x in folders(f"fold{fold}/{name}/"))
+    with pytest.raises(cfx.Error, match="several data sets; give one of them, such as fold1"):
+        held_out(".", classes=classes)
 
 
 def test_a_class_may_end_as_a_folder_of_masks_does():

@@ -48,9 +48,9 @@ def class_level(files: Sequence[Path], root: Path, labelling: Labelling) -> int 
     """How far below `root` the class folders are, from 0. `None` if most files are in none."""
     counts = Counter(file.parts[len(root.parts) : -1] for file in files)
     levels: list[set[str]] = []
-    for level in range(_DEEPEST_CLASSES):
-        if 2 * sum(count for parts, count in counts.items() if len(parts) > level) >= len(files):
-            levels.append({parts[level] for parts in counts if len(parts) > level})
+    for depth in range(_DEEPEST_CLASSES):
+        if 2 * sum(count for parts, count in counts.items() if len(parts) > depth) >= len(files):
+            levels.append({parts[depth] for parts in counts if len(parts) > depth})
     if not levels:
         return None
     level = _by_classes(levels, root, labelling)
@@ -59,7 +59,7 @@ def class_level(files: Sequence[Path], root: Path, labelling: Labelling) -> int 
             return None
         only_parts = [len(names) == 1 or are_parts(names) for names in levels]
         level = only_parts.index(False) if False in only_parts else 0
-    above = {name.lower() for names in levels[:level] for name in names}
+    above = {x.lower() for names in levels[: level + 1] for x in names if not labelling.is_class(x)}
     if above & {*TRAINING_NAMES} and above & {*HELD_OUT_NAMES}:
         example = root / min(levels[0])
         raise InputError(f"{root} holds several data sets; give one of them, such as {example}")
@@ -72,7 +72,7 @@ def are_parts(names: set[str]) -> bool:
 
 def repeated_subfolders(files: Sequence[Path], root: Path) -> list[str]:
     """The folders that every class folder has, which may be the real classes."""
-    inner = defaultdict(set)
+    inner = defaultdict[tuple[str, ...], set[str]](set)
     for parts in {file.parts[len(root.parts) : -1] for file in files}:
         inner[parts[:1]].update(parts[1:2])
     first, *others = inner.values()

@@ -57,8 +57,9 @@ def _of_table(path: Path, labelling: Labelling) -> Listing:
         raise InputError(f"{path} is a table itself; with --labels, give the folder of the images")
 
     def pictures() -> list[Path]:
-        named = [x.folder for x in places(path.parent, [split_name(path) or ""]) if x.folder]
-        return Folder(named[0] if named else path.parent, labelling).contents.pictures
+        of_split = (x.folder for x in places(path.parent, [split_name(path) or ""]))
+        home = next(x for x in (path.with_suffix(""), *of_split, path.parent) if x and x.is_dir())
+        return Folder(home, labelling).contents.pictures
 
     return list_table(path, FileNames([path.parent], pictures), labelling)
 
@@ -133,9 +134,11 @@ def _are_classes(
     path: Path, training: list[Place], held_out: list[Place], labelling: Labelling
 ) -> bool:
     """Beside bus/ and car/, a train/ that holds only pictures is a class."""
-    for folder, tables in training[:1]:
+    if len(training + held_out) > 1:
+        return False
+    for folder, tables in training:
         inside = entries_of(folder) if folder else []
-        if held_out or tables or tables_among(inside) or any(x.is_dir() for x in inside):
+        if tables or tables_among(inside) or any(x.is_dir() for x in inside):
             return False
     rest = [x for x in entries_of(path) if _may_hold_pictures(x) and not split_name(x)]
     pictures = [file for x in rest for file in (walk(x).images if x.is_dir() else [x])]

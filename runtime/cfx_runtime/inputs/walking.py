@@ -126,7 +126,7 @@ def _sort_into(
     found: Contents, parent: Path, entries: list[os.DirEntry[str]], follow_links: bool
 ) -> list[Path]:
     """Returns the folders among the entries."""
-    folders = []
+    folders: list[Path] = []
     for entry in entries:
         if entry.name.startswith(_HIDDEN):
             continue
