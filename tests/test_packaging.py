@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 RUNTIME = {"cfx_runtime", "onnxruntime", "numpy", "PIL", "click", "tqdm"}
 # Folders of the runtime that may import an extra. Nothing imports them before they are needed.
 EXTRAS = {
-    "inputs": {"pillow_heif"},
+    "inputs": {"pillow_heif", "pyarrow"},
     "server": {"prometheus_client", "starlette", "uvicorn"},
     "ray": {"pyarrow", "ray"},
 }
