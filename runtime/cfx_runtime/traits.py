@@ -11,22 +11,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.answers.explanation import Explanation
+from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.likeness.fingerprints import fingerprint
+from cfx_runtime.likeness.index import INDEX_FILE, SUMMARY, Projection
 
 # By name. An image may lack a trait, but those that have it agree in its shape and type.
 Traits = dict[str, NDArray[Any]]
+FINGERPRINT_TRAIT, CODE_TRAIT = "fingerprint", "code"
 
 
 class TraitReader:
     def __init__(self, bundle: Bundle, driver: Driver) -> None:
         self._bundle, self._driver = bundle, driver
+        index = bundle.files.get(INDEX_FILE)
+        self._projection = Projection.read(index) if index else None
 
     def of(self, pixels: Pixels, answer: Explanation) -> Traits:
         """`answer` is toward the image's label, so `already_target` where the model is right."""
-        return {"fingerprint": fingerprint(pixels)}
+        traits: Traits = {FINGERPRINT_TRAIT: fingerprint(pixels)}
+        if self._projection and answer.status is not Status.ALREADY_TARGET:
+            graph = self._bundle.manifest.methods[PATCH].finish
+            summary = self._driver.forward([graph], {"pixels": pixels[None]}, SUMMARY)
+            traits[CODE_TRAIT] = self._projection(summary[0])
+        return traits
 
 
 def packed(traits: Traits) -> bytes:

@@ -71,8 +71,8 @@ def cases_of(listing: Listing, classes: Classes) -> Cases:
         files, labels = [*by_file], [*by_file.values()]
     elif repeated := [file for file, count in Counter(files).items() if count > 1]:
         log.warning(
-            f"Warning: files with several rows count once for each, which overstates a "
-            f"finding's support: {len(repeated):,}, such as {repeated[0]}"
+            f"Warning: files with several rows count once for each in the accuracy: "
+            f"{len(repeated):,}, such as {repeated[0]}"
         )
     return Cases(
         listing.source.parent if listing.source.is_file() else listing.source,

@@ -23,6 +23,8 @@ class Indicators:
         self.group, self._all = np.asarray(tally.truth_of), np.asarray(tally.indicators)
         self._strengths = np.asarray(tally.strengths)
         self._counts = np.asarray(tally.indicator_counts)
+        self._distinct = np.ones(len(self.group), bool)
+        self._distinct[[*tally.repeats]] = False
         self._starts = self._counts.cumsum() - self._counts
 
     def at_risk(self, outcome: int) -> Chosen:
@@ -57,6 +59,7 @@ class Indicators:
 
     def tables(self, outcome: int, among: Chosen) -> Tables:
         """Only the groups with both such errors and other images bear on the test."""
+        among = among & self._distinct
         wrong, sets = self.errors_as(outcome) & among, len(self._tally.truths)
         some, others = (np.bincount(self.group[x], minlength=sets) for x in (wrong, among & ~wrong))
         bears = (some > 0) & (others > 0)

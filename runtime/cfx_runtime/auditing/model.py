@@ -13,6 +13,7 @@ from cfx_runtime.bundle.declarations import MASK, PATCH, SEEN, SOURCE_PROBABILIT
 from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.explainer import Explainer, engine_of
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.likeness.index import INDEX_FILE
 from cfx_runtime.traits import TraitReader
 
 _ROWS_PER_CALL = 64
@@ -33,6 +34,7 @@ class AuditedModel:
         self.method = self.manifest.methods[self.method_name]
         self.has_patches = PATCH in self.manifest.methods
         self.prevalence = bundle.prevalence if SEEN in self.method.outputs else None
+        self.index_file = bundle.files.get(INDEX_FILE)
         self.traits = TraitReader(bundle, self._driver)
         self.chunk_size = min(_ROWS_PER_CALL, self._driver.max_rows)
 

@@ -25,14 +25,25 @@ class Labelled(TypedDict):
     label: str
 
 
-class Suspect(Labelled):
+class Neighbour(TypedDict):
+    file: str
+    label: str | None
+    similarity: float
+
+
+class Predicted(Labelled):
     predicted: str
     probability: float | None
     finding: int | None
 
 
+class Suspect(Predicted):
+    neighbours: list[int] | None  # Those that have its label, and all that voted.
+    duplicate_label: str | None
+
+
 @final
-class Mistake(Suspect):
+class Mistake(Predicted):
     status: str
     sentence: str
     concepts: list[list[Any]]  # Each is a name and a weight.
@@ -41,6 +52,7 @@ class Mistake(Suspect):
     faint: list[str]
     distance: float | None
     warnings: list[str]
+    nearest: list[Neighbour]
 
 
 @final
@@ -123,7 +135,21 @@ class Comparison(TypedDict):
     classes_not_compared: list[str]
 
 
-class Audit(Accuracy):
+class DuplicateGroup(TypedDict):
+    files: list[str]
+    labels: list[str | None]
+    in_training: list[bool]
+    conflict: bool
+    strength: float
+
+
+class Duplication(TypedDict):
+    duplicates: list[DuplicateGroup]
+    leaked: list[str] | None
+    accuracy_without_leaked: float | None
+
+
+class Audit(Accuracy, Duplication):
     format_version: int
     bundle_id: str
     folder: str

@@ -14,6 +14,7 @@ from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.baseline import read_baseline
 from cfx_runtime.auditing.cases import Cases, read_cases
 from cfx_runtime.auditing.comparison import compare
+from cfx_runtime.auditing.duplicates import Duplicates
 from cfx_runtime.auditing.findings import errors_not_compared, find
 from cfx_runtime.auditing.left_out import accuracy_leaves_out, unknown_label_notes
 from cfx_runtime.auditing.model import AuditedModel
@@ -26,10 +27,12 @@ from cfx_runtime.auditing.storing import store
 from cfx_runtime.auditing.suspects import suspect_labels
 from cfx_runtime.auditing.tally import Tally, outcome_names
 from cfx_runtime.auditing.thumbnails import Thumbnails
+from cfx_runtime.auditing.training_images import TrainingImages
 from cfx_runtime.errors import InputError, InputTypeError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.folders import check_replaceable, replacing, resolved
 from cfx_runtime.inputs.labels import Labelling, LabelMap
+from cfx_runtime.likeness.index import TrainingIndex
 
 log = logging.getLogger(__name__)
 
@@ -107,26 +110,38 @@ def audit(
     if not tally.truth_of:
         raise InputError(f"none of the images can be used: {tally.skipped[0]['error']}")
 
-    found = _conclusions(model, cases, tally, thumbnails)
+    index = TrainingIndex.read(model.index_file) if model.index_file else None
+    training = TrainingImages(index, tally) if index else None
+    found = _conclusions(model, cases, tally, thumbnails, training)
     found["baseline"] = compare(before, found, {*classes}) if before else None
     for text in found["warnings"]:
         log.warning(f"Warning: {text}")
     with replacing(Path(out)) as folder:
         (folder / REPORT_FILE).write_text(
-            page(found, thumbnails, model), "utf-8", "backslashreplace"
+            page(found, thumbnails, model, training), "utf-8", "backslashreplace"
         )
         store(found, folder)  # Last, since the page needs the names by which the files open.
     return dict(found)
 
 
-def _conclusions(model: AuditedModel, cases: Cases, tally: Tally, thumbnails: Thumbnails) -> Audit:
+def _conclusions(
+    model: AuditedModel,
+    cases: Cases,
+    tally: Tally,
+    thumbnails: Thumbnails,
+    training: TrainingImages | None,
+) -> Audit:
+    duplicates = Duplicates(tally, training)
+    tally.repeats = duplicates.repeats()
+    if training:
+        training.add_nearest()
     findings, tried = ([], None) if model.prevalence is None else find(tally, model.prevalence)
     file_warnings = [
         f"{wording.counted(n, 'image')}: {text}"
         for text, n in tally.file_warnings.most_common(_MOST_FILE_WARNINGS)
     ]
     notes = [*unknown_label_notes(tally), *cases.notes]
-    notes += wording.limits(tally.method, model.prevalence is not None)
+    notes += wording.limits(tally.method, model.prevalence is not None) + duplicates.notes()
     if tried is not None and (alone := errors_not_compared(tally)):
         notes.append(
             f"the tests for findings leave out {alone:,} of the {len(tally.errors):,} errors, "
@@ -154,7 +169,8 @@ def _conclusions(model: AuditedModel, cases: Cases, tally: Tally, thumbnails: Th
         "places": sorted(places, key=lambda place: (-place["count"], place["predicted"])),
         "classes": tally.classes(),
         "confusions": tally.confusions(),
-        "labels_to_check": suspect_labels(tally),
+        "labels_to_check": suspect_labels(tally, duplicates.contradicted(), training),
+        **duplicates.described(),
         "unfamiliar": strangers if tally.tells_out_of_distribution else None,
         "errors": sorted(tally.errors, key=lambda row: (-(row["probability"] or 0), row["file"])),
         "skipped": sorted(tally.skipped, key=by_file),

@@ -46,6 +46,7 @@ class Tally:
     Image i is `files[i]`. It has the truth numbered `truth_of[i]`, and the next
     `indicator_counts[i]` of `indicators` and `strengths`: c for a concept that it shows, and C + c
     for a faint one. `errors_as` has, for each outcome, the images that got it wrongly, with rows.
+    `repeats` are the images that no test may count, since it counts a duplicate of theirs.
     """
 
     def __init__(self, manifest: Manifest, method: Method, folder: Path) -> None:
@@ -57,6 +58,7 @@ class Tally:
         self.indicators, self.strengths = array("H"), array("f")
         self.errors_as: dict[int, dict[int, Mistake]] = {}
         self.traits = TraitTable()
+        self.repeats: set[int] = set()
         self.right = 0
         self.confidence_when_right = array("f")
         self.errors: list[Mistake] = []
@@ -80,7 +82,7 @@ class Tally:
         name = os.fsencode(short_name(image.file, self.folder))
         self._digests[image.truth] += int.from_bytes(hashlib.sha256(name).digest()[:8])
         if _UNLIKE_TRAINING.intersection(first.warning_codes):
-            label = ", ".join(self.names[index] for index in image.truth) or "none"
+            label = self.label_of(image.truth)
             self.out_of_distribution.append({"file": image.file, "label": label})
         self.file_warnings.update(warning.text for warning in image.file_warnings)
         if first.status is Status.ALREADY_TARGET:
@@ -96,6 +98,9 @@ class Tally:
             self.errors.append(row)
             errors.append((row, result))
         return errors
+
+    def label_of(self, truth: Sequence[int]) -> str:
+        return ", ".join(self.names[index] for index in truth) or "none"
 
     def has(self, truth: Sequence[int], outcome: int) -> bool:
         """Whether `outcome` is right for an image with that truth."""
@@ -165,6 +170,7 @@ class Tally:
             "distance": _rounded(result.distance),
             "warnings": [x for x in result.warnings if x not in self.method.cautions],
             "finding": None,
+            "nearest": [],
         }
 
 

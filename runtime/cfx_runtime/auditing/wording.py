@@ -54,6 +54,32 @@ def error_sentences(result: Explanation, words: Explanation | None = None) -> st
     return text
 
 
+def duplicates_summary(audit: Audit) -> str:
+    """Empty if there are none."""
+    groups, leaked, rest = audit["duplicates"], audit["leaked"], audit["accuracy_without_leaked"]
+    if not groups:
+        return ""
+    among = "these images" + " and the training images" * (leaked is not None)
+    text = f"{counted(len(groups), 'group')} of duplicates among {among}"
+    conflicts = sum(group["conflict"] for group in groups)
+    text += f", {conflicts:,} with two labels." if conflicts else "."
+    if leaked and rest is None:
+        text += " Every image has a duplicate in training, so the accuracy says little of new ones."
+    elif leaked:
+        verb, them = ("has", "it") if len(leaked) == 1 else ("have", "them")
+        text += (
+            f" {len(leaked):,} of the {audit['images']:,} images {verb} a duplicate in training; "
+            f"without {them} the accuracy is {rest:.1%}."
+        )
+    return text
+
+
+def data_faults(audit: Audit) -> list[str]:
+    suspects = len(audit["labels_to_check"])
+    labels = f"The report lists {counted(suspects, 'label')} to check." if suspects else ""
+    return [*filter(None, [duplicates_summary(audit), labels])]
+
+
 def finding_words(finding: Finding) -> tuple[str, str]:
     """Its sentence and its advice."""
     concept, predicted = f'"{finding["concept"]}"', finding["predicted"]

@@ -46,7 +46,7 @@ def audit(
     found = cast(
         Audit, running.audit(load(path, device, threads), data, out, baseline, **labelling)
     )
-    click.echo(wording.summary(found))
+    click.echo("\n".join([wording.summary(found), *wording.data_faults(found)]))
     printed = Counter[str]()
     for row in found["skipped"]:
         printed[row["cause"]] += 1

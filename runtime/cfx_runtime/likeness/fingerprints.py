@@ -67,6 +67,11 @@ def strengths(first: Fingerprints, second: Fingerprints) -> Floats:
     return np.stack([_as_copies(first, second), _as_one_scene(first, second)], 1)
 
 
+def is_copy(first: Fingerprints, second: Fingerprints) -> bool:
+    """Of two single fingerprints."""
+    return bool(_as_copies(np.atleast_1d(first), np.atleast_1d(second))[0] >= 1)
+
+
 def may_be_duplicates(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
     """A grey copy is a copy, but a red thing is no duplicate of a green one."""
     a, b = (each["tint"].astype(np.float32) for each in (first, second))

@@ -1,9 +1,7 @@
 """The one pass over the training images."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,11 +11,13 @@ from torch import Tensor
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.likeness.fingerprints import FINGERPRINT, Fingerprints, fingerprint
 from cfx_training.classifiers.distribution import Distribution
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.data.splits import Split
 from cfx_training.onnx_graphs.positions import by_fineness, feature_maps, with_summary
 from cfx_training.onnx_graphs.running import open_session
+from cfx_training.patches.indexing import index_of
 from cfx_training.patches.sampling import sample_pictures
 from cfx_training.patches.stored import Patches
 from cfx_training.pixels import to_unit
@@ -28,11 +28,12 @@ _MOST_FOR_THE_DISTRIBUTION = 4000
 
 @dataclass(frozen=True)
 class Observed:
-    """The images that could be read, with a row each of what was kept, and of their summaries."""
+    """The images that could be read, with a row each of what was kept and of what is indexed."""
 
     split: Split
     kept: Tensor
     summaries: Tensor
+    fingerprints: Fingerprints
 
 
 class Observer:
@@ -47,7 +48,8 @@ class Observer:
     @torch.no_grad()
     def observe(self, split: Split, keep: Callable[[Tensor], Tensor]) -> Observed:
         """`keep` makes what is needed of the network's output, such as the class."""
-        kept, summaries, source = [], [], self._session.get_inputs()[0].name
+        kept: list[NDArray[np.generic]] = []
+        summaries, prints, source = bytearray(), bytearray(), self._session.get_inputs()[0].name
 
         def read(image: ImageSource) -> Iterable[str]:
             pixels, view = self._preprocessing.read(image)
@@ -56,23 +58,28 @@ class Observer:
             if np.isnan(output).any() or not np.isfinite(summary).all():
                 raise InputError(f"the classifier returns NaN for {image!s:.200}")
             kept.append(keep(torch.tensor(output)).numpy().copy())
-            summaries.append(summary.copy())
+            summaries.extend(summary.tobytes())
+            prints.extend(fingerprint(pixels).tobytes())
             return view.warnings
 
         if not (readable := split.kept_by(read)):
             raise InputError("none of the images can be used")
-        return Observed(readable, *(torch.from_numpy(np.concatenate(x)) for x in (kept, summaries)))
+        rows = np.concatenate(kept), np.frombuffer(summaries, np.float32).reshape(len(kept), -1)
+        outputs, summary_rows = map(torch.from_numpy, rows)
+        return Observed(readable, outputs, summary_rows, np.frombuffer(prints, FINGERPRINT))
 
     def patches(
         self, observed: Observed, predicted: Tensor, classes: int, data: object, seed: int
     ) -> Patches:
         """`predicted` has each image's class, or which of its labels are on."""
         check_count(count := len(observed.split))
-        names = [_name(image, row, data) for row, image in enumerate(observed.split.images)]
+        widths, split = [each.channels for each in self._summarised], observed.split
+        indexed = observed.fingerprints, observed.summaries.numpy()
+        index = index_of(split, data, *indexed, widths, multi_label=predicted.ndim == 2)
         rows_of = _rows_of_outcomes(predicted.numpy(), classes)
-        sample = sample_pictures(observed.split.images, names, rows_of, self._preprocessing, seed)
+        sample = sample_pictures(split.images, index.names, rows_of, self._preprocessing, seed)
         some = observed.summaries[:: -(-count // _MOST_FOR_THE_DISTRIBUTION)]
-        return Patches(sample, self._summarised, Distribution.fit(some, seed))
+        return Patches(sample, self._summarised, Distribution.fit(some, seed), index.file())
 
 
 def check_count(images: int) -> None:
@@ -87,12 +94,3 @@ def _rows_of_outcomes(predicted: NDArray[np.generic], classes: int) -> list[NDAr
     if predicted.ndim == 2:
         return [np.flatnonzero(column == side) for side in (True, False) for column in predicted.T]
     return [np.flatnonzero(predicted == index) for index in range(classes)]
-
-
-def _name(image: ImageSource, row: int, data: object) -> str:
-    """A file's path within its data, so that a bundle tells nothing of the machine."""
-    if not isinstance(image, Path):
-        return f"image {row}"
-    root = Path(data) if isinstance(data, str | os.PathLike) else image.parent
-    root = root if root.is_dir() else root.parent
-    return (image.relative_to(root) if image.is_relative_to(root) else Path(image.name)).as_posix()

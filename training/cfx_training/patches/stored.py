@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from cfx_runtime.bundle import records
+from cfx_runtime.likeness.index import INDEX_FILE
 from cfx_runtime.patches.bank import Bank
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.distribution import Distribution
@@ -57,6 +58,7 @@ class Patches:
     sample: Bank
     summarised: tuple[FeatureMap, ...]
     distribution: Distribution
+    index_file: bytes
 
     @classmethod
     def read(cls, run: Run) -> "Patches | None":
@@ -64,11 +66,17 @@ class Patches:
             return None
         maps = (records.parse(FeatureMap, x, _KEY) for x in run.index.model[_KEY]["summarised"])
         distribution = Distribution(**run.tensors(_DISTRIBUTION_FILE))
-        return cls(Bank.read(run.files[_SAMPLE_FILE]), tuple(maps), distribution)
+        return cls(
+            Bank.read(run.files[_SAMPLE_FILE]), tuple(maps), distribution, run.files[INDEX_FILE]
+        )
 
     def description(self) -> dict[str, Any]:
         return {_KEY: {"summarised": [*map(asdict, self.summarised)]}}
 
     def files(self) -> dict[str, bytes]:
         distribution = tensor_file(vars(self.distribution))
-        return {_SAMPLE_FILE: self.sample.file(), _DISTRIBUTION_FILE: distribution}
+        return {
+            _SAMPLE_FILE: self.sample.file(),
+            _DISTRIBUTION_FILE: distribution,
+            INDEX_FILE: self.index_file,
+        }

@@ -12,6 +12,7 @@ from cfx_export.networks.imported import Network
 from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import goal_port
 from cfx_runtime.bundle.declarations import LOWEST
+from cfx_runtime.likeness.index import SUMMARY
 from cfx_runtime.patches.evidence import ATTRIBUTIONS, PREDICTION
 from cfx_training.onnx_graphs.editing import row_shape
 from cfx_training.onnx_graphs.positions import FeatureMap, by_fineness, feature_maps, with_summary
@@ -60,6 +61,7 @@ class PatchGraphs:
         ports = (Port(name, (1 if name == "novelty" else classes,)) for name in PREDICTION)
         values = said.probabilities, logits, said.scores, novelty(summary)
         self.predict = dict(zip(ports, values, strict=True))
+        self.predict[Port(SUMMARY, row_shape(summarised.graph.output[1]))] = summary
         height, width, channels = shape
         pixels = FeatureMap(
             summarised.graph.input[0].name, True, channels, height * width, shape[:2], 0

@@ -21,6 +21,7 @@ from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import InputError
+from cfx_runtime.likeness.index import INDEX_FILE
 from cfx_runtime.patches.evidence import ATTRIBUTIONS, Classifier
 from cfx_runtime.warning_codes import NO_TARGET_IMAGES, OUT_OF_DISTRIBUTION
 from cfx_training.patches.stored import Model, Patches
@@ -68,7 +69,8 @@ class Patch:
         manifest = bundle.manifest
         classifier = Classifier(manifest, manifest.methods[PATCH], open_driver(bundle, "cpu", None))
         bank = choose_donors(self.patches.sample, classifier, len(manifest.classes))
-        return replace(bundle, files=bundle.files | {_BANK_FILE: bank.file()})
+        files = {_BANK_FILE: bank.file(), INDEX_FILE: self.patches.index_file}
+        return replace(bundle, files=bundle.files | files)
 
     def _declared(self, attribute: str, classify: str) -> Method:
         shape = self.index.preprocessing.shape

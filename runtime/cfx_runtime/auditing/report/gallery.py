@@ -6,6 +6,7 @@ from PIL import Image
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.records import Mistake
 from cfx_runtime.auditing.thumbnails import SIDE, UNTOUCHED, Picture, Thumbnails, sized
+from cfx_runtime.auditing.training_images import TrainingImages
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Reading
@@ -16,8 +17,10 @@ _CHANGED = (255, 170, 0)
 class Gallery:
     """Whatever is drawn on an image comes after the untouched image."""
 
-    def __init__(self, thumbnails: Thumbnails, model: AuditedModel) -> None:
-        self._thumbnails, self._model = thumbnails, model
+    def __init__(
+        self, thumbnails: Thumbnails, model: AuditedModel, training: TrainingImages | None
+    ) -> None:
+        self._thumbnails, self._model, self._training = thumbnails, model, training
         self.why_no_maps: str | None = None
 
     def of_error(self, row: Mistake) -> list[Picture]:
@@ -30,6 +33,11 @@ class Gallery:
         """None if the file cannot be read."""
         pixels = self._thumbnails.read(file)
         return [] if pixels is None else [Picture.of(sized(pixels), caption)]
+
+    def of_training(self, file: str, caption: str, side: int = SIDE) -> list[Picture]:
+        """None if the file is not on this machine."""
+        pixels = self._training.picture(file) if self._training else None
+        return [] if pixels is None else [Picture.of(sized(pixels, side), caption)]
 
     def with_map(self, file: str, concept: str) -> list[Picture]:
         if (pixels := self._thumbnails.read(file)) is None:

@@ -26,6 +26,7 @@ def header(title: str, audit: Audit, model: AuditedModel, sections: Sequence[Sec
         "header",
         tag("h1", title),
         tag("p.summary", wording.summary(audit)),
+        tag("p", leaks) if (leaks := wording.duplicates_summary(audit)) else None,
         map(warning, [*audit["warnings"], *cautions]),
         comparison,
         _about(model),

@@ -8,6 +8,8 @@ from cfx_runtime.auditing.wording import counted, percent
 
 _IN_VIEW, _FEWEST_IN_VIEW, _MOST_PICTURES = 18, 6, 120
 _COLUMNS = ("file", "label", "predicted", "probability", "finding")
+_WITHOUT_INDEX = "the model is sure of another class"
+_WITH_INDEX = "the model gives another class and few of the nearest training images have the label"
 
 
 def labels_to_check(sources: Sources) -> Section:
@@ -19,8 +21,9 @@ def _suspects(sources: Sources) -> Content:
     if not (suspects := sources.audit["labels_to_check"]):
         return tag("p", "No label stands out as likely to be wrong.")
     why = (
-        f"{counted(len(suspects), 'label')} may be wrong: the model is sure of another class, "
-        "and no small change to the image brings it round."
+        f"{counted(len(suspects), 'label')} may be wrong, the likeliest first: "
+        f"{_WITHOUT_INDEX if sources.audit['leaked'] is None else _WITH_INDEX}, or a duplicate "
+        "has another label."
     )
     if explained := sum(bool(row["finding"]) for row in suspects):
         why += f" A finding accounts for {explained:,} of them, so those may well be right."
@@ -52,7 +55,12 @@ def _claim(row: Suspect) -> Content:
     sure = "" if row["probability"] is None else f" ({percent(row['probability'])})"
     number = row["finding"]
     see = ["; see ", tag("a", f"finding {number}", href=f"#finding-{number}")] if number else None
-    return [f"Labelled {row['label']}, called {row['predicted']}{sure}", see]
+    claims = [f"Labelled {row['label']}, called {row['predicted']}{sure}"]
+    if row["neighbours"]:
+        claims.append("{} of its {} nearest have its label".format(*row["neighbours"]))
+    if row["duplicate_label"]:
+        claims.append(f"a duplicate is labelled {row['duplicate_label']}")
+    return ["; ".join(claims), see]
 
 
 def _unfamiliar(sources: Sources) -> Content:

@@ -9,6 +9,7 @@ from pathlib import Path
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.records import Audit
 from cfx_runtime.auditing.report.accuracy import accuracy
+from cfx_runtime.auditing.report.duplicates import duplicates
 from cfx_runtime.auditing.report.errors import every_error
 from cfx_runtime.auditing.report.filters import Filters
 from cfx_runtime.auditing.report.findings import findings
@@ -20,6 +21,7 @@ from cfx_runtime.auditing.report.places import places
 from cfx_runtime.auditing.report.sections import Section, Sources
 from cfx_runtime.auditing.report.skipped import skipped_files
 from cfx_runtime.auditing.thumbnails import Thumbnails
+from cfx_runtime.auditing.training_images import TrainingImages
 
 REPORT_FILE = "report.html"
 
@@ -28,6 +30,7 @@ _SECTIONS: tuple[Callable[[Sources], Section | None], ...] = (
     findings,
     accuracy,
     places,
+    duplicates,
     labels_to_check,
     skipped_files,
 )
@@ -36,8 +39,10 @@ _MOST_BYTES = 19_000_000
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def page(audit: Audit, thumbnails: Thumbnails, model: AuditedModel) -> str:
-    sources = Sources(audit, model, Gallery(thumbnails, model), Filters(audit))
+def page(
+    audit: Audit, thumbnails: Thumbnails, model: AuditedModel, training: TrainingImages | None
+) -> str:
+    sources = Sources(audit, model, Gallery(thumbnails, model, training), Filters(audit))
     sections = [section for make in _SECTIONS if (section := make(sources))]
     room = _MOST_BYTES - size(_whole(audit, model, sections))
     return _whole(audit, model, [*sections, every_error(sources, room)])
