@@ -22,6 +22,7 @@ def data(tmp_path):
     images, labels = shapes(90, seed=5)
     labels[:30:3], labels[-1] = "post", "pots"
     write_class_folders(data := tmp_path.resolve() / "data", images, labels)
+    shutil.copy(min((data / "box").iterdir()), data / "post" / "copy.png")
     (data / "box" / "bad.png").touch()
     (data / "box" / "scan.dcm").touch()
     return data
@@ -31,14 +32,23 @@ def outline(audit):
     errors = {row["file"]: (row["label"], row["predicted"], row["seen"]) for row in audit["errors"]}
     findings = [(each["concept"], {*each["files"]}) for each in audit["findings"]]
     assert errors
-    return audit["classes"], errors, findings, audit["skipped"], audit["places"]
+    nearest = [row["nearest"] for row in audit["errors"]]
+    likeness = nearest, audit["duplicates"], audit["leaked"], audit["labels_to_check"]
+    assert audit["duplicates"]
+    return likeness, audit["classes"], errors, findings, audit["skipped"], audit["places"]
 
 
 @pytest.mark.parametrize("labelled", [True, False])
-@pytest.mark.parametrize(("name", "method"), [("concepts", "countex"), ("users_model", "edit")])
+@pytest.mark.parametrize(
+    ("name", "method"), [("concepts", "countex"), ("users_model", "edit"), ("patches", "patch")]
+)
 def test_a_job_gives_the_audit_of_its_images(tiny, data, tmp_path, name, method, labelled):
     """An actor's work, done in this process. With labels, findings need no images afterwards."""
     explainer = cfx.load(bundle := getattr(tiny, name), "cpu")
+    if name == "patches":
+        for folder, label in zip(("bar", "box", "post"), explainer.classes, strict=True):
+            (data / folder).rename(data / label)
+        shutil.copy(min(tiny.folder.glob("plates/pass/*")), data / "pass" / "leak.png")
     expected = cfx.audit(explainer, data, tmp_path / "local")
     listing, listed, targets = folder_job._unlabelled(data, None)
     if labelled:

@@ -1,0 +1,169 @@
+"""Duplicates, leaks, the nearest training images and labels to check, in an audit."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cfx_export
+import cfx_runtime as cfx
+from cfx_runtime.auditing.findings import find
+from cfx_runtime.likeness.index import INDEX_FILE, TrainingIndex
+from tests.auditing.simulated import sample
+from tests.commands import cfx_command, succeeded
+from tests.flawed_parts import SPOTS, spot_cnn, spotted
+from tests.shapes import write_class_folders
+
+MARKUP = "<img src=x onerror=alert(1)>"
+# A copy's name, and the file that it is made from. The last two get another label.
+COPIES = {
+    "val/pass/leak.png": "train/pass/000.png",
+    "val/pass/twin.png": "val/pass/003.png",
+    "train/pass/again.png": "train/pass/003.png",
+    f"val/dark/{MARKUP}.png": "train/pass/006.png",
+    "val/pass/fine.png": f"train/dark/{MARKUP}.png",
+}
+MISLABELLED = "val/dark/006.png"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    data = tmp_path_factory.mktemp("duplicates") / "plates"
+    for split, count in (("train", 90), ("val", 30)):
+        images, labels = spotted(count, seed=count)
+        write_class_folders(data / split, images, np.array(SPOTS)[labels])
+    (data / "train/pass/009.png").rename(data / f"train/dark/{MARKUP}.png")
+    (data / "val/pass/006.png").rename(data / MISLABELLED)
+    for copy, source in COPIES.items():
+        Image.open(data / source).point(lambda level: level - 3).save(data / copy)
+    model = {"factory": spot_cnn(), "height": 24, "width": 30, "classes": SPOTS}
+    cfx_export.build(data, bundle := data.parent / "bundle", model)
+    return bundle, data
+
+
+@pytest.fixture(scope="module")
+def audited(built):
+    bundle, data = built
+    printed = succeeded(cfx_command("audit", bundle, data, "--out", out := data.parent / "out"))
+    return json.loads((out / "audit.json").read_text()), printed.stdout, out / "report.html"
+
+
+def test_the_index_has_the_training_images_alone_in_about_2_kb_each(built):
+    bundle, data = built
+    index = TrainingIndex.read(content := (bundle / INDEX_FILE).read_bytes())
+    assert {data / name for name in index.names} == {*data.glob("train/*/*")}
+    assert [Path(name).parent.name for name in index.names] == index.labels
+    assert len(content) / len(index.names) < 2000
+
+
+def test_groups_span_both_sets_and_the_leaked_leave_the_accuracy(built, audited):
+    (found, printed, _), data = audited, built[1]
+    groups = {frozenset(zip(x["files"], x["labels"], strict=True)) for x in found["duplicates"]}
+    assert groups == {
+        frozenset((x if x.startswith("train") else str(data / x), x.split("/")[1]) for x in pair)
+        for pair in COPIES.items()
+    }
+    assert [x["conflict"] for x in found["duplicates"]] == [True, True, False, False, False]
+    leaked = [data / x for x, y in COPIES.items() if x[0] + y[0] == "vt"]
+    assert found["leaked"] == sorted(map(str, leaked))
+    others = sorted({*data.glob("val/*/*")} - {*leaked})
+    said = np.array(SPOTS)[cfx.load(built[0]).predict(others).argmax(1)]
+    assert found["accuracy_without_leaked"] == np.mean(said == [x.parent.name for x in others])
+    assert found["images"] == 34
+    assert "2 with two labels. 3 of the 34 images have a duplicate in training" in printed
+
+
+def test_an_error_has_its_nearest_and_they_speak_against_a_wrong_label(built, audited):
+    found, data = audited[0], built[1]
+    nearest = {x["file"]: x["nearest"] for x in found["errors"]}
+    assert [x["file"].split("/")[0] for x in nearest[str(data / MISLABELLED)]] == ["train"] * 3
+    assert [x["label"] for x in nearest[str(data / MISLABELLED)]].count("pass") >= 2
+    assert [(x["file"], x["duplicate_label"]) for x in found["labels_to_check"]] == [
+        (str(data / f"val/dark/{MARKUP}.png"), "pass"),
+        (str(data / MISLABELLED), None),
+        (str(data / "val/pass/fine.png"), "dark"),
+    ]
+
+
+def test_a_sure_error_is_not_suspected_where_training_backs_its_label(tmp_path):
+    """The model is blind to a class, which the labels of both sets agree on."""
+    images, labels = spotted(45)
+    names = np.array(["pass", "pass", "dark"])[labels]
+    model = {"factory": spot_cnn(), "height": 24, "width": 30, "classes": SPOTS}
+    cfx_export.build((images[:36], names[:36]), tmp_path / "bundle", model)
+    write_class_folders(tmp_path / "val", images[36:], names[36:])
+    found = cfx.audit(cfx.load(tmp_path / "bundle"), tmp_path / "val", tmp_path / "out")
+    assert [x["probability"] > 0.9 for x in found["errors"]] == [True] * 3
+    assert found["labels_to_check"] == []
+    assert "Nearest in training: image " in (tmp_path / "out/report.html").read_text()
+
+
+def test_the_report_sets_two_labels_side_by_side(audited, browser):
+    page = browser.new_page()
+    page.goto(audited[2].as_uri())
+    figure = page.locator("#duplicates figure").first
+    assert figure.locator(".pictures small").all_inner_texts() == [
+        "Audited: dark",
+        "Training: pass",
+    ]
+    left, right = (x.bounding_box() for x in figure.locator("img").all())
+    assert left["y"] == right["y"]
+    assert MARKUP in figure.inner_text()
+    assert page.locator("#rows li").first.locator("img[alt^=Training]").count() == 3
+    page.close()
+
+
+def test_training_pictures_are_found_after_a_move_and_else_named(built, tmp_path):
+    def report():
+        cfx.audit(cfx.load(bundle), moved / "val", tmp_path / "out")
+        return (tmp_path / "out/report.html").read_text()
+
+    bundle, data = built
+    shutil.copytree(data, moved := tmp_path / "moved")
+    away = data.rename(data.with_name("away"))
+    try:
+        assert 'alt="Training: pass' in report()
+        for file in moved.glob("train/*/*"):
+            shutil.copy(moved / "val/pass/000.png", file)
+        assert 'alt="Training' not in (text := report())
+        assert "train/pass/006.png" in text
+    finally:
+        away.rename(data)
+
+
+def test_an_older_bundle_finds_those_among_the_audited_and_says_how_to_get_the_rest(
+    built, tmp_path
+):
+    older, data = Path(__file__).parents[1] / "fixtures/v2/countex-bundle", built[1]
+    explainer = cfx.load(older)
+    label_map = dict(zip(SPOTS, explainer.classes, strict=False))
+    found = cfx.audit(explainer, data, tmp_path, label_map=label_map)
+    assert [[Path(x).name for x in each["files"]] for each in found["duplicates"]] == [
+        ["003.png", "twin.png"]
+    ]
+    assert (found["leaked"], found["accuracy_without_leaked"]) == (None, None)
+    assert any("cfx build" in note for note in found["notes"])
+
+
+def test_copies_of_one_error_make_no_finding(tiny, mislabelled, tmp_path):
+    shutil.copytree(mislabelled[0], data := tmp_path / "val")
+    kept, *others = (data / Path(x).relative_to(mislabelled[0]) for x in sorted(mislabelled[1]))
+    for file in others:
+        shutil.copy(kept, file)
+    found = cfx.audit(cfx.load(tiny.concepts), data, tmp_path / "out")
+    assert found["confusions"][0]["count"] == 12
+    assert not [x for x in found["findings"] if str(kept) in x["files"]]
+
+
+def test_a_finding_lists_every_file_but_tests_each_group_once():
+    shows = (np.arange(100) < 20)[:, None]
+    tally = sample(np.zeros(100, int), shows[:, 0].astype(int), 2, shows).tally()
+    p_values = []
+    for tally.repeats in (set(), {*range(8, 20)}):
+        (finding,) = find(tally, np.ones((2, 1), "f"))[0]
+        assert finding["count"] == 20
+        p_values.append(finding["p_value"])
+    assert p_values[0] < p_values[1] / 1e6
