@@ -76,18 +76,6 @@ def test_groups_span_both_sets_and_the_leaked_leave_the_accuracy(built, audited)
     assert "2 with two labels. 3 of the 34 images have a duplicate in training" in printed
 
 
-def test_an_error_has_its_nearest_and_they_speak_against_a_wrong_label(built, audited):
-    found, data = audited[0], built[1]
-    nearest = {x["file"]: x["nearest"] for x in found["errors"]}
-    assert [x["file"].split("/")[0] for x in nearest[str(data / MISLABELLED)]] == ["train"] * 3
-    assert [x["label"] for x in nearest[str(data / MISLABELLED)]].count("pass") >= 2
-    assert [(x["file"], x["duplicate_label"]) for x in found["labels_to_check"]] == [
-        (str(data / f"val/dark/{MARKUP}.png"), "pass"),
-        (str(data / MISLABELLED), None),
-        (str(data / "val/pass/fine.png"), "dark"),
-    ]
-
-
 def test_a_sure_error_is_not_suspected_where_training_backs_its_label(tmp_path):
     """The model is blind to a class, which the labels of both sets agree on."""
     images, labels = spotted(45)

@@ -67,7 +67,10 @@ class Patches:
         maps = (records.parse(FeatureMap, x, _KEY) for x in run.index.model[_KEY]["summarised"])
         distribution = Distribution(**run.tensors(_DISTRIBUTION_FILE))
         return cls(
-            Bank.read(run.files[_SAMPLE_FILE]), tuple(maps), distribution, run.files[INDEX_FILE]
+            Bank.read(run.files[_SAMPLE_FILE]),
+            tuple(maps),
+            distribution,
+            run.files.get(INDEX_FILE, b""),
         )
 
     def description(self) -> dict[str, Any]:
