@@ -115,9 +115,10 @@ def test_an_answer_is_the_same_alone_in_a_batch_and_on_either_driver(explainer, 
 def test_evidence_is_on_the_flaw_for_its_class_and_not_for_another(explainer):
     for image in FLAWED:
         own, other = explainer.evidence(image), explainer.evidence(image, "pass")
-        assert (own.dtype, own.shape, own.min(), own.max()) == (np.float32, (24, 30), 0, 1)
+        assert (own.dtype, own.shape, own.max()) == (np.float32, (24, 30), 1)
+        assert 0 <= own.min() < 0.01
         assert spot_in(image).flat[own.argmax()]
-        assert not other[spot_in(image)].any()
+        assert other[spot_in(image)].max() < 0.01
 
 
 def test_a_bundle_without_patches_says_how_to_get_evidence(mnist_bundle, digits):

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -23,11 +23,15 @@ _OUTCOMES_IN_MEMORY = 8
 
 @dataclass(frozen=True)
 class Donors:
-    """The pictures of one outcome, the most convincing first, and their evidence for it."""
+    """The pictures of one outcome, the most convincing first, and their evidence for it.
+
+    `strength` is what the peak of such a picture usually adds to the outcome's log-odds.
+    """
 
     sources: Sequence[str]
     pixels: Sequence[Pixels]
     evidence: Floats
+    strength: float = 0.0
 
     @cached_property
     def plain(self) -> Pictures:
@@ -40,7 +44,7 @@ class Bank:
     """A picture is a PNG or JPEG, which ends at its entry of `ends` in `content`.
 
     Each row of `uses` is an outcome and one of its pictures. That row of `evidence` says, in 0..255
-    for each cell, where the picture shows the outcome.
+    for each cell, where the picture shows the outcome, and that of `strengths` how strongly.
     """
 
     sources: NDArray[np.str_]
@@ -48,6 +52,7 @@ class Bank:
     ends: NDArray[np.int64]
     uses: NDArray[np.int64]
     evidence: NDArray[np.uint8]
+    strengths: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @classmethod
     def of(
@@ -56,6 +61,7 @@ class Bank:
         files: Sequence[bytes],
         uses: Sequence[tuple[int, int]],
         evidence: Sequence[NDArray[np.uint8]],
+        strengths: Sequence[float] = (),
     ) -> "Bank":
         return cls(
             np.array(sources, np.str_),
@@ -63,12 +69,13 @@ class Bank:
             np.cumsum([*map(len, files)], dtype=np.int64),
             np.array(uses, np.int64).reshape(-1, 2),
             np.array(evidence, np.uint8),
+            np.array(strengths, np.float32),
         )
 
     @classmethod
     def read(cls, file: bytes) -> "Bank":
         with np.load(io.BytesIO(file), allow_pickle=False) as arrays:
-            return cls(*(arrays[each.name] for each in fields(cls)))
+            return cls(**arrays)
 
     def file(self) -> bytes:
         arrays: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -94,4 +101,8 @@ class Bank:
         rows = np.flatnonzero(self.uses[:, 0] == outcome)
         indices = self.uses[rows, 1].tolist()
         evidence = self.evidence[rows].astype(np.float32) / 255
-        return Donors(self.sources[indices].tolist(), [*map(self.picture, indices)], evidence)
+        strength = (
+            float(np.median(self.strengths[rows])) if len(rows) and len(self.strengths) else 0
+        )
+        pixels = [*map(self.picture, indices)]
+        return Donors(self.sources[indices].tolist(), pixels, evidence, strength)

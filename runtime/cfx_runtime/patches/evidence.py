@@ -9,7 +9,7 @@ from cfx_runtime.drivers.protocol import Driver, Tensors
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import RUNNER_UP
 from cfx_runtime.patches import areas
-from cfx_runtime.patches.areas import Floats
+from cfx_runtime.patches.areas import Area, Floats
 
 PREDICTION = ("probabilities", "logits", "scores", "novelty")
 ATTRIBUTIONS = ("fine", "coarse")
@@ -85,10 +85,19 @@ class Attribution:
 
     def evidence(self, shape: tuple[int, ...]) -> Floats:
         """What speaks for the outcome, in 0..1, on a grid of this height and width."""
-        blur = _BLUR * max(1, max(self.fine.shape) / 32)
-        fine = areas.resized(areas.blurred(np.nan_to_num(self.fine), blur), shape).clip(0)
         coarse = scaled(areas.resized(np.nan_to_num(self.coarse), shape).clip(0))
-        return scaled(fine * np.sqrt(coarse + _LEAST_COARSE))
+        return scaled(self._smooth(shape).clip(0) * np.sqrt(coarse + _LEAST_COARSE))
+
+    def strength(self, place: Area) -> float:
+        """What these cells add together."""
+        return float(self._smooth(place.shape)[place].sum()) * self.fine.size / place.size
+
+    def peak(self, place: Area) -> float:
+        return float(self._smooth(place.shape)[place].max())
+
+    def _smooth(self, shape: tuple[int, ...]) -> Floats:
+        blur = _BLUR * max(1, max(self.fine.shape) / 32)
+        return areas.resized(areas.blurred(np.nan_to_num(self.fine), blur), shape)
 
 
 class Classifier:

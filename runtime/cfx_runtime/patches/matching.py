@@ -13,7 +13,7 @@ from cfx_runtime.patches.areas import Area, Floats, Window
 
 # In cells.
 _RING, _NEAR, _FAR = 2, 1.5, 8.0
-_SHORTLIST = 12
+_SHORTLIST = 6
 # Each adds to the ring's mean squared difference, in levels: a hole that lies wholly on what is to
 # be avoided, and the square of the difference in brightness.
 _AVOIDED, _BRIGHTNESS = 1e4, 0.01

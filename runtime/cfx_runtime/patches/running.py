@@ -16,7 +16,7 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import RUNNER_UP
 from cfx_runtime.patches.areas import Floats
 from cfx_runtime.patches.bank import Bank
-from cfx_runtime.patches.evidence import Classifier
+from cfx_runtime.patches.evidence import Attribution, Classifier, Prediction
 from cfx_runtime.patches.search import Edit, Goal, PatchSearch
 from cfx_runtime.warning_codes import NO_TARGET_IMAGES
 
@@ -60,25 +60,29 @@ class Patcher:
         }
         return outputs, [edit.changes for _, edit in done]
 
+    def _first_look(self, picture: Pixels, asked: int) -> tuple[Prediction, Attribution | None]:
+        """With the attribution for the target, unless there is no gradient to give it cheaply."""
+        if not self.classifier.has_gradient:
+            return self.classifier.predict(picture), None
+        if asked == RUNNER_UP:
+            asked = self.classifier.predict(picture).source_and_target(asked)[1]
+        before, attribution = self.classifier.attribute(picture, asked)
+        is_turned_off = before.source_and_target(asked)[1] != asked
+        return before, -attribution if is_turned_off else attribution
+
     def _one(
         self, inputs: Tensors, row: int, has_time: Callable[[], bool]
     ) -> tuple[dict[str, float], Edit]:
         picture, options = inputs["pixels"][row], self._method.options
         value = {name: float(inputs[x.tensor][row, x.column]) for name, x in options.items()}
-        asked, attribution = int(value["target"]), None
-        if asked == RUNNER_UP or not self.classifier.has_gradient:
-            before = self.classifier.predict(picture)
-        else:
-            before, attribution = self.classifier.attribute(picture, asked)
+        before, attribution = self._first_look(picture, asked := int(value["target"]))
         source, target = before.source_and_target(asked)
-        if attribution and target != asked:  # A label that is on is to be turned off.
-            attribution = -attribution
         region = inputs[self._method.inputs["region"].tensor][row] > 0
         goal = Goal(source, target, value["confidence"], region, bool(value["add"]))
         search = PatchSearch(self.classifier, self.bank, goal, int(value["max_steps"]), has_time)
-        edit = Edit(picture, np.zeros(region.shape, np.float32), before)
+        edit = Edit(picture, np.zeros(region.shape, np.float32), before, attribution)
         if source != target:
-            edit = search.run(edit, attribution)
+            edit = search.run(edit)
         report = {
             "source_index": source,
             "target_index": target,

@@ -11,25 +11,34 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas
 from cfx_runtime.patches.areas import Area, Floats
 from cfx_runtime.patches.bank import Bank
-from cfx_runtime.patches.evidence import Attribution, Classifier, Prediction
+from cfx_runtime.patches.evidence import Attribution, Classifier, Prediction, scaled
 from cfx_runtime.patches.fillings import Filling, additions, erasures, place_of
 
 # In log-odds. Below this lead, a part of the flaw is probably left.
-SURE = 2.0
-# A change must gain this much, and this share of what is missing.
-LEAST_GAIN, LEAST_SHARE = 0.3, 0.1
-# A later, larger filling must gain this much more than an earlier one.
-WORTH = 1.0
+_SURE = 2.0
+# A change must gain this much, and this share of what is missing. An ample gain ends its step.
+_LEAST_GAIN, _LEAST_SHARE, _AMPLE_GAIN = 0.3, 0.1, 2.0
+# What a larger filling must gain beyond a smaller one, for the whole picture's area.
+_PRICE_OF_AREA = 15
 # Places that may fail before erasing ends: with adding to follow, and without.
-PATIENCE, LAST_PATIENCE = 2, 4
-ADDITIONS_A_STEP = 3
+_PATIENCE, _LAST_PATIENCE = 2, 4
+_ADDITIONS_A_STEP = 3
+# Of the strength of the target's own signs. Below it, an image shows nothing to erase.
+_WORTH_ERASING = 0.25
+# A filling is no erasure if it speaks for the target this much of what the place spoke against it.
+_MOST_BROUGHT_IN = 0.75
+# Of the peak's evidence: what counts as the rest of a flaw.
+_LEFT_OVER = 0.3
 
 
 @dataclass(frozen=True)
 class Edit:
+    """`attribution` is for the target, where it is known."""
+
     picture: Pixels
     mask: Floats
     prediction: Prediction
+    attribution: Attribution | None
     changes: tuple[Change, ...] = ()
 
 
@@ -50,17 +59,17 @@ class Goal:
         return self.score(edit) > 0
 
     def is_sure(self, edit: Edit) -> bool:
-        return self.is_met(edit) and bool(edit.prediction.leads[self.target] > SURE)
+        return self.is_met(edit) and bool(edit.prediction.leads[self.target] > _SURE)
 
     def progress(self, edit: Edit) -> float:
         """Weakening the source counts too, even if a third class gains, until it is well behind."""
         target, source = edit.prediction.log_odds[[self.target, self.source]].tolist()
-        return float(target - max(source, -SURE - abs(target))) / 2
+        return float(target - max(source, -_SURE - abs(target))) / 2
 
 
 @dataclass
 class PatchSearch:
-    """A step tries a few fillings, each for one prediction, and keeps the best if it helps."""
+    """A step classifies up to three fillings, and keeps the best if it helps."""
 
     classifier: Classifier
     bank: Bank
@@ -69,28 +78,29 @@ class PatchSearch:
     has_time: Callable[[], bool]
     steps: int = 0
 
-    def run(self, edit: Edit, attribution: Attribution | None) -> Edit:
+    def run(self, edit: Edit) -> Edit:
         can_add = self.goal.may_add and bool(self.bank.donors(self.goal.target).evidence.any())
-        edit = self._erased(edit, attribution, can_add)
+        edit = self._erased(edit, can_add)
         return self._added(edit) if can_add else edit
 
-    def _erased(self, edit: Edit, attribution: Attribution | None, adding_follows: bool) -> Edit:
+    def _erased(self, edit: Edit, adding_follows: bool) -> Edit:
         goal, cell = self.goal, areas.cell_size(edit.picture.shape)
-        untried = areas.to_cells(goal.region, cell) > 0
-        misses_left = PATIENCE if adding_follows else LAST_PATIENCE
+        untried, donors = areas.to_cells(goal.region, cell) > 0, self.bank.donors(goal.target)
+        misses_left = _PATIENCE if adding_follows else _LAST_PATIENCE
         # A third of the steps are kept for adding.
-        most = self.max_steps - self.max_steps // 3 * adding_follows
+        most, known = self.max_steps - self.max_steps // 3 * adding_follows, edit.attribution
         while misses_left and self.steps < most and self.has_time() and not goal.is_sure(edit):
-            attribution = attribution or self.classifier.attribute(edit.picture, goal.target)[1]
-            evidence = (-attribution).evidence(untried.shape) * untried
+            known = known or self.classifier.attribute(edit.picture, goal.target)[1]
+            evidence = scaled((-known).evidence(untried.shape) * untried)
+            if goal.is_met(edit):  # Past the boundary, only a flaw that was begun is finished.
+                evidence = _joined_to(areas.to_cells(edit.mask, cell) > 0, evidence)
             place = place_of(evidence)
-            # Past the boundary, only the flaw that was begun is finished.
-            is_begun = (place & (areas.to_cells(edit.mask, cell) > 0)).any()
-            if not evidence.any() or (goal.is_met(edit) and not is_begun):
+            is_faint = (-known).strength(place) < _WORTH_ERASING * donors.strength
+            if not evidence.any() or (adding_follows and is_faint and not edit.changes):
                 break
-            fillings = erasures(edit.picture, evidence, self.bank.donors(goal.target), goal.region)
+            fillings = erasures(edit.picture, evidence, donors, goal.region)
             if better := self._step(edit, "erased", fillings):
-                edit, attribution = better, None
+                edit, known = better, better.attribution
             else:
                 untried, misses_left = untried & ~place, 0 if goal.is_met(edit) else misses_left - 1
         return edit
@@ -100,7 +110,7 @@ class PatchSearch:
         while self.steps < self.max_steps and self.has_time() and not goal.is_met(edit):
             free, donors = goal.region & (edit.mask == 0), self.bank.donors(goal.target)
             fillings = fillings or additions(edit.picture, donors, free)
-            if not (some := [*islice(fillings, ADDITIONS_A_STEP)]):
+            if not (some := [*islice(fillings, _ADDITIONS_A_STEP)]):
                 break
             if better := self._step(edit, "added", some):
                 edit, fillings = better, None
@@ -108,27 +118,38 @@ class PatchSearch:
 
     def _step(self, edit: Edit, kind: Kind, fillings: Iterable[Filling]) -> Edit | None:
         self.steps += 1
-        goal, best = self.goal, None
-        bar = goal.progress(edit) + max(LEAST_GAIN, -LEAST_SHARE * goal.score(edit))
+        goal, best = self.goal, edit
+        bar = goal.progress(edit) + max(_LEAST_GAIN, -_LEAST_SHARE * goal.score(edit))
         for filling in fillings:
             if not self.has_time():
                 break
-            if (tried := self._tried(edit, kind, filling)) is None:
-                continue
-            if (goal.is_met(tried), goal.progress(tried)) > (goal.is_met(best or edit), bar):
-                best, bar = tried, goal.progress(tried) + WORTH
-                if goal.is_sure(best) or (kind == "added" and goal.is_met(best)):
-                    break
-        return best
+            if tried := self._tried(edit, kind, filling):
+                wider = 0 if best is edit else max(0, tried.mask.mean() - best.mask.mean())
+                worth = goal.progress(tried) - _PRICE_OF_AREA * wider
+                if (goal.is_met(tried), worth) > (goal.is_met(best), bar):
+                    best, bar = tried, goal.progress(tried)
+            if goal.is_met(best) or goal.progress(best) - goal.progress(edit) > _AMPLE_GAIN:
+                break
+        return None if best is edit else best
 
     def _tried(self, edit: Edit, kind: Kind, filling: Filling) -> Edit | None:
         picture, share = filling.put_in(edit.picture), np.zeros_like(edit.mask)
         if np.array_equal(picture, edit.picture):
             return None
-        share[filling.window] = filling.share
-        prediction, box = self.classifier.predict(picture), areas.box_around(share > 0)
-        change = Change(
-            kind, box, filling.source, float(prediction.probabilities[self.goal.target])
-        )
+        share[filling.window], target, attribution = filling.share, self.goal.target, None
+        if kind == "erased" and edit.attribution:
+            prediction, attribution = self.classifier.attribute(picture, target)
+            place = areas.grown(areas.to_cells(share, areas.cell_size(share.shape)) > 0, 2)
+            if attribution.peak(place) > _MOST_BROUGHT_IN * (-edit.attribution).peak(place):
+                return None
+        else:
+            prediction = self.classifier.predict(picture)
+        probability = float(prediction.probabilities[target])
+        change = Change(kind, areas.box_around(share > 0), filling.source, probability)
         mask = edit.mask + share * (1 - edit.mask)
-        return Edit(picture, mask, prediction, (*edit.changes, change))
+        return Edit(picture, mask, prediction, attribution, (*edit.changes, change))
+
+
+def _joined_to(changed: Area, evidence: Floats) -> Floats:
+    strong = evidence > _LEFT_OVER
+    return scaled(evidence * areas.connected(areas.grown(changed, 2) & strong, strong))

@@ -50,7 +50,7 @@ def _candidate(
         return Candidate(outcome, picture, np.zeros(grid, np.uint8), 0)
     attribution = classifier.attribute(pixels, outcome)[1]
     evidence = attribution.evidence(grid)
-    strength = float(areas.resized(np.nan_to_num(attribution.fine), grid)[place_of(evidence)].sum())
+    strength = attribution.strength(place_of(evidence))
     return Candidate(outcome, picture, (evidence * 255).round().astype(np.uint8), strength)
 
 
@@ -58,7 +58,7 @@ def _within_the_limit(sample: Bank, candidates: Sequence[Candidate]) -> Bank:
     """The outcomes take turns, so each has a picture before any has two."""
     index_of, kept, size = dict[int, int](), [], _SPARE_BYTES
     for each in candidates:
-        size += each.evidence.nbytes + 2 * sample.uses.itemsize
+        size += each.evidence.nbytes + 2 * sample.uses.itemsize + sample.strengths.itemsize
         if each.picture not in index_of:
             size += (
                 len(sample.encoded(each.picture)) + sample.sources.itemsize + sample.ends.itemsize
@@ -72,4 +72,5 @@ def _within_the_limit(sample: Bank, candidates: Sequence[Candidate]) -> Bank:
         [*map(sample.encoded, index_of)],
         [(each.outcome, index_of[each.picture]) for each in kept],
         [each.evidence for each in kept],
+        [each.strength for each in kept],
     )
