@@ -74,8 +74,8 @@ def main(data: Path, models: Path, runs: Path, page: Path) -> None:
 
 
 def _built(data: Path, bundle: Path, model: str, fit_head: bool = False) -> cfx.Explainer:
-    flags = ["--classifier", model, "--out", bundle, *["--fit-head"] * fit_head]
-    return _set_up(bundle, ["cfx", "build", data, *flags])
+    flags = ["--classifier", model, *["--fit-head"] * fit_head]
+    return _set_up(bundle, ["cfx", "build", data, "--out", bundle, *flags])
 
 
 def _set_up(bundle: Path, *commands: Sequence[str | Path]) -> cfx.Explainer:

@@ -52,7 +52,7 @@ class Expectations:
         allowed = _FLOOR + self.rounding + _LOGIT_TOLERANCE * expected * (1 - expected)
         excess = np.abs(np.nan_to_num(actual, nan=np.inf) - expected) - allowed
         if wrong := int((excess > 0).any(axis=1).sum()):
-            row, column = np.unravel_index(np.nanargmax(excess), excess.shape)
+            row, column = divmod(int(np.nanargmax(excess)), excess.shape[1])
             meaning = f", as {decision.formula}" * bool(decision.formula)
             raise ExportError(
                 f"{wrong} of {len(actual)} files differ from production: for {self.files[row]}, "

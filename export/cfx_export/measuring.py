@@ -29,7 +29,7 @@ def share_found(explainer: Explainer, plan: BundlePlan, manifest: Manifest) -> d
         np.array_split(np.arange(len(inputs)), min(_REPORTS, len(inputs))), "searching"
     ):
         sources = [result.source_index for result in explain(inputs[rows], max_steps=0)]
-        results += explain(inputs[rows], (sources + shifts[rows]) % classes)
+        results += explain(inputs[rows], (np.array(sources) + shifts[rows]) % classes)
     return {
         "searches": len(results),
         "found": float(np.mean([result.status is Status.FOUND for result in results])),

@@ -32,8 +32,8 @@ class DisagreementError(ExportError):
 
 
 def require(what: str, errors: Tensor, allowed: Tensor | float) -> None:
-    errors, allowed = torch.broadcast_tensors(errors, torch.as_tensor(allowed))
-    for error, limit in zip(errors.flatten().tolist(), allowed.flatten().tolist(), strict=True):
+    errors, limits = torch.broadcast_tensors(errors, torch.as_tensor(allowed))
+    for error, limit in zip(errors.flatten().tolist(), limits.flatten().tolist(), strict=True):
         if not error <= limit:
             raise DisagreementError(
                 f"{what} disagrees with PyTorch by {error:.3g}, where {limit:.3g} is allowed"

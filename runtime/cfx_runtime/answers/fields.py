@@ -53,6 +53,8 @@ class Fields:
             values = vars(self)
             values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
             values["status"] = Status(self.status)
-            values["changes"] = tuple(Change(**x) if type(x) is dict else x for x in self.changes)
+            values["changes"] = tuple(
+                Change(**x) if isinstance(x, dict) else x for x in values["changes"]
+            )
         if self.warnings and len(self.warning_codes) != len(self.warnings):
             vars(self)["warning_codes"] = tuple(map(stored_code, self.warnings))

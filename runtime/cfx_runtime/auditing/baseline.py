@@ -144,7 +144,7 @@ def read_baseline(path: Path, classes: Sequence[str], multi_label: bool) -> Base
 
 def _spellings(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     """The classes whose names changed in letter case alone."""
-    gone, fresh = defaultdict(list), defaultdict(list)
+    gone, fresh = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for names, by_folded in (({*old} - {*new}, gone), ({*new} - {*old}, fresh)):
         for name in names:
             by_folded[name.casefold()].append(name)

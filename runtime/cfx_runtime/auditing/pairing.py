@@ -6,7 +6,7 @@ its own stratum, so that another mix of classes is no rise.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -117,14 +117,14 @@ class ByCounts:
             for each in self._audits
         )
         wrong = ({(x.label if by_class else scope, x.file) for x in each} for each in (before, now))
-        yield from _unpaired(*sizes, *(Counter(key for key, _ in each) for each in wrong))
+        yield from _unpaired(*sizes, *(Counter[Hashable](key for key, _ in x) for x in wrong))
 
     def _is_same(self, scope: Scope) -> bool:
         before, now = self._audits
         return before.scores[scope].digest == now.scores[scope].digest
 
 
-def _paired(images: int, before: set[Hashable], now: set[Hashable]) -> Rise:
+def _paired(images: int, before: Set[Hashable], now: Set[Hashable]) -> Rise:
     """McNemar's test, in which only the files that changed count."""
     p_values = sign_test(len(now - before), len(before - now))
     return Rise(*p_values, 1 - len(before) / images, 1 - len(now) / images, images, True)

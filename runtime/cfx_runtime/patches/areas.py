@@ -50,7 +50,7 @@ def softened(plane: NDArray[Any], passes: int) -> Floats:
     soft = np.pad(plane.astype(np.float32), passes, mode="edge")
     for _ in range(passes):
         soft = soft[:-2] + soft[1:-1] + soft[2:]
-        soft = (soft[:, :-2] + soft[:, 1:-1] + soft[:, 2:]) / 9
+        soft = np.asarray((soft[:, :-2] + soft[:, 1:-1] + soft[:, 2:]) / 9)
     return soft
 
 

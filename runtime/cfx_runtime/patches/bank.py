@@ -100,7 +100,7 @@ class Bank:
     def _donors(self, outcome: int) -> Donors:
         rows = np.flatnonzero(self.uses[:, 0] == outcome)
         indices = self.uses[rows, 1].tolist()
-        evidence = self.evidence[rows].astype(np.float32) / 255
+        evidence = np.divide(self.evidence[rows], 255, dtype=np.float32)
         strength = (
             float(np.median(self.strengths[rows])) if len(rows) and len(self.strengths) else 0
         )

@@ -118,8 +118,10 @@ class Classifier:
         classes = len(self._manifest.classes)
         goal = np.zeros((1, classes), np.float32)
         goal[0, outcome % classes] = 1 if outcome < classes else -1
-        inputs, names = {"pixels": picture[None], "goal": goal}, (*PREDICTION, *ATTRIBUTIONS)
-        outputs = self._driver.forward_all([self._method.prepare], inputs, names)
+        inputs: Tensors = {"pixels": picture[None], "goal": goal}
+        outputs = self._driver.forward_all(
+            [self._method.prepare], inputs, PREDICTION + ATTRIBUTIONS
+        )
         maps = (outputs[name][0] for name in ATTRIBUTIONS)
         return self._prediction(outputs), Attribution(*maps)
 

@@ -116,7 +116,7 @@ def _patches(
 
 def _unlike(place: Pixels, pixels: Floats, hole: Hole) -> Floats:
     planes = np.moveaxis(pixels - place, 2, 0)
-    return np.max([abs(areas.softened(plane, -(-hole.cell // 4))) for plane in planes], 0)
+    return np.asarray(np.max([abs(areas.softened(x, -(-hole.cell // 4))) for x in planes], 0))
 
 
 def _weights(evidence: Floats, hole: Hole) -> Floats:

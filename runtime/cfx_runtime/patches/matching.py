@@ -43,7 +43,7 @@ class Pictures:
     def spectra(self) -> NDArray[np.complex64]:
         """Of the pictures in grey cells, of their squares, and of what to avoid."""
         grey = np.array([_grey_cells(each) for each in self.pixels])
-        return np.fft.rfft2(np.array([grey, grey**2, self._avoided], np.float32))
+        return np.asarray(np.fft.rfft2(np.array([grey, grey**2, self._avoided], np.float32)))
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _grey_cells(picture: Pixels) -> Floats:
 
 
 def _grey(picture: NDArray[np.generic]) -> Floats:
-    return np.asarray(np.einsum("...c->...", picture, dtype=np.float32) / picture.shape[-1])
+    return np.asarray(np.einsum("...c->...", picture.astype(np.float32)) / picture.shape[-1])
 
 
 def _costs(grey: Floats, hole: Hole, among: Pictures) -> Floats:

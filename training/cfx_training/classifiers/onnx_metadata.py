@@ -21,7 +21,7 @@ _NAME_KEYS = ("names", "classes", "class_names", "labels", "class_labels", "id2l
 _FORMAT, _RANGE = "Image.BitmapPixelFormat", "Image.NominalPixelRange"
 _ORDERS = {"rgb8": "rgb", "bgr8": "bgr", "gray8": "grey"}
 _UNSCALED = {"scale": 1, "mean": 0, "std": 1}
-_RANGES = {
+_RANGES: dict[str, dict[str, float]] = {
     "nominalrange_0_255": {"scale": 255},
     "nominalrange_16_235": {"scale": 219, "mean": -16},
     "normalized_0_1": {"scale": 1},

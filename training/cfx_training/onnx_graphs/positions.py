@@ -40,7 +40,7 @@ def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[Featur
     """Those that carry all of the signal, in order: of each size, the last after each layer."""
     graph, varying = model.graph, dependents(model.graph)
     arrays, layers = EveryTensor(model).of_noise(2), layers_with_weights(graph, varying)
-    rows, found = fixed_batch(model), {}
+    rows, found = fixed_batch(model), dict[tuple[float, tuple[int, int]], FeatureMap]()
     for name, index in bottlenecks(graph, varying).items():
         earlier = [graph.node[each] for each in layers if each <= index]
         tensor = np.asarray(arrays[name])

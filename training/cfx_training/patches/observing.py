@@ -1,6 +1,6 @@
 """The one pass over the training images."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.likeness.fingerprints import FINGERPRINT, Fingerprints, fingerprint
+from cfx_runtime.warning_codes import CodedWarning
 from cfx_training.classifiers.distribution import Distribution
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.data.splits import Split
@@ -51,7 +52,7 @@ class Observer:
         kept: list[NDArray[np.generic]] = []
         summaries, prints, source = bytearray(), bytearray(), self._session.get_inputs()[0].name
 
-        def read(image: ImageSource) -> Iterable[str]:
+        def read(image: ImageSource) -> tuple[CodedWarning, ...]:
             pixels, view = self._preprocessing.read(image)
             batch = to_unit(torch.tensor(pixels[None])).numpy()
             output, summary = self._session.run(None, {source: batch})
