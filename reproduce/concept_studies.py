@@ -63,10 +63,8 @@ def rewording(model: ConceptModel, wordings: Sequence[tuple[str, str]]) -> Itera
         prompts = replace(model.vocabulary.prompts, neutral=neutral, templates={"": template})
         bank = concept_bank(model.space, model.vocabulary.concepts, prompts)
         results = model.search("countex", "adaptive", bank=bank)
-        metrics = {"rank correlation": mean(_spearman(own, _weights(model, results)))}
-        yield {"template": template} | as_cells(
-            metrics | {"AUROC": _metrics(model, results)["AUROC"]}
-        )
+        correlation = mean(_spearman(own, _weights(model, results)))
+        yield {"template": template} | as_cells({"rank correlation": correlation})
 
 
 def refits(model: ConceptModel) -> Iterator[Row]:

@@ -112,11 +112,11 @@ def _projectors(imagenet: Path, space: ClipSpace, archives: Sequence[Path], page
         train, held_out = (embedded(split, _CLASSIFIERS[name], space, archives) for split in splits)
         for count in (len(train[0]) // divisor for divisor in _SHARES_OF_THE_IMAGES):
             errors = studies.projector_errors(train, held_out, count)
-            about: Row = {"classifier": name, "images": count}
-            rows.append(about | as_cells(errors))
             for title, error in errors.items():
                 if error and title.startswith("projector"):
                     curves[f"{name} {title}"].append((count, error.value))
+        about: Row = {"classifier": name, "images": count}
+        rows.append(about | as_cells(errors))
     page.table("concepts nmse", rows)
     page.figure(
         "projector-nmse", line_chart(curves, "training images", "held-out NMSE", log_x=True)

@@ -16,21 +16,21 @@ from cfx_training.clarity.stored import ClarityRun
 from cfx_training.data.layouts import read_data
 from cfx_training.evaluation import image_metrics
 from cfx_training.evaluation.evaluating import referees_for
-from cfx_training.evaluation.image_metrics import Answers
-from cfx_training.evaluation.intervals import Estimate, as_cells, bootstrap, share
+from cfx_training.evaluation.intervals import as_cells, bootstrap, share
 from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject, Variant, other_targets
 from cfx_training.runs import read_run, write_run
 from reproduce.charts import Series, line_chart
 from reproduce.grids import method_grid
-from reproduce.page import Page, Rows
+from reproduce.page import Page
 from reproduce.tuning import tuned_options
 
 _BASELINES = ("wachter", "schut", "revise", "revise-ensemble")
 _METHODS = (*_BASELINES, "clarity", "edit")
 _TUNED = ("wachter", "revise", "revise-ensemble")
 _PAPERS, _DEFAULT = Variant("clarity", "adam"), Variant("clarity", "adaptive")
+_COLUMNS = ("found", "judge agrees", "steps", "ms", "L1 pixels", "IM1")
 _STEPS_DRAWN = range(0, 62, 2)
 
 
@@ -51,8 +51,11 @@ def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> N
     labels, said = readable.indices(subject.manifest.classes), subject.explainer.predict(pixels)
     metric_networks, said = referees_for(subject, train, settings), said.argmax(1)
     seen = metric_networks.sees(torch.tensor(pixels)).numpy()
-    accuracies = {"ensemble": share(said == labels), "judge": share(seen == labels)}
-    page.table("digits accuracy", [{"": "accuracy on the test digits"} | as_cells(accuracies)])
+    accuracies = {
+        "ensemble's accuracy": share(said == labels),
+        "judge's accuracy": share(seen == labels),
+    }
+    page.table("digits accuracy", [as_cells(accuracies)])
 
     trials, _ = train.subset(range(100)).read(subject.manifest.preprocessing)
     tuned = tuned_options(subject.explainer, _TUNED, trials, {})
@@ -63,42 +66,17 @@ def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> N
     targets = other_targets(said[: settings.count].tolist(), labels.tolist(), settings.seed)
     variants = [*subject.variants(_BASELINES), _PAPERS, _DEFAULT, Variant("edit", "adaptive")]
     answers = image_metrics.ask_in_turns(subject, variants, pixels, targets, tuned)
-    outcomes, pictures = [], []
+    rows = []
     for variant, given in answers.items():
-        name = {"method": str(variant)}
-        weight = {"tuned λ": str(tuned.get(variant.method, {}).get("distance_weight", ""))}
+        weight = str(tuned.get(variant.method, {}).get("distance_weight", "-"))
         metrics = image_metrics.outcome_metrics(subject, given, metric_networks)
-        outcomes.append(name | weight | as_cells(metrics))
-        metrics = image_metrics.picture_metrics(subject, pixels, given, metric_networks)
-        pictures.append(name | as_cells(metrics))
-    page.table("digits outcomes", outcomes)
-    page.table("digits pictures", pictures)
-    page.table("digits speed", _speed_against_revise(answers))
+        metrics |= image_metrics.picture_metrics(subject, pixels, given, metric_networks)
+        cells = as_cells({name: metrics[name] for name in _COLUMNS})
+        rows.append({"method": str(variant), "tuned λ": weight} | cells)
+    page.table("digits outcomes", rows)
     _ensemble_effect(
         {"ensemble": subject, "one member": single}, pixels, targets, metric_networks, page
     )
-
-
-def _speed_against_revise(answers: dict[Variant, Answers]) -> Rows:
-    def ratio(slower: Variant, faster: Variant, each_step: bool) -> Estimate | None:
-        times = [
-            np.array(answers[variant].milliseconds)
-            / [max(1, result.steps * each_step) for result in answers[variant].results]
-            for variant in (slower, faster)
-        ]
-        return bootstrap(lambda rows: np.divide(*np.median(rows, 0)), np.stack(times, 1))
-
-    return [
-        {"times as long as Clarity": method}
-        | as_cells(
-            {
-                "a step, against Adam": ratio(Variant(method, "adam"), _PAPERS, True),
-                "an answer, against Adam": ratio(Variant(method, "adam"), _PAPERS, False),
-                "an answer, against the default": ratio(Variant(method, "adam"), _DEFAULT, False),
-            }
-        )
-        for method in ("revise", "revise-ensemble")
-    ]
 
 
 def _ensemble_effect(

@@ -52,7 +52,7 @@ def measure_drift(train: Faces, test: Faces, bundle: Path, page: Page) -> None:
     accuracies = {"hair colour": share(colours == test.colours)}
     for name, seen, true in zip(TRAITS, traits.T, test.traits.T, strict=True):
         accuracies |= {name: share(seen[true]), f"not {name}": share(~seen[~true])}
-    page.table("faces judge", [{"": "the judge recognises"} | as_cells(accuracies)])
+    page.table("faces judge", [as_cells(accuracies)])
 
     said = np.array(explainer.classes)[explainer.predict(test.pixels).argmax(1)]
     rows = [np.flatnonzero((test.colours == x) & (said == x))[:_FACES_A_PAIR] for x, _ in PAIRS]

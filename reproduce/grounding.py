@@ -19,7 +19,7 @@ from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION
 from cfx_training.data.layouts import read_data
 from cfx_training.evaluation.attributes import AttributeTable, read_attributes
 from cfx_training.evaluation.concept_metrics import concept_metrics
-from cfx_training.evaluation.intervals import Metrics, as_cells, share
+from cfx_training.evaluation.intervals import Metrics, as_cells
 from cfx_training.evaluation.subjects import Subject, other_targets
 from reproduce.concept_studies import Row
 from reproduce.page import Page, page_option, runs_option
@@ -138,8 +138,8 @@ def main(
     usual, of_birds = trained("animals", animals), read_attributes(birds)
     rows: list[Row] = []
     for name, photographs in {
-        "animals, 45 attributes": trained("visual", animals, concepts=VISUAL),
         "birds, 312 attributes": trained("birds", birds, concepts=of_birds.attributes, **_BIRDS),
+        "animals, 45 attributes": trained("visual", animals, concepts=VISUAL),
     }.items():
         for grounded in (True, False):
             metrics = photographs.denied(read_attributes(photographs.folder), grounded)
@@ -155,8 +155,7 @@ def main(
     digits = read_data(mnist).splits(seed=0)[1].images
     outcomes |= {f"warned of: {name}": each for name, each in usual.warned(digits).items()}
     rows = [
-        {"measure": name, "count": f"{sum(each)} of {len(each)}", "share": str(share(each))}
-        for name, each in outcomes.items()
+        {"measure": name, "count": f"{sum(each)} of {len(each)}"} for name, each in outcomes.items()
     ]
     Page(page).table("grounding checks", rows)
 

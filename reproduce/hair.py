@@ -66,7 +66,7 @@ def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page
         answers = image_metrics.ask_in_turns(subject, variants, faces, targets, tuned)
         for variant, given in answers.items():
             metrics = image_metrics.outcome_metrics(subject, given, metric_networks)
-            metrics = {name: metrics[name] for name in ("found", "judge agrees", "ms")}
+            metrics = {name: metrics[name] for name in ("found", "judge agrees")}
             metrics |= _changes(subject.explainer.reconstruct(faces), given)
             rows.append(
                 {"pair": f"{source} to {target}", "method": variant.method} | as_cells(metrics)

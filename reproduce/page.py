@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from PIL import Image
 
-from cfx_runtime.bench.tables import Cell, markdown_table
+from cfx_runtime.bench.tables import Cell, cell_text
 from cfx_runtime.errors import InputError
 
 Rows = Sequence[Mapping[str, Cell]]
@@ -26,7 +26,9 @@ class Page:
     path: Path
 
     def table(self, name: str, rows: Rows) -> None:
-        table = markdown_table(rows)
+        header = list(rows[0])
+        lines = [" | ".join(cell_text(row[title]) for title in header) for row in rows]
+        table = "\n".join([" | ".join(header), "|".join(["---"] * len(header)), *lines])
         click.echo(f"\n{name}\n{table}")
         place = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
         text, count = place.subn(lambda old: f"{old[1]}{table}\n{old[2]}", self.path.read_text())
