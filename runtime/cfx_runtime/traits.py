@@ -21,6 +21,7 @@ from cfx_runtime.likeness.index import INDEX_FILE, SUMMARY, Projection
 
 # By name. An image may lack a trait, but those that have it agree in its shape and type.
 Traits = dict[str, NDArray[Any]]
+LABEL_PROBABILITY_TRAIT = "label's probability"
 FINGERPRINT_TRAIT, CODE_TRAIT = "fingerprint", "code"
 
 
@@ -35,7 +36,11 @@ class TraitReader:
         traits: Traits = {FINGERPRINT_TRAIT: fingerprint(pixels)}
         if self._projection and answer.status is not Status.ALREADY_TARGET:
             graph = self._bundle.manifest.methods[PATCH].finish
-            summary = self._driver.forward([graph], {"pixels": pixels[None]}, SUMMARY)
+            names, label = (SUMMARY, "probabilities"), answer.target_index
+            outputs = self._driver.forward_all([graph], {"pixels": pixels[None]}, names)
+            summary, probabilities = (outputs[name] for name in names)
+            if label is not None and not self._bundle.manifest.multi_label:
+                traits[LABEL_PROBABILITY_TRAIT] = np.array(probabilities[0, label])
             traits[CODE_TRAIT] = self._projection(summary[0])
         return traits
 

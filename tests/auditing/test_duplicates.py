@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 import cfx_export
 import cfx_runtime as cfx
 from cfx_runtime.auditing.findings import find
+from cfx_runtime.auditing.suspects import suspect_labels
 from cfx_runtime.likeness.index import INDEX_FILE, TrainingIndex
 from tests.auditing.simulated import sample
 from tests.commands import cfx_command, succeeded
@@ -39,7 +41,8 @@ def built(tmp_path_factory):
     (data / "val/pass/006.png").rename(data / MISLABELLED)
     for copy, source in COPIES.items():
         Image.open(data / source).point(lambda level: level - 3).save(data / copy)
-    model = {"factory": spot_cnn(), "height": 24, "width": 30, "classes": SPOTS}
+    (network := spot_cnn())[0].bias -= 0.08  # So that its features' means show the spots alone.
+    model = {"factory": network, "height": 24, "width": 30, "classes": SPOTS}
     cfx_export.build(data, bundle := data.parent / "bundle", model)
     return bundle, data
 
@@ -76,17 +79,44 @@ def test_groups_span_both_sets_and_the_leaked_leave_the_accuracy(built, audited)
     assert "2 with two labels. 3 of the 34 images have a duplicate in training" in printed
 
 
-def test_a_sure_error_is_not_suspected_where_training_backs_its_label(tmp_path):
-    """The model is blind to a class, which the labels of both sets agree on."""
-    images, labels = spotted(45)
-    names = np.array(["pass", "pass", "dark"])[labels]
-    model = {"factory": spot_cnn(), "height": 24, "width": 30, "classes": SPOTS}
-    cfx_export.build((images[:36], names[:36]), tmp_path / "bundle", model)
-    write_class_folders(tmp_path / "val", images[36:], names[36:])
-    found = cfx.audit(cfx.load(tmp_path / "bundle"), tmp_path / "val", tmp_path / "out")
-    assert [x["probability"] > 0.9 for x in found["errors"]] == [True] * 3
-    assert found["labels_to_check"] == []
-    assert "Nearest in training: image " in (tmp_path / "out/report.html").read_text()
+def test_an_error_has_its_nearest_and_they_speak_against_a_wrong_label(built, audited):
+    found, data = audited[0], built[1]
+    nearest = {x["file"]: x["nearest"] for x in found["errors"]}
+    assert [x["file"].split("/")[0] for x in nearest[str(data / MISLABELLED)]] == ["train"] * 3
+    assert [x["label"] for x in nearest[str(data / MISLABELLED)]].count("pass") >= 2
+    assert [(x["file"], x["duplicate_label"]) for x in found["labels_to_check"]] == [
+        (str(data / f"val/dark/{MARKUP}.png"), "pass"),
+        (str(data / MISLABELLED), None),
+        (str(data / "val/pass/fine.png"), "dark"),
+    ]
+
+
+@pytest.mark.parametrize("status", ["found", "stalled"])
+def test_neighbours_clear_or_accuse_a_label_and_a_failed_search_does_neither(status):
+    tally = sample(np.zeros(4, int), np.ones(4, int), 2).tally()
+    for row, probability in zip(tally.errors, (0.95, 0.95, 0.6, 0.6), strict=True):
+        row |= {"probability": probability, "finding": None, "status": status}
+    backing = [9, 5, 5, 0]
+    training = SimpleNamespace(votes=lambda x: [(0,)] * backing[x] + [(1,)] * (10 - backing[x]))
+    assert [x["file"] for x in suspect_labels(tally, {}, training)] == ["1", "3"]
+    assert [x["file"] for x in suspect_labels(tally, {2: "c1"}, None)] == ["0", "1", "2"]
+
+
+def test_several_labels_an_image_are_compared_as_sets(built, tmp_path):
+    """The training file has a row for each of its labels."""
+    first, other = (built[1] / f"train/bright/{x}.png" for x in ("001", "004"))
+    rows = [f"{x},{x.parent.name.replace('pass', 'none')}" for x in built[1].glob("train/*/0*")]
+    (table := tmp_path / "train.csv").write_text("\n".join(["file,label", *rows, f"{first},dark"]))
+    model = {"factory": spot_cnn(as_labels=True), "height": 24, "width": 30, "classes": SPOTS[1:]}
+    cfx_export.build(table, tmp_path / "bundle", model | {"output": "label_logits"})
+    table.write_text(f"file,label\n{first},dark|bright\n{other},none")
+    found = cfx.audit(cfx.load(tmp_path / "bundle"), table, tmp_path / "out")
+    assert [({*x["labels"]}, x["conflict"]) for x in found["duplicates"]] == [
+        ({"none", "bright"}, True),
+        ({"bright, dark"}, False),
+    ]
+    assert found["accuracy_without_leaked"] is None
+    assert all(len(row["nearest"]) == 3 for row in found["errors"])
 
 
 def test_the_report_sets_two_labels_side_by_side(audited, browser):

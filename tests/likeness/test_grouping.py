@@ -76,7 +76,7 @@ def test_blank_pictures_are_no_duplicates(shape):
 def test_many_copies_make_one_group_in_any_order_and_in_two_steps(seed):
     random = np.random.default_rng(seed)
     originals = random.integers(0, 256, (40, 28, 28), np.uint8)
-    source = random.permutation(np.r_[[0] * 60, [1] * 9, random.integers(40, size=70)])
+    source = random.permutation(np.r_[[0] * 50, [1] * 9, random.integers(40, size=70)])
     found = prints(originals[x] // int(random.integers(1, 3)) for x in source)
     expected = [source.tolist().index(x) for x in source]
     assert group(found).first.tolist() == expected

@@ -1,53 +1,72 @@
 """Labels that may be wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from cfx_runtime.auditing.records import Mistake, Suspect
+from cfx_runtime.auditing.records import Suspect
 from cfx_runtime.auditing.tally import Tally
 from cfx_runtime.auditing.training_images import TrainingImages
+from cfx_runtime.traits import LABEL_PROBABILITY_TRAIT
 
+_LEAST_ODDS, _ODDS_OF_A_DUPLICATE = 5, 10
 # Models differ in how sure they get, so the bar is what three in four right answers reach.
 _SHARE_LESS_SURE, _LOWEST_BAR, _HIGHEST_BAR = 0.25, 0.7, 0.9
-# Of the nearest training images, the share that may have the label: of a sure error, and of any.
-_FEW, _HARDLY_ANY = 0.4, 0.2
 
 
 def suspect_labels(
     tally: Tally, contradicted: Mapping[int, str], training: TrainingImages | None
 ) -> list[Suspect]:
-    """Labels that the model, the nearest training images or a duplicate speak against.
+    """The likeliest first. A finding is a likelier cause, so its errors follow the other errors.
 
-    `contradicted` has the label of an image's duplicates, where that is another. The likeliest
-    come first, and the errors of a finding last, since it is their likelier cause.
+    `contradicted` has the label of an image's duplicates, where that is another.
     """
-    sure, truths, suspects = _bar(tally), [*tally.truths], []
-    for outcome, errors in tally.errors_as.items():
-        for image, row in errors.items():
-            votes = training.votes(image) if training else []
-            backing = sum(_backs(tally, x, truths[tally.truth_of[image]], outcome) for x in votes)
-            is_sure = (row["probability"] or 0) >= sure
-            is_alone = backing <= (_FEW if is_sure else _HARDLY_ANY) * len(votes)
-            if image in contradicted or (is_alone if votes else is_sure):
-                neighbours = [backing, len(votes)] if votes else None
-                suspects.append(_of_error(row, neighbours, contradicted.get(image)))
-    suspects.sort(key=lambda x: (bool(x["finding"]), -_odds(x), x["file"], x["predicted"]))
-    wrong = {image for errors in tally.errors_as.values() for image in errors}
-    for image in sorted(contradicted.keys() - wrong, key=tally.files.__getitem__):
-        label = tally.label_of(truths[tally.truth_of[image]])
-        suspects.append(
-            Suspect(
-                file=tally.files[image],
-                label=label,
-                predicted=label,
-                probability=None,
-                finding=None,
-                neighbours=None,
-                duplicate_label=contradicted[image],
-            )
+    errors = sorted(
+        _errors(tally, contradicted, training),
+        key=lambda x: (bool(x[1]["finding"]), -x[0], x[1]["file"], x[1]["predicted"]),
+    )
+    wrong = {image for rows in tally.errors_as.values() for image in rows}
+    right = sorted(contradicted.keys() - wrong, key=tally.files.__getitem__)
+    labels = [*map(tally.label_of, tally.truths)]
+    return [suspect for _, suspect in errors] + [
+        Suspect(
+            file=tally.files[image],
+            label=labels[tally.truth_of[image]],
+            predicted=labels[tally.truth_of[image]],
+            probability=None,
+            finding=None,
+            neighbours=None,
+            duplicate_label=contradicted[image],
         )
-    return suspects
+        for image in right
+    ]
+
+
+def _errors(
+    tally: Tally, contradicted: Mapping[int, str], training: TrainingImages | None
+) -> Iterator[tuple[float, Suspect]]:
+    """With the odds against each label: the model's, times the neighbours', times a duplicate's."""
+    images, probabilities = tally.traits.column(LABEL_PROBABILITY_TRAIT)
+    of_labels = dict(zip(images.tolist(), probabilities.tolist(), strict=True))
+    truths, sure = [*tally.truths], _bar(tally)
+    for outcome, rows in tally.errors_as.items():
+        for image, row in rows.items():
+            truth, probability = truths[tally.truth_of[image]], row["probability"] or 0
+            votes = training.votes(image) if training else []
+            backing = sum(_backs(tally, vote, truth, outcome) for vote in votes)
+            odds = probability / (of_labels.get(image, 1 - probability) + 1e-30)
+            odds *= (len(votes) - backing + 1) / (backing + 1)
+            if image in contradicted or (odds >= _LEAST_ODDS if training else probability >= sure):
+                suspect = Suspect(
+                    file=row["file"],
+                    label=row["label"],
+                    predicted=row["predicted"],
+                    probability=row["probability"],
+                    finding=row["finding"],
+                    neighbours=[backing, len(votes)] if votes else None,
+                    duplicate_label=contradicted.get(image),
+                )
+                yield odds * (_ODDS_OF_A_DUPLICATE if image in contradicted else 1), suspect
 
 
 def _bar(tally: Tally) -> float:
@@ -60,23 +79,3 @@ def _bar(tally: Tally) -> float:
 def _backs(tally: Tally, vote: tuple[int, ...], truth: tuple[int, ...], outcome: int) -> bool:
     """Of several labels, only the one that the model gets wrong is in question."""
     return not tally.has(vote, outcome) if tally.manifest.multi_label else vote == truth
-
-
-def _of_error(row: Mistake, neighbours: list[int] | None, duplicate_label: str | None) -> Suspect:
-    return Suspect(
-        file=row["file"],
-        label=row["label"],
-        predicted=row["predicted"],
-        probability=row["probability"],
-        finding=row["finding"],
-        neighbours=neighbours,
-        duplicate_label=duplicate_label,
-    )
-
-
-def _odds(suspect: Suspect) -> float:
-    """The model's odds against the label, times the neighbours', times ten for a duplicate's."""
-    chance = min(suspect["probability"] or 0.5, 1 - 1e-5)
-    backing, votes = suspect["neighbours"] or (0, 0)
-    odds = chance / (1 - chance) * (votes - backing + 1) / (backing + 1)
-    return odds * (10 if suspect["duplicate_label"] else 1)

@@ -14,7 +14,7 @@ from cfx_runtime.likeness.neighbours import Codes, Rows, as_codes, neighbours
 # Each way to look for a picture's duplicates, and the cosine below which none is tried.
 _SEARCHES = ((fingerprints.shades, 0.9), (fingerprints.outlines, fingerprints.LEAST_OUTLINE))
 _TRIED = 3
-# A picture's neighbour of this rank is taken to be no duplicate of it.
+# Outside its group, a picture's neighbour of this rank is taken to be no duplicate of it.
 _STRANGER = 32
 _AT_A_TIME = 256
 
@@ -46,7 +46,7 @@ def group(prints: Fingerprints, earlier: tuple[Fingerprints, Groups] | None = No
             pairs = np.stack([asking[which], near.rows[which, rank]])
             keys, once = np.unique(pairs.min(0) * len(codes) + pairs.max(0), return_index=True)
             pairs, tried = pairs[:, once[~np.isin(keys, tried)]], np.r_[tried, keys]
-            _join(groups, *pictures.duplicates(pairs, codes))
+            _join(groups, *pictures.duplicates(pairs, codes, before))
             asking = new[np.isin(groups.first[new], groups.first[groups.first != before])]
     return Groups(groups.first, groups.strength[groups.first])
 
@@ -61,16 +61,15 @@ class _Pictures:
         rows = np.arange(len(self._old) + len(self._new))
         return self._each(lambda prints: as_codes(view(prints)), rows)
 
-    def duplicates(self, pairs: Rows, codes: Codes) -> tuple[Rows, Floats]:
+    def duplicates(self, pairs: Rows, codes: Codes, first: Rows) -> tuple[Rows, Floats]:
         """Those of the pairs [2, N] that are, and their strengths."""
         pairs = pairs[:, self._each(fingerprints.may_be_duplicates, *pairs)]
         strengths = self._each(fingerprints.strengths, *pairs)
         pairs, strengths = pairs[:, (passes := strengths.max(1) >= 1)], strengths[passes]
         asking, which = np.unique(pairs[0], return_inverse=True)
-        of_strangers = np.zeros((len(asking), 2), np.float32)
-        if len(codes) > _STRANGER:
-            near = neighbours(codes[asking], codes, _STRANGER + 1)
-            of_strangers = self._each(fingerprints.strengths, asking, near.rows[:, -1])
+        near = neighbours(codes[asking], codes, _STRANGER, (first[asking], first))
+        of_strangers = self._each(fingerprints.strengths, asking, near.rows[:, -1])
+        of_strangers[np.isinf(near.similarities[:, -1])] = 0
         best = fingerprints.beyond_stranger(strengths, of_strangers[which])
         return pairs[:, best >= 1], best[best >= 1]
 

@@ -9,7 +9,7 @@ from cfx_runtime.auditing.wording import counted, percent
 _IN_VIEW, _FEWEST_IN_VIEW, _MOST_PICTURES = 18, 6, 120
 _COLUMNS = ("file", "label", "predicted", "probability", "finding")
 _WITHOUT_INDEX = "the model is sure of another class"
-_WITH_INDEX = "the model gives another class and few of the nearest training images have the label"
+_WITH_INDEX = "the model and the nearest training images together speak against the label"
 
 
 def labels_to_check(sources: Sources) -> Section:
