@@ -14,15 +14,13 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.folders import check_replaceable
 from cfx_runtime.inputs.labels import Labelling, LabelMap, Location
 from cfx_training.classifiers.specs import ClassifierSpec
+from cfx_training.countex.clip import MEASURED_CLIP
 from cfx_training.countex.concepts import ConceptSource
 from cfx_training.countex.training import train_countex
 from cfx_training.data.layouts import DataSource
 from cfx_training.patches.training import train_patches
 
 log = logging.getLogger(__name__)
-
-# The one behind the published figures.
-_CLIP = "hf:google/siglip-base-patch16-224"
 
 
 def build(
@@ -76,7 +74,7 @@ def build(
     }
     with TemporaryDirectory(prefix="cfx-run-") as run:
         if words:
-            settings |= {"clip": clip or _CLIP, "concepts": concepts, "patches": True}
+            settings |= {"clip": clip or MEASURED_CLIP, "concepts": concepts, "patches": True}
             train_countex(data, run, classifier, **settings)
         else:
             train_patches(data, run, classifier, **settings)

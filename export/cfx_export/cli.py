@@ -7,7 +7,8 @@ import click
 
 import cfx_export
 from cfx_runtime.commands.label_flags import label_flags
-from cfx_runtime.commands.reporting import Command, report_quality
+from cfx_runtime.commands.reporting import Command, note, report_quality
+from cfx_runtime.warning_codes import SHEET_FILE
 from cfx_training.cli import classifier_option, fit_head_option
 
 _expect = click.option(
@@ -41,7 +42,11 @@ def main(run: Path, bundle: Path, methods: str | None, **settings: Any) -> None:
 @fit_head_option
 @_expect
 @click.option("--words", is_flag=True, help="Also answer in words. It downloads a CLIP model.")
-@click.option("--clip", metavar="SPEC", help="With --words: open_clip:MODEL/WEIGHTS or hf:NAME.")
+@click.option(
+    "--clip",
+    metavar="SPEC",
+    help="With --words: open_clip:MODEL/WEIGHTS or hf:NAME. Default: SigLIP.",
+)
 @click.option("--concepts", type=Path, help="With --words: a text file or a name,category CSV.")
 @label_flags
 def build(data: Path, out: Path, **settings: Any) -> None:
@@ -51,4 +56,6 @@ def build(data: Path, out: Path, **settings: Any) -> None:
     of them. Share it only with those who may see your data. DATA may be unlabelled.
     """
     report_quality(cfx_export.build(data, out, **settings))
+    if settings["words"]:
+        note(f"check each word against the images that show it in {out / SHEET_FILE}")
     click.echo(f"wrote {out}, which holds some of your pictures; next: cfx explain {out} IMAGE")

@@ -34,6 +34,7 @@ from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.reference import STEP_LIMIT, reference_outputs
 from cfx_runtime.release import VERSION
+from cfx_runtime.warning_codes import SHEET_FILE
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.countex.stored import CountexRun
@@ -100,6 +101,9 @@ def export(
     log.info("checking them against PyTorch")
     check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)
     if plan.with_data and PATCH in chosen:
+        # cfx build keeps no run. Only a bundle that holds pictures anyway may hold these.
+        if SHEET_FILE in trained.files and any(x.concepts for x in built.manifest.methods.values()):
+            built = replace(built, files=built.files | {SHEET_FILE: trained.files[SHEET_FILE]})
         explainer = open_explainer(built := plan.with_data(built), "cpu")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}

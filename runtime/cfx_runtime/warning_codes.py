@@ -11,6 +11,8 @@ class CodedWarning(NamedTuple):
 
 Warnings = tuple[CodedWarning, ...]
 
+# Training writes it, to show what each word of a run means.
+SHEET_FILE = "words.html"
 _CHOOSE_EDIT = "choose the method edit (export the run again if the bundle lacks it)"
 
 BLANK = CodedWarning(
@@ -72,6 +74,12 @@ UNGROUNDED_CONCEPTS = CodedWarning(
     "the search had to use {concepts} without evidence that this image differs from the target's "
     "training images in that way, so that part of the answer may mislead; add concepts that tell "
     "the two classes apart, with cfx-train add-concepts",
+)
+UNKNOWN_DOMAIN = CodedWarning(
+    "unknown_domain",
+    "these words may not mean what they say: the training images fit no domain that cfx has words "
+    "for, and CLIP may not know their field; check each word against its pictures in "
+    f"{SHEET_FILE}, or use the method patch, which needs no words",
 )
 NO_TARGET_IMAGES = CodedWarning(
     "no_target_images",

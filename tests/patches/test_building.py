@@ -60,6 +60,7 @@ def test_a_fitted_head_and_words_share_one_bundle(tiny, tmp_path):
     cfx_export.build(named, tmp_path / "head", PLATE | model, fit_head=True)
     assert cfx.load(tmp_path / "head").explain(NEW[2], "good").source == "shade"
     explainer = cfx.load(tiny.words_and_patches)
+    assert (tiny.words_and_patches / "words.html").exists()
     assert explainer.methods == ["patch", "countex"]
     assert_mended(explainer, NEW[NEW_LABELS > 0])
     assert explainer.explain(NEW[1], "pass", method="countex").concepts

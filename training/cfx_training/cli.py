@@ -9,7 +9,8 @@ import click
 
 import cfx_training
 from cfx_runtime.commands.label_flags import label_flags
-from cfx_runtime.commands.reporting import Group, report_quality
+from cfx_runtime.commands.reporting import Group, note, report_quality
+from cfx_runtime.warning_codes import SHEET_FILE
 
 _data = click.argument("data", type=Path)
 _out = click.option("--out", type=Path, required=True, help="The folder to write the run to.")
@@ -51,7 +52,10 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
 @_out
 @classifier_option
 @click.option(
-    "--clip", metavar="SPEC", help="open_clip:MODEL/WEIGHTS or hf:NAME. Default: ViT-B/32."
+    "--clip",
+    metavar="SPEC",
+    help="open_clip:MODEL/WEIGHTS or hf:NAME. Default: the paper's ViT-B/32. The published figures "
+    "were measured with hf:google/siglip-base-patch16-224.",
 )
 @click.option("--concepts", type=Path, help="A text file or a name,category CSV.")
 @click.option("--domain", "domains", multiple=True, help="A domain of the library. Repeatable.")
@@ -86,6 +90,7 @@ def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) 
     matches = (re.fullmatch(r"(?:([\w-]+)=)?(.*)", text, re.DOTALL) for text in templates)
     by_category = {match[1] or "": match[2] for match in matches if match}
     _report(cfx_training.train_countex(data, out, templates=by_category, **settings), out)
+    note(f"check each word against the images that show it in {out / SHEET_FILE}")
 
 
 @main.command()

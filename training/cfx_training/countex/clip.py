@@ -18,6 +18,8 @@ from cfx_training.data.splits import fingerprint
 from cfx_training.onnx_graphs.modules import quiet
 
 DEFAULT_CLIP = "open_clip:ViT-B-32-quickgelu/openai"
+# The one behind every published figure.
+MEASURED_CLIP = "hf:google/siglip-base-patch16-224"
 
 
 @dataclass(frozen=True)

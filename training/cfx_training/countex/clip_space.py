@@ -1,6 +1,6 @@
 """CLIP embeddings of a run's images and prompts. CLIP is loaded only for what is missing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +32,9 @@ class ClipSpace:
             raise InputError(f"{self.spec} is not the CLIP model that made the earlier run")
         self.digest = clip.digest
         return clip
+
+    def knows(self, prompts: Iterable[str]) -> bool:
+        return all(fingerprint(prompt) in self.known for prompt in prompts)
 
     def check_lengths(self, prompts: Sequence[str]) -> None:
         for prompt in prompts:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError
+from cfx_runtime.warning_codes import UNKNOWN_DOMAIN, Warnings
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.heads import Pool
 from cfx_training.classifiers.stored_networks import StoredNetwork
@@ -15,8 +16,11 @@ from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.concepts import Concept, Prompts
 from cfx_training.countex.evidence import Evidence
 from cfx_training.countex.grounding import Grounding
+from cfx_training.countex.library import LEAST_FIT
 from cfx_training.countex.projectors import Projector
 from cfx_training.runs import Run, tensor_file
+
+DOMAIN_FIT = "domain_fit"
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class CountexRun:
 
     `cce` holds the names and directions of the concepts that were given as example images.
     `spatial_axes` are the axes of the features that are positions, where they are a map or tokens.
-    A run of format 1 has no `grounding`.
+    A run of format 1 has no `grounding`. `warnings` hold for every answer in CLIP's words.
     """
 
     bottom: StoredNetwork
@@ -65,6 +69,7 @@ class CountexRun:
     cce: tuple[tuple[str, ...], Tensor] | None = None
     spatial_axes: tuple[int, ...] = ()
     grounding: Grounding | None = None
+    warnings: Warnings = ()
 
     def projected(self, features: Tensor) -> Tensor:
         """p = g_proj(f), of whole features."""
@@ -86,6 +91,7 @@ class CountexRun:
         height, width, channels = run.index.preprocessing.shape
         held_out = run.tensors("samples.pt")["held_out"]
         vocabulary, space = Vocabulary.read(run)
+        fit = run.index.model.get(DOMAIN_FIT)
         return cls(
             StoredNetwork.read(run, "bottom", (channels, height, width)),
             StoredNetwork.read(run, "top", tuple(held_out.shape[1:])),
@@ -97,4 +103,5 @@ class CountexRun:
             cce,
             tuple(run.index.model["places"]),
             Grounding.read(run, space.known),
+            (UNKNOWN_DOMAIN,) if fit is not None and fit < LEAST_FIT else (),
         )

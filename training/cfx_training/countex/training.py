@@ -12,25 +12,31 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.inputs.labels import Labelling, LabelMap
+from cfx_runtime.warning_codes import SHEET_FILE, UNKNOWN_DOMAIN
 from cfx_training.classifiers.accuracy import check_text_order, labelled_accuracy, one_answer
 from cfx_training.classifiers.distribution import Distribution
 from cfx_training.classifiers.sigmoids import before_sigmoid
 from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
 from cfx_training.countex import concepts as wording
 from cfx_training.countex.activation_vectors import ConceptImages
-from cfx_training.countex.clip import DEFAULT_CLIP
+from cfx_training.countex.clip import DEFAULT_CLIP, MEASURED_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in, readable
+from cfx_training.countex.evidence import Evidence
 from cfx_training.countex.grounding import GROUNDING_FILE, Grounding, fit_at_positions
 from cfx_training.countex.library import (
+    LEAST_FIT,
+    cue_prompts,
     domain_concepts,
+    domain_fit,
     domains_seen,
     relevant_concepts,
     subject_of,
 )
 from cfx_training.countex.projectors import ProjectorKind, fit_projectors, projector_quality
 from cfx_training.countex.split_model import SplitModel
-from cfx_training.countex.stored import Vocabulary
+from cfx_training.countex.stored import DOMAIN_FIT, Vocabulary
+from cfx_training.countex.word_sheet import word_sheet
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.patches.observing import Observer
 from cfx_training.patches.stored import Model
@@ -118,6 +124,8 @@ def train_countex(
             prompts.templates or earlier.prompts.templates,
             prompts.subject or earlier.prompts.subject,
         )
+    elif clip is None:
+        log.info(f"using {DEFAULT_CLIP}; the published figures were measured with {MEASURED_CLIP}")
     prompts.check_categories(chosen)
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
 
@@ -146,6 +154,7 @@ def train_countex(
     pooled = embedded if on_clip else model.pooled_embedder().all(images, archives, unit=False)
     p, held_p = _stacked(embedded, train_keys), _stacked(embedded, held_keys)
     f, held_f = _stacked(pooled, train_keys), _stacked(pooled, held_keys)
+    fit = _checked_fit(space, p, may_load=reuse is None or clip is not None)
     if not (chosen and prompts.subject):
         seen = domains_seen(space, p)
         prompts = replace(prompts, subject=prompts.subject or subject_of(seen))
@@ -178,7 +187,12 @@ def train_countex(
     vocabulary = Vocabulary(space.spec, space.digest, prompts, tuple(chosen))
     description, files = vocabulary.stored(space, bank)
     description |= {"decision": asdict(decision), "places": model.spatial_axes, "seed": seed}
+    description[DOMAIN_FIT] = fit
+    projected = projectors[0](f) if projectors else f
+    strengths = Evidence(grounding, bank, projected, len(model.classes)).of_projected
+    words = [concept.name for concept in chosen]
     files |= {
+        SHEET_FILE: word_sheet(words, projected, strengths, train.images, reading),
         **model.stored_bottom.files("bottom"),
         **top.files("top"),
         "projectors.pt": tensor_file(projectors.state_dict()),
@@ -226,6 +240,20 @@ def add_concepts(
     description, files = replace(vocabulary, concepts=tuple(chosen)).stored(space, bank)
     index = replace(trained.index, model=trained.index.model | description)
     write_run(folder, index, trained.files | files)
+    if SHEET_FILE in trained.files:
+        log.info(f"{SHEET_FILE} lacks the new words; for them, train again with --reuse")
+
+
+def _checked_fit(space: ClipSpace, images: Tensor, may_load: bool) -> float | None:
+    """A run can be reused where its CLIP is not at hand, and an early one has no cues."""
+    if not (may_load or space.knows(cue_prompts())):
+        log.warning("warning: to check that CLIP knows the field of these images, add --clip")
+        return None
+    fit = domain_fit(space, images)
+    log.info(f"the images fit the library's domains at {fit:.2f}, where {LEAST_FIT} is needed")
+    if fit < LEAST_FIT:
+        log.warning(f"warning: {UNKNOWN_DOMAIN.text}")
+    return fit
 
 
 def _check_count(images: int, smaller_split: int) -> None:

@@ -177,6 +177,7 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
             outcome_in_torch=search.outcome_in_torch,
             concepts=model.run.concepts,
             inputs=inputs,
+            warnings=model.run.warnings,
         )
 
     def countex_method(model: ConceptLogits) -> MethodPlan:
@@ -198,7 +199,9 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
     def cce() -> MethodPlan:
         if run.cce is None:
             raise InputError("cce needs a run from cfx-train countex --concept-images DIR")
-        among_features = replace(run, projectors=None, concepts=run.cce[0], bank=run.cce[1])
+        among_features = replace(
+            run, projectors=None, concepts=run.cce[0], bank=run.cce[1], warnings=()
+        )
         return method(ConceptLogits(among_features, anchored=True), _CCE_RULES, 0)
 
     def custom(function: ObjectiveFunction) -> MethodPlan:

@@ -28,7 +28,7 @@ class Candidate:
     strength: float
 
 
-def choose_donors(sample: Bank, classifier: Classifier, classes: int) -> Bank:
+def choose_donors(sample: Bank, classifier: Classifier, classes: int, taken: int) -> Bank:
     """Of each outcome, the pictures with the strongest peaks, to add, and then random ones."""
     by_outcome: dict[int, list[Candidate]] = {}
     for outcome, picture in progress(sample.uses.tolist(), "finding the evidence"):
@@ -38,7 +38,7 @@ def choose_donors(sample: Bank, classifier: Classifier, classes: int) -> Bank:
     for candidates in by_outcome.values():
         strongest = sorted(candidates, key=lambda each: -each.strength)[:ADDED]
         queues.append([*{x.picture: x for x in (*strongest, *candidates)}.values()][:DONORS])
-    return _within_the_limit(sample, [x for turn in zip_longest(*queues) for x in turn if x])
+    return _within_the_limit(sample, [x for turn in zip_longest(*queues) for x in turn if x], taken)
 
 
 def _candidate(
@@ -54,9 +54,12 @@ def _candidate(
     return Candidate(outcome, picture, (evidence * 255).round().astype(np.uint8), strength)
 
 
-def _within_the_limit(sample: Bank, candidates: Sequence[Candidate]) -> Bank:
-    """The outcomes take turns, so each has a picture before any has two."""
-    index_of, kept, size = dict[int, int](), [], _SPARE_BYTES
+def _within_the_limit(sample: Bank, candidates: Sequence[Candidate], taken: int = 0) -> Bank:
+    """The outcomes take turns, so each has a picture before any has two.
+
+    `taken` is the size of the bundle's other pictures.
+    """
+    index_of, kept, size = dict[int, int](), [], _SPARE_BYTES + taken
     for each in candidates:
         size += each.evidence.nbytes + 2 * sample.uses.itemsize + sample.strengths.itemsize
         if each.picture not in index_of:

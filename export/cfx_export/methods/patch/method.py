@@ -23,7 +23,7 @@ from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import InputError
 from cfx_runtime.likeness.index import INDEX_FILE
 from cfx_runtime.patches.evidence import ATTRIBUTIONS, Classifier
-from cfx_runtime.warning_codes import NO_TARGET_IMAGES, OUT_OF_DISTRIBUTION
+from cfx_runtime.warning_codes import NO_TARGET_IMAGES, OUT_OF_DISTRIBUTION, SHEET_FILE
 from cfx_training.patches.stored import Model, Patches
 from cfx_training.pixels import to_unit
 from cfx_training.runs import Run, RunIndex
@@ -68,7 +68,8 @@ class Patch:
         """The bundle's own graphs find the evidence in the pictures."""
         manifest = bundle.manifest
         classifier = Classifier(manifest, manifest.methods[PATCH], open_driver(bundle, "cpu", None))
-        bank = choose_donors(self.patches.sample, classifier, len(manifest.classes))
+        taken = len(bundle.files.get(SHEET_FILE, b""))
+        bank = choose_donors(self.patches.sample, classifier, len(manifest.classes), taken)
         files = {_BANK_FILE: bank.file(), INDEX_FILE: self.patches.index_file}
         return replace(bundle, files=bundle.files | files)
 

@@ -1,0 +1,87 @@
+"""What tells a user whether the words can be trusted: the warning, and the sheet."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.nn import functional
+
+import cfx_export
+import cfx_runtime as cfx
+import cfx_training
+from cfx_runtime.inputs.images import Reading
+from cfx_training.countex import clip_space, library, training
+from cfx_training.countex.stored import CountexRun
+from cfx_training.countex.word_sheet import word_sheet
+from cfx_training.data.splits import fingerprint
+from cfx_training.runs import read_run
+from tests.shapes import CLASSES, shapes, write_class_folders
+from tests.tiny_clip import CONCEPTS
+
+WARNING = "these words may not mean what they say"
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (5, 0.1)])
+def test_images_fit_if_one_cue_stands_out_whatever_the_clips_scale(offset, scale):
+    torch.manual_seed(0)
+    cues, noise = torch.randn(len(library.cue_prompts()), 256), torch.randn(300, 256)
+    known = zip(library.cue_prompts(), functional.normalize(cues * scale + offset), strict=True)
+    space = clip_space.ClipSpace("not loaded", known={fingerprint(x): y for x, y in known})
+    foreign, familiar = (noise + share * cues[3] for share in (0, 0.4))
+    fits = [library.domain_fit(space, x - x.mean(1, keepdim=True)) for x in (foreign, familiar)]
+    assert fits[0] < library.LEAST_FIT < fits[1]
+
+
+@pytest.mark.parametrize("fit", [2.4, 2.6])
+def test_training_warns_and_records_it(tiny, tmp_path, monkeypatch, caplog, fit):
+    monkeypatch.setattr(training, "domain_fit", lambda *_: fit)
+    cfx_training.train_countex(shapes(40), tmp_path, tiny.described(), reuse=tiny.countex_run)
+    recorded = CountexRun.read(read_run(tmp_path)).warnings
+    assert (WARNING in caplog.text, bool(recorded)) == (fit < 2.5, fit < 2.5)
+
+
+def test_a_clip_that_knows_nothing_warns_in_each_answer_and_the_report(tiny, tmp_path):
+    explainer, (images, labels) = cfx.load(tiny.concepts), shapes(6)
+    for method in explainer.methods:
+        results = explainer.explain_batch(images, 0, method=method)
+        # The concepts of cce come from the user's examples.
+        assert {"unknown_domain" in x.warning_codes for x in results} == {method != "cce"}
+    write_class_folders(tmp_path / "data", images, np.array(CLASSES)[labels])
+    cfx.audit(explainer, tmp_path / "data", tmp_path / "audit")
+    assert WARNING[1:] in (tmp_path / "audit" / "report.html").read_text()
+
+
+def test_only_a_bundle_that_holds_pictures_anyway_has_the_sheet(tiny):
+    assert all(f"<h2>{x}</h2>" in (tiny.countex_run / "words.html").read_text() for x in CONCEPTS)
+    assert "words.html" not in json.loads((tiny.concepts / "manifest.json").read_text())["files"]
+
+
+def test_the_sheet_shows_each_word_beside_its_extremes(browser, tmp_path):
+    levels = np.random.default_rng(0).permutation(20) * 12
+    images = [np.full((9, 9), level, np.uint8) for level in levels]
+    projected, weight = torch.tensor(levels[:, None]).float(), torch.tensor([[1.0, -1]])
+    words = ["bright", "<i>dark</i>"]
+    sheet = word_sheet(words, projected, (weight, torch.zeros(2)), images, Reading())
+    page = browser.new_page()
+    page.set_content(sheet.decode())
+    assert page.locator("h2").all_inner_texts() == words
+    screen = Image.open(io.BytesIO(page.screenshot())).convert("L")
+    boxes = [each.bounding_box() for each in page.locator("figure svg").all()]
+    seen = [screen.getpixel((int(box["x"]) + 20, int(box["y"]) + 20)) for box in boxes]
+    high, low = [228, 216, 204, 192], [0, 12, 24, 36]
+    assert seen == pytest.approx(high + low + low + high, abs=3)
+
+
+def test_build_takes_the_measured_clip_and_training_names_it(tiny, tmp_path, monkeypatch, caplog):
+    def refuse(spec):
+        raise LookupError(spec)
+
+    monkeypatch.setattr(clip_space, "load_clip", refuse)
+    with pytest.raises(LookupError, match="hf:google/siglip-base-patch16-224"):
+        cfx_export.build(shapes(40), tmp_path / "bundle", tiny.described(), words=True)
+    with caplog.at_level("INFO"), pytest.raises(LookupError, match="ViT-B-32"):
+        cfx_training.train_countex(shapes(40), tmp_path / "run", tiny.described())
+    assert "measured with hf:google/siglip-base-patch16-224" in caplog.text
