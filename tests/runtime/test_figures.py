@@ -66,7 +66,7 @@ def test_every_map_has_the_untouched_image_beside_it(drawn):
     panels, text = drawn(result)
     assert [*panels][:2] == ["original", f'where: "{next(iter(result.maps))}"']
     assert shows(panels["original"], image)
-    assert all(f"{weight:+.2g}  {name}" in text for name, weight in result.concepts)
+    assert all(f"{weight:+#.2g} {name}" in text for name, weight in result.concepts)
 
 
 def test_the_figure_outlasts_the_input_and_a_pickle_and_a_notebook_shows_it(mnist_bundle, digits):

@@ -100,6 +100,6 @@ def _bars(bars: Sequence[tuple[str, float]], left: int) -> Image.Image:
         y, end = row * _BAR, axis + weight / longest * half
         colour, side, anchor = (_MORE, -6, "ra") if weight > 0 else (_LESS, 6, "la")
         draw.rectangle((min(axis, end), y, max(axis, end), y + _LINE - 2), colour)
-        write(draw, (axis + side, y), f"{weight:+.2g}  {name}", half - 6, INK, anchor)
+        write(draw, (axis + side, y), f"{weight:+#.2g} {name}", half - 6, INK, anchor)
     draw.line((axis, 0, axis, (len(bars) + 1) * _BAR), FAINT)
     return part
