@@ -12,6 +12,10 @@ from torch.nn import functional
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
+from cfx_export.assembly import assemble
+from cfx_export.exporting import plan_run
+from cfx_export.search.plans import Choices
+from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import Reading
 from cfx_training.countex import clip_space, library, training
 from cfx_training.countex.stored import CountexRun
@@ -43,12 +47,15 @@ def test_training_warns_and_records_it(tiny, tmp_path, monkeypatch, caplog, fit)
     assert (WARNING in caplog.text, bool(recorded)) == (fit < 2.5, fit < 2.5)
 
 
-def test_a_clip_that_knows_nothing_warns_in_each_answer_and_the_report(tiny, tmp_path):
-    explainer, (images, labels) = cfx.load(tiny.concepts), shapes(6)
-    for method in explainer.methods:
-        results = explainer.explain_batch(images, 0, method=method)
-        # The concepts of cce come from the user's examples.
-        assert {"unknown_domain" in x.warning_codes for x in results} == {method != "cce"}
+@torch.no_grad()
+def test_a_poor_fit_warns_in_each_answer_and_the_report(tiny, tmp_path):
+    run, (images, labels) = read_run(tiny.countex_run), shapes(6)
+    run.index.model["domain_fit"] = 2.1
+    plan = plan_run(run, Choices())
+    assert not plan.methods["cce"]().warnings  # Its concepts come from the user's examples.
+    bundle = assemble(plan, {"countex": plan.methods["countex"]()}, run.index)
+    explainer = open_explainer(bundle, "cpu")
+    assert all("unknown_domain" in x.warning_codes for x in explainer.explain_batch(images, 0))
     write_class_folders(tmp_path / "data", images, np.array(CLASSES)[labels])
     cfx.audit(explainer, tmp_path / "data", tmp_path / "audit")
     assert WARNING[1:] in (tmp_path / "audit" / "report.html").read_text()
