@@ -22,7 +22,7 @@ from cfx_training.countex.stored import CountexRun
 from cfx_training.countex.word_sheet import word_sheet
 from cfx_training.data.splits import fingerprint
 from cfx_training.runs import read_run
-from tests.shapes import CLASSES, shapes, write_class_folders
+from tests.shapes import shapes, write_class_folders
 from tests.tiny_clip import CONCEPTS
 
 WARNING = "these words may not mean what they say"
@@ -56,7 +56,7 @@ def test_a_poor_fit_warns_in_each_answer_and_the_report(tiny, tmp_path):
     bundle = assemble(plan, {"countex": plan.methods["countex"]()}, run.index)
     explainer = open_explainer(bundle, "cpu")
     assert all("unknown_domain" in x.warning_codes for x in explainer.explain_batch(images, 0))
-    write_class_folders(tmp_path / "data", images, np.array(CLASSES)[labels])
+    write_class_folders(tmp_path / "data", images, labels)
     cfx.audit(explainer, tmp_path / "data", tmp_path / "audit")
     assert WARNING[1:] in (tmp_path / "audit" / "report.html").read_text()
 
