@@ -159,11 +159,21 @@ def takes_the_tensor_cores(path):
     return plans[0] == plans[1]
 
 
-def cost_of_each_request(path, sizes):
+def sessions_opened(path, rows):
+    """The graphs and buckets that a load and a batch open."""
+    with mock.patch.object(bound, "open_session", side_effect=sessions.open_session) as opened:
+        cfx.load(path, device="cuda").explain_batch(_blank(path, rows))
+    return {(call.args[1], call.args[3]) for call in opened.call_args_list}
+
+
+def cost_of_each_request(path, sizes, warm_up=False):
     """`operations` counts the kernels, fills and copies in the graphs that a request replays."""
     _free_dropped_explainers()
     with cuda.watched() as calls:
-        explainer, ends = cfx.load(path, device="cuda"), [len(calls)]
+        explainer = cfx.load(path, device="cuda")
+        if warm_up:
+            explainer.warm_up()
+        ends = [len(calls)]
         for rows in sizes:
             explainer.explain_batch(_blank(path, rows))
             ends.append(len(calls))

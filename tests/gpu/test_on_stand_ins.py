@@ -121,10 +121,16 @@ def test_an_8_bit_classifier_opens_and_runs_without_capture(on_cuda, tiny, tmp_p
     assert not calls & {"cudaMalloc", "cudaMallocHost"}
 
 
-def test_a_gpu_that_predicts_wrongly_is_refused_at_load(on_cuda, mnist_bundle):
-    refusal, device, (warning,) = on_cuda(on_stand_ins.load_with_the_self_test, mnist_bundle)
-    assert re.match("cannot use cuda: .*probabilities are off by", refusal)
-    assert (device, "probabilities are off by" in warning) == ("cpu", True)
+def test_a_gpu_that_predicts_wrongly_is_refused_at_load(on_cuda, mnist_bundle, tiny):
+    for bundle in (mnist_bundle, tiny.patches):
+        refusal, device, (warning,) = on_cuda(on_stand_ins.load_with_the_self_test, bundle)
+        assert re.match("cannot use cuda: .*probabilities are off by", refusal)
+        assert (device, "probabilities are off by" in warning) == ("cpu", True)
+
+
+@pytest.mark.parametrize("name", BUNDLES)
+def test_every_kind_of_bundle_loads_on_cuda_and_answers(on_cuda, tiny, name):
+    assert on_cuda(on_stand_ins.sessions_opened, getattr(tiny, name), 1)
 
 
 @pytest.mark.parametrize("layers", list(layer_zoo.random_stacks(4, np.random.default_rng(1))))
@@ -191,6 +197,17 @@ def test_a_warm_bucket_only_copies_and_replays(on_cuda, tiny):
     assert cold["cudaStreamBeginCapture"] > 0
     assert warm == warm[:1] * 3
     assert {*warm[0]} == {"uploads", "replays", "operations", "downloads", "synchronisations"}
+
+
+def test_patch_opens_only_the_smallest_bucket_and_when_warm_only_copies_and_replays(on_cuda, tiny):
+    method = read_bundle(tiny.patches).manifest.methods["patch"]
+    opened = on_cuda(on_stand_ins.sessions_opened, tiny.patches, 5)
+    assert opened == {(method.prepare, 1), (method.finish, 1)}
+    one, five = on_cuda(on_stand_ins.cost_of_each_request, tiny.patches, [1, 5], True)
+    assert five == {name: 5 * count for name, count in one.items()}
+    assert one.pop("operations") > one["replays"] > 2
+    each = ("uploads", "replays", "downloads", "synchronisations")
+    assert one == dict.fromkeys(each, one["replays"])
 
 
 def test_out_of_memory_is_a_clear_error_and_the_explainer_goes_on(on_cuda, tiny):

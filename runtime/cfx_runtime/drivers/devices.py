@@ -92,7 +92,10 @@ def _open_cuda(bundle: Bundle, gpu: int, threads: int) -> Driver:
     try:
         # Sessions open on a GPU that cannot run them. Only kernels, and cuDNN's among them, tell.
         check_probabilities(bundle, predict_reference(bundle, driver), driver.device)
-        if method.rules:
+        if method.patches:  # It searches on the host, and this graph confirms its erasures.
+            confirmed = predict_reference(bundle, driver, [method.prepare])
+            check_probabilities(bundle, confirmed, driver.device)
+        elif method.rules:
             driver.search(method, method.rules[method.default_rule], blank, deadline=0)
     except DeviceError as error:
         missing = complaints.getvalue().partition("\n")[0]

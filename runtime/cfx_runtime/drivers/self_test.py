@@ -1,5 +1,6 @@
 """Hold a device's predictions against those that the export stored in the bundle."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,12 @@ TOLERANCE, ROUNDED_TOLERANCE = 2e-3, 5e-2
 _SIGNS_OF_ROUNDING = (b"QuantizeLinear", b"\n\x02to\x18\n")
 
 
-def predict_reference(bundle: Bundle, driver: Driver) -> NDArray[Any]:
+def predict_reference(bundle: Bundle, driver: Driver, graphs: Sequence[str] = ()) -> NDArray[Any]:
     """One image at a time, which opens only the smallest bucket, and exposes a stale buffer."""
-    manifest, rows = bundle.manifest, []
+    manifest, graphs, rows = bundle.manifest, graphs or bundle.manifest.predict, []
     for picture in without_grey_axis(bundle.array(manifest.reference["pixels"])):
         pixels = manifest.preprocessing.apply(Image.fromarray(picture))
-        rows.append(driver.forward(manifest.predict, {"pixels": pixels[None]}, "probabilities"))
+        rows.append(driver.forward(graphs, {"pixels": pixels[None]}, "probabilities"))
     return np.concatenate(rows)
 
 
