@@ -20,7 +20,7 @@ GREY = (128, 128, 128)
 
 def test_a_padded_average_that_scores_and_has_seen_only_good_parts(tmp_path, caplog):
     def averaged(x, a, b):
-        return 42 + (a(x) + b(x.flip(3))).amax(1, True) * 100
+        return 42 + (a(x) + b(x.flip(3))).amax(1) * 100
 
     def scores(images):
         padded = [ImageOps.pad(Image.fromarray(x), (30, 30), color=GREY) for x in images]

@@ -87,7 +87,8 @@ def translated(program: ExportedProgram) -> onnx.ModelProto:
             exported = torch.onnx.export(program, opset_version=OPSET, verbose=False)
     except Exception as error:  # The exporter raises errors of many types.
         raise InputError(
-            f"PyTorch cannot export the model to ONNX: {root_cause(error, program)}"
+            f"PyTorch cannot export the model to ONNX: {root_cause(error, program)}; if another "
+            "exporter can, such as PyTorch's with dynamo=False, give its file under the key onnx"
         ) from error
     assert exported is not None
     model = exported.model_proto

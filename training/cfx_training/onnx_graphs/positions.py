@@ -44,7 +44,8 @@ def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[Featur
     for name, index in bottlenecks(graph, varying).items():
         earlier = [graph.node[each] for each in layers if each <= index]
         tensor = np.asarray(arrays[name])
-        if not earlier or tensor.dtype.kind != "f" or tensor.shape[:1] != (rows or 2,):
+        is_batch_of_maps = tensor.ndim > 2 and len(tensor) == (rows or 2)
+        if not (earlier and is_batch_of_maps and tensor.dtype.kind == "f"):
             continue
         axis = 1 if earlier[-1].op_type in CONVOLUTIONS else -1
         channels, depth = arrays[earlier[-1].output[0]].shape[axis], len(earlier) / len(layers)
