@@ -1,5 +1,7 @@
 """Edits of flawed parts, judged by a classifier that had no part in them."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -10,14 +12,18 @@ from tests import flawed_parts
 from tests.explainers import share_found
 
 
-@pytest.fixture(scope="module", params=flawed_parts.KINDS)
+@pytest.fixture(
+    scope="module", params=[*product(flawed_parts.KINDS, ["edit", "patch"])], ids="-".join
+)
 def line(request, tmp_path_factory):
     """An explainer of a CNN that inspects parts, another CNN, and new parts."""
-    folder, kind = tmp_path_factory.mktemp(request.param), request.param
+    kind, method = request.param
+    folder = tmp_path_factory.mktemp(kind)
     train = flawed_parts.parts(kind, 500)
     model = {"factory": flawed_parts.inspector(train), "classes": flawed_parts.CLASSES}
     model |= {"height": 224, "width": 224}
-    cfx_training.train_clarity((train.images, train.labels), folder / "run", classifier=model)
+    train_for = cfx_training.train_clarity if method == "edit" else cfx_training.train_patches
+    train_for((train.images, train.labels), folder / "run", classifier=model)
     cfx_export.export(folder / "run", folder / "bundle")
     judge = flawed_parts.inspector(flawed_parts.parts(kind, 300, 2), (12, 24, 24), 5, seed=1)
     return cfx.load(folder / "bundle", "cpu"), judge, flawed_parts.parts(kind, 120, 1)
@@ -30,7 +36,7 @@ def said_by(judge, results):
 def size_and_cost(results):
     return {
         "median area": np.median([(result.mask > 0).mean() for result in results]),
-        # A step is a pass each way. The input, the last step and the answer add one each.
+        # An edit's step is a pass each way. The input, the last step and the answer add one each.
         "median passes": np.median([2 * result.steps + 3 for result in results]),
     }
 
