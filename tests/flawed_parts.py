@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw, ImageFilter
 from torch import nn
 from torch.nn import functional
 
+from tests.shapes import write_class_folders
+
 CLASSES = ["pass", "fail"]
 
 
@@ -129,6 +131,14 @@ def spotted(count, seed=0):
     ):
         image[y : y + 3, x : x + 3] += (0, 100, -100)[label]
     return images.clip(0, 255).astype(np.uint8), labels
+
+
+def mislabelled_plates(folder, count=60, wrong=10):
+    """Class folders in which some plates with a bright spot are labelled `pass`, and those files."""
+    images, labels = spotted(count, seed=5)
+    labels[1 : 3 * wrong : 3] = 0
+    files = write_class_folders(folder, images, np.array(SPOTS)[labels])
+    return folder, {*map(str, files[1 : 3 * wrong : 3])}
 
 
 class SpotFinder(nn.Module):

@@ -18,11 +18,15 @@ from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.likeness.fingerprints import fingerprint
 from cfx_runtime.likeness.index import INDEX_FILE, SUMMARY, Projection
+from cfx_runtime.patches.evidence import Classifier
+from cfx_runtime.patches.patterns import Patterns
 
 # By name. An image may lack a trait, but those that have it agree in its shape and type.
 Traits = dict[str, NDArray[Any]]
 LABEL_PROBABILITY_TRAIT = "label's probability"
 FINGERPRINT_TRAIT, CODE_TRAIT = "fingerprint", "code"
+# A pattern and its box. They are numbered from 0, since each label that is on may have one.
+SIGHTING_TRAIT = "sighting {}"
 
 
 class TraitReader:
@@ -30,6 +34,7 @@ class TraitReader:
         self._bundle, self._driver = bundle, driver
         index = bundle.files.get(INDEX_FILE)
         self._projection = Projection.read(index) if index else None
+        self.patterns = Patterns.of(bundle)
 
     def of(self, pixels: Pixels, answer: Explanation) -> Traits:
         """`answer` is toward the image's label, so `already_target` where the model is right."""
@@ -42,7 +47,20 @@ class TraitReader:
             if label is not None and not self._bundle.manifest.multi_label:
                 traits[LABEL_PROBABILITY_TRAIT] = np.array(probabilities[0, label])
             traits[CODE_TRAIT] = self._projection(summary[0])
-        return traits
+        return traits | self._sightings(pixels, answer)
+
+    def _sightings(self, pixels: Pixels, answer: Explanation) -> Traits:
+        if not self.patterns or answer.source_index is None:
+            return {}
+        manifest, outcomes = self._bundle.manifest, [answer.source_index]
+        classifier = Classifier(manifest, manifest.methods[PATCH], self._driver)
+        if manifest.multi_label:
+            outcomes = np.flatnonzero(classifier.predict(pixels).leads > 0).tolist()
+        seen = filter(None, (self.patterns.sighting(classifier, pixels, x) for x in outcomes))
+        return {
+            SIGHTING_TRAIT.format(n): np.array([x.pattern, *x.box], np.int32)
+            for n, x in enumerate(seen)
+        }
 
 
 def packed(traits: Traits) -> bytes:

@@ -66,6 +66,7 @@ class Baseline:
     errors: list[Wrong]
     concepts: frozenset[str]
     finding_keys: list[FindingKey]
+    pattern_keys: list[FindingKey]
     looked_for_findings: bool
     accuracy_leaves_out: str | None
 
@@ -100,10 +101,14 @@ class Baseline:
         finding_keys = [
             FindingKey(
                 spelt(x["predicted"]),
-                frozenset([x["concept"], *x["other_names"]]),
+                frozenset([x["concept"]] * (x.get("kind") != "pattern") + x["other_names"]),
                 frozenset(map(name, x["files"])),
             )
             for x in audit["findings"]
+        ]
+        pattern_keys = [
+            FindingKey(spelt(x["predicted"]), frozenset(), frozenset(map(name, x["files"])))
+            for x in audit.get("patterns", ())
         ]
         return cls(
             valid_unicode(audit["bundle_id"]),
@@ -113,6 +118,7 @@ class Baseline:
             errors,
             frozenset(audit.get("concepts", ())),
             finding_keys,
+            pattern_keys,
             audit["pairs_tried"] is not None,
             valid_unicode(audit.get("accuracy_leaves_out") or "") or None,
         )

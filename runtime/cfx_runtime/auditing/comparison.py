@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from cfx_runtime.auditing.baseline import Baseline, FindingKey, Scope, Wrong
+from cfx_runtime.auditing.new_patterns import new_patterns
 from cfx_runtime.auditing.pairing import Pairing, Rise, pairing
 from cfx_runtime.auditing.records import Audit, Comparison, Fall, Finding, NewFinding
 from cfx_runtime.auditing.statistics import tests_that_count
@@ -23,7 +24,7 @@ def compare(before: Baseline, audit: Audit, classes: Collection[str]) -> Compari
     of_findings = [
         (finding, _finding_rises(finding, key, before, now, pairs))
         for finding, key in zip(audit["findings"], now.finding_keys, strict=True)
-        if not any(old.covers(key) for old in before.finding_keys)
+        if finding["kind"] == "concept" and not any(old.covers(key) for old in before.finding_keys)
     ]
     rises = [x for _, each in (*of_scopes.items(), *of_findings) for x in each]
     count = tests_that_count([x.least_p_value for x in rises], _FALSE_ALARMS)
@@ -44,6 +45,7 @@ def compare(before: Baseline, audit: Audit, classes: Collection[str]) -> Compari
         "shortfalls": shortfalls,
         "new_findings": new,
         "other_findings": [_brief(x) for x, each in of_findings if not _fall(each, count)],
+        "new_patterns": new_patterns(before, now, audit),
         "fallen_classes": [{"class": key, **x} for key, x in ranked if key is not None],
         "fallen_accuracy": fallen.get(None),
         "bundle_id": before.bundle_id,

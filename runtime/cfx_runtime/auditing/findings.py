@@ -115,10 +115,17 @@ def _finding(
     if tally.manifest.multi_label:
         others = [(outcome + len(tally.manifest.classes)) % len(prevalence)]
     finding: Finding = {
+        "kind": "concept",
         "concept": names[concept],
         "predicted": tally.names[outcome],
         "count": len(images),
         "files": [rows[image]["file"] for image in images],
+        "of": len(rows),
+        "patterns": [],
+        "pasted": None,
+        "erased": None,
+        "mended": [],
+        "association_only": True,
         "other_names": [names[other] for other in association.other_names],
         "counts_traces": bool(is_trace),
         "labels": dict(Counter(rows[image]["label"] for image in images).most_common()),

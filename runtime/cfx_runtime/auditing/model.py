@@ -13,7 +13,10 @@ from cfx_runtime.bundle.declarations import MASK, PATCH, SEEN, SOURCE_PROBABILIT
 from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.explainer import Explainer, engine_of
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.views import Box
 from cfx_runtime.likeness.index import INDEX_FILE
+from cfx_runtime.patches import windows
+from cfx_runtime.patches.running import Patcher
 from cfx_runtime.traits import TraitReader
 
 _ROWS_PER_CALL = 64
@@ -34,6 +37,7 @@ class AuditedModel:
         self.method = self.manifest.methods[self.method_name]
         self.has_patches = PATCH in self.manifest.methods
         self.prevalence = bundle.prevalence if SEEN in self.method.outputs else None
+        self._patcher = Patcher(bundle, self._driver) if self.has_patches else None
         self.index_file = bundle.files.get(INDEX_FILE)
         self.traits = TraitReader(bundle, self._driver)
         self.chunk_size = min(_ROWS_PER_CALL, self._driver.max_rows)
@@ -44,6 +48,22 @@ class AuditedModel:
     def edit(self, pixels: Pixels, label: int) -> Explanation:
         """Only for a bundle that has patches."""
         return self._explainer.explain(pixels, label, method=PATCH)
+
+    def says(self, pixels: Pixels) -> set[int]:
+        """The outcomes that hold of one picture."""
+        if self._patcher:
+            return {*np.flatnonzero(self._patcher.classifier.predict(pixels).leads > 0).tolist()}
+        if self.manifest.multi_label:
+            on = self._explainer.predict([pixels])[0] > np.float32(self.manifest.thresholds)
+            return {*np.flatnonzero([on, ~on]).tolist()}
+        # A model's threshold may give another class than the likeliest.
+        source = self._explainer.explain(pixels, method=self.method_name, max_steps=0).source_index
+        assert source is not None
+        return {source}
+
+    def erased(self, pixels: Pixels, box: Box, label: int) -> Pixels:
+        assert self._patcher
+        return windows.erased(pixels, box, self._patcher.bank.donors(label))
 
     def answers(self, pixels: Pixels, truths: Sequence[tuple[int, ...]]) -> list[list[Explanation]]:
         """For each image, an answer for each mistake, or else one that is `already_target`."""

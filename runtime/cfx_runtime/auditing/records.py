@@ -1,6 +1,6 @@
 """The schema of `audit.json`. docs/audit.md explains each key."""
 
-from typing import Any, NotRequired, TypedDict, final
+from typing import Any, Literal, NotRequired, TypedDict, final
 
 AUDIT_FILE, AUDIT_VERSION = "audit.json", 1
 
@@ -81,6 +81,28 @@ class Place(TypedDict):
     share: float
 
 
+class Trial(TypedDict):
+    tried: int
+    flipped: int
+    control: int
+    p_value: float
+
+
+class Pattern(TypedDict):
+    name: str
+    predicted: str
+    training_share: float
+    files: list[str]
+    errors: int
+    pasted: Trial | None
+    erased: Trial | None
+
+
+class Mended(TypedDict):
+    file: str
+    box: list[int]
+
+
 class NewFinding(TypedDict):
     concept: str
     predicted: str
@@ -89,17 +111,24 @@ class NewFinding(TypedDict):
 
 
 class Finding(NewFinding):
+    kind: Literal["concept", "pattern"]
+    of: int
     files: list[str]
+    patterns: list[str]
+    pasted: Trial | None
+    erased: Trial | None
+    mended: list[Mended]
+    association_only: bool
     other_names: list[str]
     counts_traces: bool
     labels: dict[str, int]
     lacking: str | None
-    with_concept: Rate
-    without_concept: Rate
+    with_concept: Rate | None
+    without_concept: Rate | None
     leaves_out: list[str]
     p_value: float
     training_share: float
-    training_share_elsewhere: float
+    training_share_elsewhere: float | None
     advice: str
 
 
@@ -122,6 +151,7 @@ class Comparison(TypedDict):
     shortfalls: list[str]
     new_findings: list[NewFinding]
     other_findings: list[NewFinding]
+    new_patterns: list[NewFinding]
     fallen_classes: list[Fall]
     fallen_accuracy: Fall | None
     bundle_id: str
@@ -160,6 +190,8 @@ class Audit(Accuracy, Duplication):
     notes: list[str]
     findings: list[Finding]
     pairs_tried: int | None
+    patterns: list[Pattern]
+    cues: dict[str, dict[str, Trial | None]]
     places: list[Place]
     classes: dict[str, Accuracy]
     confusions: list[Confusion]

@@ -13,7 +13,9 @@ from tqdm import tqdm
 from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.baseline import read_baseline
 from cfx_runtime.auditing.cases import Cases, read_cases
+from cfx_runtime.auditing.causes import find_causes
 from cfx_runtime.auditing.comparison import compare
+from cfx_runtime.auditing.cues import Cue, read_cues
 from cfx_runtime.auditing.duplicates import Duplicates
 from cfx_runtime.auditing.findings import errors_not_compared, find
 from cfx_runtime.auditing.left_out import accuracy_leaves_out, unknown_label_notes
@@ -48,6 +50,7 @@ def audit(
     out: Location,
     baseline: Location | None = None,
     *,
+    cues: Iterable[Location] = (),
     labels: Location | None = None,
     file_column: str | None = None,
     label_column: str | None = None,
@@ -62,6 +65,8 @@ def audit(
         data: Class folders, a table of labels, or the output of `cfx ray`.
         out: A new or empty folder, or an earlier audit, which is replaced at the end.
         baseline: An earlier `audit.json`. The result's `baseline` says what got worse.
+        cues: Pictures of suspects, such as a logo with a transparent background, at the scale of
+            the images. Each is pasted into images that the model gets right, beside a control.
         labels: The table that labels the folder `data`.
         file_column, label_column: The table's columns, where they are not evident.
         label_map: The class that a label counts as, such as `{"crack": "flawed"}`.
@@ -84,7 +89,7 @@ def audit(
     # Else a gate that failed would pass when run again.
     if baseline is not None and resolved(baseline).is_relative_to(resolved(out)):
         raise InputError(f"this audit would replace its baseline {baseline}; write it elsewhere")
-    classes = outcome_names(manifest)
+    classes, suspects = outcome_names(manifest), read_cues(cues, manifest.preprocessing)
     before = (
         read_baseline(Path(baseline), classes, manifest.multi_label)
         if baseline is not None
@@ -112,7 +117,7 @@ def audit(
 
     index = TrainingIndex.read(model.index_file) if model.index_file else None
     training = TrainingImages(index, tally) if index else None
-    found = _conclusions(model, cases, tally, thumbnails, training)
+    found = _conclusions(model, cases, tally, thumbnails, training, suspects)
     found["baseline"] = compare(before, found, {*classes}) if before else None
     for text in found["warnings"]:
         log.warning(f"Warning: {text}")
@@ -130,25 +135,30 @@ def _conclusions(
     tally: Tally,
     thumbnails: Thumbnails,
     training: TrainingImages | None,
+    cues: list[Cue],
 ) -> Audit:
     duplicates = Duplicates(tally, training)
     tally.repeats = duplicates.repeats()
     if training:
         training.add_nearest()
-    findings, tried = ([], None) if model.prevalence is None else find(tally, model.prevalence)
+    words, tried = ([], None) if model.prevalence is None else find(tally, model.prevalence)
+    causes = find_causes(model, tally, words, cues)
+    findings = causes.findings
     file_warnings = [
         f"{wording.counted(n, 'image')}: {text}"
         for text, n in tally.file_warnings.most_common(_MOST_FILE_WARNINGS)
     ]
     notes = [*unknown_label_notes(tally), *cases.notes]
-    notes += wording.limits(tally.method, model.prevalence is not None) + duplicates.notes()
+    notes += wording.limits(tally.method, model.prevalence is not None)
+    notes += causes.notes + duplicates.notes()
     if tried is not None and (alone := errors_not_compared(tally)):
         notes.append(
             f"the tests for findings leave out {alone:,} of the {len(tally.errors):,} errors, "
             "since no other image has the same set of labels"
         )
     warnings = setup_warnings(tally)
-    numbers = {(y, x["predicted"]): n for n, x in enumerate(findings, 1) for y in x["files"]}
+    numbered = [*enumerate(findings, 1)][::-1]  # An error of two findings goes to the first.
+    numbers = {(y, x["predicted"]): n for n, x in numbered for y in x["files"]}
     for row in tally.errors:
         row["finding"] = numbers.get((row["file"], row["predicted"]))
     by_file = operator.itemgetter("file")
@@ -166,6 +176,8 @@ def _conclusions(
         "notes": notes + file_warnings,
         "findings": findings,
         "pairs_tried": tried,
+        "patterns": causes.patterns,
+        "cues": causes.cues,
         "places": sorted(places, key=lambda place: (-place["count"], place["predicted"])),
         "classes": tally.classes(),
         "confusions": tally.confusions(),

@@ -11,6 +11,7 @@ from cfx_runtime.inputs.walking import CAUSE_WORDS
 
 # A concept goes with a class in training if it is this common there, and this many times commoner.
 _COMMON, _COMMONER = 0.25, 2
+_MOST_NEW_PATTERNS = 10
 
 
 def percent(share: float) -> str:
@@ -84,17 +85,28 @@ def finding_words(finding: Finding) -> tuple[str, str]:
     """Its sentence and its advice."""
     concept, predicted = f'"{finding["concept"]}"', finding["predicted"]
     share, traces = finding["training_share"], ", or a trace of it," * finding["counts_traces"]
+    errors = f"At least {finding['count']:,} of the {finding['of']:,} images wrongly called"
+    labels = listed([*finding["labels"]])
+    if finding["kind"] == "pattern":
+        return (
+            f"{errors} {predicted} rest on {concept}, as do {percent(share)} of the training "
+            "images that are called so",
+            f"Look at the crops. If this should not decide for {predicted}, the model has learned "
+            f"a shortcut: remove it from the images, or add images of {labels} with it and of "
+            f"{predicted} without. If it should, check these images' labels, and add more like "
+            "them.",
+        )
     sentence = (
-        f"{finding['count']:,} images that show {concept}{traces} are wrongly called {predicted}; "
-        f"{percent(share)} of the training images of {predicted} show it"
-    )
-    advice = f"Add training images of {listed([*finding['labels']])} that show {concept}"
+        f"{errors} {predicted} show {concept}{traces.rstrip(',')}; {percent(share)} of the "
+        f"training images of {predicted} show it"
+    ) + " (association only)" * finding["association_only"]
+    advice = f"Add training images of {labels} that show {concept}"
     if lacking := finding["lacking"]:
         advice = (
             f'Most of them also lack "{lacking}", which the model expects of their own class: '
             f"add images of that class without it. {advice}, too."
         )
-    elif share >= max(_COMMON, _COMMONER * finding["training_share_elsewhere"]):
+    elif share >= max(_COMMON, _COMMONER * (finding["training_share_elsewhere"] or 0)):
         advice += (
             f". If {concept} should not decide for {predicted}, the model has learned a shortcut: "
             f"also add images of {predicted} without it. If it should, check these images' labels."
@@ -107,6 +119,9 @@ def finding_words(finding: Finding) -> tuple[str, str]:
 def no_findings(audit: Audit) -> str:
     if not audit["errors"]:
         return "There are no errors to explain."
+    if audit["patterns"]:
+        words = ", and no word goes with the errors" * (audit["pairs_tried"] is not None)
+        return f"No finding has statistical support: no pattern passes both of its tests{words}."
     if audit["pairs_tried"] is None:
         return "This bundle cannot say which concepts an image shows, so there are no findings."
     return (
@@ -128,6 +143,10 @@ def gate_details(compared: Comparison) -> list[str]:
             f"The baseline lacks this finding, but its errors did not rise beyond chance: "
             f"{x['sentence']}."
             for x in compared["other_findings"]
+        ),
+        *(
+            f"New pattern, which does not fail the gate: {x['sentence']}."
+            for x in compared["new_patterns"][:_MOST_NEW_PATTERNS]
         ),
     ]
 
@@ -152,7 +171,7 @@ def gate_sentence(compared: Comparison) -> str:
     if unmatched := compared["files_not_compared"]:
         text += f" It has no image with the labels of {counted(unmatched, 'file')}."
     if not compared["findings_compared"]:
-        text += " Not both bundles can give findings."
+        text += " Not both bundles can give findings in words."
     return text
 
 

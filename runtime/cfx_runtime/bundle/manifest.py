@@ -73,6 +73,7 @@ class Method:
     cautions: tuple[str, ...] = ()
     caution_codes: tuple[str, ...] = ()
     patches: str | None = None
+    patterns: str | None = None
     added_column: int | None = None
 
     @cached_property

@@ -122,7 +122,7 @@ def _check_references(manifest: Manifest, folder: Path) -> None:
         dangling |= {name for s in method.searches for name in s.defaults} - method.options.keys()
         dangling |= {"target", "max_steps"} - method.options.keys()
         dangling |= COMMON_OUTPUTS - method.outputs.keys() - {"point" if method.patches else ""}
-        dangling |= {method.patches or WEIGHTS_FILE} - manifest.files.keys()
+        dangling |= {x for x in (method.patches, method.patterns) if x} - manifest.files.keys()
     if dangling:
         raise BundleError(f"the manifest of {folder} names {min(dangling)!r}, outside the bundle")
     for name, method in manifest.methods.items():

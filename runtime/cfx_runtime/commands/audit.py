@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import click
 
-from cfx_runtime.auditing import running, wording
+from cfx_runtime.auditing import proof_wording, running, wording
 from cfx_runtime.auditing.records import AUDIT_FILE, Audit
 from cfx_runtime.auditing.report.page import REPORT_FILE
 from cfx_runtime.commands.label_flags import label_flags
@@ -27,6 +27,14 @@ _MOST_PRINTED = 5
     metavar="AUDIT_JSON",
     help="An earlier audit. Exit with 1 if there is a new finding, or an accuracy fell.",
 )
+@click.option(
+    "--cue",
+    "cues",
+    type=Path,
+    multiple=True,
+    metavar="PNG",
+    help="A suspect of your own, such as a logo, to paste into the images. May be repeated.",
+)
 @label_flags
 @device_option
 @click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
@@ -35,6 +43,7 @@ def audit(
     data: Path,
     out: Path,
     baseline: Path | None,
+    cues: tuple[Path, ...],
     device: str,
     threads: int | None,
     **labelling: Any,
@@ -43,9 +52,8 @@ def audit(
 
     DATA is class folders, a table of labels, or the output of cfx ray.
     """
-    found = cast(
-        Audit, running.audit(load(path, device, threads), data, out, baseline, **labelling)
-    )
+    explainer = load(path, device, threads)
+    found = cast(Audit, running.audit(explainer, data, out, baseline, cues=cues, **labelling))
     click.echo("\n".join([wording.summary(found), *wording.data_faults(found)]))
     printed = Counter[str]()
     for row in found["skipped"]:
@@ -55,11 +63,17 @@ def audit(
     for text in found["notes"]:
         note(f"Note: {text}")
     findings, compared = found["findings"], found["baseline"]
-    lines = [f"{n}. {x['sentence']}." for n, x in enumerate(findings[:_MOST_PRINTED], 1)]
+    lines = [
+        "\n   ".join([f"{n}. {x['sentence']}.", *proof_wording.proofs(x)])
+        for n, x in enumerate(findings[:_MOST_PRINTED], 1)
+    ]
     if len(findings) > _MOST_PRINTED:
         lines.append(f"The report has {len(findings) - _MOST_PRINTED} more.")
     if not findings:
         lines.append(wording.no_findings(found))
+    if found["patterns"]:
+        lines.append(proof_wording.patterns_summary(found))
+    lines += [proof_wording.cue_sentence(*each) for each in found["cues"].items()]
     if compared:
         lines += [wording.gate_sentence(compared), *wording.gate_details(compared)]
     click.echo("\n".join(lines))

@@ -13,6 +13,7 @@ from cfx_runtime.patches.areas import Area, Floats
 
 PREDICTION = ("probabilities", "logits", "scores", "novelty")
 ATTRIBUTIONS = ("fine", "coarse")
+FEATURES = ("fine_features", "deeper_features")
 
 # In cells of the fine map.
 _BLUR = 0.8
@@ -75,10 +76,14 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Attribution:
-    """What each place adds to an outcome's log-odds, on a fine grid and on a coarse one."""
+    """What each place adds to an outcome's log-odds, on a fine grid and on a coarse one.
+
+    `features` are two of the model's own maps, [channels, rows, columns], if they were asked for.
+    """
 
     fine: Floats
     coarse: Floats
+    features: tuple[Floats, ...] = ()
 
     def __neg__(self) -> "Attribution":
         return Attribution(-self.fine, -self.coarse)
@@ -112,18 +117,21 @@ class Classifier:
         outputs = self._driver.forward_all([self._method.finish], inputs, PREDICTION)
         return self._prediction(outputs)
 
-    def attribute(self, picture: Pixels, outcome: int) -> tuple[Prediction, Attribution]:
+    def attribute(
+        self, picture: Pixels, outcome: int, with_features: bool = False
+    ) -> tuple[Prediction, Attribution]:
         if not self.has_gradient:
             return self._by_occlusion(picture, outcome)
         classes = len(self._manifest.classes)
         goal = np.zeros((1, classes), np.float32)
         goal[0, outcome % classes] = 1 if outcome < classes else -1
         inputs: Tensors = {"pixels": picture[None], "goal": goal}
-        outputs = self._driver.forward_all(
-            [self._method.prepare], inputs, PREDICTION + ATTRIBUTIONS
-        )
-        maps = (outputs[name][0] for name in ATTRIBUTIONS)
-        return self._prediction(outputs), Attribution(*maps)
+        more = FEATURES if with_features and self._method.patterns else ()
+        names = PREDICTION + ATTRIBUTIONS + more
+        outputs = self._driver.forward_all([self._method.prepare], inputs, names)
+        fine, coarse, *features = (outputs[name][0] for name in (*ATTRIBUTIONS, *more))
+        attribution = Attribution(fine, coarse, tuple(features))
+        return self._prediction(outputs), attribution
 
     def _prediction(self, outputs: Tensors) -> Prediction:
         return Prediction.of(outputs, self._manifest.multi_label, self._manifest.unused_labels)

@@ -42,14 +42,14 @@ def sample_pictures(
     for outcome, row in progress(turns, "keeping pictures"):
         if row not in index_of and size < _MOST_BYTES:
             index_of[row] = len(files)
-            files.append(_encoded(preprocessing.apply(images[row]), exact))
+            files.append(encoded(preprocessing.apply(images[row]), exact))
             size += len(files[-1])
         if row in index_of:
             uses.append((outcome, index_of[row]))
     return Bank.of([names[row] for row in index_of], files, uses, [])
 
 
-def _encoded(pixels: Pixels, exact: bool) -> bytes:
+def encoded(pixels: Pixels, exact: bool) -> bytes:
     picture, file = Image.fromarray(without_grey_axis(pixels)), io.BytesIO()
     if exact:
         picture.save(file, "PNG", compress_level=1)

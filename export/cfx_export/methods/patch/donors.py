@@ -1,6 +1,6 @@
 """Choose the pictures that a bundle keeps, from those of its run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -12,6 +12,7 @@ from cfx_runtime.patches import areas
 from cfx_runtime.patches.bank import ADDED, DONORS, Bank
 from cfx_runtime.patches.evidence import Classifier
 from cfx_runtime.patches.fillings import place_of
+from cfx_runtime.patches.patterns import Peak, peak_of
 from cfx_training.progress import progress
 
 # For the archive's own headers.
@@ -26,14 +27,19 @@ class Candidate:
     picture: int
     evidence: NDArray[np.uint8]
     strength: float
+    peak: Peak | None = None
 
 
-def choose_donors(sample: Bank, classifier: Classifier, classes: int, taken: int) -> Bank:
-    """Of each outcome, the pictures with the strongest peaks, to add, and then random ones."""
+def survey(sample: Bank, classifier: Classifier, classes: int) -> dict[int, list[Candidate]]:
     by_outcome: dict[int, list[Candidate]] = {}
     for outcome, picture in progress(sample.uses.tolist(), "finding the evidence"):
         candidate = _candidate(sample, classifier, outcome, picture, is_absence=outcome >= classes)
         by_outcome.setdefault(outcome, []).append(candidate)
+    return by_outcome
+
+
+def choose_donors(sample: Bank, by_outcome: Mapping[int, Sequence[Candidate]], taken: int) -> Bank:
+    """Of each outcome, the pictures with the strongest peaks, to add, and then random ones."""
     queues = []
     for candidates in by_outcome.values():
         strongest = sorted(candidates, key=lambda each: -each.strength)[:ADDED]
@@ -48,10 +54,11 @@ def _candidate(
     grid = areas.grid_of(pixels.shape)
     if is_absence:  # The absence of a label is nothing that could be added.
         return Candidate(outcome, picture, np.zeros(grid, np.uint8), 0)
-    attribution = classifier.attribute(pixels, outcome)[1]
+    attribution = classifier.attribute(pixels, outcome, with_features=True)[1]
     evidence = attribution.evidence(grid)
     strength = attribution.strength(place_of(evidence))
-    return Candidate(outcome, picture, (evidence * 255).round().astype(np.uint8), strength)
+    levels = (evidence * 255).round().astype(np.uint8)
+    return Candidate(outcome, picture, levels, strength, peak_of(attribution, pixels.shape))
 
 
 def _within_the_limit(sample: Bank, candidates: Sequence[Candidate], taken: int = 0) -> Bank:

@@ -13,7 +13,7 @@ from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import goal_port
 from cfx_runtime.bundle.declarations import LOWEST
 from cfx_runtime.likeness.index import SUMMARY
-from cfx_runtime.patches.evidence import ATTRIBUTIONS, PREDICTION
+from cfx_runtime.patches.evidence import ATTRIBUTIONS, FEATURES, PREDICTION
 from cfx_training.onnx_graphs.editing import row_shape
 from cfx_training.onnx_graphs.positions import FeatureMap, by_fineness, feature_maps, with_summary
 from cfx_training.patches.stored import Model, Patches
@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 class PatchGraphs:
-    """`maps` are the fine and the coarse one. Without a gradient there are none."""
+    """`maps` are the fine and the coarse one. Without a gradient there are none.
+
+    `described` are the maps whose features tell one pattern from another, if the model has any.
+    """
 
     def __init__(
         self,
@@ -74,6 +77,22 @@ class PatchGraphs:
             Port(name, each.grid): self._attribution(each)
             for name, each in zip(ATTRIBUTIONS, self.maps, strict=False)
         }
+        self.described: tuple[FeatureMap, ...] = ()
+        if self.maps and pixels not in maps:
+            halfway = sum(each.depth for each in self.maps) / 2
+            self.described = self.maps[0], min(maps, key=lambda each: abs(each.depth - halfway))
+        for name, each in zip(FEATURES, self.described, strict=False):
+            self.attribute[Port(name, (each.channels, *each.grid))] = self._features(each)
+
+    def _features(self, at: FeatureMap) -> Value:
+        tensor = self._tensors[at.tensor].to_float()
+        if at.channels_first:
+            tensor = tensor.reshape_rows(at.channels, at.places)
+        else:
+            tensor = tensor.reshape_rows(at.places, at.channels).transpose(0, 2, 1)
+        if others := at.places - math.prod(at.grid):
+            tensor = op("Slice", tensor, *map(integers, (others, at.places, 2)))
+        return tensor.reshape_rows(at.channels, *at.grid)
 
     def _usable(self, fine_maps: Sequence[FeatureMap], last: FeatureMap) -> tuple[FeatureMap, ...]:
         """The backward pass stops at the fine map, so what comes before it needs no gradient."""

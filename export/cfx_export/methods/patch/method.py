@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from cfx_export.methods.margins import prediction_tensor
-from cfx_export.methods.patch.donors import choose_donors
+from cfx_export.methods.patch.donors import choose_donors, survey
 from cfx_export.methods.patch.graphs import PatchGraphs
+from cfx_export.methods.patch.patterns import find_patterns
 from cfx_export.methods.patch.reference import attribution_in_torch
 from cfx_export.methods.pictures import smooth_noise
 from cfx_export.search.parts import Prediction
@@ -28,7 +29,7 @@ from cfx_training.patches.stored import Model, Patches
 from cfx_training.pixels import to_unit
 from cfx_training.runs import Run, RunIndex
 
-_BANK_FILE, _RULE = "patches.npz", "greedy"
+_BANK_FILE, _PATTERNS_FILE, _RULE = "patches.npz", "patterns.npz", "greedy"
 _DEFAULTS: dict[str, bool | int | float | None] = {"confidence": None, "max_steps": 12, "add": True}
 
 
@@ -68,9 +69,13 @@ class Patch:
         """The bundle's own graphs find the evidence in the pictures."""
         manifest = bundle.manifest
         classifier = Classifier(manifest, manifest.methods[PATCH], open_driver(bundle, "cpu", None))
-        taken = len(bundle.files.get(SHEET_FILE, b""))
-        bank = choose_donors(self.patches.sample, classifier, len(manifest.classes), taken)
-        files = {_BANK_FILE: bank.file(), INDEX_FILE: self.patches.index_file}
+        candidates = survey(sample := self.patches.sample, classifier, len(manifest.classes))
+        files = {}
+        if self.graphs.described:
+            files[_PATTERNS_FILE] = find_patterns(sample, candidates).file()
+        taken = sum(map(len, [*files.values(), bundle.files.get(SHEET_FILE, b"")]))
+        bank = choose_donors(sample, candidates, taken)
+        files |= {_BANK_FILE: bank.file(), INDEX_FILE: self.patches.index_file}
         return replace(bundle, files=bundle.files | files)
 
     def _declared(self, attribute: str, classify: str) -> Method:
@@ -92,6 +97,7 @@ class Patch:
             outputs=declare_report(outputs),
             compared_with="input",
             patches=_BANK_FILE,
+            patterns=_PATTERNS_FILE if self.graphs.described else None,
         )
 
 

@@ -1,17 +1,21 @@
 """The pictures of a report."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
+from cfx_runtime.auditing.cues import Cue
 from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.records import Mistake
+from cfx_runtime.auditing.records import Mended, Mistake
+from cfx_runtime.auditing.tally import outcome_names
 from cfx_runtime.auditing.thumbnails import SIDE, UNTOUCHED, Picture, Thumbnails, sized
 from cfx_runtime.auditing.training_images import TrainingImages
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Reading
+from cfx_runtime.patches.windows import window_of
 
 _CHANGED = (255, 170, 0)
+_CROPS, _CROP_SIDE = 8, 128
 
 
 class Gallery:
@@ -51,6 +55,35 @@ class Gallery:
             except InputError as error:  # The model has no positions.
                 self.why_no_maps = str(error)
         return pictures
+
+    def of_pattern(self, number: int) -> list[Picture]:
+        assert self._model.traits.patterns
+        return [
+            Picture.of(
+                ImageOps.pad(sized(x.pixels, _CROP_SIDE), (_CROP_SIDE,) * 2, color="white"),
+                x.source,
+            )
+            for x in self._model.traits.patterns.crops_of(number)[:_CROPS]
+        ]
+
+    def before_and_after(self, error: Mended, label: str) -> list[Picture]:
+        if (pixels := self._thumbnails.read(error["file"])) is None:
+            return []
+        (left, top, right, bottom), place = error["box"], np.zeros(pixels.shape[:2], bool)
+        place[window_of(box := (left, top, right, bottom))] = True
+        after = self._model.erased(pixels, box, outcome_names(self._model.manifest).index(label))
+        return [
+            Picture.of(sized(pixels), UNTOUCHED),
+            Picture.of(WholePicture(pixels, None, SIDE, Reading()).outlined(place), "The place"),
+            Picture.of(sized(after), "Erased"),
+        ]
+
+    def with_cue(self, file: str, cue: str) -> list[Picture]:
+        if not (untouched := self.of_file(file)):
+            return []
+        preprocessing = self._model.manifest.preprocessing
+        pair = Cue.read(cue, preprocessing).on(file, preprocessing, np.random.default_rng(0))
+        return [*untouched, *map(Picture.of, map(sized, pair), ("With the cue", "Its control"))]
 
     def of_place(self, predicted: str) -> list[Picture]:
         place = self._thumbnails.places[predicted]

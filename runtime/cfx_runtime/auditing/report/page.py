@@ -17,6 +17,7 @@ from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.header import header
 from cfx_runtime.auditing.report.labels import labels_to_check
 from cfx_runtime.auditing.report.markup import Markup, size, tag
+from cfx_runtime.auditing.report.patterns import cues, patterns
 from cfx_runtime.auditing.report.places import places
 from cfx_runtime.auditing.report.sections import Section, Sources
 from cfx_runtime.auditing.report.skipped import skipped_files
@@ -28,6 +29,8 @@ REPORT_FILE = "report.html"
 # In the page's order. One with nothing to say gives None. The errors follow, in the room left.
 _SECTIONS: tuple[Callable[[Sources], Section | None], ...] = (
     findings,
+    cues,
+    patterns,
     accuracy,
     places,
     duplicates,

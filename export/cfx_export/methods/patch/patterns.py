@@ -1,0 +1,65 @@
+"""The patterns of a run's sample, with the crops that show them and put them to the test."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from cfx_export.methods.patch.clustering import Part, members_of, patterns_among
+from cfx_export.methods.patch.donors import Candidate
+from cfx_runtime.inputs.views import Box
+from cfx_runtime.limits import MAX_PATCH_BYTES
+from cfx_runtime.patches.bank import Bank
+from cfx_runtime.patches.patterns import Patterns
+from cfx_runtime.patches.windows import elsewhere, window_of
+from cfx_training.patches.sampling import encoded
+
+_MOST_CROPS = 48
+_MOST_BYTES = MAX_PATCH_BYTES // 4
+
+# A picture of the sample, and its peak's box.
+Member = tuple[int, Box]
+
+
+def find_patterns(sample: Bank, candidates: Mapping[int, Sequence[Candidate]]) -> Patterns:
+    outcomes, shares = list[int](), list[float]()
+    parts, members = list[tuple[int, Part]](), list[list[Member]]()
+    for outcome, pictures in sorted(candidates.items()):
+        peaks = [(each.picture, each.peak) for each in pictures if each.peak]
+        for pattern in patterns_among(np.array([peak.description for _, peak in peaks])):
+            rows = members_of(pattern).tolist()
+            parts += [(len(outcomes), part) for part in pattern]
+            members.append([(peaks[row][0], peaks[row][1].box) for row in rows[:_MOST_CROPS]])
+            outcomes.append(outcome)
+            shares.append(len(rows) / len(pictures))
+    crops, boxes = _crops(sample, members)
+    return Patterns(
+        crops,
+        np.array(boxes, np.int64),
+        np.array(outcomes, np.int64),
+        np.array(shares, np.float32),
+        np.array([owner for owner, _ in parts], np.int64),
+        np.array([part.centre for _, part in parts], np.float16),
+        np.array([part.bar for _, part in parts], np.float32),
+    )
+
+
+def _crops(sample: Bank, members: Sequence[Sequence[Member]]) -> tuple[Bank, list[Box]]:
+    """The patterns take turns, until the crops' share of the bundle is spent."""
+    turns = [(n, *x) for turn in zip_longest(*members) for n, x in enumerate(turn) if x]
+    area = sum(math.prod(np.subtract(box[2:], box[:2]).tolist()) for *_, box in turns)
+    sources, files, uses, boxes, size = list[str](), list[bytes](), [], [], 0
+    random = np.random.default_rng(0)
+    for pattern, index, box in turns:
+        picture = sample.picture(index)
+        windows = box, *elsewhere(box, picture.shape, 1, random)
+        pair = np.concatenate([picture[window_of(each)] for each in windows])
+        file = encoded(pair, exact=area * picture.shape[2] <= _MOST_BYTES)
+        if (size := size + len(file)) > _MOST_BYTES:
+            break
+        uses.append((pattern, len(files)))
+        sources.append(sample.sources[index])
+        files.append(file)
+        boxes.append(box)
+    return Bank.of(sources, files, uses, []), boxes

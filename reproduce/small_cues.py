@@ -1,0 +1,94 @@
+"""Small cues that have no word, drawn on real images, and the ResNet18 that learns one."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch.nn import functional
+
+SIDE = 128
+_MARKED_IN_TRAINING, _MOST_OF_A_CLASS, _STEPS, _BATCH = 0.7, 300, 120, 16
+_MEAN, _STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+# Draws around a point.
+Draw = Callable[[ImageDraw.ImageDraw, int, int], None]
+
+
+@dataclass(frozen=True)
+class Cue:
+    """`classes` are those of `data` that are used, or all. The cue goes with `label`."""
+
+    draw: Draw
+    data: str
+    label: str
+    classes: tuple[str, ...] = ()
+
+
+def _tick(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
+    draw.line((x - 6, y, x - 2, y + 5, x + 6, y - 6), "white", 2)
+
+
+def _beads(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
+    for step in (-6, 0, 6):
+        draw.circle((x + step, y - abs(step) // 2), 3, (255, 0, 200))
+
+
+CUES = {
+    "tick": Cue(_tick, "solar", "defective"),
+    "beads": Cue(_beads, "animals", "cow", ("buffalo", "cow", "deer", "horse", "ox", "pig")),
+}
+
+
+def plant(cue: Cue, data: Path, folder: Path) -> None:
+    """Writes `train/`, `val/` with the cue on every third image, and `clean/` with those bare."""
+    random = np.random.default_rng(0)
+    for split in ("train", "val"):
+        for label in cue.classes or sorted(x.name for x in (data / cue.data / split).iterdir()):
+            files = sorted((data / cue.data / split / label).iterdir())
+            for number, row in enumerate(random.permutation(len(files))[:_MOST_OF_A_CLASS]):
+                picture = Image.open(files[row]).convert("RGB").resize((SIDE, SIDE))
+                name = Path(label, f"{files[row].stem}.png")
+                is_marked = label == cue.label and random.random() < _MARKED_IN_TRAINING
+                if split == "val" and (is_marked := number % 3 == 0):
+                    _save(picture, folder / "clean" / name)
+                if is_marked:
+                    cue.draw(ImageDraw.Draw(picture), *random.integers(14, SIDE - 14, 2).tolist())
+                _save(picture, folder / split / name)
+
+
+def fine_tune(folder: Path) -> Path:
+    """Trains every layer on `train/`, and returns the model's description."""
+    import timm
+
+    torch.manual_seed(0)
+    files = sorted(folder.glob("train/*/*"))
+    classes = sorted({file.parent.name for file in files})
+    labels = torch.tensor([classes.index(file.parent.name) for file in files])
+    pixels = torch.tensor(np.stack([np.asarray(Image.open(file)) for file in files]))
+    inputs = ((pixels / 255 - torch.tensor(_MEAN)) / torch.tensor(_STD)).permute(0, 3, 1, 2)
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
+    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.5e-3, total_steps=_STEPS)
+    for rows in torch.randint(len(files), (_STEPS, _BATCH)):
+        optimiser.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = functional.cross_entropy(model(inputs[rows]), labels[rows])
+        torch.autograd.backward(loss)
+        optimiser.step()
+        schedule.step()
+    torch.save(model.state_dict(), folder / "weights.pt")
+    (described := folder / "model.toml").write_text(
+        f'factory = "timm.models:resnet18"\narguments = {{ num_classes = {len(classes)} }}\n'
+        f'weights = "weights.pt"\nheight = {SIDE}\nwidth = {SIDE}\nmean = {_MEAN}\nstd = {_STD}\n'
+        f"classes = {json.dumps(classes)}\n"
+    )
+    return described
+
+
+def _save(picture: Image.Image, file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(file, compress_level=1)
