@@ -104,7 +104,7 @@ def finding_words(finding: Finding) -> tuple[str, str]:
     if lacking := finding["lacking"]:
         advice = (
             f'Most of them also lack "{lacking}", which the model expects of their own class: '
-            f"add images of that class without it. {advice}, too."
+            f"add images of that class without it. {advice}, too, and check these images' labels."
         )
     elif share >= max(_COMMON, _COMMONER * (finding["training_share_elsewhere"] or 0)):
         advice += (

@@ -7,7 +7,10 @@ from cfx_runtime.auditing.report.markup import Markup, size, tag
 from cfx_runtime.auditing.report.sections import Section, Sources, warning
 from cfx_runtime.auditing.thumbnails import Picture
 
-_ORDER = "The surest come first. A percentage is the probability that the model gives a class."
+_ORDER = (
+    "The surest come first. The percentage after a class is the probability that the model gives "
+    "it; among several classes, one can win with less than 50%."
+)
 _PAIRS = (
     " Beside each image is what it would have to become to get its label. Orange outlines what was "
     "edited or erased, and purple what was added from another image."
@@ -54,7 +57,7 @@ def _row(row: Mistake, pictures: Sequence[Picture], sources: Sources) -> Markup:
         tag("b", f"Labelled {row['label']}. "),
         sources.gallery.sentences(row),
         # A warning's first clause says what is wrong. The advice that follows is in the JSON.
-        [tag("em", text.partition(";")[0]) for text in row["warnings"]],
+        [tag("em", f"Warning: {text.partition(';')[0]}.") for text in row["warnings"]],
         _named(row["nearest"]),
     ]
     figure = sources.figure(pictures, caption, row["file"])

@@ -38,7 +38,7 @@ def findings(sources: Sources) -> Section:
         "shows is read from the model's own features, so look at the pictures before you trust a "
         "name. "
     )
-    maps = "A map is lit where the model's evidence for the word lies."
+    maps = "A map is lit where the model finds the word, and orange outlines the strongest part."
     if gallery.why_no_maps:
         maps = f"There are no maps: {gallery.why_no_maps}."
     # Again, since a link to a finding leads past the page's first lines.
@@ -117,7 +117,7 @@ def _rates(finding: Finding, audit: Audit) -> Markup:
         for name, x in (rates | {"all": whole}).items()
     ]
     heads = [f"Images not labelled {predicted}", f"Called {predicted}", "Share (95% interval)"]
-    why = f"images with a label under which none shows {concept}"
+    why = f"the classes in which no image shows {concept}"
     if finding["leaves_out"]:
         why = f"images with {_quoted(finding['leaves_out'])}, which is another finding, and {why}"
     return tag(

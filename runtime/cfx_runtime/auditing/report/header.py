@@ -53,6 +53,7 @@ def _about(model: AuditedModel) -> Markup:
         f". The model is that of the bundle {model.name} (id {model.bundle_id}); a bundle is a "
         "folder with a model and the means to explain it. An image is wrong if the class that the "
         f"model calls it is not its label. Each such error is explained {how}. "
-        "The range beside an accuracy is its 95% interval.",
+        "The range beside an accuracy is its 95% interval. Pictures show what the model saw, "
+        "after any resizing and cropping.",
         id="about",
     )

@@ -26,7 +26,10 @@ def _suspects(sources: Sources) -> Content:
         "has another label."
     )
     if explained := sum(bool(row["finding"]) for row in suspects):
-        why += f" A finding accounts for {explained:,} of them, so those may well be right."
+        why += (
+            f" A finding holds {explained:,} of them: its cue may have misled the model, or wrong "
+            "labels may have made the finding."
+        )
     rows = [
         [sources.name_of(x["file"]), x["label"], x["predicted"], x["probability"], x["finding"]]
         for x in suspects
