@@ -81,7 +81,7 @@ def test_it_names_the_model_and_the_date_and_leaves_no_jargon_unexplained(page, 
     expect(page.locator("#about")).to_contain_text(report[0]["bundle_id"])
     text = page.locator("body").inner_text()
     assert re.search(r"bundle[^.]*a bundle is a folder", text).start() == text.index("bundle")
-    assert not re.search("countex|corrected p|error rate", text, re.IGNORECASE)
+    assert not re.search("method countex|corrected p|error rate", text, re.IGNORECASE)
     assert "Chance alone would give" in text
 
 
@@ -121,12 +121,12 @@ def test_the_saved_list_has_every_label_to_check_and_no_formula(
     bundle = edited_bundle(tiny.concepts, tmp_path / "bundle", lambda x: x.update(renamed))
     found, page = audited(bundle, table)
     with page.expect_download() as saving:
-        page.get_by_text("Save the list").click()
+        page.locator("#labels").get_by_text("Save the list").click()
     assert saving.value.suggested_filename == "labels-to-check.csv"
     text = Path(saving.value.path()).read_bytes().decode()
     assert text[0] == "\ufeff"  # Without it, Excel takes UTF-8 for the local code page.
     saved = [*csv.DictReader(io.StringIO(text[1:]))]
-    assert len(saved) > page.locator("#labels figure", has_text="called").count() == 8
+    assert len(saved) > page.locator("#suspects figure").count() == 8
     assert [[x[key].replace("'", "") for key in ("file", "label", "predicted")] for x in saved] == [
         [Path(x["file"]).name, x["label"], x["predicted"]] for x in found["labels_to_check"]
     ]

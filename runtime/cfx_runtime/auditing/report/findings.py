@@ -120,6 +120,7 @@ def _rates(finding: Finding, audit: Audit) -> Markup:
     why = f"the classes in which no image shows {concept}"
     if finding["leaves_out"]:
         why = f"images with {_quoted(finding['leaves_out'])}, which is another finding, and {why}"
+    why += ". Of a group of duplicates, only one is compared" * bool(audit["duplicates"])
     return tag(
         "div", table(heads, rows), tag("p.faint", f"Not compared: {why}.") if apart else None
     )
