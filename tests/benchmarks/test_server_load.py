@@ -57,12 +57,15 @@ def test_64_clients_against_the_leanest_release(benchmark, report, capsys, test_
     """Each serves the bundle that it ships."""
     checkouts = {LEANEST_RELEASE: check_out(tmp_path, LEANEST_RELEASE), "now": ROOT}
     loads, at_ready, answers, seconds = {}, {}, Counter(), Counter()
+    processes, cpu = {}, Counter()
 
     def one_turn_each():
         for name, load in loads.items():
+            cpu[name] -= sum(processes[name].cpu_times()[:2])
             end = (started := time.perf_counter()) + SECONDS_A_TURN
             outcomes = load.run(64, lambda _, end=end: time.perf_counter() < end, False)
             seconds[name] += time.perf_counter() - started
+            cpu[name] += sum(processes[name].cpu_times()[:2])
             assert set(outcomes) == {"right"}
             answers[name] += outcomes["right"]
 
@@ -70,12 +73,15 @@ def test_64_clients_against_the_leanest_release(benchmark, report, capsys, test_
         for name, checkout in checkouts.items():
             bundle = checkout / "artifacts" / "mnist"
             server = stack.enter_context(serving(bundle, checkout=checkout))
-            at_ready[name] = round(psutil.Process(server.process.pid).memory_info().rss / 1e6)
+            processes[name] = psutil.Process(server.process.pid)
+            at_ready[name] = round(processes[name].memory_info().rss / 1e6)
             loads[name] = Load(server, cfx.load(bundle, device="cpu"), test_digits[0])
         benchmark.pedantic(one_turn_each, rounds=TURNS)
 
     each = {f"an answer, {name}": seconds[name] / answers[name] for name in loads}
     report(each, *each, "(target: at least 0.95)")
+    each = {f"the server's CPU time, {name}": cpu[name] / answers[name] for name in loads}
+    report(each, *each)
     benchmark.extra_info["MB when ready"] = at_ready
     with capsys.disabled():
         print(f"\nMB when ready: {at_ready}  (target: at most 170)")
