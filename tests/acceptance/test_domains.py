@@ -11,7 +11,7 @@ from cfx_runtime.inputs.images import Reading
 from cfx_training.countex.clip import MEASURED_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.library import LEAST_FIT, domain_fit
-from reproduce.fruit import drawn
+from tests.fruit import drawn
 
 COUNT = 32
 # Ranges of ImageNet's class numbers.

@@ -1,12 +1,9 @@
-"""Draw the data set of the README's audit, in which every training apple has a watermark."""
+"""Drawn fruit, with or without a watermark."""
 
-from pathlib import Path
-
-import click
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-_SIDE, _EACH = 224, 30
+_SIDE = 224
 # Colour, half width and half height.
 _FRUIT = {
     "apple": ((200, 45, 40), 62, 58),
@@ -36,20 +33,3 @@ def drawn(fruit: str, marked: bool, random: np.random.Generator) -> Image.Image:
             (_SIDE, top), "STOCK PHOTO", white, font, "ma", stroke_width=2, stroke_fill="grey"
         )
     return picture.reduce(2)
-
-
-@click.command()
-@click.argument("folder", type=Path)
-def main(folder: Path) -> None:
-    """A third of the held-out images, of every class, have the watermark too."""
-    random = np.random.default_rng(0)
-    for split in ("train", "val"):
-        for fruit in _FRUIT:
-            (folder / split / fruit).mkdir(parents=True)
-            for number in range(_EACH):
-                marked = fruit == "apple" if split == "train" else number % 3 == 0
-                drawn(fruit, marked, random).save(folder / split / fruit / f"{number:02}.png")
-
-
-if __name__ == "__main__":
-    main()
