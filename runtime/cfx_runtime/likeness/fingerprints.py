@@ -6,6 +6,7 @@ pair must be a *copy*, the same to within rounding, or show the *same scene* in 
 
 import zlib
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,12 @@ _OUTLINE_BAND = 0.06, 0.5
 _SMALLEST_WITH_TEXTURE = 96
 # In grey levels. It drowns what is too faint to be texture, which two flat pictures would share.
 _DITHER = 0.2
-_SHIFTS = np.arange(-4, 4.5, 0.5)
+_SHIFTS, _STRETCHES = np.arange(-4, 4.5, 0.5), (0.975, 1, 1.025)
 _FAINTEST_TINT, _SAME_TINT, LEAST_OUTLINE = 8, 0.8, 0.4
+# The first and the last are just past the most alike pairs of some 2,000 solar cells.
 _COPY_RESIDUAL, _EXACT_RESIDUAL, _SCENE_TEXTURE = 0.047, 0.008, 0.29
+_NEAR_MISS = 0.1
+# As copies, and as one scene.
 _TIMES_A_STRANGER = (2.5, 1.5)
 
 
@@ -120,16 +124,30 @@ def _residual(source: Floats, target: Floats) -> Floats:
 
 
 def _as_one_scene(first: Fingerprints, second: Fingerprints) -> Floats:
-    """By the textures' correlation at their best shift."""
+    """By the textures' correlation at their best shift and, for a near miss, their best stretch."""
     found = np.zeros(len(first), np.float32)
     both = first["texture"].any(1) & second["texture"].any(1)
     a, b = (
-        np.fft.rfft2(unit(np.unpackbits(x["texture"][both], 1)).reshape(-1, _TEXTURE, _TEXTURE))
+        unit(np.unpackbits(x["texture"][both], 1)).reshape(-1, _TEXTURE, _TEXTURE)
         for x in (first, second)
     )
-    down, across = _shifting()
-    found[both] = (down @ (a * b.conj()) @ across).real.max((1, 2)) / _SCENE_TEXTURE
+    best = _correlations(spectra := np.fft.rfft2(a), b)
+    near = (best > _NEAR_MISS) & (best < _SCENE_TEXTURE)
+    for down, across in product(map(_stretching, _STRETCHES), repeat=2) if near.any() else ():
+        best[near] = np.maximum(best[near], _correlations(spectra[near], down @ b[near] @ across.T))
+    found[both] = best / _SCENE_TEXTURE
     return found
+
+
+def _correlations(spectra: NDArray[Any], textures: Floats) -> Floats:
+    down, across = _shifting()
+    return np.asarray((down @ (spectra * np.fft.rfft2(textures).conj()) @ across).real.max((1, 2)))
+
+
+@cache
+def _stretching(scale: float) -> Floats:
+    places = np.arange(_TEXTURE) - (_TEXTURE - 1) / 2
+    return np.sinc(np.subtract.outer(places * scale, places)).astype(np.float32)
 
 
 @cache

@@ -9,7 +9,7 @@ from cfx_runtime.auditing.report.spreadsheets import csv_url
 from cfx_runtime.auditing.thumbnails import Picture
 from cfx_runtime.auditing.wording import duplicates_summary
 
-_MOST_OF_A_GROUP, _MOST_SAVED = 4, 20_000
+_MOST_OF_A_GROUP, _MOST_SAVED = 3, 20_000
 _COLUMNS = ("group", "file", "label", "set")
 
 
@@ -42,9 +42,9 @@ def duplicates(sources: Sources) -> Section:
             "Split the data again, and keep each group on one side.",
             leaks,
             sources,
-            (3, 18),
+            (4, 18),
         ),
-        _part("Groups within one set", "Each repeats one picture.", within, sources, (3, 12)),
+        _part("Groups within one set", "Each repeats one picture.", within, sources, (4, 12)),
     ]
     return Section("duplicates", "Duplicates", content)
 
