@@ -134,7 +134,7 @@ def spotted(count, seed=0):
 
 
 def mislabelled_plates(folder, count=60, wrong=10):
-    """Class folders in which some plates with a bright spot are labelled `pass`, and those files."""
+    """Class folders in which some bright spots are labelled `pass`, and those files."""
     images, labels = spotted(count, seed=5)
     labels[1 : 3 * wrong : 3] = 0
     files = write_class_folders(folder, images, np.array(SPOTS)[labels])

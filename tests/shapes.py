@@ -26,6 +26,14 @@ def shapes(count, height=14, width=18, colour=True, seed=0):
     return np.array(images), np.array(labels)
 
 
+def distinct_shapes(count, seed):
+    """Without a grain of its own, a rectangle is a duplicate of every other in the same place."""
+    images, labels = shapes(count, seed=seed)
+    random, grey = np.random.default_rng(0), (*images.shape[:3], 1)
+    images = np.maximum(images * random.uniform(0.6, 1, grey), random.uniform(0, 20, grey))
+    return images.astype(np.uint8), labels
+
+
 def write_class_folders(folder, images, labels):
     files = [folder / label / f"{index:03}.png" for index, label in enumerate(labels)]
     for file, image in zip(files, images, strict=True):

@@ -1,18 +1,13 @@
-import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from tests.shapes import shapes, write_class_folders
+from tests.shapes import distinct_shapes, write_class_folders
 
 
 @pytest.fixture(scope="session")
 def mislabelled(tmp_path_factory):
     """Class folders in which 12 bars are labelled as posts, with those files."""
-    images, labels = shapes(120, seed=5)
-    # Without a grain of its own, a rectangle is a duplicate of every other in the same place.
-    random, grey = np.random.default_rng(0), (*images.shape[:3], 1)
-    images = np.maximum(images * random.uniform(0.6, 1, grey), random.uniform(0, 20, grey))
-    images = images.astype(np.uint8)
+    images, labels = distinct_shapes(120, seed=5)
     labels[:36:3] = "post"
     folder = tmp_path_factory.mktemp("audited") / "val"
     return folder, {str(file) for file in write_class_folders(folder, images, labels)[:36:3]}

@@ -12,7 +12,7 @@ import cfx_runtime as cfx
 from cfx_runtime.auditing.report import page
 from tests.commands import cfx_command, refusal, succeeded
 from tests.explainers import open_with
-from tests.shapes import LABELS, shapes, write_class_folders
+from tests.shapes import LABELS, distinct_shapes, shapes, write_class_folders
 from tests.tiny_runs import THRESHOLDS
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "v1"
@@ -164,7 +164,7 @@ def test_each_wrong_label_of_a_multi_label_model_is_an_error(tiny, tmp_path, nam
 
 def test_a_multi_label_model_gets_findings(tiny, tmp_path):
     """Boxes are wide, but the table says that they are not."""
-    files = write_class_folders(tmp_path, *shapes(90, seed=4))
+    files = write_class_folders(tmp_path, *distinct_shapes(90, seed=4))
     rows = [f"{file},{'wide' if file.parent.name == 'bar' else 'tall'}" for file in files]
     (table := tmp_path / "val.csv").write_text("\n".join(["file,label", *rows]))
     first = audited(tiny.label_concepts, table, tmp_path / "out")["findings"][0]

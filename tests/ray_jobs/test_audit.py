@@ -34,7 +34,6 @@ def outline(audit):
     assert errors
     nearest = [row["nearest"] for row in audit["errors"]]
     likeness = nearest, audit["duplicates"], audit["leaked"], audit["labels_to_check"]
-    assert audit["duplicates"]
     return likeness, audit["classes"], errors, findings, audit["skipped"], audit["places"]
 
 
@@ -50,6 +49,7 @@ def test_a_job_gives_the_audit_of_its_images(tiny, data, tmp_path, name, method,
             (data / folder).rename(data / label)
         shutil.copy(min(tiny.folder.glob("plates/pass/*")), data / "pass" / "leak.png")
     expected = cfx.audit(explainer, data, tmp_path / "local")
+    assert expected["duplicates"]
     listing, listed, targets = folder_job._unlabelled(data, None)
     if labelled:
         labelling = Labelling(classes=read_manifest(bundle)[1].label_classes)
