@@ -14,6 +14,7 @@ from cfx_runtime.ray import folder_job
 from cfx_runtime.ray.stored import Job
 from tests.flawed_parts import spotted
 from tests.server.servers import edited_bundle
+from tests.flawed_parts import mislabelled_plates
 from tests.shapes import shapes, write_class_folders
 
 
@@ -66,6 +67,24 @@ def test_a_job_gives_the_audit_of_its_images(tiny, data, tmp_path, name, method,
     pq.write_table(table, job)
     with pytest.raises(ValueError, match="not a whole output"):
         cfx.audit(explainer, job, tmp_path / "out")
+
+
+def test_the_workers_find_each_images_pattern(tiny, tmp_path):
+    data, explainer = mislabelled_plates(tmp_path.resolve() / "data")[0], cfx.load(tiny.patches)
+    expected = cfx.audit(explainer, data, tmp_path / "local")
+    labelling = Labelling(classes=read_manifest(tiny.patches)[1].label_classes)
+    listing, listed, targets = folder_job._labelled(data, labelling)
+    arguments = tiny.patches, expected["bundle_id"], listing.source, targets, "cpu", {}
+    table = folder_job._ExplainFiles(*arguments)(listed)[::-1]
+    schema = Job.of(listing, expected["bundle_id"], "patch", False).noted_in(table.schema)
+    pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
+    found = cfx.audit(explainer, job, tmp_path / "out")
+    assert expected["findings"]
+    assert (found["patterns"], found["findings"]) == (expected["patterns"], expected["findings"])
+    shutil.rmtree(data)
+    found = cfx.audit(explainer, job, tmp_path / "out")
+    assert found["patterns"] == [x | {"pasted": None, "erased": None} for x in expected["patterns"]]
+    assert any("leave out the files that are not here" in note for note in found["notes"])
 
 
 def test_a_job_reads_parquet_with_the_flags_of_an_audit(mnist_bundle, digits, tmp_path):
