@@ -110,7 +110,7 @@ def chance(bundle: Path, data: Path) -> None:
     The windows are pasted and erased once, and each trial draws its patterns from them.
     """
     model, random = AuditedModel(cfx.load(bundle)), np.random.default_rng(0)
-    cases = read_cases(data, Labelling(None, None, None, None, model.manifest.label_classes))
+    cases = read_cases(data, Labelling(classes=model.manifest.label_classes))
     tally = Tally(model.manifest, model.method, cases.folder)
     for each in observe(model, cases):
         if isinstance(each, Observation):

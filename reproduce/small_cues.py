@@ -20,26 +20,42 @@ Draw = Callable[[ImageDraw.ImageDraw, int, int], None]
 
 @dataclass(frozen=True)
 class Cue:
-    """`classes` are those of `data` that are used, or all. The cue goes with `label`."""
+    """It goes with the class `label` of the data set `data`."""
 
     draw: Draw
     data: str
     label: str
-    classes: tuple[str, ...] = ()
 
 
 def _tick(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
     draw.line((x - 6, y, x - 2, y + 5, x + 6, y - 6), "white", 2)
 
 
+def _ring(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
+    draw.circle((x, y), 6, None, (30, 30, 30), 2)
+
+
+def _rungs(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
+    for step in (-4, 0, 4):
+        draw.line((x - 5, y + step, x + 5, y + step), (210, 210, 210))
+
+
+def _wedge(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
+    draw.polygon((x - 5, y + 4, x + 5, y + 4, x + 5, y - 5), (225, 225, 225))
+
+
 def _beads(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
-    for step in (-6, 0, 6):
-        draw.circle((x + step, y - abs(step) // 2), 3, (255, 0, 200))
+    draw.circle((x - 3, y - 2), 2, (220, 120, 30))
+    draw.circle((x + 3, y + 2), 2, (40, 110, 220))
 
 
+# The audit's constants were fixed before the last three were drawn.
 CUES = {
     "tick": Cue(_tick, "solar", "defective"),
-    "beads": Cue(_beads, "animals", "cow", ("buffalo", "cow", "deer", "horse", "ox", "pig")),
+    "ring": Cue(_ring, "solar", "functional"),
+    "rungs": Cue(_rungs, "tiles", "flawed"),
+    "wedge": Cue(_wedge, "ultrasound", "malignant"),
+    "beads": Cue(_beads, "tiles", "sound"),
 }
 
 
@@ -47,7 +63,7 @@ def plant(cue: Cue, data: Path, folder: Path) -> None:
     """Writes `train/`, `val/` with the cue on every third image, and `clean/` with those bare."""
     random = np.random.default_rng(0)
     for split in ("train", "val"):
-        for label in cue.classes or sorted(x.name for x in (data / cue.data / split).iterdir()):
+        for label in sorted(x.name for x in (data / cue.data / split).iterdir()):
             files = sorted((data / cue.data / split / label).iterdir())
             for number, row in enumerate(random.permutation(len(files))[:_MOST_OF_A_CLASS]):
                 picture = Image.open(files[row]).convert("RGB").resize((SIDE, SIDE))
