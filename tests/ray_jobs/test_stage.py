@@ -16,6 +16,7 @@ import cfx_runtime as cfx
 from cfx_runtime.ray import Explain, folder_job
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from tests.explainers import same_answer
+from tests.flawed_parts import spotted
 from tests.server.servers import CFX, COUNTEX_BUNDLE, edited_bundle, encoded
 from tests.shapes import shapes
 from tests.test_stored_formats import FIXTURES
@@ -39,6 +40,36 @@ def test_the_stage_explains_arrays_and_keeps_other_columns(address, mnist_bundle
     expected = cfx.load(mnist_bundle).explain_batch(digits[:9], range(1, 10), confidence=0.9)
     assert [*map(same_answer, map(cfx.Explanation.from_dict, rows), expected)] == [True] * 9
     assert "unknown class 10" in bad["error"]
+
+
+def test_the_stage_patches_with_each_rows_own_region_and_leave_to_add(tiny, tmp_path):
+    sound, bright, dark = spotted(3, seed=5)[0]
+    whole, left = np.ones((24, 30), bool), np.tile(np.arange(30) < 12, (24, 1))
+    cases = [
+        (bright, "pass", whole, False),
+        (dark, "bright", whole, True),
+        (sound, "dark", left, True),
+        (sound, "dark", whole, False),
+        (bright, "pass", ~whole, True),
+    ]
+    items = [
+        {"image": encoded(image), "wanted": target, "where": region.tolist(), "may": add}
+        for image, target, region, add in cases
+    ]
+    columns = {"target_column": "wanted", "option_columns": {"region": "where", "add": "may"}}
+    table = pa.Table.from_pylist([*items, items[0] | {"image": b"junk"}])
+    pq.write_table(Explain(tiny.patches, **columns)(table), file := tmp_path / "out.parquet")
+    *rows, bad = pq.read_table(file).to_pylist()
+    assert (bad["status"], bad["changes"], bad["mask"]) == ("invalid_input", [], None)
+    kinds = [[change["kind"] for change in row["changes"]] for row in rows]
+    assert kinds == [["erased"], ["erased", "added"], ["added"], [], []]
+    explainer = cfx.load(tiny.patches)
+    for row, (image, target, region, add) in zip(rows, cases, strict=True):
+        stored = cfx.Explanation.from_dict(row)
+        assert not stored.mask[~region].any()
+        expected = explainer.explain(image, target, region=region, add=add)
+        assert stored.to_dict() == expected.to_dict()
+        assert stored.changes == expected.changes
 
 
 def test_the_stage_takes_preprocessed_images(tmp_path):
