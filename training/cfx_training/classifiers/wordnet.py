@@ -13,7 +13,7 @@ _SUBSETS = {
 
 def wordnet_ids(classes: Sequence[str]) -> tuple[str, ...]:
     """Empty unless the classes are ImageNet's. One whose name is out of place has no id."""
-    if len(classes) not in _SUBSETS:
+    if len(classes) not in _SUBSETS or all(map(str.isdecimal, classes)):
         return ()
     from timm.data import ImageNetInfo
 
