@@ -18,7 +18,7 @@ from cfx_runtime.inputs.images import USUAL_READING, ImageSource, Pixels, withou
 from cfx_runtime.inputs.preprocessing import Preprocessing
 
 MOST_MAPS = 3
-MAP_KEY = ("bright: the model's evidence for it", "orange: the strongest")
+MAP_KEY = ("bright: evidence for the word", "orange: the strongest")
 
 Maps = Mapping[str, NDArray[np.float32]]
 

@@ -16,7 +16,8 @@ CHANGED, ADDED, ALLOWED = (255, 170, 0), (200, 60, 255), (0, 200, 120)
 _SHADE = (12, 22, 52)
 _FADED, _DARKEST = 0.65, 0.6
 _FAINT_PEAK, _NEAR_THE_PEAK = 0.35, 0.85
-_OUTLINE = 2
+# An outline is 2 pixels wide, or wider in a picture that a page will shrink.
+_OUTLINE, _PIXELS_FOR_EACH = 2, 112
 
 
 class Outline(NamedTuple):
@@ -93,7 +94,8 @@ def _draw_around(
 ) -> None:
     placed = Image.new("L", picture.size)
     placed.paste(Image.fromarray(area).convert("L").resize(size, Image.Resampling.BOX), corner)
-    grown = placed.filter(ImageFilter.MaxFilter(2 * _OUTLINE + 1))
+    width = max(_OUTLINE, max(picture.size) // _PIXELS_FOR_EACH)
+    grown = placed.filter(ImageFilter.MaxFilter(2 * width + 1))
     picture.paste(
         colour, None, Image.fromarray((np.asarray(grown) > 0) & (np.asarray(placed) == 0))
     )

@@ -34,7 +34,7 @@ export function show(result, figures, asked) {
   const items = (texts) => texts.map((text) => element("li", "", text));
   byId("sentence").textContent = words.sentence;
   byId("meaning").textContent = meaning(result);
-  byId("warnings").replaceChildren(...items(words.warnings));
+  byId("warnings").replaceChildren(...items(words.warnings.map((text) => `${text}.`)));
   byId("steps").replaceChildren(...items(words.steps));
   byId("steps").hidden = !words.steps.length;
   byId("bars").replaceChildren(...bars(result));
@@ -46,8 +46,8 @@ export function show(result, figures, asked) {
   byId("facts").textContent = [
     ...asked,
     `method ${result.method}`,
-    `${steps} ${steps === 1 ? "step" : "steps"}`,
-    `${(result.seconds * 1000).toFixed(1)} ms on the server`,
+    `a search of ${steps} ${steps === 1 ? "step" : "steps"}`,
+    `${Number((result.seconds * 1000).toPrecision(2))} ms on the server`,
   ].join(" · ");
   byId("save-picture").textContent = `Download the ${words.answer[0]}`;
   byId("save-picture").hidden = !result.image || status === "already_target";
