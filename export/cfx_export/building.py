@@ -40,7 +40,7 @@ def build(
 ) -> dict[str, float]:
     """Write a bundle whose default method is `patch`, and return its held-out quality.
 
-    The bundle holds some of the training pictures, at most 32 MB of them.
+    The bundle holds some of the training pictures, at most 32 MB, and a thumbnail of each.
 
     Args:
         data: A path, a pair of arrays (images, labels), or a data set of (image, label) items.

@@ -53,7 +53,8 @@ def build(data: Path, out: Path, **settings: Any) -> None:
     """Make a bundle from a classifier and its training images, with nothing to train.
 
     The bundle holds some of the pictures in DATA, at most 32 MB of them, and its answers show parts
-    of them. Share it only with those who may see your data. DATA may be unlabelled.
+    of them. It has the name and a tiny thumbnail of every one. Share it only with those who may see
+    your data. DATA may be unlabelled.
     """
     report_quality(cfx_export.build(data, out, **settings))
     if settings["words"]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from cfx_runtime.likeness import neighbours as search
 from cfx_runtime.likeness.fingerprints import fingerprint
@@ -58,6 +58,15 @@ def test_a_shape_or_a_background_that_all_share_makes_no_duplicates(animals):
     for scene, animal in zip(scenes, animals[1:], strict=True):
         scene.paste(animal.resize((48, 48)), (56, 56))
     assert groups_of(scenes) == [*range(len(scenes))]
+
+
+def test_drawings_that_share_their_lettering_are_no_duplicates():
+    drawings = [Image.new("L", (224, 224), 150 + 20 * x) for x in range(3)]
+    for number, draw in enumerate(map(ImageDraw.Draw, drawings)):
+        draw.circle((100 + 9 * number, 120), 50 + 6 * number, 60)
+        for top in (40, 100, 160):
+            draw.text((10, top), "STOCK PHOTO", 255, font_size=30, stroke_width=1, stroke_fill=90)
+    assert groups_of(drawings) == [0, 1, 2]
 
 
 def test_colours_tell_pictures_apart_but_a_grey_copy_is_a_copy(animals):

@@ -31,15 +31,16 @@ FINGERPRINT = np.dtype(
 _TEXTURE_SCALE, _TEXTURE_BAND = 128, (0.3, 0.5)
 _OUTLINE_BAND = 0.06, 0.5
 _SMALLEST_WITH_TEXTURE = 96
-# In grey levels. It drowns what is too faint to be texture, which two flat pictures would share.
-_DITHER = 0.2
+# In grey levels. The dither drowns what is too faint to be texture, which flat parts would share.
+_FLAT, _DITHER = 0.1, 0.2
+_MOST_FLAT = 0.25
 _SHIFTS, _STRETCHES = np.arange(-4, 4.5, 0.5), (0.975, 1, 1.025)
-_FAINTEST_TINT, _SAME_TINT, LEAST_OUTLINE = 8, 0.8, 0.4
+LEAST_OUTLINE, _NOISE_OF_TINT = 0.4, 2.5
 # The first and the last are just past the most alike pairs of some 2,000 solar cells.
 _COPY_RESIDUAL, _EXACT_RESIDUAL, _SCENE_TEXTURE = 0.047, 0.008, 0.29
 _NEAR_MISS = 0.1
 # As copies, and as one scene.
-_TIMES_A_STRANGER = (2.5, 1.5)
+_TIMES_A_STRANGER, _MOST_CHANGE_OF_TINT = (2.5, 1.5), (0.2, 0.6)
 
 
 def fingerprint(pixels: Pixels) -> Fingerprints:
@@ -50,9 +51,9 @@ def fingerprint(pixels: Pixels) -> Fingerprints:
     found["thumbnail"] = np.rint((small - small.min()) * (255 / max(np.ptp(small), 1)))
     if picture.mode == "RGB":
         cells = np.asarray(picture.resize((_TINT,) * 2, Image.Resampling.BOX), np.int16)
-        found["tint"] = (cells[..., ::2] - cells[..., 1:2]).ravel() // 2
+        found["tint"] = np.trunc((cells[..., ::2] - cells[..., 1:2]).ravel() / 2)
     if min(picture.size) >= _SMALLEST_WITH_TEXTURE:
-        found["texture"] = np.packbits(_texture(grey) > 0)
+        found["texture"] = np.packbits(_texture(grey))
     return found
 
 
@@ -66,22 +67,19 @@ def outlines(prints: Fingerprints) -> Floats:
     return unit(_whitened(_halved(prints), _OUTLINE_BAND))
 
 
+def may_be_duplicates(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
+    return _dot(outlines(first), outlines(second)) >= LEAST_OUTLINE
+
+
 def strengths(first: Fingerprints, second: Fingerprints) -> Floats:
     """[pairs, 2]: each as copies and as one scene, in multiples of what passes."""
-    return np.stack([_as_copies(first, second), _as_one_scene(first, second)], 1)
+    found = np.stack([_as_copies(first, second), _as_one_scene(first, second)], 1)
+    return np.asarray(found * (_change_of_tint(first, second)[:, None] <= _MOST_CHANGE_OF_TINT))
 
 
 def is_copy(first: Fingerprints, second: Fingerprints) -> bool:
     """Of two single fingerprints."""
     return bool(_as_copies(np.atleast_1d(first), np.atleast_1d(second))[0] >= 1)
-
-
-def may_be_duplicates(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
-    """A grey copy is a copy, but a red thing is no duplicate of a green one."""
-    a, b = (each["tint"].astype(np.float32) for each in (first, second))
-    lengths = np.linalg.norm([a, b], axis=2)
-    clash = (lengths.min(0) > _FAINTEST_TINT) & (_dot(a, b) < _SAME_TINT * lengths.prod(0))
-    return np.asarray(~clash & (_dot(outlines(first), outlines(second)) >= LEAST_OUTLINE))
 
 
 def beyond_stranger(of_pair: Floats, of_stranger: Floats) -> Floats:
@@ -100,13 +98,16 @@ def unit(rows: NDArray[Any]) -> Floats:
     return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12))
 
 
-def _texture(grey: Image.Image) -> Floats:
+def _texture(grey: Image.Image) -> NDArray[np.bool_]:
+    """A drawing has none, since its edges would match those of any other with the same shape."""
     start = (1 - _TEXTURE / _TEXTURE_SCALE) / 2
     (left, top), (right, bottom) = np.outer((start, 1 - start), grey.size).tolist()
     box = left, top, right, bottom
     middle = np.asarray(grey.resize((_TEXTURE,) * 2, Image.Resampling.LANCZOS, box))
+    if (abs(middle - _blurred(middle, 0.7)) < _FLAT).mean() > _MOST_FLAT:
+        return np.zeros(middle.shape, bool)
     noise = np.random.default_rng(zlib.crc32(middle)).standard_normal(middle.shape, np.float32)
-    return _whitened(middle + _DITHER * noise, _TEXTURE_BAND)
+    return _whitened(middle + _DITHER * noise, _TEXTURE_BAND) > 0
 
 
 def _as_copies(first: Fingerprints, second: Fingerprints) -> Floats:
@@ -157,6 +158,14 @@ def _shifting() -> tuple[NDArray[np.complex64], NDArray[np.complex64]]:
     across = np.exp(2j * np.pi * np.outer(np.fft.rfftfreq(_TEXTURE), _SHIFTS))
     across[1:-1] *= 2
     return down.astype(np.complex64), (across / _TEXTURE**2).astype(np.complex64)
+
+
+def _change_of_tint(first: Fingerprints, second: Fingerprints) -> Floats:
+    """The share of the fainter tint that is not the other's, so none for a grey copy."""
+    a, b = (each["tint"].astype(np.float32) for each in (first, second))
+    fainter, stronger = np.sort(np.linalg.norm([a, b], axis=2), 0) + 1e-6
+    shared = _dot(a, b).clip(0) / stronger
+    return np.asarray((np.sqrt((fainter**2 - shared**2).clip(0)) - _NOISE_OF_TINT) / fainter)
 
 
 def _whitened(planes: Floats, band: tuple[float, float]) -> Floats:
