@@ -9,7 +9,7 @@ from cfx_runtime.likeness import neighbours
 from cfx_runtime.likeness.fingerprints import fingerprint
 from cfx_runtime.likeness.grouping import group
 
-SIZES, COPIES, SIDE = (4_000, 16_000, 64_000, 256_000), 500, 32
+SIZES, COPIES, SIDE = (4_000, 16_000, 40_000, 160_000), 500, 32
 
 
 def windows(folder, count):

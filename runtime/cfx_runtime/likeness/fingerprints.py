@@ -73,8 +73,12 @@ def may_be_duplicates(first: Fingerprints, second: Fingerprints) -> NDArray[np.b
 
 def strengths(first: Fingerprints, second: Fingerprints) -> Floats:
     """[pairs, 2]: each as copies and as one scene, in multiples of what passes."""
-    found = np.stack([_as_copies(first, second), _as_one_scene(first, second)], 1)
-    return np.asarray(found * (_change_of_tint(first, second)[:, None] <= _MOST_CHANGE_OF_TINT))
+    return np.stack([_as_copies(first, second), _as_one_scene(first, second)], 1)
+
+
+def tints_agree(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
+    """[pairs, 2]: well enough for each of those."""
+    return np.asarray(_change_of_tint(first, second)[:, None] <= _MOST_CHANGE_OF_TINT)
 
 
 def is_copy(first: Fingerprints, second: Fingerprints) -> bool:

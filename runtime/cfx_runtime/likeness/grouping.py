@@ -65,6 +65,7 @@ class _Pictures:
         """Those of the pairs [2, N] that are, and their strengths."""
         pairs = pairs[:, self._each(fingerprints.may_be_duplicates, *pairs)]
         strengths = self._each(fingerprints.strengths, *pairs)
+        strengths *= self._each(fingerprints.tints_agree, *pairs)
         pairs, strengths = pairs[:, (passes := strengths.max(1) >= 1)], strengths[passes]
         asking, which = np.unique(pairs[0], return_inverse=True)
         near = neighbours(codes[asking], codes, _STRANGER, (first[asking], first))
