@@ -23,15 +23,11 @@ _OUTCOMES_IN_MEMORY = 8
 
 @dataclass(frozen=True)
 class Donors:
-    """The pictures of one outcome, the most convincing first, and their evidence for it.
-
-    `strength` is what the peak of such a picture usually adds to the outcome's log-odds.
-    """
+    """The pictures of one outcome, the most convincing first, and their evidence for it."""
 
     sources: Sequence[str]
     pixels: Sequence[Pixels]
     evidence: Floats
-    strength: float = 0.0
 
     @cached_property
     def plain(self) -> Pictures:
@@ -89,6 +85,11 @@ class Bank:
         with Image.open(io.BytesIO(self.encoded(index)), formats=["PNG", "JPEG"]) as picture:
             return np.atleast_3d(np.asarray(picture))
 
+    def strength(self, outcome: int) -> float:
+        """What the peak of its pictures usually adds to an outcome's log-odds."""
+        strengths = self.strengths[self.uses[:, 0] == outcome]
+        return float(np.median(strengths)) if len(strengths) else 0.0
+
     def warm_up(self) -> None:
         for outcome in np.unique(self.uses[:, 0])[:_OUTCOMES_IN_MEMORY].tolist():
             _ = self.donors(outcome).plain.spectra
@@ -101,8 +102,4 @@ class Bank:
         rows = np.flatnonzero(self.uses[:, 0] == outcome)
         indices = self.uses[rows, 1].tolist()
         evidence = np.divide(self.evidence[rows], 255, dtype=np.float32)
-        strength = (
-            float(np.median(self.strengths[rows])) if len(rows) and len(self.strengths) else 0
-        )
-        pixels = [*map(self.picture, indices)]
-        return Donors(self.sources[indices].tolist(), pixels, evidence, strength)
+        return Donors(self.sources[indices].tolist(), [*map(self.picture, indices)], evidence)

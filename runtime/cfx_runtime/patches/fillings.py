@@ -57,6 +57,7 @@ def erasures(picture: Pixels, evidence: Floats, donors: Donors, region: Area) ->
         telling = _unlike(picture[hole.window], pixels, hole) * _weights(evidence, hole)
         changed = areas.grown(telling > _LINKED * telling[hole.inside].max(), hole.cell)
         yield _filling(hole, pixels, changed & hole.inside, region, source)
+        yield _filling(hole, pixels, hole.inside, region, source)
 
 
 def additions(picture: Pixels, donors: Donors, free: Area) -> Iterator[Filling]:

@@ -16,17 +16,19 @@ from cfx_runtime.patches.fillings import Filling, additions, erasures, place_of
 
 # In log-odds. Below this lead, a part of the flaw is probably left.
 _SURE = 2.0
-# A change must gain this much, and this share of what is missing. An ample gain ends its step.
-_LEAST_GAIN, _LEAST_SHARE, _AMPLE_GAIN = 0.3, 0.1, 2.0
+# A change must gain this much, and this share of what is missing. One of many flaws gains little,
+# but an addition, or an erasure past the boundary, must count.
+_SMALL_GAIN, _CLEAR_GAIN = (0.1, 0.02), (0.3, 0.25)
+# This gain ends a step. So does any gain after a few fillings, since later ones are wider.
+_AMPLE_GAIN, _USUAL_FILLINGS = 2.0, 3
 # What a larger filling must gain beyond a smaller one, for the whole picture's area.
 _PRICE_OF_AREA = 15
-# Places that may fail before erasing ends: with adding to follow, and without.
-_PATIENCE, _LAST_PATIENCE = 2, 4
-_ADDITIONS_A_STEP = 3
-# Of the strength of the target's own signs. Below it, an image shows nothing to erase.
+# Places that may fail before erasing ends, and the steps that are kept for adding.
+_PATIENCE, _SHARE_FOR_ADDING = 4, 0.25
+# Of the strength of the target's signs. A class below it is a mere absence, with nothing to erase.
 _WORTH_ERASING = 0.25
-# A filling is no erasure if it speaks for the target this much of what the place spoke against it.
-_MOST_BROUGHT_IN = 0.75
+# A filling is no erasure if it speaks for the target this many times as much as was against it.
+_MOST_BROUGHT_IN = 1.5
 # Of the peak's evidence: what counts as the rest of a flaw.
 _LEFT_OVER = 0.3
 
@@ -69,7 +71,7 @@ class Goal:
 
 @dataclass
 class PatchSearch:
-    """A step classifies up to three fillings, and keeps the best if it helps."""
+    """A step classifies a few fillings, and keeps the best if it helps."""
 
     classifier: Classifier
     bank: Bank
@@ -86,17 +88,20 @@ class PatchSearch:
     def _erased(self, edit: Edit, adding_follows: bool) -> Edit:
         goal, cell = self.goal, areas.cell_size(edit.picture.shape)
         untried, donors = areas.to_cells(goal.region, cell) > 0, self.bank.donors(goal.target)
-        misses_left = _PATIENCE if adding_follows else _LAST_PATIENCE
-        # A third of the steps are kept for adding.
-        most, known = self.max_steps - self.max_steps // 3 * adding_follows, edit.attribution
+        most = self.max_steps - int(self.max_steps * _SHARE_FOR_ADDING) * adding_follows
+        misses_left, known, faint = (
+            _PATIENCE,
+            edit.attribution,
+            _WORTH_ERASING * self.bank.strength(goal.target),
+        )
+        is_blank = adding_follows and self.bank.strength(goal.source) < faint
         while misses_left and self.steps < most and self.has_time() and not goal.is_sure(edit):
             known = known or self.classifier.attribute(edit.picture, goal.target)[1]
             evidence = scaled((-known).evidence(untried.shape) * untried)
             if goal.is_met(edit):  # Past the boundary, only a flaw that was begun is finished.
                 evidence = _joined_to(areas.to_cells(edit.mask, cell) > 0, evidence)
             place = place_of(evidence)
-            is_faint = (-known).strength(place) < _WORTH_ERASING * donors.strength
-            if not evidence.any() or (adding_follows and is_faint and not edit.changes):
+            if not evidence.any() or (is_blank and (-known).strength(place) < faint):
                 break
             fillings = erasures(edit.picture, evidence, donors, goal.region)
             if better := self._step(edit, "erased", fillings):
@@ -110,7 +115,7 @@ class PatchSearch:
         while self.steps < self.max_steps and self.has_time() and not goal.is_met(edit):
             free, donors = goal.region & (edit.mask == 0), self.bank.donors(goal.target)
             fillings = fillings or additions(edit.picture, donors, free)
-            if not (some := [*islice(fillings, _ADDITIONS_A_STEP)]):
+            if not (some := [*islice(fillings, _USUAL_FILLINGS)]):
                 break
             if better := self._step(edit, "added", some):
                 edit, fillings = better, None
@@ -119,9 +124,10 @@ class PatchSearch:
     def _step(self, edit: Edit, kind: Kind, fillings: Iterable[Filling]) -> Edit | None:
         self.steps += 1
         goal, best = self.goal, edit
-        bar = goal.progress(edit) + max(_LEAST_GAIN, -_LEAST_SHARE * goal.score(edit))
-        for filling in fillings:
-            if not self.has_time():
+        gain, share = _CLEAR_GAIN if kind == "added" or goal.is_met(edit) else _SMALL_GAIN
+        bar = goal.progress(edit) + max(gain, -share * goal.score(edit))
+        for earlier, filling in enumerate(fillings):
+            if not self.has_time() or (earlier == _USUAL_FILLINGS and best is not edit):
                 break
             if tried := self._tried(edit, kind, filling):
                 wider = 0 if best is edit else max(0, tried.mask.mean() - best.mask.mean())

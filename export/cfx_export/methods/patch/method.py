@@ -30,7 +30,7 @@ from cfx_training.pixels import to_unit
 from cfx_training.runs import Run, RunIndex
 
 _BANK_FILE, _PATTERNS_FILE, _RULE = "patches.npz", "patterns.npz", "greedy"
-_DEFAULTS: dict[str, bool | int | float | None] = {"confidence": None, "max_steps": 12, "add": True}
+_DEFAULTS: dict[str, bool | int | float | None] = {"confidence": None, "max_steps": 20, "add": True}
 
 
 @dataclass(frozen=True)
