@@ -23,7 +23,7 @@ def stored(kind):
 def test_every_version_has_its_fixtures():
     for kind, newest in (("bundle", FORMAT_VERSION), ("run", RUN_FORMAT_VERSION)):
         for version in range(1, newest + 1):
-            for method in ("clarity", "countex"):
+            for method in ("clarity", "countex", "patches")[: 2 + (version > 2)]:
                 assert (FIXTURES / f"v{version}" / f"{method}-{kind}").is_dir()
 
 
