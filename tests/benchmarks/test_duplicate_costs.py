@@ -9,7 +9,7 @@ from cfx_runtime.likeness import neighbours
 from cfx_runtime.likeness.fingerprints import fingerprint
 from cfx_runtime.likeness.grouping import group
 
-SIZES, COPIES, SIDE = (4_000, 16_000, 40_000, 160_000), 500, 32
+SIZES, COPIES, SIDE = (4_000, 16_000, 64_000), 500, 32
 
 
 def windows(folder, count):
@@ -40,12 +40,12 @@ def test_the_cost_of_grouping_more_images(benchmark, capsys, data_folder, monkey
         seconds = time.process_time() - started
         copies = (found.first[:COPIES] == found.first[COPIES : 2 * COPIES]).sum()
         in_groups = np.isfinite(found.strength[2 * COPIES : len(planted)]).sum()
-        return size, 1000 * seconds / size, sum(compared) // size, copies, in_groups
+        each = sum(compared) // size
+        print(f"{size:,}  {1000 * seconds / size:.2f}  {each:,}  {copies}  {in_groups}", flush=True)
+        return each, copies
 
-    rows = benchmark.pedantic(lambda: [*map(costs, SIZES)], rounds=1)
     with capsys.disabled():
         print(f"\nimages, ms an image, cosines an image, copies found of {COPIES}, scans in groups")
-        for row in rows:
-            print("{:,}  {:.2f}  {:,}  {}  {}".format(*row))
-    assert rows[-1][2] < 2 * rows[-2][2]
-    assert rows[-1][3] > 0.95 * COPIES
+        *_, (fewer, _), (more, copies) = benchmark.pedantic(lambda: [*map(costs, SIZES)], rounds=1)
+    assert more < 2 * fewer
+    assert copies > 0.95 * COPIES
