@@ -12,6 +12,8 @@ from cfx_runtime.drivers.bound import BoundDriver
 _LEAST_FRACTION_CLOSE = 0.9
 # TF32 keeps 10 bits, and would be off by about ten times this.
 _PROBABILITY_TOLERANCE = {"float32": 1e-4, "float16": 2e-2}
+# Of the map's peak.
+_EVIDENCE_TOLERANCE = 0.05
 _MAX_STEPS = 24
 
 
@@ -21,7 +23,7 @@ def on_provider(path, provider):
 
 
 def compare(path, provider, images, targets, sizes):
-    """A row for `predict`, and for each method and rule."""
+    """A row for `predict`, for any `evidence`, and for each method and rule."""
     manifest = read_bundle(path).manifest
     tested, reference = on_provider(path, provider), cfx.load(path, device="cpu")
     targets = np.array(targets) % len(manifest.classes)
@@ -29,6 +31,11 @@ def compare(path, provider, images, targets, sizes):
     passed = error <= _PROBABILITY_TOLERANCE[manifest.producer["precision"]]
     rows = [{"method": "predict", "error": error, "passed": passed}]
     for name, method in manifest.methods.items():
+        if method.patches:
+            errors = [abs(tested.evidence(x) - reference.evidence(x)).max() for x in images]
+            close = float(np.mean(np.less(errors, _EVIDENCE_TOLERANCE)))
+            passed = close >= _LEAST_FRACTION_CLOSE
+            rows.append({"method": "evidence", "close": close, "passed": passed})
         for rule in method.rules:
             options = {"method": name, "step_rule": rule, "max_steps": _MAX_STEPS}
             expected = reference.explain_batch(images, targets, **options)
@@ -64,6 +71,11 @@ def _close(result, expected):
     ):
         return False
     if abs(result.distance - expected.distance) > 0.05 * expected.distance + 1e-4:
+        return False
+    # A patch is too small to show in the mean of a picture.
+    if [x.kind for x in result.changes] != [x.kind for x in expected.changes]:
+        return False
+    if result.changes and abs(result.mask - expected.mask).sum() > 0.25 * expected.mask.sum():
         return False
     if result.image is not None:
         return np.abs(result.image.astype(int) - expected.image).mean() <= 2

@@ -40,7 +40,7 @@ def main(out):
     from tests.gpu import check
 
     plan = check.Plan(
-        bundles=("mlp_projector",),
+        bundles=("mlp_projector", "patches"),
         cases=6,
         compared_batches=(3,),
         shipped_batches=(1, 5),
@@ -50,6 +50,8 @@ def main(out):
         digits=200,
         epochs=1,
         backbone="resnet18",
+        patched="tests.flawed_parts:spot_cnn",
+        patched_classes=3,
         side=32,
         clip_width=24,
     )

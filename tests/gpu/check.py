@@ -18,10 +18,13 @@ from cfx_runtime.drivers.sessions import Provider
 from cfx_training.fitting import training_device
 from cfx_training.runs import read_run
 from tests.explainers import other_classes
+from tests.flawed_parts import spotted
 from tests.gpu import agreement, pictures, timings, torch_search
 from tests.gpu.command_line import explain_and_bench
 from tests.gpu.plain_runs import plain_runs
 from tests.tiny_runs import BUNDLES, shape_cases
+
+_OF_PLATES = ("patches", "label_patches")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Plan:
     digits: int = 4096
     epochs: int = 12
     backbone: str = "resnet50"
+    patched: str = "torchvision.models:resnet18"
+    patched_classes: int = 1000
     side: int = 224
     clip_width: int = 512
 
@@ -55,12 +60,13 @@ def check(provider, plan, out, capture=torch_search.captured):
             "shipped agreement": _agreement(mnist_bundle, provider, shipped, plan.shipped_batches),
             "beside PyTorch": timings.clarity_timings(digits, tiny, provider, plan, capture),
             "countex": _countex(tiny, provider, plan),
+            "patch": _patch(tiny, provider, plan),
             "training": _training(tiny),
         }
         for name in plan.bundles:
             parts[f"{name} agreement"] = _agreement(
                 lambda name=name: getattr(tiny, name),
-                *(provider, shape_cases(plan.cases), plan.compared_batches),
+                *(provider, _cases(name, plan.cases), plan.compared_batches),
             )
         return run_parts(parts, report, out)
 
@@ -87,6 +93,13 @@ def _until_it_fails(part):
         yield {"passed": False, "error": traceback.format_exc()}
 
 
+def _cases(bundle, count):
+    if bundle not in _OF_PLATES:
+        return shape_cases(count)
+    images, labels = spotted(count, seed=9)
+    return images, other_classes(labels, 3)
+
+
 def _agreement(make_bundle, provider, cases, sizes):
     for cuda_graphs in (True, False):
         each = dataclasses.replace(provider, cuda_graphs=cuda_graphs)
@@ -99,6 +112,15 @@ def _countex(tiny, provider, plan):
     yield {"backbone": plan.backbone, "images": source}
     yield from timings.countex_timings(bundle, images, provider, plan)
     yield from explain_and_bench(bundle, images, provider.device, plan)
+
+
+def _patch(tiny, provider, plan):
+    source, images, _ = pictures.photographs(48, plan.side)
+    bundle = timings.patch_bundle(images, tiny, plan)
+    yield {"backbone": plan.patched, "images": source}
+    yield from timings.patch_timings(bundle, images, provider, plan)
+    alone = dataclasses.replace(plan, bench_batches=(1,))
+    yield from explain_and_bench(bundle, images[: plan.cases], provider.device, alone)
 
 
 def _training(tiny):

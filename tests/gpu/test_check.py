@@ -13,11 +13,12 @@ import torch
 import cfx_runtime as cfx
 from cfx_runtime.drivers.buffers import Block
 from cfx_runtime.drivers.sessions import Provider
+from cfx_runtime.patches.evidence import ATTRIBUTIONS
 from tests.conftest import ROOT
 from tests.gpu import agreement, check, pictures, torch_search
 from tests.tiny_runs import shape_cases
 
-_KINDS_OF_ROW = ("cuda_graphs", "command", "contender")
+_KINDS_OF_ROW = ("cuda_graphs", "command", "contender", "method")
 
 
 def test_the_whole_check_runs_with_only_torch_onnx_and_the_runtimes_packages(tmp_path):
@@ -30,8 +31,10 @@ def test_the_whole_check_runs_with_only_torch_onnx_and_the_runtimes_packages(tmp
     assert report["rows"][0]["part"] == "shipped timings"
     seen = {key: Counter(row.get(key) for row in report["rows"]) for key in _KINDS_OF_ROW}
     assert seen["cuda_graphs"][True] == seen["cuda_graphs"][False] > 0
-    assert seen["command"]["cfx explain"] == 2 <= seen["command"]["cfx bench"]
+    assert seen["command"]["cfx explain"] == 3 <= seen["command"]["cfx bench"]
     assert (seen["contender"]["cfx"], seen["contender"]["PyTorch with CUDA graphs"]) == (2 * 2, 2)
+    assert seen["method"]["patch"] == seen["method"]["evidence"] == 2
+    assert seen["contender"]["cfx on the CPU, up to 4 steps"] == 1
 
 
 def test_without_real_data_it_makes_up_its_pictures(monkeypatch, tmp_path, mnist_bundle):
@@ -66,6 +69,19 @@ def test_it_notices_a_stale_buffer(shapes_bundle, monkeypatch):
     monkeypatch.setattr(Block, "upload", only_once)
     _, *searches = agreement.compare(shapes_bundle, Provider(), *shape_cases(6), sizes=(1,))
     assert [row["passed"] for row in searches] == [False] * 3
+
+
+def test_it_notices_a_wrong_attribution_beside_right_probabilities(tiny, monkeypatch):
+    download = Block.download
+
+    def mirrored(block, names, rows):
+        tensors = download(block, names, rows)
+        return tensors | {name: tensors[name][..., ::-1] for name in {*ATTRIBUTIONS} & {*names}}
+
+    monkeypatch.setattr(Block, "download", mirrored)
+    rows = agreement.compare(tiny.patches, Provider(), *check._cases("patches", 6), sizes=(1,))
+    passed = {row["method"]: row["passed"] for row in rows}
+    assert passed == {"predict": True, "evidence": False, "patch": False}
 
 
 def test_pytorchs_search_is_the_same_as_ours(tiny, shapes_model):

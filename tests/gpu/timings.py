@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+import cfx_export
 import cfx_runtime as cfx
 import cfx_training
 from cfx_runtime.commands.demo import mnist_bundle
@@ -18,7 +19,7 @@ from tests.gpu.torch_search import TorchSearch
 
 _BRODEN_CONCEPTS = 1153
 # Random weights cost what trained ones do, but their search would go on to the step limit.
-_COUNTEX_STEPS = 4
+_COUNTEX_STEPS = _PATCH_STEPS = 4
 
 
 def shipped_timings(digits, provider, plan):
@@ -61,6 +62,34 @@ def countex_timings(bundle, images, provider, plan):
     }
     for rows in (rows for rows in plan.timed_batches if rows <= 64):
         cases = [(images[np.arange(i, i + rows) % len(images)], None) for i in range(4)]
+        yield from _side_by_side(contenders, cases, plan)
+
+
+def patch_bundle(images, tiny, plan):
+    """A head that tells the brighter half gives each of two classes pictures to match in."""
+    brightness, bundle = images.mean((1, 2, 3)), tiny.folder / "patched.bundle"
+    labels = np.where(brightness > np.median(brightness), "bright", "dark")
+    model = {"factory": plan.patched, "classes": list(range(plan.patched_classes))}
+    model |= {"height": plan.side, "width": plan.side}
+    cfx_export.build((images, labels), bundle, model, fit_head=True)
+    return bundle
+
+
+def patch_timings(bundle, images, provider, plan):
+    """Of one image, since a batch is only a loop. The matching is on the CPU either way."""
+    cases = [(images[i : i + 1], None) for i in range(4)]
+    explainers = {"cfx": on_provider(bundle, provider), "cfx on the CPU": cfx.load(bundle, "cpu")}
+    for name, explainer in explainers.items():
+        explainer.warm_up()
+        calls = {
+            f"up to {_PATCH_STEPS} steps": partial(explainer.explain, max_steps=_PATCH_STEPS),
+            "evidence only": explainer.evidence,
+            "prediction only": lambda image, explainer=explainer: explainer.predict([image]),
+        }
+        contenders = {
+            f"{name}, {what}": lambda images, _, call=call: (call(images[0]), None)
+            for what, call in calls.items()
+        }
         yield from _side_by_side(contenders, cases, plan)
 
 
