@@ -10,6 +10,7 @@ import cfx_runtime as cfx
 from cfx_export.methods.patch import donors, graphs
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.patches.bank import Bank
+from cfx_runtime.patches.running import Patcher
 from cfx_training.patches.observing import Observer
 from cfx_training.patches.sampling import sample_pictures
 from cfx_training.runs import read_run
@@ -133,3 +134,40 @@ def test_the_pictures_stay_within_the_limit_and_the_classes_share_it(tiny, monke
     assert np.ptp(np.bincount(kept.uses[:, 0], minlength=classes)) <= 1
     bank = Bank.read(kept.file())
     assert all(np.array_equal(bank.picture(n), images[int(x)]) for n, x in enumerate(bank.sources))
+
+
+class Attending(nn.Module):
+    """Its class token attends wholly to a spotted patch, so its true gradient is next to 0."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches, self.norm = nn.Conv2d(3, 4, 6, 6), nn.LayerNorm(4)
+        self.values, self.head = nn.Linear(4, 4, bias=False), nn.Linear(4, 3)
+        signs = torch.tensor([1.0, -1, 0, 0])
+        self.patches.weight.data = signs.view(4, 1, 1, 1).repeat(1, 3, 6, 6)
+        self.patches.bias.data = torch.tensor([0, 0, 1.0, -1]) - signs * 108 * 128 / 255
+        self.values.weight.data = torch.eye(4)
+        self.head.weight.data = torch.stack([0 * signs, signs, -signs]) * 3
+        self.head.bias.data = torch.tensor([4.0, 0, 0])
+
+    def forward(self, images):
+        patches = self.patches(images).flatten(2).transpose(1, 2)
+        tokens = torch.cat([patches[:, :1] * 0, patches], 1)
+        read = self.norm(tokens)
+        attention = (20 * read[..., :1] ** 2).transpose(1, 2).softmax(2)
+        return self.head((tokens + self.values(attention @ read))[:, 0])
+
+
+@pytest.mark.parametrize("opset", [14, 17])  # The norm is written out, or is one node.
+def test_a_class_tokens_evidence_is_on_the_patch_that_it_reads(tmp_path, opset):
+    file = exported(Attending(), as_input(IMAGES[:2]), tmp_path / "model.onnx", opset)
+    cfx_export.build((IMAGES[:9], None), tmp_path / "bundle", PLATE | {"onnx": file})
+    explainer = cfx.load(tmp_path / "bundle")
+    classifier = Patcher(explainer._bundle, explainer._driver).classifier
+    for top, left, level in ((0, 18, 255), (18, 6, 0), (6, 24, 255)):
+        (plate := np.full((24, 30, 3), 128, np.uint8))[top : top + 6, left : left + 6] = level
+        assert explainer.evidence(plate)[top : top + 6, left : left + 6].max() == 1
+        attribution = classifier.attribute(plate, classifier.predict(plate).own)[1]
+        # The patch gives the class 3·2√2 of a logit, and 1 in 21 of that is the tokens' mean.
+        peaks = attribution.fine.max(), attribution.coarse.max()
+        assert peaks == pytest.approx([6 * 2**0.5 * 20 / 21] * 2, rel=0.01)

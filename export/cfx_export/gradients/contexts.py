@@ -20,13 +20,17 @@ class NoRuleError(Exception):
 
 @dataclass(frozen=True)
 class NodeContext:
-    """A node, one of whose inputs (`index`) is to get a gradient from those of the outputs."""
+    """A node, one of whose inputs (`index`) is to get a gradient from those of the outputs.
+
+    With `holding`, it is for an attribution, which holds a norm's spread still.
+    """
 
     node: onnx.NodeProto
     index: int
     values: Mapping[str, Value]
     gradients: Mapping[str, Value]
     probe: Probe
+    holding: bool = False
 
     @property
     def x(self) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
 from cfx_export.graphs.values import Constant, Value, integers, op, op_with_outputs, zeros_like
 from cfx_training.onnx_graphs.editing import attributes
+from cfx_training.onnx_graphs.holding import WHOLE_NORM
 
 
 def _swapped(matrix: Value, rank: int) -> Value:
@@ -111,6 +112,8 @@ def _norm(s: NodeContext, scale: Value, axes: range) -> Value:
     centred = s.x - s.x.reduce("Mean", *axes)
     spread = op("Sqrt", (centred * centred).reduce("Mean", *axes) + s.attribute("epsilon", 1e-5))
     u, h = centred / spread, s.g * scale
+    if s.holding and s.node.op_type == WHOLE_NORM:
+        return (h - h.reduce("Mean", *axes)) / spread
     return (h - h.reduce("Mean", *axes) - u * (h * u).reduce("Mean", *axes)) / spread
 
 

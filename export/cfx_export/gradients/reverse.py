@@ -11,6 +11,7 @@ from cfx_export.gradients.contexts import NodeContext, NoRuleError
 from cfx_export.gradients.probing import Probe
 from cfx_export.graphs.values import Value
 from cfx_training.onnx_graphs.editing import location
+from cfx_training.onnx_graphs.holding import held_still
 
 RULES = arithmetic.RULES | layers.RULES | layouts.RULES
 
@@ -22,15 +23,17 @@ def pull_back(
     output: str,
     seed: Value,
     to: str = "",
+    holding: bool = False,
 ) -> Value:
     """`values` are the graph's tensors in one application, and `seed` is the output's gradient."""
     gradients, to = {output: seed}, to or graph.input[0].name
+    active = probe.active - held_still(graph) if holding else probe.active
     for node in takewhile(lambda node: to not in node.output, reversed(graph.node)):
         if not any(name in gradients for name in node.output):
             continue
         for index, name in enumerate(node.input):
-            if name in probe.active:
-                part = _gradient(NodeContext(node, index, values, gradients, probe))
+            if name in active:
+                part = _gradient(NodeContext(node, index, values, gradients, probe, holding))
                 gradients[name] = gradients[name] + part if name in gradients else part
     if to not in gradients:
         raise ExportError("the result does not depend on what the search changes")

@@ -47,9 +47,12 @@ class Network:
     def with_inner_pullback(
         self, source: Value
     ) -> tuple[Mapping[str, Value], Callable[[Value, str], Value]]:
-        """Every tensor by name, and from the first output's gradient, that of a named one."""
+        """Every tensor by name, and from the first output's gradient, that of a named one.
+
+        It is for an attribution, so what `held_still` names passes on no gradient.
+        """
         values, output = self._apply((source,), self._probe), self._graph.output[0].name
-        return values, partial(pull_back, self._graph, self._probe, values, output)
+        return values, partial(pull_back, self._graph, self._probe, values, output, holding=True)
 
     @cached_property
     def _probe(self) -> Probe:

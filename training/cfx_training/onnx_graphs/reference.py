@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cfx_training.onnx_graphs.editing import Arrays, attributes, carrying_a_gradient, fixed_batch
+from cfx_training.onnx_graphs.holding import WHOLE_NORM, held_still
 from cfx_training.onnx_graphs.running import EveryTensor, one_node
 from cfx_training.onnx_graphs.torch_operators import OPERATORS, Call
 
@@ -49,26 +50,37 @@ class GraphInTorch:
         return torch.stack([self._run(row.expand(self._rows, *row.shape))[0] for row in batch])
 
     def from_inside(self, batch: Tensor, start: str) -> dict[str, Tensor]:
-        """The tensors that follow from the one named `start`, which is their leaf."""
+        """The tensors that follow from the one named `start`, which is their leaf.
+
+        It is for an attribution, so what `held_still` names passes on no gradient.
+        """
         arrays = self._every_tensor(batch.contiguous().numpy())
-        return self._onward({start: torch.tensor(arrays[start], requires_grad=True)}, arrays)
+        leaf = {start: torch.tensor(arrays[start], requires_grad=True)}
+        return self._onward(leaf, arrays, holding=True)
 
     def _run(self, batch: Tensor) -> Tensor:
         arrays = self._every_tensor(batch.detach().contiguous().numpy())
         live = self._onward({self._graph.input[0].name: batch}, arrays)
         return live[self._graph.output[0].name]
 
-    def _onward(self, live: dict[str, Tensor], arrays: Arrays) -> dict[str, Tensor]:
+    def _onward(
+        self, live: dict[str, Tensor], arrays: Arrays, holding: bool = False
+    ) -> dict[str, Tensor]:
         carrying = carrying_a_gradient(self._graph, arrays)
+        held = held_still(self._graph) if holding else set()
         for node in self._graph.node:
             # An operator with no gradient may still lead to a comparison or an index.
             is_smooth = node.output[0] in carrying and node.op_type in DIFFERENTIABLE
             if is_smooth and not live.keys().isdisjoint(node.input):
-                live |= zip(node.output, _outputs(node, live, arrays), strict=False)
+                live |= zip(node.output, _outputs(node, live, arrays, holding), strict=False)
+                if node.output[0] in held:
+                    live[node.output[0]] = live[node.output[0]].detach()
         return live
 
 
-def _outputs(node: onnx.NodeProto, live: Mapping[str, Tensor], arrays: Arrays) -> list[Tensor]:
+def _outputs(
+    node: onnx.NodeProto, live: Mapping[str, Tensor], arrays: Arrays, holding: bool
+) -> list[Tensor]:
     if node.op_type in _COPIES:
         return _copied(node, live, arrays)
     inputs = [
@@ -81,7 +93,17 @@ def _outputs(node: onnx.NodeProto, live: Mapping[str, Tensor], arrays: Arrays) -
         return [call.x.reshape(result.shape).to(result.dtype)]
     if node.op_type == "Resize":
         return [_resized(node, call, arrays)]
+    if holding and node.op_type == WHOLE_NORM:
+        return [_held_norm(call)]
     return [OPERATORS[node.op_type](call)]
+
+
+def _held_norm(c: Call) -> Tensor:
+    axes = [*range(c.get("axis", -1) % c.x.ndim, c.x.ndim)]
+    centred = c.x - c.x.mean(axes, keepdim=True)
+    spread = (centred.square().mean(axes, keepdim=True) + c.get("epsilon", 1e-5)).sqrt()
+    scaled = centred / spread.detach() * c[1]
+    return scaled if c.optional(2) is None else scaled + c[2]
 
 
 def _copied(node: onnx.NodeProto, live: Mapping[str, Tensor], arrays: Arrays) -> list[Tensor]:

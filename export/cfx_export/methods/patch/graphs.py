@@ -4,9 +4,12 @@ import logging
 import math
 from collections.abc import Sequence
 
+import torch
+
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Port, Value, integers, op
 from cfx_export.methods.margins import prediction_value
+from cfx_export.methods.patch.reference import attribution_in_torch
 from cfx_export.methods.pictures import pixel_port, unit_value
 from cfx_export.networks.imported import Network
 from cfx_export.networks.tracing import Function, trace
@@ -70,9 +73,7 @@ class PatchGraphs:
             summarised.graph.input[0].name, True, channels, height * width, shape[:2], 0
         )
         maps = feature_maps(bottom.model, height, width) or [pixels]
-        self.maps = (
-            self._usable(by_fineness(maps, height, width), maps[-1]) if with_gradient else ()
-        )
+        self.maps = self._usable(model, maps, shape) if with_gradient else ()
         self.attribute = self.predict | {
             Port(name, each.grid): self._attribution(each)
             for name, each in zip(ATTRIBUTIONS, self.maps, strict=False)
@@ -94,8 +95,14 @@ class PatchGraphs:
             tensor = op("Slice", tensor, *map(integers, (others, at.places, 2)))
         return tensor.reshape_rows(at.channels, *at.grid)
 
-    def _usable(self, fine_maps: Sequence[FeatureMap], last: FeatureMap) -> tuple[FeatureMap, ...]:
+    def _usable(
+        self, model: Model, maps: Sequence[FeatureMap], shape: tuple[int, int, int]
+    ) -> tuple[FeatureMap, ...]:
         """The backward pass stops at the fine map, so what comes before it needs no gradient."""
+        last, fine_maps = self._last_heard(model, maps, shape), by_fineness(maps, *shape[:2])
+        if last != maps[-1]:  # The class token may have gathered all that it needs by halfway.
+            heard = (each for each in fine_maps if each.depth <= last.depth)
+            fine_maps = sorted(heard, key=lambda each: each.depth > last.depth / 2)
         for fine in fine_maps:
             try:
                 self._gradient(fine)
@@ -105,6 +112,23 @@ class PatchGraphs:
                 return fine, last
         log.warning(f"{cause}; patch will find its places by hiding each in turn, which is slower")
         return ()
+
+    def _last_heard(
+        self, model: Model, maps: Sequence[FeatureMap], shape: tuple[int, int, int]
+    ) -> FeatureMap:
+        """A head that takes a class token hears nothing of the patches after the last attention."""
+        if maps[-1].places == math.prod(maps[-1].grid):
+            return maps[-1]
+        noise = torch.rand(1, shape[2], *shape[:2], generator=torch.Generator().manual_seed(0))
+        goal = torch.eye(1, len(self.boundary.offsets))
+        for each in reversed(maps):
+            try:
+                self._gradient(each)
+            except ExportError:  # Then no earlier one has a gradient, which `_usable` reports.
+                return each
+            if attribution_in_torch(model, noise, goal, each).any():
+                return each
+        return maps[-1]
 
     def _gradient(self, at: FeatureMap) -> Value:
         """Of the log-odds of the goal."""
