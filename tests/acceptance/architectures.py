@@ -1,12 +1,19 @@
 """Each library's own code for an architecture, at a small size, for 32×32 pictures of 3 classes."""
 
+import warnings
 from functools import partial
+from types import SimpleNamespace
 
 import timm
+import torch
 import transformers
 from torchvision import models
 
+from tests.export.layer_zoo import Apply
+from tests.onnx_files import as_input, exported, in_production
+
 SIDE, CLASSES = 32, ["a", "b", "c"]
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def torchvision_model(kind, *settings, **named):
@@ -66,3 +73,32 @@ ARCHITECTURES = {
     ),
     "transformers-regnet": transformers_model("RegNet", groups_width=8, **_TWO_STAGES),
 }
+
+
+def normalised(images):
+    return (as_input(images) - torch.tensor(MEAN)[:, None, None]) / torch.tensor(STD)[:, None, None]
+
+
+def logits_of(batch, model):
+    return getattr(output := model(batch), "logits", output)
+
+
+def in_both_forms(name, model, batch, folder):
+    file, plain = folder / "model.onnx", Apply(logits_of, model).eval()
+    # PyTorch's two exporters take turns: the older with an open batch, the newer as it comes.
+    if [*ARCHITECTURES].index(name) % 2:
+        exported(plain, batch[:2], file)
+    else:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(plain, (batch[:1],), file, verbose=False)
+    return SimpleNamespace(module=model, file=str(file))
+
+
+def described(architecture, form):
+    """Its description, and its own probabilities as a function of images."""
+    keys = {"classes": CLASSES, "mean": MEAN, "std": STD}
+    if form == "onnx":
+        file = architecture.file
+        return keys | {"onnx": file}, lambda x: in_production(file, normalised(x)).softmax(1)
+    keys |= {"factory": architecture.module, "height": SIDE, "width": SIDE}
+    return keys, lambda x: logits_of(normalised(x), architecture.module).softmax(1).detach()

@@ -1,8 +1,5 @@
 """Twenty architectures, as modules and as ONNX files, through training, export and both methods."""
 
-import warnings
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -12,27 +9,23 @@ from torch import nn
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from tests.acceptance.architectures import ARCHITECTURES, CLASSES, SIDE
+from tests.acceptance.architectures import (
+    ARCHITECTURES,
+    CLASSES,
+    SIDE,
+    described,
+    in_both_forms,
+    logits_of,
+    normalised,
+)
 from tests.explainers import share_found
-from tests.export.layer_zoo import Apply
-from tests.onnx_files import as_input, exported, in_production
 from tests.tiny_clip import CONCEPTS
-
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-
-
-def normalised(images):
-    return (as_input(images) - torch.tensor(MEAN)[:, None, None]) / torch.tensor(STD)[:, None, None]
 
 
 @pytest.fixture(scope="module")
 def photographs(data_folder):
     files = sorted((data_folder / "animals" / "val").glob("*/*"))[::8]
     return np.array([Image.open(file).convert("RGB").resize((SIDE, SIDE)) for file in files])
-
-
-def logits_of(batch, model):
-    return getattr(output := model(batch), "logits", output)
 
 
 def trained(model, batch):
@@ -54,25 +47,12 @@ def trained(model, batch):
 def architecture(request, photographs, tmp_path_factory):
     torch.manual_seed(0)
     model = trained(ARCHITECTURES[request.param](), batch := normalised(photographs))
-    file, plain = tmp_path_factory.mktemp("onnx") / "model.onnx", Apply(logits_of, model).eval()
-    # PyTorch's two exporters take turns: the older with an open batch, the newer as it comes.
-    if [*ARCHITECTURES].index(request.param) % 2:
-        exported(plain, batch[:2], file)
-    else:
-        with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(plain, (batch[:1],), file, verbose=False)
-    return SimpleNamespace(module=model, file=str(file))
+    return in_both_forms(request.param, model, batch, tmp_path_factory.mktemp("onnx"))
 
 
 @pytest.fixture(params=["module", "onnx"])
 def classifier(request, architecture):
-    """Its description, and its own probabilities as a function of images."""
-    keys = {"classes": CLASSES, "mean": MEAN, "std": STD}
-    if request.param == "onnx":
-        file = architecture.file
-        return keys | {"onnx": file}, lambda x: in_production(file, normalised(x)).softmax(1)
-    keys |= {"factory": architecture.module, "height": SIDE, "width": SIDE}
-    return keys, lambda x: logits_of(normalised(x), architecture.module).softmax(1).detach()
+    return described(architecture, request.param)
 
 
 def explained(run, photographs, probabilities, **options):
