@@ -110,13 +110,14 @@ def _texture(grey: Image.Image) -> NDArray[np.bool_]:
     middle = np.asarray(grey.resize((_TEXTURE,) * 2, Image.Resampling.LANCZOS, box))
     if (abs(middle - _blurred(middle, 0.7)) < _FLAT).mean() > _MOST_FLAT:
         return np.zeros(middle.shape, bool)
-    noise = np.random.default_rng(zlib.crc32(middle)).standard_normal(middle.shape, np.float32)
+    noise = np.random.default_rng(zlib.crc32(middle.data)).standard_normal(middle.shape, np.float32)
     return _whitened(middle + _DITHER * noise, _TEXTURE_BAND) > 0
 
 
 def _as_copies(first: Fingerprints, second: Fingerprints) -> Floats:
     a, b = (each["thumbnail"].astype(np.float32) for each in (first, second))
-    return _COPY_RESIDUAL / (np.minimum(_residual(a, b), _residual(b, a)) + 1e-3)
+    residual = np.minimum(_residual(a, b), _residual(b, a))
+    return np.asarray(_COPY_RESIDUAL / (residual + 1e-3), np.float32)
 
 
 def _residual(source: Floats, target: Floats) -> Floats:
@@ -152,7 +153,7 @@ def _correlations(spectra: NDArray[Any], textures: Floats) -> Floats:
 @cache
 def _stretching(scale: float) -> Floats:
     places = np.arange(_TEXTURE) - (_TEXTURE - 1) / 2
-    return np.sinc(np.subtract.outer(places * scale, places)).astype(np.float32)
+    return np.asarray(np.sinc(np.subtract.outer(places * scale, places)), np.float32)
 
 
 @cache

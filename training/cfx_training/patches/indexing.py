@@ -64,7 +64,7 @@ def _fitted(summaries: Floats, widths: Sequence[int]) -> Projection:
     """Their principal components, where each map has the same say."""
     centred = summaries - (centre := summaries.mean(0))
     parts = np.split(centred, np.cumsum(widths)[:-1], 1)
-    scales = np.concatenate([np.full(x.shape[1], 1 / max(np.linalg.norm(x), 1e-12)) for x in parts])
+    scales = np.concatenate([np.full(x.shape[1], 1 / (np.linalg.norm(x) + 1e-12)) for x in parts])
     components = np.linalg.svd(centred * scales.astype(np.float32), full_matrices=False)[2]
     axes = components[:_CODE_WIDTH].T * scales[:, None]
     return Projection(centre, (axes / abs(axes).max()).astype(np.float16))
