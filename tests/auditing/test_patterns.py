@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import cfx_export
 import cfx_runtime as cfx
 from cfx_export.methods.patch.clustering import members_of, patterns_among
-from cfx_runtime.auditing import causes, patterns
+from cfx_runtime.auditing import causes, findings, patterns, running
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.trials import Turned, beats_its_control, judged
 from cfx_runtime.bundle.reading import read_bundle
@@ -22,6 +23,7 @@ from tests.commands import cfx_command, succeeded
 from tests.flawed_parts import SPOTS, mislabelled_plates, spot_cnn, spotted
 from tests.onnx_files import as_input
 from tests.shapes import write_class_folders
+from tests.tiny_clip import CONCEPTS
 
 
 @pytest.fixture(scope="module")
@@ -186,6 +188,36 @@ def test_a_bad_cue_is_refused_first(explainer, tmp_path, monkeypatch, cues, erro
     Image.new("RGBA", (4, 4)).save("clear.png")
     with pytest.raises(error, match=message):
         cfx.audit(explainer, "nowhere", "out", cues=cues)
+
+
+def test_a_word_is_erased_at_its_map_and_names_its_pattern(tiny, plates, tmp_path, monkeypatch):
+    model = {"factory": spot_cnn(), "height": 24, "width": 30, "classes": SPOTS}
+    words = {"words": True, "clip": tiny.clip, "concepts": CONCEPTS}
+    cfx_export.build((spotted(60)[0], None), tmp_path / "bundle", model, **words)
+    explainer = cfx.load(tmp_path / "bundle", "cpu")
+
+    def lit_at_the_spot(word):
+        where = explainer.locate(file := min(plates[1]), [word])[0]
+        return picture(file).mean(2).flat[where.argmax()] > 200
+
+    def only_finding(word):
+        """This CLIP is random, so the errors are made to show the word."""
+
+        def find(tally, prevalence):
+            tally.indicator_counts = [int(file in plates[1]) for file in tally.files]
+            tally.indicators, tally.strengths = [tally.method.concepts.index(word)] * 10, [1.0] * 10
+            return findings.find(tally, prevalence)
+
+        monkeypatch.setattr(running, "find", find)
+        (finding,) = cfx.audit(explainer, plates[0], tmp_path / "out")["findings"]
+        assert (finding["patterns"], {*finding["files"]}) == (["bright pattern 1"], plates[1])
+        assert (finding["erased"]["flipped"], finding["association_only"]) == (10, False)
+        return finding["kind"], finding["concept"], finding["other_names"]
+
+    true = next(filter(lit_at_the_spot, CONCEPTS))
+    false = next(itertools.filterfalse(lit_at_the_spot, CONCEPTS))
+    assert only_finding(true) == ("concept", true, [])
+    assert only_finding(false) == ("pattern", "bright pattern 1", [false])
 
 
 def test_a_word_that_fails_its_test_comes_last_and_names_nothing(found):
