@@ -151,7 +151,7 @@ def chance(bundle: Path, data: Path) -> None:
         first = {n for n, x in judged(pasting).items() if beats_its_control(x)}
         second = {n for n, x in judged(erasing).items() if mends(x)}
         passes.append([bool(first), bool(second), bool(first & second)])
-    turned = sum(x.sum(0) for x in pasted.values())
+    turned = np.concatenate([*pasted.values()]).sum(0)
     click.echo(f"the windows turned {turned[0]} images, and their controls {turned[1]}")
     heads = "pasting", "erasing", "both: a finding"
     row = dict(zip(heads, np.sum(passes, 0).tolist(), strict=True))

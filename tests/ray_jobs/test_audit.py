@@ -12,9 +12,8 @@ from cfx_runtime.bundle.reading import read_manifest
 from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.ray import folder_job
 from cfx_runtime.ray.stored import Job
-from tests.flawed_parts import spotted
+from tests.flawed_parts import mislabelled_plates, spotted
 from tests.server.servers import edited_bundle
-from tests.flawed_parts import mislabelled_plates
 from tests.shapes import shapes, write_class_folders
 
 

@@ -65,10 +65,10 @@ class Cue:
 def read_cues(files: object, preprocessing: Preprocessing) -> list[Cue]:
     """Before the pass, so that a bad one costs nothing."""
     listed = [*files] if isinstance(files, Iterable) and not isinstance(files, str) else [None]
-    paths = [x for x in listed if isinstance(x, str | os.PathLike)]
+    paths = [os.fsdecode(x) for x in listed if isinstance(x, str | os.PathLike)]
     if len(paths) < len(listed):
         raise InputTypeError(f"cues is a list of paths of pictures, not {files!r:.60}")
-    if len(names := dict.fromkeys(map(os.fspath, paths))) > MOST_CUES:
+    if len(names := dict.fromkeys(paths)) > MOST_CUES:
         raise InputError(f"an audit takes at most {MOST_CUES} cues, not {len(names):,}")
     return [Cue.read(name, preprocessing) for name in names]
 

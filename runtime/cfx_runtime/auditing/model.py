@@ -54,7 +54,7 @@ class AuditedModel:
         if self._patcher:
             return {*np.flatnonzero(self._patcher.classifier.predict(pixels).leads > 0).tolist()}
         if self.manifest.multi_label:
-            on = self._explainer.predict([pixels])[0] > np.float32(self.manifest.thresholds)
+            on = self._explainer.predict([pixels])[0] > np.array(self.manifest.thresholds, "f")
             return {*np.flatnonzero([on, ~on]).tolist()}
         # A model's threshold may give another class than the likeliest.
         source = self._explainer.explain(pixels, method=self.method_name, max_steps=0).source_index

@@ -49,8 +49,8 @@ def peak_of(attribution: Attribution, shape: tuple[int, ...]) -> Peak | None:
     cells, parts = around_the_peak(evidence), []
     for features in attribution.features:
         weights = areas.resized(evidence * cells, features.shape[1:])
-        weights = weights / max(weights.sum(), 1e-30) - 1 / weights.size
-        parts.append(unit(np.nan_to_num(np.einsum("cyx,yx->c", features, weights))))
+        contrast = weights / max(weights.sum(), 1e-30) - 1 / weights.size
+        parts.append(unit(np.nan_to_num(np.einsum("cyx,yx->c", features, contrast))))
     return Peak(box_of(cells, shape), unit(np.concatenate(parts)))
 
 

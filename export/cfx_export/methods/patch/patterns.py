@@ -1,6 +1,5 @@
 """The patterns of a run's sample, with the crops that show them and put them to the test."""
 
-import math
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
@@ -47,8 +46,8 @@ def find_patterns(sample: Bank, candidates: Mapping[int, Sequence[Candidate]]) -
 
 def _crops(sample: Bank, members: Sequence[Sequence[Member]]) -> tuple[Bank, list[Box]]:
     """The patterns take turns, until the crops' share of the bundle is spent."""
-    turns = [(n, *x) for turn in zip_longest(*members) for n, x in enumerate(turn) if x]
-    area = sum(math.prod(np.subtract(box[2:], box[:2]).tolist()) for *_, box in turns)
+    turns = [(n, x[0], x[1]) for turn in zip_longest(*members) for n, x in enumerate(turn) if x]
+    area = sum((right - left) * (bottom - top) for _, _, (left, top, right, bottom) in turns)
     sources, files, uses, boxes, size = list[str](), list[bytes](), [], [], 0
     random = np.random.default_rng(0)
     for pattern, index, box in turns:
