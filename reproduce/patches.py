@@ -150,7 +150,8 @@ def _compared(data: Path, model: Path, runs: Path) -> list[dict[str, Cell]]:
     edit = _set_up(runs / "tiles-edit", [*training, "--out", run], exporting)
     files, images = _called(patch, tiles, "flawed"), len([*tiles.glob("train/*/*")])
     pictures = [np.asarray(Image.open(file).convert("RGB")) for file in files]
-    flaws = [np.asarray(Image.open(data / "tile-masks" / f"{x.stem}.png")) > 127 for x in files]
+    masks = (Image.open(data / "tile-masks" / f"{file.stem}.png") for file in files)
+    flaws = [np.asarray(mask.convert("L")) > 127 for mask in masks]
 
     def pointing(maps: Sequence[NDArray[np.generic] | None]) -> str:
         return f"{np.mean([*map(_points_at, maps, flaws)]):.0%}"
