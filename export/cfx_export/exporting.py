@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 _REFERENCE_BYTES = 1 << 18
 _MOST_REFERENCE_IMAGES = 10
 # A search that fails would take hundreds, each through the classifier and back.
-_STEPS_OF_A_LARGE_PICTURE = 10
+_STEPS_OF_A_LARGE_PICTURE = 4
 _METHOD_NAME = re.compile(r"(?!pixels$|probabilities$)[a-z][a-z0-9_-]{0,40}")
 
 

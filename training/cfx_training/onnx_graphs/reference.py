@@ -102,7 +102,7 @@ def _held_norm(c: Call) -> Tensor:
     axes = [*range(c.get("axis", -1) % c.x.ndim, c.x.ndim)]
     centred = c.x - c.x.mean(axes, keepdim=True)
     spread = (centred.square().mean(axes, keepdim=True) + c.get("epsilon", 1e-5)).sqrt()
-    scaled = centred / spread.detach() * c[1]
+    scaled: Tensor = centred / spread.detach() * c[1]
     return scaled if c.optional(2) is None else scaled + c[2]
 
 

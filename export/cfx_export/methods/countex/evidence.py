@@ -7,6 +7,7 @@ from onnx import TensorProto
 from torch import Tensor
 
 from cfx_export.graphs.values import Constant, Port, Value, integers, op, op_with_outputs
+from cfx_export.networks.distribution import ood_score
 from cfx_export.networks.mlp import Mlp
 from cfx_export.search.grounded_rule import GROUNDED, GroundedSparse
 from cfx_export.search.parts import Prediction, Settings
@@ -84,7 +85,7 @@ class ConceptEvidence:
             self._ports[SEEN]: showing.sum(1),
             self._ports["may_rise"]: may_rise,
             self._ports["may_fall"]: may_fall,
-            self._ports[_OOD_SCORE]: self._ood_score(pooled),
+            self._ports[_OOD_SCORE]: ood_score(self._distribution, pooled),
         }
 
     def extras(self, w: Value) -> dict[str, Value]:
@@ -126,13 +127,6 @@ class ConceptEvidence:
             return pooled.affine(weight, bias)
         *first, (last, offset) = self._run.projectors[0].layers
         return Mlp([*first, (last @ weight, offset @ weight + bias)])(pooled)
-
-    def _ood_score(self, pooled: Value) -> Value:
-        known, (widest, furthest) = self._distribution, self._distribution.limits.tolist()
-        nearest = (pooled @ known.centres.T.contiguous()).reduce("Max", 1)
-        angle = 1 - nearest / op("Max", pooled.reduce("L2", 1), 1e-12)
-        along = pooled.affine(known.axes / furthest, known.offsets / furthest).reduce("L2", 1)
-        return op("Max", angle / widest, along, 1.0)
 
     def _support_in_torch(self, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         weight, bias = self._evidence.of_projected

@@ -11,6 +11,7 @@ from cfx_export.graphs.values import Port, Value, integers, op
 from cfx_export.methods.margins import prediction_value
 from cfx_export.methods.patch.reference import attribution_in_torch
 from cfx_export.methods.pictures import pixel_port, unit_value
+from cfx_export.networks.distribution import ood_score
 from cfx_export.networks.imported import Network
 from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import goal_port
@@ -61,11 +62,8 @@ class PatchGraphs:
             self._tensors[names[0]],
         )
         self.prediction = said = prediction_value(logits := self._top(output), self.boundary)
-        novelty = trace(
-            Function(patches.distribution.ood_score), row_shape(summarised.graph.output[1])
-        )
         ports = (Port(name, (1 if name == "novelty" else classes,)) for name in PREDICTION)
-        values = said.probabilities, logits, said.scores, novelty(summary)
+        values = said.probabilities, logits, said.scores, ood_score(patches.distribution, summary)
         self.predict = dict(zip(ports, values, strict=True))
         self.predict[Port(SUMMARY, row_shape(summarised.graph.output[1]))] = summary
         height, width, channels = shape
