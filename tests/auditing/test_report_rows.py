@@ -57,12 +57,14 @@ def test_patches_say_what_was_erased_or_added_and_only_erasing_shows_a_place(tin
     assert (found["method"], len(found["errors"])) == ("patch", 3)
     erased, added = row_of(page, plates[0]), row_of(page, plates[2])
     expect(erased).to_contain_text(re.compile(r"Labelled pass\. Called bright.* 1 place erased\."))
-    expect(erased.locator(".pictures small")).to_have_text(["The image", "Erased: called pass"])
-    assert outline_colours(erased) == [[], [CHANGED]]
+    captions = ["The image", "Erased: called pass", *["Training: bright"] * 3]
+    expect(erased.locator(".pictures small")).to_have_text(captions)
+    assert outline_colours(erased) == [[], [CHANGED], [], [], []]
     (change,) = cfx.load(tiny.patches, "cpu").explain(plates[2], "dark").changes
     expect(added).to_contain_text(f"not why it said pass. It comes from {change.source}.")
-    expect(added.locator(".pictures small")).to_have_text(["The image", "Added: called dark"])
-    assert outline_colours(added) == [[], [ADDED]]
+    captions = ["The image", "Added: called dark", *["Training: pass"] * 3]
+    expect(added.locator(".pictures small")).to_have_text(captions)
+    assert outline_colours(added) == [[], [ADDED], [], [], []]
     assert [(x["predicted"], x["count"]) for x in found["places"]] == [("bright", 2)]
     expect(page.locator("#places .pictures small")).to_have_text(
         ["Average image", "Where it changes"]

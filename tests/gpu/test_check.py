@@ -33,7 +33,8 @@ def test_the_whole_check_runs_with_only_torch_onnx_and_the_runtimes_packages(tmp
     assert seen["cuda_graphs"][True] == seen["cuda_graphs"][False] > 0
     assert seen["command"]["cfx explain"] == 3 <= seen["command"]["cfx bench"]
     assert (seen["contender"]["cfx"], seen["contender"]["PyTorch with CUDA graphs"]) == (2 * 2, 2)
-    assert seen["method"]["patch"] == seen["method"]["evidence"] == 2
+    # Each agrees with and without CUDA graphs, and `cfx bench` times patch.
+    assert (seen["method"]["patch"], seen["method"]["evidence"]) == (2 + 1, 2)
     assert seen["contender"]["cfx on the CPU, up to 4 steps"] == 1
 
 

@@ -48,7 +48,7 @@ def test_answers_are_not_written_into_an_audit(mnist_bundle, folder, tmp_path):
 def test_an_audit_warns_of_a_file_with_two_rows(mnist_bundle, folder, tmp_path):
     (table := folder / "labels.csv").write_text("file,label\n3/right.png,3\n3/right.png,8\n")
     run = succeeded(cfx_command("audit", mnist_bundle, table, "--out", tmp_path / "out"))
-    assert f"support: 1, such as {folder / '3/right.png'}" in run.stderr
+    assert f"in the accuracy: 1, such as {folder / '3/right.png'}" in run.stderr
 
 
 def test_the_index_that_is_out_of_range_is_named():

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ class Bundle:
     id: str
     manifest: Manifest
     files: dict[str, bytes]
-    name: str = ""  # The end of its path, for people.
+    name: str = field(default="", compare=False)  # The end of its path, for people.
 
     def array(self, name: str) -> NDArray[Any]:
         array: NDArray[Any] = np.load(io.BytesIO(self.files[name]), allow_pickle=False)
