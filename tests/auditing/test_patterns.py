@@ -12,7 +12,7 @@ from PIL import Image
 import cfx_export
 import cfx_runtime as cfx
 from cfx_export.methods.patch.clustering import members_of, patterns_among
-from cfx_runtime.auditing import causes, findings, patterns, running
+from cfx_runtime.auditing import causes, findings, patterns, progress, running
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.trials import Turned, beats_its_control, judged
 from cfx_runtime.bundle.reading import read_bundle
@@ -106,6 +106,15 @@ def test_the_budget_goes_to_the_most_errors(explainer, plates, tmp_path, monkeyp
     found = cfx.audit(explainer, plates[0], tmp_path)
     assert [x["errors"] for x in found["patterns"] if x["pasted"]] == [10]
     assert any("only the 1 with the most errors" in note for note in found["notes"])
+
+
+def test_the_tests_in_pixels_tell_their_progress(explainer, plates, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(patterns, "MOST_TESTED", 1)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
+    with caplog.at_level("INFO", "cfx_runtime"):
+        images = cfx.audit(explainer, plates[0], tmp_path)["images"]
+    last = [f"{images} of {images} images", "testing in pixels", "1 of 1 patterns"]
+    assert caplog.messages[-3:] == last
 
 
 def test_each_label_that_is_on_has_its_pattern(tiny, tmp_path):

@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import count
 
+from cfx_runtime.auditing.progress import with_progress
 from cfx_runtime.auditing.proof import Prover
 from cfx_runtime.auditing.records import Finding, Mended, Pattern
 from cfx_runtime.auditing.tally import Tally
@@ -34,7 +35,7 @@ def examine(
         erasing[n], mended[n] = prover.erase(errors[n], outcomes[n], lambda x, _: members[n][x])
 
     ranked = sorted(range(len(outcomes)), key=lambda n: (-len(errors[n]), -len(members[n])))
-    for n in ranked[:MOST_TESTED]:
+    for n in with_progress(ranked[:MOST_TESTED], min(len(ranked), MOST_TESTED), "pattern"):
         test(n)
     pasted, erased = judged(pasting), judged(erasing)
     records = [

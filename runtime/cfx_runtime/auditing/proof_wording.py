@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from cfx_runtime.auditing.proof import HOSTS
 from cfx_runtime.auditing.records import Audit, Finding, Pattern, Trial
 from cfx_runtime.auditing.trials import beats_its_control
 from cfx_runtime.auditing.wording import counted
@@ -37,11 +38,13 @@ def cue_sentence(name: str, trials: Mapping[str, Trial | None]) -> str:
     if not (ranked := strongest_first(trials)):
         return f"The cue {name} was not tested: no image that the model gets right could be read."
     outcome, trial = ranked[0]
-    verdict = "sways the model" if beats_its_control(trial) else "does not clearly sway the model"
+    sways = beats_its_control(trial)
+    verdict = "sways the model" if sways else "does not clearly sway the model"
+    few = f" With fewer than {HOSTS} images the test can miss a cue, so audit more."
     return (
         f"The cue {name} {verdict}: pasted into {counted(trial['tried'], 'image')}, it turns "
         f"{trial['flipped']} to {outcome}; its control turns {trial['control']}."
-    )
+    ) + few * (not sways and trial["tried"] < HOSTS)
 
 
 def strongest_first(trials: Mapping[str, Trial | None]) -> list[tuple[str, Trial]]:

@@ -3,12 +3,9 @@
 import logging
 import operator
 import os
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.baseline import read_baseline
@@ -21,8 +18,9 @@ from cfx_runtime.auditing.findings import errors_not_compared, find
 from cfx_runtime.auditing.left_out import accuracy_leaves_out, unknown_label_notes
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation, observe
+from cfx_runtime.auditing.progress import with_progress
 from cfx_runtime.auditing.ray_output import RayOutput, ray_output_in
-from cfx_runtime.auditing.records import AUDIT_VERSION, Audit, SkippedFile
+from cfx_runtime.auditing.records import AUDIT_VERSION, Audit
 from cfx_runtime.auditing.report.page import REPORT_FILE, page
 from cfx_runtime.auditing.setup_faults import setup_warnings
 from cfx_runtime.auditing.storing import store
@@ -40,7 +38,6 @@ log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 
-_SECONDS_BETWEEN_LINES = 10
 _MOST_FILE_WARNINGS = 5
 
 
@@ -106,7 +103,8 @@ def audit(
     tally = Tally(manifest, model.method, cases.folder)
     tally.skipped += cases.skipped
     thumbnails = Thumbnails(model)
-    for each in _with_progress(observations, len(cases.files)):
+    log.info(f"auditing {wording.counted(len(cases.files), 'image')}")
+    for each in with_progress(observations, len(cases.files), "image"):
         if isinstance(each, Observation):
             for row, result in tally.add(each):
                 thumbnails.add(each, row, result)
@@ -191,17 +189,3 @@ def _conclusions(
         "concepts": [] if tried is None else [*tally.method.concepts],
         "files": tally.file_groups(),
     }
-
-
-def _with_progress(
-    items: Iterable[Observation | SkippedFile], total: int
-) -> Iterator[Observation | SkippedFile]:
-    """A bar on a terminal, and else a line now and then."""
-    log.info(f"auditing {wording.counted(total, 'image')}")
-    quiet, told = not log.isEnabledFor(logging.INFO), time.monotonic()
-    with tqdm(items, total=total, unit="image", leave=False, disable=quiet or None) as bar:
-        for done, item in enumerate(bar, 1):
-            yield item
-            if bar.disable and time.monotonic() > told + _SECONDS_BETWEEN_LINES:
-                told = time.monotonic()
-                log.info(f"{done:,} of {total:,}")

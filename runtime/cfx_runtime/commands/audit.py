@@ -25,7 +25,8 @@ _MOST_PRINTED = 5
     "--baseline",
     type=Path,
     metavar="AUDIT_JSON",
-    help="An earlier audit. Exit with 1 if there is a new finding, or an accuracy fell.",
+    help="An earlier audit. Exit with 1 if an accuracy fell, there is a new finding in words, or "
+    "there is too little to compare. A new pattern is only listed.",
 )
 @click.option(
     "--cue",

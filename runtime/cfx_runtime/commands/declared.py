@@ -34,7 +34,7 @@ class SearchCommand(Command):
         ctx.meta[_FLAGS] = [
             click.Option(["--method"], help="One of the bundle's methods; cfx inspect lists them."),
             click.Option(
-                ["--step-rule"], help="adaptive, sparse, adam or sgd, as the method offers."
+                ["--step-rule"], help="One of the method's rules; cfx inspect lists them."
             ),
             click.Option(["--time-limit"], type=float, help="Seconds for each image's search."),
             click.Option(

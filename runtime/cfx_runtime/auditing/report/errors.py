@@ -58,9 +58,8 @@ def _row(row: Mistake, pictures: Sequence[Picture], sources: Sources) -> Markup:
         sources.gallery.sentences(row),
         # A warning's first clause says what is wrong. The advice that follows is in the JSON.
         [tag("em", f"Warning: {text.partition(';')[0]}.") for text in row["warnings"]],
-        _named(row["nearest"]),
     ]
-    figure = sources.figure(pictures, caption, row["file"])
+    figure = sources.figure(pictures, caption, row["file"], _named(row["nearest"]))
     return tag("li", figure, data_keys=sources.filters.keys(row))
 
 

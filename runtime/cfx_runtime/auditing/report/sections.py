@@ -32,7 +32,9 @@ class Sources:
     def name_of(self, file: str) -> str:
         return short_name(file, self.audit["folder"])
 
-    def figure(self, pictures: Sequence[Picture], caption: Content, file: str = "") -> Markup:
+    def figure(
+        self, pictures: Sequence[Picture], caption: Content, file: str = "", last: Content = None
+    ) -> Markup:
         """Pictures side by side, which a click enlarges. Each has its caption, and alt text."""
         name = self.name_of(file)
         is_evident = [x.caption for x in pictures] == [UNTOUCHED]
@@ -47,7 +49,7 @@ class Sources:
         return tag(
             "figure",
             tag("button.pictures", panels, type="button", title="Enlarge") if panels else None,
-            tag("figcaption", caption, tag("small.file", name) if name else None),
+            tag("figcaption", caption, tag("small.file", name) if name else None, last),
             style=f"--pictures:{max(1, len(panels))}",
         )
 

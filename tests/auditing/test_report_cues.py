@@ -1,0 +1,45 @@
+"""A cue's card, and the file names beside an error, in Chromium."""
+
+import pytest
+from PIL import Image
+
+import cfx_runtime as cfx
+from cfx_runtime.auditing.proof_wording import cue_sentence
+from tests.flawed_parts import spotted
+from tests.shapes import write_class_folders
+
+
+@pytest.fixture(scope="module")
+def report(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cued")
+    write_class_folders(folder / "val", spotted(4, seed=5)[0], ["pass", "bright", "dark", "dark"])
+    Image.new("RGBA", (5, 5), "black").save(cue := folder / "cue.png")
+    cfx.audit(cfx.load(tiny.patches, "cpu"), folder / "val", folder / "out", cues=[cue])
+    return (folder / "out/report.html").as_uri()
+
+
+def test_no_class_of_a_cue_looks_like_a_total_or_is_broken_on_a_phone(report, visit):
+    page = visit(report)
+    page.set_viewport_size({"width": 390, "height": 800})
+    cells = page.locator("#cues td:first-child").evaluate_all("""cells => cells.map(cell => {
+        const range = new Range();
+        cell.textContent = "malignant";
+        range.selectNodeContents(cell);
+        return [getComputedStyle(cell).fontWeight, range.getClientRects().length];
+    })""")
+    assert cells == [["400", 1]] * 3
+
+
+def test_an_errors_own_file_does_not_read_as_one_of_its_nearest(report, visit):
+    row = visit(report).locator("#rows figcaption").first
+    own, nearest = row.locator("small").all_inner_texts()
+    assert own.startswith("dark/")
+    assert nearest.startswith("Nearest in training: ")
+
+
+@pytest.mark.parametrize(
+    ("tried", "p_value", "warns"), [(8, 0.03, True), (8, 0.01, False), (48, 0.03, False)]
+)
+def test_a_cue_is_not_cleared_on_few_images(tried, p_value, warns):
+    trial = {"tried": tried, "flipped": 5, "control": 0, "p_value": p_value}
+    assert ("can miss a cue" in cue_sentence("logo.png", {"benign": trial})) == warns
