@@ -243,6 +243,7 @@ def test_a_class_may_end_as_a_folder_of_masks_does():
             "with --labels",
         ),
         (["scans/cat/x.dcm"], "scans", "DICOM; convert it to PNG as production does"),
+        (["one.png"], "one.png", "is no CSV, JSON or Parquet table; give one, or class folders"),
         ([*OTHERS, "test/x.png"], ".", "to audit the training images, give train"),
     ],
 )

@@ -171,7 +171,7 @@ def gate_sentence(compared: Comparison) -> str:
     if unmatched := compared["files_not_compared"]:
         text += f" It has no image with the labels of {counted(unmatched, 'file')}."
     if not compared["findings_compared"]:
-        text += " Not both bundles can give findings in words."
+        text += " Findings in words are compared only if both bundles can give them."
     return text
 
 

@@ -49,7 +49,7 @@ def list_splits(path: Path, labelling: Labelling = NO_LABELLING) -> list[Listing
 
 def _of_table(path: Path, labelling: Labelling) -> Listing:
     """Its ids are sought in the folder that is named as it is, or else anywhere beside it."""
-    if why := why_foreign(path) if path.suffix else None:
+    if path.suffix.lower() not in {"", *IMAGE_SUFFIXES} and (why := why_foreign(path)):
         raise InputError(f"{path}: {why}")
     if path.suffix.lower() in _NO_TABLES:
         raise InputError(f"{path} is no CSV, JSON or Parquet table; give one, or class folders")
