@@ -77,10 +77,8 @@ class Load:
     def _is_right(self, number, head, body):
         length = _header(head, b"inference-header-content-length")
         fields, expected = json.loads(body[:length]), self._expected[number].image
-        after = itertools.takewhile(lambda x: x["name"] != "image", reversed(fields["outputs"]))
-        end = len(body) - sum(output["parameters"]["binary_data_size"] for output in after)
-        image = np.frombuffer(body[end - expected.size : end], np.uint8)
-        # Rounding may move the end of a search by one step.
+        # The picture is the last output. Rounding may move the end of a search by one step.
+        image = np.frombuffer(body[-expected.size :], np.uint8)
         close = np.abs(image.astype(int) - expected.ravel()).mean() < 2
         return fields["id"] == str(number) and close
 

@@ -43,7 +43,12 @@ class Duplicates:
         self._groups = [*groups.values()]
 
     def repeats(self) -> set[int]:
-        """All the audited images of a group but one, which is chosen blind to the model."""
+        """All the audited images of a group but one, which is chosen blind to the model.
+
+        A bundle without an index keeps the findings that its release gave, and that gates rest on.
+        """
+        if not self._training:
+            return set()
         return {image for each in self._groups for image in each.audited[1:]}
 
     def contradicted(self) -> dict[int, str]:

@@ -56,11 +56,12 @@ def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> 
     types: _Types = {
         **_FIELD_TYPES,
         "box": ("INT64", (4,)),
+        # The answer stays at the end, where a client may read it without parsing the rest.
+        "warning_codes": ("BYTES", ()),
+        **({"changes": ("BYTES", ())} if method.patches or method.added_column else {}),
         **_types_of_the_answer(manifest, method),
         **({MASK: ("FP32", framed)} if MASK in method.outputs else {}),
         **{name: (_DATATYPES[each.type], each.shape) for name, each in method.own_outputs.items()},
-        "warning_codes": ("BYTES", ()),
-        **({"changes": ("BYTES", ())} if method.patches or method.added_column else {}),
     }
     if not as_files:
         return types

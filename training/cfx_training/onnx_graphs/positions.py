@@ -51,7 +51,10 @@ def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[Featur
         channels, depth = arrays[earlier[-1].output[0]].shape[axis], len(earlier) / len(layers)
         for first in (axis == 1, axis != 1):
             size, *places = tensor.shape[1:] if first else np.roll(tensor.shape[1:], 1).tolist()
-            if size == channels and (grid := _grid(places, height, width)):
+            # Tokens do not multiply. Where they seem to, a mixer's layer has swapped the axes.
+            most = min((x.places for x in found.values()), default=math.inf) + _MOST_OTHER_TOKENS
+            is_swapped = first and len(places) == 1 and places[0] > most
+            if size == channels and not is_swapped and (grid := _grid(places, height, width)):
                 found.pop((depth, grid), None)
                 found[depth, grid] = FeatureMap(name, first, size, math.prod(places), grid, depth)
                 break
