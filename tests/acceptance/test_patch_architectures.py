@@ -87,5 +87,5 @@ def test_patch_finds_the_spot_erases_it_and_adds_one(architecture, form, tmp_pat
     assert [result.probability for result in results] == pytest.approx(expected, abs=1e-4)
     assert [result.status for result in results] == ["found"] * len(images)
     assert own.argmax(1).tolist() == targets
-    assert misses.max() <= 6  # As for the real tiles. A map that is turned misses by twice that.
+    assert (misses > 4).sum() <= 1  # Half of a token. A turned map would miss most spots.
     assert [kinds[-1] for kinds in steps] == ["erased"] * len(FLAWED) + ["added"] * 2

@@ -2,12 +2,18 @@
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch import nn
 
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.onnx_graphs.modules import OnnxModule
-from cfx_training.onnx_graphs.positions import only_positions, with_positions
+from cfx_training.onnx_graphs.positions import (
+    by_fineness,
+    feature_maps,
+    only_positions,
+    with_positions,
+)
 
 HEIGHT, WIDTH = 24, 36
 
@@ -57,3 +63,10 @@ def test_a_fine_map_before_dense_layers_is_averaged_down(images):
 def test_dense_layers_alone_have_no_positions(images):
     model = nn.Sequential(nn.Flatten(), nn.Linear(3 * HEIGHT * WIDTH, 24), nn.ReLU())
     assert positions_of(model, images) is None
+
+
+def test_places_are_sought_before_a_mixer_has_mixed_them():
+    mixer = timm.models.MlpMixer(3, 32, patch_size=8, num_blocks=2, embed_dim=32).eval()
+    maps = feature_maps(StoredNetwork.of(mixer, (3, 32, 32)).onnx.model, 32, 32)
+    assert [(each.grid, each.mixed) for each in maps] == [((4, 4), x) for x in (False, True, True)]
+    assert by_fineness(maps, 32, 32)[0] == maps[0]

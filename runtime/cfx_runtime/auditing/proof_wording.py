@@ -27,11 +27,12 @@ def proofs(tested: Pattern | Finding) -> list[str]:
 def patterns_summary(audit: Audit) -> str:
     patterns = audit["patterns"]
     tested = [x["pasted"] for x in patterns if x["pasted"]]
+    few = f" With fewer than {HOSTS} images of other classes the test can miss one, so audit more."
     return (
         f"The report shows what the model looks at, in {counted(len(patterns), 'pattern')}. Of the "
         f"{len(tested)} that were pasted into other images, those that beat their control: "
         f"{sum(map(beats_its_control, tested))}. Look for a shortcut among their crops."
-    )
+    ) + few * (audit["images"] < 2 * HOSTS)
 
 
 def cue_sentence(name: str, trials: Mapping[str, Trial | None]) -> str:

@@ -25,7 +25,8 @@ _MOST_DISTORTION = 2
 class FeatureMap:
     """A tensor with a vector for each position. The last of its `places` lie on `grid`.
 
-    `depth` is the share of the layers with weights that come before it.
+    `depth` is the share of the layers with weights that come before it. If one of those has
+    `mixed` the positions, as in an MLP-Mixer, the map no longer tells where things are.
     """
 
     tensor: str
@@ -34,6 +35,7 @@ class FeatureMap:
     places: int
     grid: tuple[int, int]
     depth: float
+    mixed: bool = False
 
 
 def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[FeatureMap]:
@@ -41,6 +43,7 @@ def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[Featur
     graph, varying = model.graph, dependents(model.graph)
     arrays, layers = EveryTensor(model).of_noise(2), layers_with_weights(graph, varying)
     rows, found = fixed_batch(model), dict[tuple[float, tuple[int, int]], FeatureMap]()
+    mixed = False
     for name, index in bottlenecks(graph, varying).items():
         earlier = [graph.node[each] for each in layers if each <= index]
         tensor = np.asarray(arrays[name])
@@ -53,10 +56,13 @@ def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[Featur
             size, *places = tensor.shape[1:] if first else np.roll(tensor.shape[1:], 1).tolist()
             # Tokens do not multiply. Where they seem to, a mixer's layer has swapped the axes.
             most = min((x.places for x in found.values()), default=math.inf) + _MOST_OTHER_TOKENS
-            is_swapped = first and len(places) == 1 and places[0] > most
-            if size == channels and not is_swapped and (grid := _grid(places, height, width)):
+            if size == channels and first and len(places) == 1 and places[0] > most:
+                mixed = True
+            elif size == channels and (grid := _grid(places, height, width)):
                 found.pop((depth, grid), None)
-                found[depth, grid] = FeatureMap(name, first, size, math.prod(places), grid, depth)
+                found[depth, grid] = FeatureMap(
+                    name, first, size, math.prod(places), grid, depth, mixed
+                )
                 break
     return [*found.values()]
 
@@ -66,8 +72,9 @@ def by_fineness(maps: Sequence[FeatureMap], height: int, width: int) -> list[Fea
     side = math.sqrt(height * width)
     wanted = max(side / 8, min(side / 2, _MOST_CELLS))
 
-    def misfit(each: FeatureMap) -> tuple[int, float]:
-        return round(abs(math.log2(math.prod(each.grid) / wanted**2))), abs(each.depth - 0.5)
+    def misfit(each: FeatureMap) -> tuple[bool, int, float]:
+        octaves = round(abs(math.log2(math.prod(each.grid) / wanted**2)))
+        return each.mixed, octaves, abs(each.depth - 0.5)
 
     return sorted(maps, key=misfit)
 

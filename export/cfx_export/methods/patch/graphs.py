@@ -107,7 +107,7 @@ class PatchGraphs:
             except ExportError as error:
                 cause = error
             else:
-                return fine, last
+                return fine, fine if last.mixed else last
         log.warning(f"{cause}; patch will find its places by hiding each in turn, which is slower")
         return ()
 
