@@ -66,12 +66,8 @@ class Patches:
             return None
         maps = (records.parse(FeatureMap, x, _KEY) for x in run.index.model[_KEY]["summarised"])
         distribution = Distribution(**run.tensors(_DISTRIBUTION_FILE))
-        return cls(
-            Bank.read(run.files[_SAMPLE_FILE]),
-            tuple(maps),
-            distribution,
-            run.files.get(INDEX_FILE, b""),
-        )
+        sample = Bank.read(run.files[_SAMPLE_FILE])
+        return cls(sample, tuple(maps), distribution, run.files[INDEX_FILE])
 
     def description(self) -> dict[str, Any]:
         return {_KEY: {"summarised": [*map(asdict, self.summarised)]}}
