@@ -67,8 +67,8 @@ def _count_misplaced(session):
     return len(nodes), {kind for where, kind in nodes if where != CUDA or "Memcpy" in kind}
 
 
-def run_every_graph(path):
-    """Every method and rule in every bucket, and then each graph that none of those has opened.
+def run_every_graph(path, most_rows):
+    """Every method and rule in each bucket up to `most_rows`, and then each other graph.
 
     Returns `misplaced_nodes` for each graph and bucket, and the number of captures.
     """
@@ -83,12 +83,13 @@ def run_every_graph(path):
 
     driver = BoundDriver(bundle, Provider(gpu=0))
     explainer = cfx.Explainer(bundle, driver)
+    buckets = [rows for rows in driver.buckets if rows <= most_rows]
     try:
         with mock.patch.object(bound, "open_session", recorded):
             for name, method in bundle.manifest.methods.items():
                 for rule in method.rules or [None]:
-                    explainer.warm_up(driver.max_rows, method=name, step_rule=rule)
-            every = itertools.product(bundle.manifest.graphs("unrolled"), driver.buckets)
+                    explainer.warm_up(max(buckets), method=name, step_rule=rule)
+            every = itertools.product(bundle.manifest.graphs("unrolled"), buckets)
             for graph, rows in sorted({*every} - placement.keys()):
                 driver._on_device(_run_alone(driver, graph, rows))
     finally:

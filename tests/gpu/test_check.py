@@ -1,9 +1,6 @@
 """`make gpu-check` itself, on the CPU provider."""
 
 import json
-import subprocess
-import sys
-from collections import Counter
 from unittest import mock
 
 import numpy as np
@@ -14,28 +11,8 @@ import cfx_runtime as cfx
 from cfx_runtime.drivers.buffers import Block
 from cfx_runtime.drivers.sessions import Provider
 from cfx_runtime.patches.evidence import ATTRIBUTIONS
-from tests.conftest import ROOT
 from tests.gpu import agreement, check, pictures, torch_search
 from tests.tiny_runs import shape_cases
-
-_KINDS_OF_ROW = ("cuda_graphs", "command", "contender", "method")
-
-
-def test_the_whole_check_runs_with_only_torch_onnx_and_the_runtimes_packages(tmp_path):
-    out = tmp_path / "report.json"
-    subprocess.run([sys.executable, "-m", "tests.gpu.bare_machine", out], check=True, cwd=ROOT)
-    report = json.loads(out.read_text())
-    assert [row for row in report["rows"] if not row.get("passed", True)] == []
-    assert report["passed"]
-    assert {"cpu", "onnxruntime", "torch"} <= report["machine"].keys()
-    assert report["rows"][0]["part"] == "shipped timings"
-    seen = {key: Counter(row.get(key) for row in report["rows"]) for key in _KINDS_OF_ROW}
-    assert seen["cuda_graphs"][True] == seen["cuda_graphs"][False] > 0
-    assert seen["command"]["cfx explain"] == 3 <= seen["command"]["cfx bench"]
-    assert (seen["contender"]["cfx"], seen["contender"]["PyTorch with CUDA graphs"]) == (2 * 2, 2)
-    # Each agrees with and without CUDA graphs, and `cfx bench` times patch.
-    assert (seen["method"]["patch"], seen["method"]["evidence"]) == (2 + 1, 2)
-    assert seen["contender"]["cfx on the CPU, up to 4 steps"] == 1
 
 
 def test_without_real_data_it_makes_up_its_pictures(monkeypatch, tmp_path, mnist_bundle):

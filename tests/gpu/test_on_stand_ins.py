@@ -3,6 +3,7 @@
 import ast
 import ctypes.util
 import dataclasses
+import math
 import multiprocessing
 import re
 import shutil
@@ -64,16 +65,17 @@ def assert_all_on_the_gpu(placement):
     assert min(count for count, _ in placement.values()) > 0
 
 
-def assert_all_captured(on_cuda, path):
-    placement, captures = on_cuda(on_stand_ins.run_every_graph, path)
+def assert_all_captured(on_cuda, path, most_rows=math.inf):
+    placement, captures = on_cuda(on_stand_ins.run_every_graph, path, most_rows)
     assert_all_on_the_gpu(placement)
     assert captures >= len(placement)
     return {rows for _, rows in placement}
 
 
 @pytest.mark.parametrize("name", BUNDLES)
-def test_every_graph_stays_on_the_gpu_and_is_captured_in_every_bucket(on_cuda, tiny, name):
-    assert_all_captured(on_cuda, getattr(tiny, name))
+def test_every_graph_stays_on_the_gpu_and_is_captured(on_cuda, tiny, name):
+    """Words have every bucket here, and pictures below. `make acceptance` has all for all."""
+    assert_all_captured(on_cuda, getattr(tiny, name), math.inf if name == "concepts" else 4)
 
 
 def test_so_is_every_graph_of_the_shipped_bundle(on_cuda, mnist_bundle):

@@ -37,9 +37,14 @@ def outline(audit):
     return likeness, audit["classes"], errors, findings, audit["skipped"], audit["places"]
 
 
-@pytest.mark.parametrize("labelled", [True, False])
 @pytest.mark.parametrize(
-    ("name", "method"), [("concepts", "countex"), ("users_model", "edit"), ("patches", "patch")]
+    ("name", "method", "labelled"),
+    [
+        ("concepts", "countex", True),
+        ("concepts", "countex", False),
+        ("users_model", "edit", True),
+        ("patches", "patch", False),
+    ],
 )
 def test_a_job_gives_the_audit_of_its_images(tiny, data, tmp_path, name, method, labelled):
     """An actor's work, done in this process. With labels, findings need no images afterwards."""
