@@ -32,6 +32,8 @@ class Duplicates:
         order = sorted(range(len(images)), key=lambda row: tally.files[images[row]])
         earlier = (training.index.fingerprints, training.index.groups) if training else None
         found = group(prints[order] if order else np.zeros(0, FINGERPRINT), earlier)
+        originals = {prints[row].tobytes(): int(images[row]) for row in reversed(order)}
+        self._exact_copies = {*images.tolist()} - {*originals.values()}
         images, old = images[order], len(found.first) - len(order)
         groups: dict[int, _Group] = {}
         for row in np.flatnonzero(np.isfinite(found.strength)).tolist():
@@ -45,10 +47,10 @@ class Duplicates:
     def repeats(self) -> set[int]:
         """All the audited images of a group but one, which is chosen blind to the model.
 
-        A bundle without an index keeps the findings that its release gave, and that gates rest on.
+        Without an index only exact copies are, so that older bundles keep their findings.
         """
         if not self._training:
-            return set()
+            return self._exact_copies
         return {image for each in self._groups for image in each.audited[1:]}
 
     def contradicted(self) -> dict[int, str]:
