@@ -17,7 +17,7 @@ from cfx_training.data.splits import Split
 log = logging.getLogger(__name__)
 
 _CODE_WIDTH = 256
-_AT_A_TIME = 4096
+_AT_A_TIME = 2048
 
 
 def index_of(
