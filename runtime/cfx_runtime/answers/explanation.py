@@ -104,7 +104,7 @@ def given_to(result: Explanation) -> Given | None:
 
 def keep_given(results: Iterable[Explanation], given: Iterable[Given | None]) -> None:
     for result, each in zip(results, given, strict=True):
-        result._given = each
+        object.__setattr__(result, "_given", each)  # A frozen class's own is slower.
 
 
 def probability_of(

@@ -19,7 +19,7 @@ MOST_NAMED = 16
 _ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32, "maps": np.float32}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Fields:
     status: Status
     source: str | None = None
@@ -47,10 +47,46 @@ class Fields:
     warning_codes: tuple[str, ...] = field(default=(), repr=False)
     changes: tuple[Change, ...] = field(default=(), repr=False)
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        status: Status,
+        source: str | None = None,
+        target: str | None = None,
+        source_index: int | None = None,
+        target_index: int | None = None,
+        probability: float | None = None,
+        steps: int = 0,
+        image: NDArray[np.uint8] | None = None,
+        concepts: Pairs = (),
+        distance: float | None = None,
+        warnings: tuple[str, ...] = (),
+        error: str | None = None,
+        bundle_id: str = "",
+        extras: dict[str, Any] | None = None,
+        mask: NDArray[np.float32] | None = None,
+        box: tuple[int, int, int, int] | None = None,
+        method: str | None = None,
+        options: dict[str, Any] | None = None,
+        source_probability: float | None = None,
+        seen: Pairs = (),
+        faint: Pairs = (),
+        ungrounded: tuple[str, ...] = (),
+        maps: dict[str, NDArray[np.float32]] | None = None,
+        warning_codes: tuple[str, ...] = (),
+        changes: tuple[Change, ...] = (),
+    ) -> None:
         """The fields may also be given as `to_dict` has them, in this or an earlier release."""
-        if type(self.status) is not Status or type(self.warnings) is not tuple:
-            values = vars(self)
+        # All at once: a frozen class's own way, one by one, slows a small model's batch by 5%.
+        values = vars(self)
+        values.update(
+            status=status, source=source, target=target, source_index=source_index,
+            target_index=target_index, probability=probability, steps=steps, image=image,
+            concepts=concepts, distance=distance, warnings=warnings, error=error,
+            bundle_id=bundle_id, extras=extras or {}, mask=mask, box=box, method=method,
+            options=options or {}, source_probability=source_probability, seen=seen, faint=faint,
+            ungrounded=ungrounded, maps=maps or {}, warning_codes=warning_codes, changes=changes,
+        )  # fmt: skip
+        if type(status) is not Status or type(warnings) is not tuple:
             values.update({name: unstrict(x, _ARRAYS.get(name)) for name, x in values.items()})
             values["status"] = Status(self.status)
             values["changes"] = tuple(
