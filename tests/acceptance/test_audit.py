@@ -15,6 +15,7 @@ from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import observe
 from cfx_runtime.auditing.tally import Tally
 from cfx_runtime.bundle.reading import read_bundle
+from cfx_runtime.inputs.labels import Labelling
 from tests import planted_cues as cues
 from tests.server.servers import CFX
 from tests.shapes import shapes, write_class_folders
@@ -63,7 +64,8 @@ def test_the_cue_and_its_class_are_among_the_first_three_findings(planted):
 
 def test_shuffled_concept_scores_give_no_finding(planted):
     bundle = read_bundle(planted[0] / "bundle")
-    manifest, cases = bundle.manifest, read_cases(planted[0] / "audited", bundle.manifest)
+    manifest = bundle.manifest
+    cases = read_cases(planted[0] / "audited", Labelling(classes=manifest.label_classes))
     images = [*observe(AuditedModel(cfx.load(planted[0] / "bundle", "cpu")), cases)]
 
     tally = Tally(manifest, manifest.methods["countex"], cases.folder)
