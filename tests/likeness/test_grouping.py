@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from cfx_runtime.likeness import grouping
 from cfx_runtime.likeness import neighbours as search
 from cfx_runtime.likeness.fingerprints import fingerprint
 from cfx_runtime.likeness.grouping import group
 from reproduce.copies import COPIES
+from tests.shapes import shapes
 
 
 def prints(pictures):
@@ -93,6 +95,21 @@ def test_many_copies_make_one_group_in_any_order_and_in_two_steps(seed):
     later = group(found[cut:], (found[:cut], group(found[:cut])))
     assert later.first.tolist() == expected
     assert np.isfinite(later.strength).tolist() == (np.bincount(source)[source] > 1).tolist()
+
+
+def test_one_shape_in_many_colours_costs_a_few_searches_a_picture(monkeypatch):
+    asked = []
+
+    def counted(asking, *others):
+        asked.append(len(asking))
+        return search.neighbours(asking, *others)
+
+    monkeypatch.setattr(grouping, "neighbours", counted)
+    shape = shapes(1)[0][0] > 0
+    colours = np.random.default_rng(0).integers(120, 256, (600, 3), np.uint8)
+    assert len({*groups_of(shape * x for x in colours)}) < len(colours)
+    assert sum(asked) < 6 * len(colours)
+    assert len(asked) <= 2 * 2 * len(colours).bit_length()
 
 
 def test_few_vectors_get_their_exact_neighbours():

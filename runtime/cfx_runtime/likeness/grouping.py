@@ -31,7 +31,7 @@ class Groups:
 def group(prints: Fingerprints, earlier: tuple[Fingerprints, Groups] | None = None) -> Groups:
     """A chain of duplicates is one group. The rows of `earlier` come first, and keep their groups.
 
-    Each picture tries its most alike ones outside its group, and again while that group grows.
+    Each picture tries its most alike ones outside its group, and again if it joined two groups.
     """
     old, known = earlier or (prints[:0], Groups(np.arange(0), np.zeros(0, np.float32)))
     new, pictures = len(old) + np.arange(len(prints)), _Pictures(old, prints)
@@ -39,15 +39,18 @@ def group(prints: Fingerprints, earlier: tuple[Fingerprints, Groups] | None = No
     tried = np.zeros(0, np.int64)
     for view, least in _SEARCHES if len(new) else ():
         codes, asking = pictures.codes(view), new
-        while len(asking):
+        # Groups of copies pair off in each round. Those that still grow after these rounds gain
+        # only `_TRIED` look-alikes a round, which could take a round for each few pictures.
+        for _ in range(len(codes).bit_length()):
             before = groups.first.copy()
             near = neighbours(codes[asking], codes, _TRIED, (before[asking], before))
             which, rank = np.nonzero(near.similarities >= least)
             pairs = np.stack([asking[which], near.rows[which, rank]])
             keys, once = np.unique(pairs.min(0) * len(codes) + pairs.max(0), return_index=True)
             pairs, tried = pairs[:, once[~np.isin(keys, tried)]], np.r_[tried, keys]
-            _join(groups, *pictures.duplicates(pairs, codes, before))
-            asking = new[np.isin(groups.first[new], groups.first[groups.first != before])]
+            asking = np.intersect1d(new, _join(groups, *pictures.duplicates(pairs, codes, before)))
+            if not len(asking):
+                break
     return Groups(groups.first, groups.strength[groups.first])
 
 
@@ -87,9 +90,12 @@ class _Pictures:
         return found
 
 
-def _join(groups: Groups, pairs: Rows, strengths: Floats) -> None:
-    """The strongest pairs first. Only a group's first row has its strength afterwards."""
-    first, weakest = groups.first, groups.strength
+def _join(groups: Groups, pairs: Rows, strengths: Floats) -> Rows:
+    """The strongest pairs first. Returns those that joined two groups.
+
+    Only a group's first row has its strength afterwards.
+    """
+    first, weakest, joined = groups.first, groups.strength, np.zeros(len(strengths), bool)
 
     def root(row: int) -> int:
         while first[row] != row:
@@ -101,5 +107,7 @@ def _join(groups: Groups, pairs: Rows, strengths: Floats) -> None:
         a, b = sorted(map(root, pairs[:, pair]))
         if a != b:
             first[b], weakest[a] = a, min(weakest[a], weakest[b], strengths[pair])
+            joined[pair] = True
     while (first != first[first]).any():
         first[:] = first[first]
+    return pairs[:, joined]
