@@ -88,6 +88,8 @@ def test_patch_finds_the_spot_erases_it_and_adds_one(architecture, form, tmp_pat
     assert [result.probability for result in results] == pytest.approx(expected, abs=1e-4)
     assert [result.status for result in results] == ["found"] * len(images)
     assert own.argmax(1).tolist() == targets
+    assert (misses > 4).sum() <= 1  # A turned map would miss most spots.
+    assert [kinds[-1] for kinds in steps] == ["erased"] * len(FLAWED) + ["added"] * 2
     if request.node.callspec.params["architecture"] in IMPRECISE:
         # Marked only here, so that a wrong answer above still fails.
         request.applymarker(pytest.mark.xfail(reason="one peak lies 5 to 9 pixels from its spot"))
