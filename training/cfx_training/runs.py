@@ -17,7 +17,7 @@ from cfx_runtime.errors import BundleError, InputError, MissingFileError
 from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.inputs.preprocessing import Preprocessing
 
-RUN_FORMAT_VERSION = 3
+RUN_FORMAT_VERSION = 4
 RUN_FILE = "run.json"
 CHECKPOINT_FILE = "checkpoint.pt"
 # The first release left the second of these behind if it was killed.
