@@ -1,5 +1,6 @@
 """Generated photographs of parts, half of them with one small flaw, and a CNN that finds it."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -120,6 +121,11 @@ def inspector(given, widths=(8, 16, 32), kernel=3, seed=0, steps=600):
 
 
 SPOTS = ["pass", "bright", "dark"]
+
+
+def source_of(pixels):
+    """What an answer calls a training picture."""
+    return hashlib.sha256(np.asarray(pixels).tobytes()).hexdigest()[:12]
 
 
 def spotted(count, seed=0):

@@ -20,7 +20,7 @@ from cfx_runtime.patches import windows
 from cfx_runtime.patches.patterns import Patterns, unit
 from tests.auditing.simulated import sample
 from tests.commands import cfx_command, succeeded
-from tests.flawed_parts import SPOTS, mislabelled_plates, spot_cnn, spotted
+from tests.flawed_parts import SPOTS, mislabelled_plates, source_of, spot_cnn, spotted
 from tests.onnx_files import as_input
 from tests.shapes import write_class_folders
 from tests.tiny_clip import CONCEPTS
@@ -69,6 +69,7 @@ def test_the_spot_behind_the_errors_is_the_one_finding(found, plates, explainer)
 
 def test_patterns_cover_right_answers_and_their_crops_show_them(found, plates, tiny):
     stored = Patterns.of(read_bundle(tiny.patches))
+    by_source = {source_of(x): x for x in map(picture, tiny.folder.glob("plates/*/*"))}
     for name in SPOTS[1:]:
         ((number, pattern),) = [
             x for x in enumerate(found["patterns"]) if x[1]["predicted"] == name
@@ -79,7 +80,7 @@ def test_patterns_cover_right_answers_and_their_crops_show_them(found, plates, t
         assert beats_its_control(pattern["pasted"])
         assert (pattern["erased"] is None) == (name == "dark")
         for crop in stored.crops_of(number):
-            source = picture(tiny.folder / "plates" / crop.source)
+            source = by_source[crop.source]
             assert np.array_equal(crop.pixels, source[windows.window_of(crop.box)])
             assert spot_of(crop.pixels) == name
 

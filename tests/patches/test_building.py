@@ -16,7 +16,7 @@ from cfx_training.patches.sampling import sample_pictures
 from cfx_training.runs import read_run
 from tests.commands import cfx_command, refusal, succeeded
 from tests.export.layer_zoo import Apply
-from tests.flawed_parts import SPOTS, SpotFinder, spot_cnn, spotted
+from tests.flawed_parts import SPOTS, SpotFinder, source_of, spot_cnn, spotted
 from tests.onnx_files import as_input, exported, in_production, rounded
 from tests.shapes import write_class_folders
 
@@ -125,7 +125,7 @@ def test_the_pictures_stay_within_the_limit_and_the_classes_share_it(tiny, monke
     monkeypatch.setattr(donors, "MAX_PATCH_BYTES", limit := 150_000)
     images, preprocessing = spotted(600)[0], read_run(tiny.patches_run).index.preprocessing
     rows_of = [np.arange(first, 600, classes) for first in range(classes)]
-    sample = sample_pictures(images, [*map(str, range(600))], rows_of, preprocessing, 0)
+    sample = sample_pictures(images, rows_of, preprocessing, 0)
     blank = np.zeros((24, 30), np.uint8)
     kept = donors._within_the_limit(
         sample, [donors.Candidate(*use, blank, 0) for use in sample.uses]
@@ -133,7 +133,8 @@ def test_the_pictures_stay_within_the_limit_and_the_classes_share_it(tiny, monke
     assert 0.9 * limit < len(kept.file()) <= limit
     assert np.ptp(np.bincount(kept.uses[:, 0], minlength=classes)) <= 1
     bank = Bank.read(kept.file())
-    assert all(np.array_equal(bank.picture(n), images[int(x)]) for n, x in enumerate(bank.sources))
+    by_source = {source_of(image): image for image in images}
+    assert all(np.array_equal(bank.picture(n), by_source[x]) for n, x in enumerate(bank.sources))
 
 
 class Attending(nn.Module):

@@ -11,7 +11,7 @@ from PIL import Image
 import cfx_runtime as cfx
 from tests.commands import cfx_command, succeeded
 from tests.explainers import DRIVERS, open_with
-from tests.flawed_parts import SPOTS, spot_cnn, spotted
+from tests.flawed_parts import SPOTS, source_of, spot_cnn, spotted
 from tests.onnx_files import as_input
 from tests.server.servers import edited_bundle
 from tests.shapes import shapes
@@ -57,7 +57,7 @@ def test_a_flaw_is_added_from_a_training_image_that_has_one(explainer):
         assert_true_of_the_model(result, image)
         (change,) = result.changes
         assert (result.status, change.kind) == ("found", "added")
-        assert change.source.startswith("dark/")
+        assert change.source in map(source_of, spotted(150)[0][2::3])
         assert f"a patch added from {change.source}" in str(result)
 
 

@@ -60,7 +60,7 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
             yield "  evidence", "seen, ungrounded" + ", maps" * bool(method.locate)
         if method.patches:
             pictures = bundle.files[method.patches]
-            count = len(Bank.read(pictures).sources)
+            count = len(Bank.read(pictures).ends)
             yield "  pictures", f"{count} of your training images, {len(pictures) / 1e6:.1f} MB"
         if method.concepts:
             yield "  concepts", names(method.concepts)

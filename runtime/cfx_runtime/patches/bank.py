@@ -1,8 +1,8 @@
 """The training pictures that a bundle keeps, to copy from."""
 
 import io
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.likeness.digests import digest, source_id
 from cfx_runtime.patches.areas import Floats
 from cfx_runtime.patches.matching import Pictures
 
@@ -38,6 +39,8 @@ class Donors:
 @dataclass(frozen=True, eq=False)
 class Bank:
     """A picture is a PNG or JPEG, which ends at its entry of `ends` in `content`.
+
+    Its entry of `sources` is the `source_id` of the training image, and never a name.
 
     Each row of `uses` is an outcome and one of its pictures. That row of `evidence` says, in 0..255
     for each cell, where the picture shows the outcome, and that of `strengths` how strongly.
@@ -71,12 +74,35 @@ class Bank:
     @classmethod
     def read(cls, file: bytes) -> "Bank":
         with np.load(io.BytesIO(file), allow_pickle=False) as arrays:
-            return cls(**arrays)
+            return cls.of_arrays(arrays)
+
+    @classmethod
+    def of_arrays(cls, arrays: Mapping[str, Any]) -> "Bank":
+        """Format 3 has file names in place of digests. They are dropped here."""
+        stored = {each.name: arrays[each.name] for each in fields(cls)[1:]}
+        if "digests" in arrays:
+            return cls(arrays["digests"], **stored)
+        bank = cls(np.zeros(0, np.str_), **stored)
+        sources = [source_id(digest(bank.picture(index))) for index in range(len(bank.ends))]
+        return replace(bank, sources=np.array(sources, np.str_))
+
+    def arrays(self) -> dict[str, Any]:
+        stored = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        return {"digests": self.sources, **stored}
 
     def file(self) -> bytes:
-        arrays: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
-        np.savez(file := io.BytesIO(), **arrays)
+        np.savez(file := io.BytesIO(), **self.arrays())
         return file.getvalue()
+
+    @property
+    def has_pictures(self) -> bool:
+        return len(self.ends) > 0
+
+    def without_pictures(self) -> "Bank":
+        """It keeps no pixel and no evidence, and still knows each outcome's `strength`."""
+        return replace(
+            self, content=self.content[:0], ends=self.ends[:0], evidence=self.evidence[:0]
+        )
 
     def encoded(self, index: int) -> bytes:
         return self.content[self.ends[index - 1] if index else 0 : self.ends[index]].tobytes()
@@ -91,6 +117,8 @@ class Bank:
         return float(np.median(strengths)) if len(strengths) else 0.0
 
     def warm_up(self) -> None:
+        if not self.has_pictures:
+            return
         for outcome in np.unique(self.uses[:, 0])[:_OUTCOMES_IN_MEMORY].tolist():
             _ = self.donors(outcome).plain.spectra
 
@@ -99,7 +127,7 @@ class Bank:
         return lru_cache(_OUTCOMES_IN_MEMORY)(self._donors)
 
     def _donors(self, outcome: int) -> Donors:
-        rows = np.flatnonzero(self.uses[:, 0] == outcome)
+        rows = np.flatnonzero((self.uses[:, 0] == outcome) & self.has_pictures)
         indices = self.uses[rows, 1].tolist()
         evidence = np.divide(self.evidence[rows], 255, dtype=np.float32)
         return Donors(self.sources[indices].tolist(), [*map(self.picture, indices)], evidence)

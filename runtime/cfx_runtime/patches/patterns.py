@@ -1,6 +1,7 @@
 """What the model looks at: the peaks of its evidence, and the patterns that they fall into."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -15,7 +16,10 @@ from cfx_runtime.patches import areas
 from cfx_runtime.patches.areas import Floats
 from cfx_runtime.patches.bank import Bank
 from cfx_runtime.patches.evidence import Attribution, Classifier
-from cfx_runtime.patches.windows import around_the_peak, box_of
+from cfx_runtime.patches.windows import around_the_peak, box_of, elsewhere, window_of
+
+# From a source id to that training picture, if it is at hand.
+PictureOf = Callable[[str], Pixels | None]
 
 
 class Peak(NamedTuple):
@@ -54,6 +58,11 @@ def peak_of(attribution: Attribution, shape: tuple[int, ...]) -> Peak | None:
     return Peak(box_of(cells, shape), unit(np.concatenate(parts)))
 
 
+def crop_above_control(picture: Pixels, box: Box, random: np.random.Generator) -> Pixels:
+    windows = box, *elsewhere(box, picture.shape, 1, random)
+    return np.concatenate([picture[window_of(each)] for each in windows])
+
+
 def unit(vectors: NDArray[Any]) -> Floats:
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return np.asarray(vectors / np.maximum(lengths, 1e-30), np.float32)
@@ -80,9 +89,7 @@ class Patterns:
     @classmethod
     def read(cls, file: bytes) -> "Patterns":
         with np.load(io.BytesIO(file), allow_pickle=False) as arrays:
-            named = dict(arrays)
-        own = [named.pop(each.name) for each in fields(cls)[1:]]
-        return cls(Bank(**named), *own)
+            return cls(Bank.of_arrays(arrays), *(arrays[each.name] for each in fields(cls)[1:]))
 
     @classmethod
     def of(cls, bundle: Bundle) -> "Patterns | None":
@@ -90,12 +97,8 @@ class Patterns:
         return cls.read(bundle.files[method.patterns]) if method and method.patterns else None
 
     def file(self) -> bytes:
-        arrays: dict[str, Any] = {
-            each.name: getattr(holder, each.name)
-            for holder, own in ((self.crops, fields(Bank)), (self, fields(self)[1:]))
-            for each in own
-        }
-        np.savez(file := io.BytesIO(), **arrays)
+        own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        np.savez(file := io.BytesIO(), **self.crops.arrays(), **own)
         return file.getvalue()
 
     def sighting(self, classifier: Classifier, picture: Pixels, outcome: int) -> Sighting | None:
@@ -109,11 +112,22 @@ class Patterns:
         is_near = cosines.max() >= self.bars[part]
         return Sighting(int(self.owners[part]), peak.box) if is_near else None
 
-    def crops_of(self, pattern: int) -> list[Crop]:
-        """A random sample of its members."""
-        crops = []
+    def crops_of(self, pattern: int, training_picture: PictureOf | None = None) -> list[Crop]:
+        """A random sample of its members.
+
+        A bundle without pictures knows only their boxes. Then they are cut again from those that
+        `training_picture` finds.
+        """
+        crops, random = [], np.random.default_rng(pattern)
         for index in self.crops.uses[self.crops.uses[:, 0] == pattern, 1].tolist():
-            pixels, control = np.split(self.crops.picture(index), 2)
-            box = tuple(self.boxes[index].tolist())
-            crops.append(Crop(str(self.crops.sources[index]), box, pixels, control))
+            source, box = str(self.crops.sources[index]), tuple(self.boxes[index].tolist())
+            if self.crops.has_pictures:
+                pair = self.crops.picture(index)
+            else:
+                picture = training_picture(source) if training_picture else None
+                if picture is None:
+                    continue
+                pair = crop_above_control(picture, box, random)
+            pixels, control = np.split(pair, 2)
+            crops.append(Crop(source, box, pixels, control))
         return crops

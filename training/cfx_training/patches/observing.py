@@ -78,7 +78,7 @@ class Observer:
         indexed = observed.fingerprints, observed.summaries.numpy()
         index = index_of(split, data, *indexed, widths, multi_label=predicted.ndim == 2)
         rows_of = _rows_of_outcomes(predicted.numpy(), classes)
-        sample = sample_pictures(split.images, index.names, rows_of, self._preprocessing, seed)
+        sample = sample_pictures(split.images, rows_of, self._preprocessing, seed)
         some = observed.summaries[:: -(-count // _MOST_FOR_THE_DISTRIBUTION)]
         return Patches(sample, self._summarised, Distribution.fit(some, seed), index.file())
 

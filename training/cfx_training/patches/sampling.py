@@ -11,6 +11,7 @@ from PIL import Image
 
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.likeness.digests import digest, source_id
 from cfx_runtime.limits import MAX_PATCH_BYTES
 from cfx_runtime.patches.bank import DONORS, Bank
 from cfx_training.progress import progress
@@ -22,7 +23,6 @@ _MOST_BYTES = 3 * MAX_PATCH_BYTES
 
 def sample_pictures(
     images: Sequence[ImageSource],
-    names: Sequence[str],
     rows_of: Sequence[NDArray[np.intp]],
     preprocessing: Preprocessing,
     seed: int,
@@ -39,14 +39,17 @@ def sample_pictures(
     donors = sum(min(len(queue), DONORS) for queue in queues)
     exact = donors * math.prod(preprocessing.shape) <= MAX_PATCH_BYTES
     files, index_of, uses, size = list[bytes](), dict[int, int](), [], 0
+    sources = []
     for outcome, row in progress(turns, "keeping pictures"):
         if row not in index_of and size < _MOST_BYTES:
             index_of[row] = len(files)
-            files.append(encoded(preprocessing.apply(images[row]), exact))
+            pixels = preprocessing.apply(images[row])
+            sources.append(source_id(digest(pixels)))
+            files.append(encoded(pixels, exact))
             size += len(files[-1])
         if row in index_of:
             uses.append((outcome, index_of[row]))
-    return Bank.of([names[row] for row in index_of], files, uses, [])
+    return Bank.of(sources, files, uses, [])
 
 
 def encoded(pixels: Pixels, exact: bool) -> bytes:

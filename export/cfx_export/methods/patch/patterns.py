@@ -10,8 +10,7 @@ from cfx_export.methods.patch.donors import Candidate
 from cfx_runtime.inputs.views import Box
 from cfx_runtime.limits import MAX_PATCH_BYTES
 from cfx_runtime.patches.bank import Bank
-from cfx_runtime.patches.patterns import Patterns
-from cfx_runtime.patches.windows import elsewhere, window_of
+from cfx_runtime.patches.patterns import Patterns, crop_above_control
 from cfx_training.patches.sampling import encoded
 
 _MOST_CROPS = 48
@@ -52,8 +51,7 @@ def _crops(sample: Bank, members: Sequence[Sequence[Member]]) -> tuple[Bank, lis
     random = np.random.default_rng(0)
     for pattern, index, box in turns:
         picture = sample.picture(index)
-        windows = box, *elsewhere(box, picture.shape, 1, random)
-        pair = np.concatenate([picture[window_of(each)] for each in windows])
+        pair = crop_above_control(picture, box, random)
         file = encoded(pair, exact=area * picture.shape[2] <= _MOST_BYTES)
         if (size := size + len(file)) > _MOST_BYTES:
             break
