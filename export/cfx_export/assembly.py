@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import onnx
+
 from cfx_export.graphs.forms import SparseRows, in_form
 from cfx_export.graphs.serialise import Weights, serialise
 from cfx_export.graphs.values import Port, Value
@@ -14,6 +16,7 @@ from cfx_runtime.bundle.declarations import STANDARD_OPTIONS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
 from cfx_runtime.bundle.reading import Bundle, array_file
 from cfx_training.classifiers.wordnet import wordnet_ids
+from cfx_training.onnx_graphs.dequantising import precision_of
 from cfx_training.progress import progress
 from cfx_training.runs import RunIndex
 
@@ -141,6 +144,16 @@ def assemble(
         },
     )
     files = {name: content for content, name in graphs.names.items()}
+    manifest = _with_precision(manifest, files)
     if plan.prevalence is not None:
         files[_PREVALENCE_FILE] = array_file(plan.prevalence.numpy())
     return Bundle("", manifest, files | {WEIGHTS_FILE: bytes(graphs.weights.content)})
+
+
+def _with_precision(manifest: Manifest, graphs: Mapping[str, bytes]) -> Manifest:
+    """It may come from `--fp16` or from the user's own file, so the graphs are asked."""
+    precisions = {name: precision_of(onnx.load_from_string(x)) for name, x in graphs.items()}
+    halved = tuple(sorted(name for name in graphs if precisions[name] == "float16"))
+    if "8-bit" in precisions.values():
+        return replace(manifest, precision="8-bit", float16_graphs=halved)
+    return replace(manifest, precision="float16" if halved else "float32", float16_graphs=halved)

@@ -107,7 +107,7 @@ def export(
         explainer = open_explainer(built := plan.with_data(built), "cpu")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}
-    precision = "float16" if fp16 else "float32"
+    precision = built.manifest.precision
     manifest = replace(
         built.manifest,
         score_formula=decision.formula,

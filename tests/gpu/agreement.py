@@ -11,7 +11,7 @@ from cfx_runtime.drivers.bound import BoundDriver
 # Rounding can send a search down another path at a ReLU or a tie, but only now and then.
 _LEAST_FRACTION_CLOSE = 0.9
 # TF32 keeps 10 bits, and would be off by about ten times this.
-_PROBABILITY_TOLERANCE = {"float32": 1e-4, "float16": 2e-2}
+_PROBABILITY_TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "8-bit": 5e-2}
 # Of the map's peak.
 _EVIDENCE_TOLERANCE = 0.05
 _MAX_STEPS = 24
@@ -28,7 +28,7 @@ def compare(path, provider, images, targets, sizes):
     tested, reference = on_provider(path, provider), cfx.load(path, device="cpu")
     targets = np.array(targets) % len(manifest.classes)
     error = float(np.abs(tested.predict(images) - reference.predict(images)).max())
-    passed = error <= _PROBABILITY_TOLERANCE[manifest.producer["precision"]]
+    passed = error <= _PROBABILITY_TOLERANCE[manifest.precision]
     rows = [{"method": "predict", "error": error, "passed": passed}]
     for name, method in manifest.methods.items():
         if method.patches:

@@ -21,7 +21,13 @@ from cfx_runtime.drivers import bound, devices, self_test, sessions
 from cfx_runtime.drivers.bound import BoundDriver
 from cfx_runtime.drivers.sessions import CUDA, Provider
 from cfx_runtime.drivers.turns import device_thread
-from tests.gpu.stand_ins import ILLEGAL_ADDRESS, OUT_OF_MEMORY, StandIns, gpu_of
+from tests.gpu.stand_ins import (
+    CUBLAS_ALLOC_FAILED,
+    ILLEGAL_ADDRESS,
+    OUT_OF_MEMORY,
+    StandIns,
+    gpu_of,
+)
 
 # Any other call during a capture counts as an operation of the graph.
 _HOST_ONLY = re.compile("Get|Set|Create|Destroy|Finalize|CallConfiguration|IsCapturing")
@@ -214,6 +220,16 @@ def run_out_of_memory(path):
             explainer.explain_features(np.ones((4096, 12)))
         except cfx.Error as error:
             return error, len(explainer.explain_features(np.ones((2, 12))))
+
+
+def fill_before_a_new_bucket(path):
+    """The error of a call whose sessions find no room for their cuBLAS handles."""
+    explainer = cfx.load(path, device="cuda")
+    with cuda.watched(lambda call: call.name.startswith("cublasCreate") and CUBLAS_ALLOC_FAILED):
+        try:
+            explainer.explain_batch(_blank(path, 3))
+        except cfx.Error as error:
+            return error
 
 
 def load_on_a_failing_gpu(path, device="cuda", functions="", error=0):

@@ -17,6 +17,7 @@ from pathlib import Path
 # The name that the `gpu` extra installs it under.
 CUDNN = "libcudnn.so.9"
 OUT_OF_MEMORY, OLD_DRIVER, NO_KERNEL_IMAGE, ILLEGAL_ADDRESS = 2, 35, 209, 700
+CUBLAS_NOT_INITIALIZED, CUBLAS_ALLOC_FAILED, CUBLAS_ARCH_MISMATCH = 1, 3, 8
 
 _PRELUDE = """
 #include <stdlib.h>
@@ -82,6 +83,15 @@ static long words(int error) {
     }
     return (long) "unknown error";
 }
+
+static long cublas_words(int error) {
+    switch (error) {
+    case 1: return (long) "the library was not initialized";
+    case 3: return (long) "the resource allocation failed";
+    case 8: return (long) "the function requires an architectural feature absent from the device";
+    }
+    return (long) "an internal operation failed";
+}
 """
 _ALLOCATE = "(*(void **) a = calloc(1, b + 1)) ? 0 : 2"
 _COPY = "memmove((void *) a, (void *) b, c), 0"
@@ -107,6 +117,7 @@ _RESULTS = {
     "cudaStreamEndCapture": "capturing = 0, spoilt ? 901 : handle(b)",
     "cudaGetErrorString": "words(a)",
     "cudaGetErrorName": "words(a)",
+    "cublasGetStatusString": "cublas_words(a)",
     "cudnnCreate": "handle(a)",
     "cudnnGetVersion": "92400",
     "cudnnGetErrorString": "words(a)",

@@ -174,6 +174,17 @@ def test_only_float16_convolutions_take_the_tensor_cores(on_cuda, tiny):
     assert [graph for graph in graphs if graphs[graph]["use_tf32"] == "1"] == ["embed.onnx"]
 
 
+def test_so_do_those_of_a_float16_file_in_every_method(on_cuda, tiny, tmp_path):
+    file = rounded("float16", tiny.cnn, as_input(shape_cases(6)[0]), tmp_path / "model.onnx")
+    run = tiny.countex("float16-on-cuda", {"onnx": file, "classes": CLASSES}, patches=True)
+    manifest = read_bundle(bundle := tiny.export(run)).manifest
+    assert manifest.precision == "float16"
+    assert on_cuda(on_stand_ins.takes_the_tensor_cores, bundle)
+    graphs, patch = on_cuda(on_stand_ins.provider_options, bundle), manifest.methods["patch"]
+    assert [graphs[x]["use_tf32"] for x in (patch.prepare, patch.finish)] == ["1", "1"]
+    assert graphs[manifest.methods["countex"].locate]["use_tf32"] == "0"
+
+
 def test_the_median_digit_is_300_operations_with_one_copy_each_way_and_one_wait(
     on_cuda, mnist_bundle, test_digits, monkeypatch
 ):
@@ -223,6 +234,9 @@ def test_out_of_memory_is_a_clear_error_and_the_explainer_goes_on(on_cuda, tiny)
     [
         ("__cudaLaunchKernel|cudaGetLastError", stand_ins.NO_KERNEL_IMAGE, "no code for this GPU"),
         ("cuda.*", stand_ins.OLD_DRIVER, "the NVIDIA driver is too old"),
+        ("cublasCreate.*", stand_ins.CUBLAS_ARCH_MISMATCH, "no code for this GPU"),
+        ("cublasCreate.*", stand_ins.CUBLAS_NOT_INITIALIZED, "cuBLAS could not start"),
+        ("cublasCreate.*", 14, "CUBLAS failure 14: an internal operation failed, in cublasCreate"),
     ],
 )
 def test_a_gpu_that_cannot_run_kernels_is_refused_at_load(
@@ -231,6 +245,11 @@ def test_a_gpu_that_cannot_run_kernels_is_refused_at_load(
     call = f"load_on_a_failing_gpu({str(mnist_bundle)!r}, 'cuda', {functions!r}, {error})"
     refusal, device, (warning,) = ast.literal_eval(in_new_process(f"print(child.{call})"))
     assert (cause in refusal, device, cause in warning) == (True, "cpu", True), refusal
+    assert len(refusal) < 200
+
+
+def test_a_gpu_too_full_for_cublas_is_out_of_memory(on_cuda, mnist_bundle):
+    assert isinstance(on_cuda(on_stand_ins.fill_before_a_new_bucket, mnist_bundle), MemoryError)
 
 
 def test_a_missing_cudnn_is_refused_at_load(in_new_process, mnist_bundle):

@@ -1,5 +1,6 @@
 """The ways in which sessions and CUDA graphs go wrong, as far as the CPU provider can show."""
 
+import dataclasses
 import itertools
 import logging
 import multiprocessing
@@ -20,6 +21,7 @@ import onnxruntime as ort
 import pytest
 
 import cfx_runtime as cfx
+from cfx_runtime.bundle import format_3
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers import bound
 from cfx_runtime.drivers.buffers import Block
@@ -29,7 +31,7 @@ from cfx_runtime.drivers.sessions import Provider, open_session
 from cfx_runtime.drivers.turns import device_thread
 from tests.explainers import open_with, same_answer
 from tests.onnx_files import as_input, rounded
-from tests.server.servers import wait_until
+from tests.server.servers import edited_bundle, wait_until
 from tests.test_stored_formats import FIXTURES
 from tests.tiny_runs import BUNDLES, shape_cases
 
@@ -76,13 +78,16 @@ def test_a_sound_device_passes_the_self_test_and_a_slightly_wrong_one_fails(tiny
 
 
 @pytest.mark.parametrize("kind", ["converted", "dynamic", "QDQ", "QOperator"])
-def test_the_self_test_allows_for_a_classifier_that_came_rounded(
-    tiny, mnist_bundle, tmp_path, kind
+def test_the_self_test_allows_for_a_rounded_classifier_in_a_bundle_without_a_precision(
+    tiny, tmp_path, kind
 ):
     file = rounded(kind, tiny.cnn, as_input(shape_cases(6)[0]), tmp_path / "model.onnx")
-    bundle = read_bundle(mnist_bundle)
+    bundle = read_bundle(FIXTURES / "v2/countex-bundle")
     stored = bundle.array(bundle.manifest.reference["probabilities"])
-    bundle.files["predict.onnx"] = Path(file).read_bytes()
+    bundle.files[bundle.manifest.predict[0]] = Path(file).read_bytes()
+    manifest = format_3.with_precision(bundle.manifest, bundle.files)
+    assert manifest.precision == ("float16" if kind == "converted" else "8-bit")
+    bundle = dataclasses.replace(bundle, manifest=manifest)
     check_probabilities(bundle, stored + 0.04, "cuda")
     with pytest.raises(cfx.Error, match=r"off by 0\.06"):
         check_probabilities(bundle, stored + 0.06, "cuda")
@@ -276,4 +281,15 @@ def test_half_precision_is_stored_and_gives_close_probabilities(tiny, half, whol
     bundles = getattr(tiny, half), getattr(tiny, whole)
     ours, theirs = (cfx.load(bundle).predict(images) for bundle in bundles)
     assert 0 < np.abs(ours - theirs).max() < 0.02
-    assert read_bundle(bundles[0]).manifest.producer["precision"] == "float16"
+    assert read_bundle(bundles[0]).manifest.precision == "float16"
+
+
+@pytest.mark.parametrize("name", ["half_clarity", "half_concepts", "concepts"])
+def test_a_bundle_without_a_precision_keeps_its_tensor_cores(tiny, tmp_path, name):
+    def as_format_3(fields):
+        del fields["precision"], fields["float16_graphs"]
+
+    stated = read_bundle(getattr(tiny, name)).manifest
+    old = read_bundle(edited_bundle(getattr(tiny, name), tmp_path / "old", as_format_3)).manifest
+    expected = {"half_clarity": old.graphs("unrolled"), "half_concepts": {"embed.onnx"}}
+    assert (old.precision, {*old.float16_graphs}) == (stated.precision, expected.get(name, set()))

@@ -28,6 +28,8 @@ FORMAT_VERSION = 4
 MANIFEST_FILE = "manifest.json"
 WEIGHTS_FILE = "weights.bin"
 
+Precision = Literal["float32", "float16", "8-bit"]
+
 
 @dataclass(frozen=True)
 class StateTensor:
@@ -132,6 +134,8 @@ class Manifest:
     score_formula: str | None = None
     wordnet_ids: tuple[str, ...] = ()
     one_row_at_a_time: bool = False
+    precision: Precision | None = None  # Reading a bundle supplies it, if its manifest has none.
+    float16_graphs: tuple[str, ...] = ()
     shares: str | None = None
     probes: dict[str, str] = field(default_factory=dict)
     reference: dict[str, str] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import format_1, format_2, records
+from cfx_runtime.bundle import format_1, format_2, format_3, records
 from cfx_runtime.bundle.declarations import COMMON_OUTPUTS
 from cfx_runtime.bundle.manifest import (
     FORMAT_VERSION,
@@ -80,6 +80,8 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
     _check_references(manifest, folder)
     if manifest.format_version == 2:
         manifest = format_2.with_added_column(manifest, files)
+    if manifest.precision is None:
+        manifest = format_3.with_precision(manifest, files)
     bundle = Bundle(bundle_id, manifest, files, "/".join(folder.parts[-2:]).lstrip("/"))
     _check_sizes(bundle, folder)
     return bundle

@@ -13,9 +13,6 @@ from cfx_runtime.errors import DeviceError
 from cfx_runtime.inputs.images import without_grey_axis
 
 TOLERANCE, ROUNDED_TOLERANCE = 2e-3, 5e-2
-# How an ONNX file spells quantisation, and a Cast's `to = FLOAT16`. The manifest knows only of
-# `--fp16`, and not of a classifier that came rounded.
-_SIGNS_OF_ROUNDING = (b"QuantizeLinear", b"\n\x02to\x18\n")
 
 
 def predict_reference(bundle: Bundle, driver: Driver, graphs: Sequence[str] = ()) -> NDArray[Any]:
@@ -31,11 +28,8 @@ def check_probabilities(bundle: Bundle, probabilities: NDArray[Any], device: str
     """`probabilities` are those of the reference images."""
     manifest = bundle.manifest
     error = np.abs(probabilities - bundle.array(manifest.reference["probabilities"])).max()
-    graphs = (bundle.files[name] for name in manifest.predict)
-    is_rounded = manifest.producer["precision"] == "float16" or any(
-        sign in graph for graph in graphs for sign in _SIGNS_OF_ROUNDING
-    )
-    if not error <= (tolerance := ROUNDED_TOLERANCE if is_rounded else TOLERANCE):
+    tolerance = TOLERANCE if manifest.precision == "float32" else ROUNDED_TOLERANCE
+    if not error <= tolerance:
         raise DeviceError(
             f"on {device}, probabilities are off by {error:.3g} from the bundle's reference, "
             f"where {tolerance} is allowed"

@@ -1,11 +1,12 @@
 """Create ONNX Runtime sessions with the options that the runtime relies on."""
 
 import logging
+import re
 from dataclasses import dataclass
 
 import onnxruntime as ort
 
-from cfx_runtime.bundle.manifest import WEIGHTS_FILE, Manifest
+from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.streams import stream_of
 from cfx_runtime.errors import DeviceError, Error, OutOfMemoryError
@@ -19,13 +20,22 @@ _OUT_OF_MEMORY = (
     "failed to allocate memory",
     "alloc_failed",
     "allocation_failed",
+    "resource allocation failed",
     "bad_alloc",
     "is smaller than requested bytes",
 )
 _NO_CUDNN = "cuDNN was not found; install cfx-runtime with the 'gpu' extra"
-# The words of CUDA or ONNX Runtime, and what they mean for the user.
+_UNSUPPORTED_CARD = (
+    "this onnxruntime-gpu has no code for this GPU; use a card that docs/gpu.md lists, or install "
+    "a build for this one"
+)
+# The words of CUDA's libraries or ONNX Runtime, and what they mean for the user.
 _CAUSES = {
-    "no kernel image": "this onnxruntime-gpu has no code for this GPU; install a build that has",
+    "no kernel image": _UNSUPPORTED_CARD,
+    "architectural feature absent": _UNSUPPORTED_CARD,
+    "arch_mismatch": _UNSUPPORTED_CARD,
+    "library was not initialized": "cuBLAS could not start; see in nvidia-smi that the GPU has "
+    "free memory, and a driver that docs/gpu.md lists",
     "driver version is insufficient": "the NVIDIA driver is too old for this onnxruntime-gpu; "
     "update the driver",
     "cudnn is unavailable": _NO_CUDNN,
@@ -33,6 +43,8 @@ _CAUSES = {
     "invalid device ordinal": "there is no GPU of that number; see nvidia-smi and "
     "CUDA_VISIBLE_DEVICES",
 }
+# ONNX Runtime reports a library's failure amid C++ signatures and the paths of its own source.
+_FAILED_CALL = re.compile(r"(?P<failure>\w+ failure \d+: .*?) ; GPU=.*?expr=(?P<call>[\w:.]+)")
 
 _log = logging.getLogger(__name__)
 _has_shared_arena = False
@@ -96,7 +108,7 @@ def open_session(
             "enable_cuda_graph": str(int(provider.cuda_graphs)),
             "user_compute_stream": str(stream_of(provider.gpu).handle),
             # Off, it keeps float32 exact, but also keeps float16 convolutions off the tensor cores.
-            "use_tf32": str(int(_has_float16(bundle.manifest, graph))),
+            "use_tf32": str(int(graph in bundle.manifest.float16_graphs)),
             # Shapes are fixed, so an arena that doubles would only waste memory.
             "arena_extend_strategy": "kSameAsRequested",
         }
@@ -130,12 +142,6 @@ def operators_on_cpu(session: ort.InferenceSession) -> list[str]:
     return sorted({node.op_type for part in parts for node in part.get_nodes()})
 
 
-def _has_float16(manifest: Manifest, graph: str) -> bool:
-    """Where a method has an `embed` graph, no other graph sees a picture."""
-    embeds = {method.embed for method in manifest.methods.values() if method.embed}
-    return manifest.producer.get("precision") == "float16" and (graph in embeds or not embeds)
-
-
 def device_error(error: Exception, device: str) -> Error:
     """ONNX Runtime's exceptions share no base class, and tell their cause only in words."""
     message = " ".join(str(error).split())
@@ -146,4 +152,6 @@ def device_error(error: Exception, device: str) -> Error:
             return DeviceError(cause)
     if isinstance(error, DeviceError):
         return DeviceError(message)
+    if failed := _FAILED_CALL.search(message):
+        message = f"{failed['failure']}, in {failed['call']}"
     return DeviceError(f"onnxruntime failed on {device}: {message}")

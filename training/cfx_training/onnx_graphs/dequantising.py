@@ -9,6 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
+from cfx_runtime.bundle.manifest import Precision
 from cfx_training.onnx_graphs.editing import Arrays, Builder, attributes, dependents
 from cfx_training.onnx_graphs.running import EveryTensor
 
@@ -19,10 +20,15 @@ RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _ENDINGS = {"Softmax", "LogSoftmax", "Sigmoid"}
 
 
+def precision_of(model: onnx.ModelProto) -> Precision:
+    """The coarsest that it computes in."""
+    if any(node.op_type.endswith("QuantizeLinear") for node in model.graph.node):
+        return "8-bit"
+    return "float16" if _casts_to(model, _HALVES) else "float32"
+
+
 def is_rounded(model: onnx.ModelProto) -> bool:
-    """Whether it computes in anything coarser than float32."""
-    quantises = any(node.op_type.endswith("QuantizeLinear") for node in model.graph.node)
-    return quantises or _casts_to(model, _HALVES)
+    return precision_of(model) != "float32"
 
 
 def last_operator(model: onnx.ModelProto) -> str:
