@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import pickle
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -43,7 +44,12 @@ class Run:
     files: dict[str, bytes]
 
     def tensors(self, name: str) -> dict[str, torch.Tensor]:
-        return dict(torch.load(io.BytesIO(self.files[name]), "cpu", weights_only=True))
+        try:
+            return dict(torch.load(io.BytesIO(self.files[name]), "cpu", weights_only=True))
+        except pickle.UnpicklingError as error:
+            raise BundleError(
+                f"the run's {name} is not plain tensors, and loading it could run code; train again"
+            ) from error
 
 
 def tensor_file(tensors: Mapping[str, torch.Tensor]) -> bytes:

@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from cfx_runtime.errors import InputError
+from cfx_training.classifiers.program_archives import without_code
 from cfx_training.data.splits import fingerprint
 from cfx_training.onnx_graphs.modules import quiet
 
@@ -40,8 +41,9 @@ def freeze(program: ExportedProgram) -> bytes:
 
 
 def thaw(content: bytes) -> GraphModule:
+    """Raises `BundleError` for an archive that could run code."""
     with quiet():
-        module = torch.export.load(io.BytesIO(content)).module(check_guards=False)
+        module = torch.export.load(io.BytesIO(without_code(content))).module(check_guards=False)
     return module.requires_grad_(False)
 
 

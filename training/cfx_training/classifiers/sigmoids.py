@@ -28,7 +28,7 @@ def before_sigmoid(network: StoredNetwork, decision: Decision) -> tuple[StoredNe
     model, program = copy.deepcopy(model), None
     [node for node in model.graph.node if node.op_type == "Sigmoid"][-1].op_type = "Identity"
     row = row_shape(model.graph.input[0])
-    if network.program:
+    if network.program and network.original is not None:
         module = thaw(network.program)
         for node in [node for node in module.graph.nodes if str(node.target) in _SIGMOIDS][-1:]:
             node.target = torch.ops.aten.alias.default

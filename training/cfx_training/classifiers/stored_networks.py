@@ -68,7 +68,7 @@ class StoredNetwork:
 
     @cached_property
     def original(self) -> nn.Module | None:
-        """`None` for a model that came as ONNX, or whose program this torch refuses."""
+        """`None` for a model that came as ONNX, or whose program is unsafe or unreadable."""
         try:
             return thaw(self.program) if self.program else None
         except Exception as error:  # An unreadable archive may raise anything.
@@ -93,6 +93,8 @@ def only_program(run: Run, name: str) -> nn.Module:
 
 
 def _refusal(error: Exception) -> str:
+    if isinstance(error, BundleError):
+        return f"the run's PyTorch program is not loaded, since {error}"
     cause = str(error).strip().partition("\n")[0]
     return f"torch {torch.__version__} cannot read the run's PyTorch program ({cause:.200})"
 
