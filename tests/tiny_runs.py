@@ -2,6 +2,7 @@
 
 import pickle
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from cfx_export.exporting import plan_run
 from cfx_export.search.plans import Choices
 from cfx_training.runs import read_run
 from examples.keep_the_top import keep_the_top
-from tests.flawed_parts import SPOTS, SpotFinder, spot_cnn, spotted
+from tests.flawed_parts import SPOTS, spot_cnn, spotted
 from tests.shapes import (
     CLASSES,
     LABELS,
@@ -98,13 +99,10 @@ class TinyRuns:
         model = self.described(factory=None, onnx=str(file))
         return self.export(self.clarity_again("onnx-model", classifier=model), **CLARITY_ALONE)
 
-    @shared
+    @property
     def marks(self):
-        model = {"factory": SpotFinder(), "height": 24, "width": 30, "classes": SPOTS}
-        cfx_training.train_clarity(
-            spotted(150), run := self.folder / "marks", classifier=model, epochs=4
-        )
-        return self.export(run, methods=["edit"])
+        """A stored `edit` for the spotted plates, with defect patches, which no export makes."""
+        return Path(__file__).parent / "fixtures" / "v3" / "defect-patches"
 
     @shared
     def patches_run(self):

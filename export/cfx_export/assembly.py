@@ -83,7 +83,6 @@ class _Graphs:
             compared_with=plan.compared_with,
             cautions=tuple(warning.text for warning in plan.warnings),
             caution_codes=tuple(warning.code for warning in plan.warnings),
-            added_column=plan.added_column,
         )
 
 

@@ -42,7 +42,7 @@ def check_writable(folder: Path) -> None:
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write to {folder}: {nearest} is read-only, or not yours")
     if (folder / _SCRATCH).exists():
-        with suppress(BlockingIOError), _locked(folder, wait=False):
+        with suppress(BlockingIOError), locked(folder, wait=False):
             _settle(folder)
 
 
@@ -93,7 +93,7 @@ def scratch_in(folder: Path) -> Iterator[Path]:
     is_new = not folder.exists()
     try:
         folder.resolve().mkdir(parents=True, exist_ok=True)
-        with _locked(folder, wait=True):
+        with locked(folder, wait=True):
             _settle(folder)
             (folder / _SCRATCH).mkdir()
             try:
@@ -124,7 +124,7 @@ def _settle(folder: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path, wait: bool) -> Iterator[None]:
+def locked(folder: Path, wait: bool) -> Iterator[None]:
     """The system frees this lock when its process is killed."""
     if sys.platform == "win32":
         yield

@@ -69,6 +69,9 @@ def test_a_flaw_is_mended_where_it_is(line):
     assert figures["the judge passes"] >= 0.9
 
 
+@pytest.mark.parametrize(
+    "line", [*product(flawed_parts.KINDS, ["patch"])], ids="-".join, indirect=True
+)
 def test_a_flaw_is_added_as_the_judge_knows_flaws(line):
     explainer, judge, parts = line
     images = parts.images[(explainer.predict(parts.images).argmax(1) == 0) & (parts.labels == 0)]

@@ -14,7 +14,7 @@ from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
 from tests.conftest import ROOT
 from tests.explainers import DRIVERS, open_with, same_answers, share_found
-from tests.flawed_parts import spotted
+from tests.flawed_parts import SPOTS, SpotFinder, spotted
 from tests.server.servers import edited_bundle
 from tests.tiny_runs import shape_cases
 
@@ -97,7 +97,7 @@ def test_a_filling_keeps_the_texture_and_drops_the_flaw():
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_a_flaw_is_added_removed_or_exchanged(tiny, driver):
+def test_a_stored_bundle_adds_removes_or_exchanges_a_flaw(tiny, driver):
     explainer, (images, labels) = open_with(driver, tiny.marks), spotted(18, seed=1)
     targets = (labels + np.arange(18) // 9 + 1) % 3
     results = explainer.explain_batch(images, targets)
@@ -146,9 +146,15 @@ def test_a_flaw_is_added_within_the_region_or_not_at_all(tiny):
         assert np.array_equal(result.image[~region], image[~region])
 
 
-def test_a_class_that_the_vae_draws_leaves_no_patch_in_the_bundle(tiny):
-    assert b"mark_costs" in (tiny.marks / "edit-prepare.onnx").read_bytes()
-    assert b"mark_costs" not in (tiny.users_model / "edit-prepare.onnx").read_bytes()
+def test_an_export_keeps_no_piece_of_an_image_and_still_mends_a_flaw(tmp_path):
+    model = {"factory": SpotFinder(), "height": 24, "width": 30, "classes": SPOTS}
+    cfx_training.train_clarity(spotted(150), tmp_path / "run", classifier=model, epochs=4)
+    cfx_export.export(tmp_path / "run", tmp_path / "bundle", methods=["edit"])
+    explainer, (images, labels) = cfx.load(tmp_path / "bundle"), spotted(9, seed=1)
+    assert share_found(explainer.explain_batch(images[labels > 0], "pass")) == 1
+    added = explainer.explain(images[0], "dark", max_steps=20)
+    assert added.status != "found"
+    assert added.changes == ()
 
 
 def test_photographs_that_the_ensemble_can_tell_apart_are_edited_by_default(tmp_path):

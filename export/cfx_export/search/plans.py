@@ -25,6 +25,7 @@ Gradient = Literal["auto", "analytic", "autodiff"]
 class Choices:
     gradient: Gradient = "auto"
     half: bool = False
+    pictures: bool = True
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,6 @@ class MethodPlan:
     extras_in_torch: Callable[[Tensor, Tensor, Settings[Tensor]], dict[str, Tensor]] | None = None
     has_maps: bool = False
     # The column of the vector that numbers what an answer adds from another image.
-    added_column: int | None = None
 
 
 @dataclass(frozen=True)

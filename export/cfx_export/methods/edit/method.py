@@ -1,6 +1,6 @@
 """An edit's graphs: x + m·(F − x), for a filling F and a mask m.
 
-F is G(z), and in a photograph it keeps the input's own ordinary texture. It may also get a defect.
+F is G(z), and in a photograph it keeps the input's own ordinary texture.
 """
 
 import math
@@ -12,7 +12,7 @@ from cfx_export.graphs.values import Port, Pullback, Value, integers, op, op_wit
 from cfx_export.methods.clarity.ensembles import ensemble_gradients
 from cfx_export.methods.clarity.latents import RECONSTRUCTION_ERROR, LatentGraphs
 from cfx_export.methods.edit.reference import EditInTorch
-from cfx_export.methods.edit.rule import MASKING, EditGradients, EditRule, Parts, as_parts
+from cfx_export.methods.edit.rule import MASKING, EditGradients, EditRule, Parts
 from cfx_export.methods.edit.setup import BLIND_GAIN, LEAST_GAIN, SPARE, UNSETTLED, Setup
 from cfx_export.methods.edit.texture import ordinary_detail
 from cfx_export.methods.margins import margin_gradients
@@ -47,8 +47,6 @@ class Edit:
         if setup.photographs:
             detail = trace(Function(ordinary_detail), graphs.image_row, graphs.image_row)
             constants[self._detail] = detail(reconstruction, graphs.levels)
-        if setup.defects:
-            constants |= setup.defects.constants(graphs.levels, self._allowed)
         # An ensemble near chance would lead z to noise, so the filling stays the reconstruction.
         climbs = all(warning.code != NEAR_CHANCE.code for warning in clarity.warnings)
         latent, cells, *_ = setup.sizes
@@ -75,7 +73,6 @@ class Edit:
                 "mask": Output("array", "mask", shape=self._region.shape),
             },
             compared_with="input",
-            added_column=latent + cells if setup.defects else None,
             # With no classifier of the user's, it is the ensemble that an edit explains.
             warnings=clarity.warnings if self._run.classifier is None else (),
         )
@@ -92,7 +89,6 @@ class Edit:
         if setup.follows:
             gains = op("Relu", setup.cells.totals(per_level * change)) + shares * LEAST_GAIN
             margin_gradient = to_latents(per_level)
-        goal, defects = goal_port(self._graphs.size.classes), setup.defects
         return EditGradients(
             score=where(masking, margin, margin - UNSETTLED),
             score_gradient=ensemble.score_gradient,
@@ -107,7 +103,6 @@ class Edit:
             # Most of a photograph's first filling differs from it by rounding errors alone.
             distance_gradient=to_latents(op("Sign", op("Round", change))),
             gains=gains,
-            placement=defects.placement(parts.defect, goal) if defects and parts.defect else None,
         )
 
     def _outcome(self, vector: Value) -> Outcome[Value]:
@@ -122,17 +117,13 @@ class Edit:
 
     def _parts(self, vector: Value) -> Parts[Value]:
         sizes = self._setup.sizes
-        return as_parts(op_with_outputs("Split", len(sizes), vector, integers(*sizes), axis=1))
+        return Parts(*op_with_outputs("Split", len(sizes), vector, integers(*sizes), axis=1))
 
     def _drawn(self, parts: Parts[Value]) -> tuple[Value, Value, Pullback]:
         """The mask, the filling's difference from the input within the region, and its pullback."""
         filling, pullback = self._vae.decode_with_pullback(self._graphs.start + parts.offset)
         if self._setup.photographs:
-            filling = filling + self._detail
-        if self._setup.defects and parts.defect:
-            filling = self._setup.defects.filling(parts.defect, self._original, filling)
-        if self._setup.photographs or self._setup.defects:
-            filling = op("Clip", filling, 0.0, 255.0)
+            filling = op("Clip", filling + self._detail, 0.0, 255.0)
         region = self._allowed
         mask = self._setup.cells.mask(where(parts.phase < 0, parts.chosen, 1.0))
         return mask, (filling - self._original) * region, lambda g: pullback(g * region)

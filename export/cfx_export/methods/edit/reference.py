@@ -8,12 +8,10 @@ from torch import Tensor
 
 from cfx_export.methods.clarity.ensembles import ensemble_loss_and_score
 from cfx_export.methods.clarity.latents import LatentsInTorch
-from cfx_export.methods.edit.defects import Placement
-from cfx_export.methods.edit.rule import EditGradients, Parts, as_parts
+from cfx_export.methods.edit.rule import EditGradients, Parts
 from cfx_export.methods.edit.setup import BLIND_GAIN, LEAST_GAIN, SPARE, UNSETTLED, Setup
 from cfx_export.methods.edit.texture import filling_in_torch
 from cfx_export.methods.margins import loss_and_margin
-from cfx_export.search.labels import goal_in_torch
 from cfx_export.search.parts import Settings
 from cfx_export.search.plans import Outcome
 from cfx_runtime.bundle.declarations import LOWEST
@@ -30,28 +28,18 @@ class EditInTorch:
     ) -> Callable[[Tensor], EditGradients[Tensor]]:
         run, setup = self._run, self._setup
         start, original = self._latents.encode(pixels), to_unit(pixels)
-        source = self._source(pixels)
-
-        def placement(defect: Tensor | None) -> Placement[Tensor] | None:
-            if setup.defects is None or defect is None:
-                return None
-            goal = goal_in_torch(settings.target, run.model.size.classes)
-            places = setup.defects.constants_in_torch(original, settings.own["region"][:, None])
-            return setup.defects.placement_in_torch(defect, goal, *places)
 
         def gradient(value: Tensor, of: Tensor) -> Tensor:
             return torch.autograd.grad(value.sum(), of, retain_graph=True)[0]
 
         @torch.enable_grad()
         def at(vector: Tensor) -> EditGradients[Tensor]:
-            parts = as_parts(vector.detach().split(setup.sizes, 1))
+            parts = Parts(*vector.detach().split(setup.sizes, 1))
             z, masking = parts.offset.clone().requires_grad_(), parts.phase < 0
             logits = run.model.ensemble(start + z)
             loss, ensemble = ensemble_loss_and_score(logits, settings, run.multi_label)
             loss = loss + settings.distance_weight * z.abs().sum(1, keepdim=True)
-            mask, change = self._drawn(
-                pixels, source, replace(parts, offset=z), settings.own["region"]
-            )
+            mask, change = self._drawn(pixels, replace(parts, offset=z), settings.own["region"])
             picture = original + mask * change
             bar = parts.aim.where(masking, (settings.threshold + SPARE).clamp(max=setup.usual))
             margin, lead = self._margins(
@@ -77,7 +65,6 @@ class EditInTorch:
                 margin_gradient=gradient(climbed, z),
                 distance_gradient=gradient(change.abs() * (change.abs() > 0.5 / 255), z),
                 gains=gains.detach() * (1 if setup.follows else BLIND_GAIN),
-                placement=placement(parts.defect),
             )
 
         return at
@@ -85,8 +72,8 @@ class EditInTorch:
     def outcome(
         self, pixels: Tensor, vector: Tensor, answer: Tensor, region: Tensor
     ) -> Outcome[Tensor]:
-        parts = as_parts(vector.split(self._setup.sizes, 1))
-        mask, change = self._drawn(pixels, self._source(pixels), parts, region)
+        parts = Parts(*vector.split(self._setup.sizes, 1))
+        mask, change = self._drawn(pixels, parts, region)
         picture = to_pixels(to_unit(pixels) + mask * change)
         distance = (to_unit(answer) - to_unit(pixels)).flatten(1).abs().sum(1, keepdim=True)
         shown = mask[:, 0] * region
@@ -95,17 +82,9 @@ class EditInTorch:
         extras = {**self._latents.outcome(pixels, picture, vector, answer).extras, "mask": shown}
         return Outcome(picture, self._latents.prediction(answer), distance, extras)
 
-    def _source(self, pixels: Tensor) -> Tensor | None:
-        """The class of each input, where defect patches need it."""
-        return self._latents.prediction(pixels).scores.argmax(1) if self._setup.defects else None
-
-    def _drawn(
-        self, pixels: Tensor, source: Tensor | None, parts: Parts[Tensor], region: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _drawn(self, pixels: Tensor, parts: Parts[Tensor], region: Tensor) -> tuple[Tensor, Tensor]:
         """The mask, and the filling's difference from the input within the region."""
         setup, filling = self._setup, filling_in_torch(self._run.model, pixels, parts.offset)
-        if setup.defects and parts.defect is not None and source is not None:
-            filling = setup.defects.filling_in_torch(parts.defect, to_unit(pixels), filling, source)
         filling = filling + (filling.clamp(0, 1) - filling).detach()
         mask = setup.cells.mask_in_torch(parts.chosen.where(parts.phase < 0, 1.0))
         return mask, (filling - to_unit(pixels)) * region[:, None]

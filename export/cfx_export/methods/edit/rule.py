@@ -1,13 +1,11 @@
 """The step rule of an edit: find a filling that has the target, then the cells that it needs.
 
-The vector is z − z₀, a flag for each cell, any defect, the log-odds that the mask aims for, and the
-phase. A target that has defects tries one in each step, and z stays. For any other:
+The vector is z − z₀, a flag for each cell, the log-odds that the mask aims for, and the phase.
 In phase 0, one of Clarity's own rules climbs the ensemble. From phase 1, each proximity step takes
 the filling back toward the input. Below 0, the filling is settled and the mask grows from nothing.
 """
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic
 
@@ -18,7 +16,6 @@ from torch.nn import functional
 
 from cfx_export.graphs.forms import dot
 from cfx_export.graphs.values import Value, integers, op, op_with_outputs, where
-from cfx_export.methods.edit.defects import Placement
 from cfx_export.search.parts import Array, Gradients, Settings
 from cfx_export.search.rules import Rule, State, TorchMove
 
@@ -40,12 +37,6 @@ class Parts(Generic[Array]):
     chosen: Array
     aim: Array
     phase: Array
-    defect: Array | None
-
-
-def as_parts(chunks: Sequence[Array]) -> Parts[Array]:
-    defect = chunks[2] if len(chunks) == 5 else None
-    return Parts(chunks[0], chunks[1], chunks[-2], chunks[-1], defect)
 
 
 @dataclass(frozen=True)
@@ -65,7 +56,6 @@ class EditGradients(Gradients[Array]):
     margin_gradient: Array
     distance_gradient: Array
     gains: Array
-    placement: Placement[Array] | None
 
 
 @dataclass(frozen=True)
@@ -100,12 +90,6 @@ class EditRule:
             near = (late > -_TINY) & (s.margin + late > -_SLACK)
             at_once = (state["steps"] <= 0) & (log_odds - s.sure > -_SLACK)
             settled, memory = settled & op("Or", near, at_once), dict(kept)
-        if s.placement and s.parts.defect:
-            needed, move = s.placement.needed > 0, s.placement.move
-            searching = where(needed, placed(move, self.latent + self.cells, 2), searching)
-            will_do = op("Or", log_odds - s.sure > -_SLACK, dot(move, move) <= 0)
-            patched = (s.lead > 0) & (s.parts.defect.sum(1) > 0) & will_do
-            settled = op("Or", needed & patched, op("Not", needed) & settled)
         aim = op("Min", s.sure, log_odds - _MASK_SLACK)
         settling = placed(op("Concat", aim, MASKING - phase, axis=1), width - 2, 0)
         earlier = op("Slice", state["filling_gains"], *map(integers, (0, self.cells, 1)))
@@ -133,13 +117,6 @@ class EditRule:
                 slack = _SLACK + (phase - self._least_steps) * _SLACK_PER_STEP
                 at_once = (log_odds > s.sure - _SLACK) & (next(steps) == 0)
                 settled &= at_once | ((phase >= self._least_steps) & (s.margin > -slack))
-            if s.placement and s.parts.defect is not None:
-                needed, to_next = s.placement.needed > 0, s.placement.move
-                to_the_defect = functional.pad(to_next, (self.latent + self.cells, 2))
-                will_do = (log_odds > s.sure - _SLACK) | ~to_next.any(1, keepdim=True)
-                patched = (s.lead > 0) & (s.parts.defect[:, :1] > 0) & will_do
-                searching = to_the_defect.where(needed, searching)
-                settled = patched.where(needed, settled)
             aim = s.sure.minimum(log_odds - _MASK_SLACK)
             settling = functional.pad(
                 torch.cat([aim, MASKING - phase], 1), (vector.shape[1] - 2, 0)

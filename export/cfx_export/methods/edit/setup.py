@@ -1,15 +1,11 @@
 """What the export settles about a run's edits, from its held-out images."""
 
 from dataclasses import replace
-from functools import partial
 
 import torch
 
 from cfx_export.methods.clarity.latents import LatentsInTorch
 from cfx_export.methods.edit.cells import Cells
-from cfx_export.methods.edit.defects import DEFECT_WIDTH
-from cfx_export.methods.edit.mining import CHUNK, mine_defects
-from cfx_export.methods.edit.texture import filling_in_torch
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.progress import progress
 
@@ -23,6 +19,8 @@ LEAST_GAIN = 1e-3
 BLIND_GAIN = 15.0
 _PHOTOGRAPHS_REACH = 3
 _MOST_MEASURED = 200
+# Large pictures are classified fastest when a few at a time stay in the cache.
+_CHUNK = 4
 
 
 class Setup:
@@ -36,22 +34,11 @@ class Setup:
         self.follows, self.photographs = follows_the_classifier, size.for_photographs
         self.cells = Cells(*size.image_shape[:2], _PHOTOGRAPHS_REACH if self.photographs else 1)
         measured = run.held_out[:_MOST_MEASURED]
-        predictions = [*map(classify, progress(measured.split(CHUNK), "classifying"))]
+        predictions = [*map(classify, progress(measured.split(_CHUNK), "classifying"))]
         p = torch.cat([prediction.probabilities for prediction in predictions])
         confidences = p.maximum(1 - p) if run.multi_label else p.amax(1)
         self.usual = float(confidences.logit(1e-6).quantile(0.75))
-        # The ensemble sees only z, so without a classifier nothing would see a defect.
-        fill = partial(filling_in_torch, run.model)
-        self.defects = (
-            mine_defects(measured, predictions, fill, classify) if run.classifier else None
-        )
-        self.sizes = [
-            size.latent,
-            self.cells.count,
-            *([DEFECT_WIDTH] if self.defects else []),
-            1,
-            1,
-        ]
+        self.sizes = [size.latent, self.cells.count, 1, 1]
 
 
 def _by_graph(run: ClarityRun) -> ClarityRun:
