@@ -30,7 +30,7 @@ acceptance: $(DEV) $(KSERVE) runs/mnist/run.json
 bench: $(DEV) runs/mnist/run.json
 	$(BIN)/pytest tests/benchmarks --benchmark-columns=median,iqr,rounds
 
-# It installs nothing, so that it works where there is no network.
+# It installs nothing, so that it works where there is no network. PARTS chooses what runs.
 gpu-check:
 	PYTHONPATH=runtime:training:export:$$PYTHONPATH \
 		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu.check

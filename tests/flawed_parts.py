@@ -147,10 +147,17 @@ def mislabelled_plates(folder, count=60, wrong=10):
     return folder, {*map(str, files[1 : 3 * wrong : 3])}
 
 
+class GlobalMaxPool(nn.Module):
+    """`make gpu-check` admits torch 2.11, which cannot export adaptive max pooling to ONNX."""
+
+    def forward(self, maps):
+        return functional.max_pool2d(maps, maps.shape[2:])
+
+
 class SpotFinder(nn.Module):
     def forward(self, images):
         grey = functional.avg_pool2d(images.mean(1, keepdim=True) - 0.5, 3, 1)
-        peaks = functional.adaptive_max_pool2d(torch.cat([grey * 0 + 0.2, grey, -grey], 1), 1)
+        peaks = functional.max_pool2d(torch.cat([grey * 0 + 0.2, grey, -grey], 1), grey.shape[2:])
         return 50 * peaks.flatten(1)
 
 
@@ -161,5 +168,5 @@ def spot_cnn(as_labels=False):
     conv.bias.data = torch.tensor([-0.5, 0.5])
     head.weight.data = 50 * torch.eye(3)[as_labels:, 1:].contiguous()
     head.bias.data = torch.tensor([-10.0, -10] if as_labels else [10.0, 0, 0])
-    layers = conv, nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), head
+    layers = conv, nn.ReLU(), GlobalMaxPool(), nn.Flatten(), head
     return nn.Sequential(*layers).eval().requires_grad_(False)

@@ -14,7 +14,7 @@ ORDER = {
         patches search explainer traits reference figures bench server ray auditing commands
         __init__""",
     "training/cfx_training": """
-        pixels progress runs fitting adversarial data onnx_graphs classifiers
+        pixels progress devices runs fitting adversarial data onnx_graphs classifiers
         patches clarity countex evaluation __init__ cli""",
     "export/cfx_export": """
         errors graphs gradients networks search methods assembly parity measuring expectations

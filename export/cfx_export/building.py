@@ -18,11 +18,13 @@ from cfx_training.countex.clip import MEASURED_CLIP
 from cfx_training.countex.concepts import ConceptSource
 from cfx_training.countex.training import train_countex
 from cfx_training.data.layouts import DataSource
+from cfx_training.devices import plain_torch
 from cfx_training.patches.training import train_patches
 
 log = logging.getLogger(__name__)
 
 
+@plain_torch()
 def build(
     data: DataSource,
     out: str | os.PathLike[str],
@@ -33,6 +35,7 @@ def build(
     words: bool = False,
     clip: str | None = None,
     concepts: ConceptSource | None = None,
+    device: str = "cpu",
     labels: Location | None = None,
     file_column: str | None = None,
     label_column: str | None = None,
@@ -50,7 +53,8 @@ def build(
         fit_head: Replace the classifier's head by a linear one, fitted to the labels.
         expect: A CSV of files with the probabilities that production gave them.
         words: Add the method `countex`.
-        clip, concepts: With `words`, as for `train_countex`. The default CLIP is SigLIP's base.
+        clip, concepts, device: With `words`, as for `train_countex`. The default CLIP is SigLIP's
+            base.
         labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
     Raises:
@@ -61,6 +65,8 @@ def build(
     """
     if not words and (clip is not None or concepts is not None):
         raise InputError("clip and concepts are for answers in words; add --words")
+    if not words and device not in ("cpu", "auto"):
+        raise InputError("only --words trains on a device; a build without it runs on the CPU")
     check_replaceable(Path(out), MANIFEST_FILE)
     if expect is not None:
         labelling = Labelling(labels, file_column, label_column, label_map)
@@ -75,7 +81,7 @@ def build(
     with TemporaryDirectory(prefix="cfx-run-") as run:
         if words:
             settings |= {"clip": clip or MEASURED_CLIP, "concepts": concepts, "patches": True}
-            train_countex(data, run, classifier, **settings)
+            train_countex(data, run, classifier, device=device, **settings)
         else:
             train_patches(data, run, classifier, **settings)
         return export(run, out, methods=[PATCH, "countex"] if words else [PATCH], expect=expect)

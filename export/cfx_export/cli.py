@@ -9,7 +9,7 @@ import cfx_export
 from cfx_runtime.commands.label_flags import label_flags
 from cfx_runtime.commands.reporting import Command, note, report_quality
 from cfx_runtime.warning_codes import SHEET_FILE
-from cfx_training.cli import classifier_option, fit_head_option
+from cfx_training.cli import classifier_option, fit_head_option, training_device_option
 
 _expect = click.option(
     "--expect", type=Path, help="A CSV of files and production's probabilities for them."
@@ -48,6 +48,7 @@ def main(run: Path, bundle: Path, methods: str | None, **settings: Any) -> None:
     help="With --words: open_clip:MODEL/WEIGHTS or hf:NAME. Default: SigLIP.",
 )
 @click.option("--concepts", type=Path, help="With --words: a text file or a name,category CSV.")
+@training_device_option
 @label_flags
 def build(data: Path, out: Path, **settings: Any) -> None:
     """Make a bundle from a classifier and its training images, with nothing to train.

@@ -38,6 +38,7 @@ from cfx_runtime.warning_codes import SHEET_FILE
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.countex.stored import CountexRun
+from cfx_training.devices import plain_torch
 from cfx_training.runs import Run, read_run
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ _STEPS_OF_A_LARGE_PICTURE = 4
 _METHOD_NAME = re.compile(r"(?!pixels$|probabilities$)[a-z][a-z0-9_-]{0,40}")
 
 
+@plain_torch()
 @torch.no_grad()
 def export(
     run: str | os.PathLike[str],

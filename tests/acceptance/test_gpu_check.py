@@ -17,7 +17,8 @@ def test_the_whole_check_runs_with_only_torch_onnx_and_the_runtimes_packages(tmp
     assert [row for row in report["rows"] if not row.get("passed", True)] == []
     assert report["passed"]
     assert {"cpu", "onnxruntime", "torch"} <= report["machine"].keys()
-    assert report["rows"][0]["part"] == "shipped timings"
+    kinds = [*dict.fromkeys(row["part"].partition("-")[0] for row in report["rows"])]
+    assert kinds == ["agreement", "training", "commands", "timing"]
     seen = {key: Counter(row.get(key) for row in report["rows"]) for key in _KINDS_OF_ROW}
     assert seen["cuda_graphs"][True] == seen["cuda_graphs"][False] > 0
     assert seen["command"]["cfx explain"] == 3 <= seen["command"]["cfx bench"]

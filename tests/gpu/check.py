@@ -1,7 +1,9 @@
 """`make gpu-check`: verify and time the CUDA path. It needs no network and no data set."""
 
 import dataclasses
+import fnmatch
 import json
+import os
 import sys
 import tempfile
 import time
@@ -15,11 +17,9 @@ from cfx_runtime.bench.machine import describe_machine
 from cfx_runtime.commands.demo import mnist_bundle
 from cfx_runtime.drivers.bound import BUCKETS
 from cfx_runtime.drivers.sessions import Provider
-from cfx_training.fitting import training_device
-from cfx_training.runs import read_run
 from tests.explainers import other_classes
 from tests.flawed_parts import spotted
-from tests.gpu import agreement, pictures, timings, torch_search
+from tests.gpu import agreement, pictures, timings, torch_search, training
 from tests.gpu.command_line import explain_and_bench
 from tests.gpu.plain_runs import plain_runs
 from tests.tiny_runs import BUNDLES, shape_cases
@@ -43,6 +43,7 @@ class Plan:
     patched_classes: int = 1000
     side: int = 224
     clip_width: int = 512
+    parts: tuple = ("*",)
 
 
 def check(provider, plan, out, capture=torch_search.captured):
@@ -53,33 +54,47 @@ def check(provider, plan, out, capture=torch_search.captured):
     with tempfile.TemporaryDirectory() as folder, plain_runs(Path(folder), plan.clip_width) as tiny:
         shipped = digits.images[: plan.cases], other_classes(digits.labels[: plan.cases], 10)
         parts = {
-            "shipped timings": timings.shipped_timings(digits, provider, plan),
-            "shipped commands": explain_and_bench(
-                mnist_bundle(), digits.images, provider.device, plan
-            ),
-            "shipped agreement": _agreement(mnist_bundle, provider, shipped, plan.shipped_batches),
-            "beside PyTorch": timings.clarity_timings(digits, tiny, provider, plan, capture),
-            "countex": _countex(tiny, provider, plan),
-            "patch": _patch(tiny, provider, plan),
-            "training": _training(tiny),
+            "agreement-shipped": _agreement(mnist_bundle, provider, shipped, plan.shipped_batches)
         }
         for name in plan.bundles:
-            parts[f"{name} agreement"] = _agreement(
+            parts[f"agreement-{name}"] = _agreement(
                 lambda name=name: getattr(tiny, name),
                 *(provider, _cases(name, plan.cases), plan.compared_batches),
             )
-        return run_parts(parts, report, out)
+        parts |= {
+            "training-clarity": training.clarity(tiny, provider.device),
+            "training-countex": training.countex(tiny, provider.device),
+            "commands": explain_and_bench(mnist_bundle(), digits.images, provider.device, plan),
+            "timing-shipped": timings.shipped_timings(digits, provider, plan),
+            "timing-pytorch": timings.clarity_timings(digits, tiny, provider, plan, capture),
+            "timing-countex": _countex(tiny, provider, plan),
+            "timing-patch": _patch(tiny, provider, plan),
+        }
+        return run_parts(chosen_parts(parts, plan.parts), report, out)
+
+
+def chosen_parts(parts, words):
+    """A word is a part's name, its first half, or a pattern. The parts keep their order."""
+    chosen = set()
+    for word in words:
+        matches = fnmatch.filter(parts, word) + fnmatch.filter(parts, f"{word}-*")
+        if not matches:
+            sys.exit(f"gpu-check has no part {word!r}; choose PARTS among {', '.join(parts)}")
+        chosen.update(matches)
+    return {name: part for name, part in parts.items() if name in chosen}
 
 
 def run_parts(parts, report, out):
     """Write the report after each row, and go on after a part that fails."""
     started, rows = time.monotonic(), []
-    report = report | {"passed": False, "rows": rows}
+    report = report | {"passed": False, "part_seconds": {}, "rows": rows}
     for name, part in parts.items():
+        begun = time.monotonic()
         for row in _until_it_fails(part):
             rows.append({"part": name} | row)
             print(json.dumps(rows[-1]), flush=True)
             out.write_text(json.dumps(report, indent=1))
+        report["part_seconds"][name] = time.monotonic() - begun
     passed = all(row.get("passed", True) for row in rows)
     report |= {"passed": passed, "seconds": time.monotonic() - started}
     out.write_text(json.dumps(report, indent=1))
@@ -123,18 +138,14 @@ def _patch(tiny, provider, plan):
     yield from explain_and_bench(bundle, images[: plan.cases], provider.device, alone)
 
 
-def _training(tiny):
-    accuracy = read_run(tiny.clarity_run).index.quality["accuracy"]
-    yield {"device": str(training_device()), "accuracy": accuracy, "passed": accuracy > 0.9}
-
-
 def main():
     try:
         cfx.load(mnist_bundle(), device="cuda")
     except cfx.Error as error:
         sys.exit(f"gpu-check needs a GPU: {error}")
-    torch.backends.cudnn.allow_tf32 = False  # As in cfx, so that both do the same arithmetic.
-    passed = check(Provider(gpu=0), Plan(), out := Path("gpu-check.json"))
+    words = os.environ.get("PARTS", "").replace(",", " ").split()
+    out = Path("gpu-check.json")
+    passed = check(Provider(gpu=0), Plan(parts=tuple(words) or Plan.parts), out)
     print(f"wrote {out}")
     sys.exit(0 if passed else 'gpu-check failed; see the rows with "passed": false')
 

@@ -36,6 +36,18 @@ def test_a_part_that_fails_loses_no_row_and_stops_no_other_part(tmp_path):
     assert last == {"part": "second", "passed": True}
 
 
+def test_parts_are_chosen_by_name_or_kind_and_keep_their_order():
+    parts = dict.fromkeys(["agreement-a", "agreement-b", "commands", "timing-a"])
+    assert [*check.chosen_parts(parts, ["timing-a", "agreement"])] == [
+        "agreement-a",
+        "agreement-b",
+        "timing-a",
+    ]
+    assert check.chosen_parts(parts, check.Plan.parts) == parts
+    with pytest.raises(SystemExit, match="no part 'agree'; choose PARTS among agreement-a, "):
+        check.chosen_parts(parts, ["commands", "agree"])
+
+
 def test_it_notices_a_stale_buffer(shapes_bundle, monkeypatch):
     upload, filled = Block.upload, set()
 

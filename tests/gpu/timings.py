@@ -11,7 +11,7 @@ import cfx_runtime as cfx
 import cfx_training
 from cfx_runtime.commands.demo import mnist_bundle
 from cfx_training.clarity.stored import ClarityRun
-from cfx_training.fitting import training_device
+from cfx_training.devices import plain_torch, training_device
 from cfx_training.runs import read_run
 from tests.explainers import other_classes, share_found
 from tests.gpu.agreement import on_provider
@@ -31,15 +31,19 @@ def shipped_timings(digits, provider, plan):
 def clarity_timings(digits, tiny, provider, plan, capture):
     """PyTorch needs a run and not a bundle, so a model of the shipped one's size is trained."""
     run = tiny.folder / "digits"
-    cfx_training.train_clarity((digits.images, digits.labels), run, epochs=plan.epochs)
+    cfx_training.train_clarity(
+        (digits.images, digits.labels), run, epochs=plan.epochs, device=provider.device
+    )
     ours = _on_both(tiny.export(run, methods=["clarity"]), provider)
-    model = ClarityRun.read(read_run(run)).model.to(training_device())
+    model = ClarityRun.read(read_run(run)).model.to(training_device(provider.device))
     for rows in plan.timed_batches:
-        theirs = {
-            "eager PyTorch": _with_torch(TorchSearch(model, rows)),
-            "PyTorch with CUDA graphs": _with_torch(TorchSearch(model, rows, capture)),
-        }
-        yield from _side_by_side(ours | theirs, _cases(digits, rows), plan)
+        with plain_torch():  # Without TF32, as in cfx, so that both do the same arithmetic.
+            theirs = {
+                "eager PyTorch": _with_torch(TorchSearch(model, rows)),
+                "PyTorch with CUDA graphs": _with_torch(TorchSearch(model, rows, capture)),
+            }
+            timed = [*_side_by_side(ours | theirs, _cases(digits, rows), plan)]
+        yield from timed
 
 
 def countex_bundle(images, tiny, plan):

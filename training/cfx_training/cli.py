@@ -15,6 +15,9 @@ from cfx_runtime.warning_codes import SHEET_FILE
 _data = click.argument("data", type=Path)
 _out = click.option("--out", type=Path, required=True, help="The folder to write the run to.")
 _seed = click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True)
+training_device_option = click.option(
+    "--device", default="cpu", show_default=True, help="Where to train: cpu, cuda, cuda:N or auto."
+)
 classifier_option = click.option(
     "--classifier", metavar="SPEC", required=True, help="The model to explain."
 )
@@ -38,6 +41,7 @@ def main() -> None:
 @click.option("--baselines", is_flag=True, help="Also train the baselines' image classifiers.")
 @click.option("--adversarial", is_flag=True, help="Train the classifiers against FGSM.")
 @_seed
+@training_device_option
 @label_flags
 def clarity(data: Path, out: Path, **settings: Any) -> None:
     """Fit a VAE and a latent ensemble. Repeat the command to resume it.
@@ -79,6 +83,7 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
 @click.option("--reuse", type=Path, help="Take the CLIP embeddings and concepts of this run.")
 @click.option("--patches", is_flag=True, help="Also keep training pictures, for the method patch.")
 @_seed
+@training_device_option
 @label_flags
 def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) -> None:
     """Link a classifier to CLIP's text concepts. DATA may be unlabelled.

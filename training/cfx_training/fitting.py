@@ -69,10 +69,6 @@ class Checkpoint:
         write_whole(self.path, file.getvalue())
 
 
-def training_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def fit(
     name: str,
     model: nn.Module,

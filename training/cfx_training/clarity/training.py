@@ -21,7 +21,8 @@ from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.data.sizing import for_own_model, preprocessing_for
 from cfx_training.data.splits import fingerprint
-from cfx_training.fitting import Checkpoint, in_batches, training_device
+from cfx_training.devices import plain_torch, training_device
+from cfx_training.fitting import Checkpoint, in_batches
 from cfx_training.pixels import to_unit
 from cfx_training.runs import CHECKPOINT_FILE, Run, RunIndex, check_run_folder, read_run, write_run
 
@@ -31,6 +32,7 @@ _KEPT_IMAGES = 1000
 _KEPT_BYTES = 1 << 24
 
 
+@plain_torch()
 def train_clarity(
     data: DataSource,
     out: str | os.PathLike[str],
@@ -42,6 +44,7 @@ def train_clarity(
     baselines: bool = False,
     adversarial: bool = False,
     seed: int = 0,
+    device: str = "cpu",
     labels: Location | None = None,
     file_column: str | None = None,
     label_column: str | None = None,
@@ -62,6 +65,7 @@ def train_clarity(
         baselines: Also train the image classifiers of the baseline methods.
         adversarial: Train the classifiers against FGSM.
         seed: Settles the held-out images, the first weights and the order of the batches.
+        device: Where PyTorch works: `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for any GPU.
         labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
     Raises:
@@ -73,6 +77,7 @@ def train_clarity(
         raise InputError(f"epochs must be 1 or more, not {epochs}")
     if size is not None and classifier is not None:
         raise InputError("the classifier's own input settles the size; leave size out")
+    place = training_device(device)
     check_run_folder(folder := Path(out))
     earlier = None if reuse is None else read_run(reuse)
     labelling = Labelling(labels, file_column, label_column, label_map)
@@ -83,10 +88,10 @@ def train_clarity(
         )
     else:
         loaded, dataset = classifier_and_data(classifier, data, labelling)
-        training_set = TrainingSet.from_classifier(dataset, loaded, seed)
+        training_set = TrainingSet.from_classifier(dataset, loaded, seed, place)
 
-    device, pixels, classes = training_device(), training_set.pixels, len(training_set.classes)
-    truths, images_digest = training_set.labels.to(device), fingerprint(pixels.numpy())
+    pixels, classes = training_set.pixels, len(training_set.classes)
+    truths, images_digest = training_set.labels.to(place), fingerprint(pixels.numpy())
     fitted, tuning = training_set.fitting_and_tuning_rows(seed)
     architecture = Architecture.for_images(
         training_set.preprocessing.shape, classes, are_photographs(pixels)
@@ -94,10 +99,10 @@ def train_clarity(
     epochs = epochs or default_epochs(len(pixels), architecture)
     log.info(
         f"{len(pixels)} images of {classes} classes, shape {architecture.image_shape}, "
-        f"latent {architecture.latent}, on {device}"
+        f"latent {architecture.latent}, on {place}"
     )
     torch.manual_seed(seed)
-    model = ClarityModel(architecture).to(device)
+    model = ClarityModel(architecture).to(place)
     reused = earlier and earlier.index.files["model.pt"]
     key = fingerprint(
         images_digest, training_set.labels.numpy(), architecture, epochs, seed, reused
@@ -109,13 +114,13 @@ def train_clarity(
         fit_vae(model, pixels[fitted], truths[fitted], epochs, seed, checkpoint)
 
     latents = in_batches(
-        lambda batch: model.encoder(to_unit(batch.to(device))), pixels, title="encoding"
+        lambda batch: model.encoder(to_unit(batch.to(place))), pixels, title="encoding"
     )
     train_pair, tuning_pair = ((latents[rows], truths[rows]) for rows in (fitted, tuning))
     model.ensemble, chosen = choose_ensemble(
         architecture, train_pair, tuning_pair, epochs, adversarial, seed, checkpoint
     )
-    quality = _quality(model, training_set, device)
+    quality = _quality(model, training_set, place)
     for warning in ensemble_warnings(quality, classes):
         log.warning(warning.text)
     kept = min(_KEPT_IMAGES, max(8, _KEPT_BYTES // pixels[0].numel()))

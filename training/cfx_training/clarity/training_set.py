@@ -12,7 +12,8 @@ from cfx_training.classifiers.accuracy import check_text_order, labelled_accurac
 from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.data.splits import Data, Split, set_aside
-from cfx_training.fitting import in_batches, training_device
+from cfx_training.devices import moved
+from cfx_training.fitting import in_batches
 from cfx_training.onnx_graphs.editing import location
 from cfx_training.onnx_graphs.reference import without_a_gradient
 from cfx_training.pixels import to_unit
@@ -46,12 +47,14 @@ class TrainingSet:
         return cls(classes, preprocessing, pixels, labels, held_pixels, held_labels)
 
     @classmethod
-    def from_classifier(cls, dataset: Data, classifier: Classifier, seed: int) -> "TrainingSet":
+    def from_classifier(
+        cls, dataset: Data, classifier: Classifier, seed: int, device: torch.device
+    ) -> "TrainingSet":
         classes = classifier.class_names(dataset.label_names())
-        stored, device = StoredClassifier.of(classifier), training_device()
+        stored = StoredClassifier.of(classifier)
         _check_gradient(stored)
         (pixels, train), (held_pixels, held_out) = _read(dataset, classifier.preprocessing, seed)
-        network, decision = classifier.network.to(device), classifier.decision
+        network, decision = moved(classifier.network, device), classifier.decision
 
         def said(batch: Tensor) -> Tensor:
             return decision.said(decision.logits(network(to_unit(batch.to(device))))).cpu()

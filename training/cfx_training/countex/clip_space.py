@@ -14,7 +14,7 @@ from cfx_training.countex.cache import cached_embeddings
 from cfx_training.countex.clip import Clip, load_clip
 from cfx_training.countex.embeddings import ImageEmbedder, Images
 from cfx_training.data.splits import fingerprint
-from cfx_training.fitting import training_device
+from cfx_training.devices import CPU, moved
 
 
 @dataclass
@@ -24,6 +24,7 @@ class ClipSpace:
     spec: str
     digest: str | None = None
     known: dict[str, Tensor] = field(default_factory=dict)
+    device: torch.device = CPU
 
     @cached_property
     def clip(self) -> Clip:
@@ -45,9 +46,9 @@ class ClipSpace:
         self.check_lengths(prompts)
         keys = [fingerprint(prompt) for prompt in prompts]
         if new := {k: text for k, text in zip(keys, prompts, strict=True) if k not in self.known}:
-            self.clip.model.to(training_device())
+            moved(self.clip.model, self.device)
             self.known |= cached_embeddings("prompts", self.clip.digest, new, self.clip.encode_text)
-            self.clip.model.cpu()
+            moved(self.clip.model, CPU)
         return torch.stack([self.known[key] for key in keys])
 
     def of_images(
@@ -56,6 +57,8 @@ class ClipSpace:
         if new := {digest: image for digest, image in images.items() if digest not in self.known}:
             encoder = self.clip.image_encoder
             preprocessing = replace(encoder.preprocessing, **reading._asdict())
-            embed = ImageEmbedder("CLIP", encoder.network, preprocessing, self.clip.digest)
+            embed = ImageEmbedder(
+                "CLIP", encoder.network, preprocessing, self.clip.digest, self.device
+            )
             self.known |= embed.all(new, archives, unit=True)
         return {digest: self.known[digest] for digest in images}

@@ -24,7 +24,7 @@ from cfx_runtime.warning_codes import Warnings
 from cfx_training.countex.cache import cached_embeddings
 from cfx_training.data.arrays import read_npz
 from cfx_training.data.splits import Split, fingerprint
-from cfx_training.fitting import training_device
+from cfx_training.devices import CPU, moved
 from cfx_training.pixels import to_unit
 
 log = logging.getLogger(__name__)
@@ -59,12 +59,12 @@ class ImageEmbedder:
     network: nn.Module
     preprocessing: Preprocessing
     digest: str
+    device: torch.device = CPU
 
     @torch.no_grad()
     def __call__(self, images: Sequence[ImageSource]) -> Tensor:
         pixels = torch.from_numpy(np.array([self.preprocessing.apply(image) for image in images]))
-        device = training_device()
-        vectors: Tensor = self.network.to(device)(to_unit(pixels.to(device)))
+        vectors: Tensor = moved(self.network, self.device)(to_unit(pixels.to(self.device)))
         return vectors.cpu()
 
     def all(self, images: Images, archives: Sequence[Path], unit: bool) -> dict[str, Tensor]:
@@ -74,7 +74,7 @@ class ImageEmbedder:
         rest = {digest: image for digest, image in images.items() if digest not in found}
         model = f"{self.digest} {self.preprocessing.arithmetic}"
         found |= cached_embeddings(self.title, model, rest, self)
-        self.network.cpu()
+        moved(self.network, CPU)
         return found
 
     def rows(self, images: Sequence[KeyedImage]) -> Tensor:

@@ -7,7 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from cfx_training.fitting import Schedule, fit, training_device
+from cfx_training.devices import CPU
+from cfx_training.fitting import Schedule, fit
 
 ProjectorKind = Literal["ridge", "mlp"]
 Layers = list[tuple[Tensor, Tensor]]
@@ -45,13 +46,13 @@ class Projector(nn.Module):
 
 
 def fit_projectors(
-    kind: ProjectorKind, features: Tensor, embeddings: Tensor, seed: int
+    kind: ProjectorKind, features: Tensor, embeddings: Tensor, seed: int, device: torch.device = CPU
 ) -> tuple[Projector, Projector]:
     """Both maps, fitted on centred data of unit spread and then rescaled to take raw data."""
     if kind == "ridge":
         return ridge_projector(features, embeddings), ridge_projector(embeddings, features)
     f, p = _Standard(features), _Standard(embeddings)
-    forward, inverse = _mlps(f.values, p.values, seed)
+    forward, inverse = _mlps(f.values.to(device), p.values.to(device), seed)
     return _rescaled(forward, f, p), _rescaled(inverse, p, f)
 
 
@@ -110,10 +111,9 @@ def _ridge(inputs: Tensor, outputs: Tensor) -> Layers:
     return [(weight.float(), torch.zeros(outputs.shape[1]))]
 
 
-def _mlps(features: Tensor, embeddings: Tensor, seed: int) -> tuple[Layers, Layers]:
+def _mlps(f: Tensor, p: Tensor, seed: int) -> tuple[Layers, Layers]:
     """The paper's schedule: each map alone, then both with the cycle loss."""
     torch.manual_seed(seed)
-    f, p = features.to(training_device()), embeddings.to(training_device())
     g_proj, g_inv = _new_mlp(f, p), _new_mlp(p, f)
 
     def loss(function: Callable[[Tensor], Tensor], x: Tensor, y: Tensor) -> Callable[..., Tensor]:

@@ -23,6 +23,7 @@ from cfx_training.classifiers.splitting import Top
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.countex.embeddings import ImageEmbedder, KeyedImage
 from cfx_training.data.splits import fingerprint
+from cfx_training.devices import CPU, moved
 from cfx_training.onnx_graphs.editing import location
 from cfx_training.onnx_graphs.modules import OnnxModule
 from cfx_training.onnx_graphs.reference import without_a_gradient
@@ -48,6 +49,7 @@ class SplitModel:
     top: StoredNetwork | None
     feature_shape: tuple[int, ...]
     spatial_axes: tuple[int, ...] = ()
+    device: torch.device = CPU
 
     @classmethod
     def of_classifier(
@@ -77,7 +79,7 @@ class SplitModel:
         preprocessing = self.classifier.preprocessing
         digest = fingerprint(self.stored_bottom.digest(), preprocessing)
         network = nn.Sequential(self.bottom, Pool(self.spatial_axes))
-        return ImageEmbedder("classifier", network, preprocessing, digest)
+        return ImageEmbedder("classifier", network, preprocessing, digest, self.device)
 
     def outputs(self, top: StoredNetwork, images: Sequence[KeyedImage], pooled: Tensor) -> Tensor:
         """f_top's output for each image. Where the features are a map, their mean does not tell."""
@@ -85,7 +87,7 @@ class SplitModel:
             return torch.cat([top.onnx(rows) for rows in pooled.split(_ROWS_AT_ONCE)])
         preprocessing, network = self.classifier.preprocessing, nn.Sequential(self.bottom, top.onnx)
         digest = fingerprint(self.stored_bottom.digest(), top.digest(), preprocessing)
-        return ImageEmbedder("decisions", network, preprocessing, digest).rows(images)
+        return ImageEmbedder("decisions", network, preprocessing, digest, self.device).rows(images)
 
     def compare_with_the_file(self, images: Sequence[ImageSource]) -> None:
         """Uncut, an 8-bit head runs in integers, and on some CPUs those overflow."""
@@ -110,9 +112,9 @@ class SplitModel:
         rows = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[:count]
         if len(self.feature_shape) == 1:
             return pooled[rows], rows
-        embed = ImageEmbedder("", self.bottom, self.classifier.preprocessing, "")
+        embed = ImageEmbedder("", self.bottom, self.classifier.preprocessing, "", self.device)
         features = torch.cat([embed([images[row] for row in chunk]) for chunk in rows.split(32)])
-        self.bottom.cpu()
+        moved(self.bottom, CPU)
         return features, rows
 
 

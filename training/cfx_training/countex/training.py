@@ -38,6 +38,7 @@ from cfx_training.countex.split_model import SplitModel
 from cfx_training.countex.stored import DOMAIN_FIT, Vocabulary
 from cfx_training.countex.word_sheet import word_sheet
 from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.devices import plain_torch, training_device
 from cfx_training.patches.observing import Observer
 from cfx_training.patches.stored import Model
 from cfx_training.runs import RunIndex, check_run_folder, read_run, tensor_file, write_run
@@ -49,6 +50,7 @@ Location = str | os.PathLike[str]
 _FEWEST_IMAGES = 32
 
 
+@plain_torch()
 def train_countex(
     data: DataSource,
     out: Location,
@@ -67,6 +69,7 @@ def train_countex(
     reuse: Location | None = None,
     patches: bool = False,
     seed: int = 0,
+    device: str = "cpu",
     labels: Location | None = None,
     file_column: str | None = None,
     label_column: str | None = None,
@@ -96,6 +99,7 @@ def train_countex(
         reuse: A run whose concepts, prompts and CLIP embeddings are kept.
         patches: Also keep some of the training pictures, for the method `patch`.
         seed: Settles the held-out images and the projectors' first weights.
+        device: Where PyTorch works: `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for any GPU.
         labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
     Raises:
@@ -112,6 +116,7 @@ def train_countex(
     if domains:
         chosen = wording.merged([*chosen, *domain_concepts(domains)])
         prompts = replace(prompts, subject=subject or subject_of(domains))
+    place = training_device(device)
     space = ClipSpace(clip or DEFAULT_CLIP)
     if reuse is not None:
         earlier, space = Vocabulary.read(read_run(reuse))
@@ -126,6 +131,7 @@ def train_countex(
         )
     elif clip is None:
         log.info(f"using {DEFAULT_CLIP}; the published figures were measured with {MEASURED_CLIP}")
+    space.device = place
     prompts.check_categories(chosen)
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
 
@@ -141,6 +147,7 @@ def train_countex(
         model = SplitModel.of_clip(space.clip.image_encoder, names)
     else:
         model = SplitModel.of_classifier(loaded, names, fit_head)
+    model = replace(model, device=place)
     reading = model.classifier.preprocessing.reading
     examples = None if concept_images is None else ConceptImages.read(Path(concept_images), reading)
     (train, train_keys), (held_out, held_keys) = (
@@ -170,7 +177,7 @@ def train_countex(
     if problem := one_answer(predictions, sampled, model.classes):
         log.warning(f"warning: among those held out, {problem}")
     quality = labelled_accuracy(predictions, sampled, model.classes)
-    fitted = () if on_clip else fit_projectors(projector, f, p, seed)
+    fitted = () if on_clip else fit_projectors(projector, f, p, seed, place)
     projectors = nn.ModuleList(fitted)
     if projectors:
         quality |= projector_quality(projectors[0], projectors[1], held_f, held_p)
@@ -216,6 +223,7 @@ def train_countex(
     return quality
 
 
+@plain_torch()
 def add_concepts(
     run: Location, concepts: wording.ConceptSource, *, out: Location | None = None
 ) -> None:

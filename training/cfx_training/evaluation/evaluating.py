@@ -12,6 +12,7 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
 from cfx_training.classifiers.accuracy import class_indices
 from cfx_training.data.splits import Data, Split
+from cfx_training.devices import plain_torch
 from cfx_training.evaluation.attributes import AttributeTable
 from cfx_training.evaluation.concept_metrics import concept_metrics
 from cfx_training.evaluation.image_metrics import ask_in_turns, outcome_metrics, picture_metrics
@@ -30,6 +31,7 @@ class Evaluation:
     methods: dict[Variant, Metrics]
 
 
+@plain_torch()
 def evaluate(
     subject: Subject,
     data: Data,
@@ -93,7 +95,9 @@ def referees_for(subject: Subject, train: Split, settings: Settings) -> MetricNe
     most = _TRAINING_BYTES // math.prod(subject.manifest.preprocessing.shape)
     pixels, labels = map(torch.from_numpy, _sample(subject, train, most, settings.seed))
     classes = len(subject.manifest.classes)
-    return MetricNetworks(pixels, labels, classes, settings.network_steps, settings.seed)
+    return MetricNetworks(
+        pixels, labels, classes, settings.network_steps, settings.seed, subject.torch_device
+    )
 
 
 def _concept_methods(

@@ -12,7 +12,8 @@ from torch.nn import functional
 
 from cfx_training.clarity.baselines import fit_image_classifier
 from cfx_training.clarity.models import Architecture, Decoder, Encoder, are_photographs
-from cfx_training.fitting import Schedule, fit, in_batches, training_device
+from cfx_training.devices import CPU
+from cfx_training.fitting import Schedule, fit, in_batches
 from cfx_training.pixels import to_unit
 
 _JUDGE_BATCH, _AUTOENCODER_BATCH = 128, 32
@@ -21,9 +22,17 @@ _JUDGE_BATCH, _AUTOENCODER_BATCH = 128, 32
 class MetricNetworks:
     """Each network is trained on first use, for about `steps` steps."""
 
-    def __init__(self, pixels: Tensor, labels: Tensor, classes: int, steps: int, seed: int) -> None:
+    def __init__(
+        self,
+        pixels: Tensor,
+        labels: Tensor,
+        classes: int,
+        steps: int,
+        seed: int,
+        device: torch.device = CPU,
+    ) -> None:
         self._pixels, self._labels, self._classes = pixels, labels, classes
-        self._steps, self._seed, self._device = steps, seed, training_device()
+        self._steps, self._seed, self._device = steps, seed, device
         self._autoencoders: dict[int | None, nn.Module] = {}
 
     def sees(self, pictures: Tensor) -> Tensor:

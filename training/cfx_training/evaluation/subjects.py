@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from cfx_runtime.bundle.declarations import MASK
@@ -14,6 +15,7 @@ from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels
+from cfx_training.devices import training_device
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Subject:
         self.bundle = read_bundle(path)
         self.manifest = self.bundle.manifest
         self._driver = open_driver(self.bundle, device, None)
+        # A PyTorch without CUDA can still judge a bundle that runs on it.
+        self.torch_device = training_device(
+            self._driver.device if torch.cuda.is_available() else "cpu"
+        )
         self.explainer = Explainer(self.bundle, self._driver)
 
     def variants(self, methods: Sequence[str] = (), rules: Sequence[str] = ()) -> list[Variant]:

@@ -18,6 +18,7 @@ from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.data.layouts import DataSource
 from cfx_training.data.splits import Data, Split
+from cfx_training.devices import plain_torch
 from cfx_training.patches.observing import Observer, check_count
 from cfx_training.patches.stored import Model
 from cfx_training.runs import RunIndex, check_run_folder, write_run
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 _IMAGES_TO_CHECK = 128
 
 
+@plain_torch()
 def train_patches(
     data: DataSource,
     out: str | os.PathLike[str],
