@@ -151,7 +151,7 @@ class Explainer:
                 the label nearest its threshold.
             preprocessed: The image is uint8 at the model's size, or the model's own float input.
             **options: `method`, `step_rule`, `time_limit` in seconds, `maps`, and the options and
-                inputs that the method declares, such as `confidence`, `add` and `exclude`.
+                inputs that the method declares, such as `confidence`, `borrow` and `exclude`.
                 `cfx inspect` lists them. `None` stands for the default. `region` is a boolean
                 array or a mask picture of the image's size, outside which nothing changes.
 
@@ -333,7 +333,9 @@ class Explainer:
         if request.each and on_error == "raise" and count > self._driver.max_rows:
             batches.read_each(range(count), request.check_own, errors)
         results: dict[int, Explanation] = {}
-        for chunk in self._chunks(count):
+        size = self._engine.chunk_rows(request, count)
+        for chunk in self._chunks(count, size):
+            started = time.monotonic()
             usable, stacked = rows.read(chunk, errors)
             own = {}
             if request.each:
@@ -348,7 +350,10 @@ class Explainer:
             inputs, wanted = {rows.tensor: stacked}, [indices[index] for index in usable]
             for name in request.row if own else ():
                 inputs[name] = np.concatenate([own[index][0][name] for index in usable])
-            found = self._engine.search(request, inputs, wanted, deadline, views=[*usable.values()])
+            # The later chunks must still be read and classified within the limit.
+            least = time.monotonic() - started + self._engine.least_seconds(request.method, size)
+            end = deadline - least * (count - chunk.stop) / size
+            found = self._engine.search(request, inputs, wanted, end, views=[*usable.values()])
             kept = len(results) * math.prod(self._preprocessing.shape)
             if request.method.concepts and kept > _MOST_BYTES_FOR_FIGURES:
                 keep_given(found, [None] * len(found))
@@ -368,7 +373,7 @@ class Explainer:
         self._warn_of_cropping(rows.items, depth=2)
         results, summary = np.empty((len(rows.items), *shape), dtype), WarningSummary()
         errors: dict[int, Error] = {}
-        for chunk in self._chunks(len(results)):
+        for chunk in self._chunks(len(results), self._driver.max_rows):
             views, stacked = rows.read(chunk, errors)
             batches.raise_first(errors)
             for index, view in views.items():
@@ -379,9 +384,8 @@ class Explainer:
         summary.warn(depth=2)
         return results
 
-    def _chunks(self, count: int) -> list[range]:
+    def _chunks(self, count: int, size: int) -> list[range]:
         """So that memory does not grow with a batch's length."""
-        size = self._driver.max_rows
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
     def _warn_of_cropping(self, images: Iterable[Any], depth: int = 1) -> list[int]:

@@ -86,6 +86,11 @@ NO_TARGET_IMAGES = CodedWarning(
     "the bundle has no images of the target, so the search could only erase with parts of this "
     "image; build it again from images that the classifier gives that class",
 )
+TRAINING_PIXELS_NOT_SHARED = CodedWarning(
+    "training_pixels_not_shared",
+    "this server does not share training pixels, so the search could only erase with parts of "
+    "this image; to let it borrow, start the server with --share-training-pixels",
+)
 NEAR_CHANCE = CodedWarning(
     "near_chance",
     "the model that guides clarity {does} {share:.0%} of held-out images, and guessing gives "

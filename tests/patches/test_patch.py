@@ -167,7 +167,7 @@ def test_the_commands_explain_time_and_inspect_it(tiny, tmp_path):
     Image.fromarray(SOUND[0]).save(file := tmp_path / "plate.png")
     explain = "explain", tiny.patches, file, "--target", SPOTS[1]
     run = succeeded(cfx_command(*explain, "--out", tmp_path / "out"))
-    assert "a patch added from bright/" in run.stdout
+    assert "a patch added from " in run.stdout
     assert (tmp_path / "out" / "figure.png").exists()
     assert "stalled" in succeeded(cfx_command(*explain, "--no-add")).stdout
     assert (

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from PIL import Image
 import cfx_runtime as cfx
 from cfx_runtime.bench import gate
 from cfx_runtime.bench.charts import line_chart
-from cfx_runtime.bench.workloads import Workload, with_targets
+from cfx_runtime.bench.workloads import Setup, Workload, with_targets
+from cfx_runtime.commands import bench
 from tests.commands import cfx_command, refusal, succeeded
 from tests.server.servers import edited_bundle
 
@@ -46,6 +48,31 @@ def test_json_holds_every_combination_and_the_machine(mnist_bundle, tmp_path):
         assert list(row["parts_ms"]) == ["preprocess", "encode", "search", "decode"]
         assert min(row["load_ms"], row["first_call_ms"], *row["parts_ms"].values()) > 0
     assert Image.open(tmp_path / "plot.png").width > 500
+
+
+def test_a_time_limit_gives_the_shares_found_and_late(mnist_bundle):
+    def row(*limit):
+        run = cfx_command("bench", mnist_bundle, *QUICKLY, "--batch", 1, "--json", *limit)
+        return json.loads(succeeded(run).stdout)["results"][0]
+
+    none, ample, unlimited = row("--time-limit", 0), row("--time-limit", 100), row()
+    assert [(x["found"], x["late"]) for x in (none, ample, unlimited)] == [
+        (0, 1),
+        (1, 0),
+        (1, None),
+    ]
+    assert ample["slowest_ms"] >= ample["p50_ms"]
+    cost = ample["in_predictions"]["slowest"]
+    assert cost == pytest.approx(ample["slowest_ms"] / ample["predict_ms"])
+    assert "0 or more seconds" in refusal(cfx_command("bench", mnist_bundle, "--time-limit", -1))
+
+
+def test_a_default_batch_that_would_take_long_is_left_out(monkeypatch):
+    ten_a_second = mock.Mock(return_value=mock.Mock(images_per_second=10))
+    monkeypatch.setattr(bench, "measure", ten_a_second)
+    setups = [Setup("patch", None, size, "cpu", 1) for size in (1, 16, 256)]
+    for seconds, may_skip, timed in ((2, True, 1), (10, True, 2), (2, False, 3)):
+        assert len(bench._measure_each(Path(), setups, None, seconds, may_skip)) == timed
 
 
 def test_the_users_files_are_timed_and_a_bad_one_is_skipped(mnist_bundle, digits, tmp_path):

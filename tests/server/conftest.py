@@ -39,7 +39,8 @@ def plates(tiny, bundles, pictures, tmp_path_factory):
     (folder / "plates").symlink_to(tiny.patches)
     (examples := folder / "examples").mkdir()
     (examples / "bar.png").write_bytes(encoded(pictures["cropping"][0]))
-    with serving(folder / "plates", bundles["cropping"], "--examples", examples) as running:
+    flags = "--examples", examples, "--share-training-pixels"
+    with serving(folder / "plates", bundles["cropping"], *flags) as running:
         yield running
 
 

@@ -46,6 +46,7 @@ class Server:
     process: subprocess.Popen | None = None
     log: Path | None = None
     prefix: str = ""
+    notice: str = ""
 
     @property
     def address(self):
@@ -107,7 +108,10 @@ def serving(*arguments, token=None, port=0, checkout=None):
             listening, ready = next(lines, ""), next(lines, "")
             assert listening.startswith("listening on http://127.0.0.1:"), listening
             assert ready.startswith("ready: "), ready
-            yield Server(int(listening.rpartition(":")[2]), process, Path(requests.name))
+            notice = "" if checkout else next(lines)
+            yield Server(
+                int(listening.rpartition(":")[2]), process, Path(requests.name), "", notice
+            )
             process.terminate()
             log = process.communicate(timeout=PATIENCE)[1]
             assert "Traceback" not in log, log

@@ -1,7 +1,10 @@
 """The method `patch` on each route, and the examples that its bundle offers."""
 
+import asyncio
 import io
 import json
+import math
+import threading
 
 import numpy as np
 import pytest
@@ -10,6 +13,8 @@ from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.answers.pngs import from_base64
+from cfx_runtime.server.models import open_models
+from cfx_runtime.server.patch_queue import PatchQueue
 from tests.explainers import same_answer
 from tests.flawed_parts import spotted
 from tests.server.servers import encoded, json_request, outputs
@@ -85,5 +90,31 @@ def test_a_flat_folder_of_examples_leaves_a_bundles_own_in_place(plates, explain
     assert [each["name"] for each in other] == ["bar.png"]
     files = [plates.call(f"/examples/plates/{each['id']}")[1] for each in own]
     assert explainer.predict(files).argmax(1).tolist() == [0, 1, 2] * 3 + [0]
-    (source,) = (tiny.folder / "plates" / "pass").glob(own[0]["name"])
-    assert np.array_equal(Image.open(io.BytesIO(files[0])), Image.open(source))
+    assert [each["name"] for each in own] == [f"example-{number}.png" for number in range(10)]
+    training = (Image.open(file) for file in (tiny.folder / "plates" / "pass").iterdir())
+    assert any(np.array_equal(Image.open(io.BytesIO(files[0])), each) for each in training)
+
+
+def test_a_new_request_has_the_next_step_and_leaves_when_its_own_rows_end(tiny):
+    (model,) = open_models([tiny.patches], "cpu", 1, shares_pixels=True)
+    order, queue = [], PatchQueue(model, lambda rows: None)
+    take, joined = queue._turns.take, threading.Event()
+
+    def once_both_are_there():
+        joined.wait()
+        return take()
+
+    async def ask(name, images):
+        question = model.question(images, ["pass"] * len(images), {}, {})
+        await queue.explain(question, [*question.rows(lambda: False)[0].values()], math.inf)
+        order.append(name)
+
+    async def both():
+        asked = asyncio.gather(ask("large", IMAGES.repeat(20, 0)), ask("small", IMAGES[1:2]))
+        await asyncio.sleep(0)
+        joined.set()
+        await asked
+
+    queue._turns.take = once_both_are_there
+    asyncio.run(both())
+    assert order == ["small", "large"]

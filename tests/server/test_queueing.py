@@ -14,7 +14,7 @@ import uvicorn
 from cfx_runtime.drivers.deadlines import until
 from cfx_runtime.errors import DeviceLostError, OutOfMemoryError
 from cfx_runtime.explainer import engine_of
-from cfx_runtime.server import admission, running
+from cfx_runtime.server import admission, batching, running
 from cfx_runtime.server.models import open_models
 from cfx_runtime.server.questions import Question
 from cfx_runtime.server.routes import create_app
@@ -51,11 +51,11 @@ class GatedServer(Server):
         stack.callback(setattr, server, "should_exit", True)
         stack.callback(self.gate.set)
 
-    def _gated(self, question, rows, deadlines):
+    def _gated(self, question, rows, deadlines, early):
         self.batches.append((len(rows), question.request.stated))
         if self.held(question.request.stated):
             self.gate.wait()
-        self.results += (results := self.search(question, rows, deadlines))
+        self.results += (results := self.search(question, rows, deadlines, early))
         return results
 
     def ask(self, *arguments, **parameters):
@@ -84,7 +84,8 @@ class GatedServer(Server):
 
 
 @pytest.fixture
-def start(mnist_bundle):
+def start(mnist_bundle, monkeypatch):
+    monkeypatch.setattr(batching, "_SLOW_SECONDS", PATIENCE)  # A held batch keeps its lane.
     with ExitStack() as stack:
         yield lambda bundle=mnist_bundle, **settings: GatedServer(bundle, stack, **settings)
 
@@ -191,10 +192,43 @@ def test_a_hang_up_takes_only_its_own_rows_from_a_queue_or_a_batch(start, digits
     second.set()
     assert column(stays, "status") == ["found"]
     assert server.sizes == [1, 3]
+    wait_until(lambda: len(server.results) == 4)
     assert [r.status for r in server.results] == ["found", "time_limit", "time_limit", "found"]
 
 
-def test_slow_searches_make_room_for_other_options(start, digits):
+def test_a_slow_batch_lets_the_next_one_of_its_options_start(start, digits, monkeypatch):
+    monkeypatch.setattr(batching, "_SLOW_SECONDS", 0.01)
+    server = start()
+    server.held = lambda options: len(server.batches) == 1
+    slow = server.ask(digits[:1])
+    assert column(server.ask(digits[:2]), "status") == ["found"] * 2
+    assert not slow.done()
+
+
+def test_a_request_that_is_larger_than_a_batch_takes_turns_with_others(start, library, digits):
+    server = start()
+    server.service.models["mnist"].batch_size = 4
+    large, small = server.ask(digits), server.ask(digits[:1])
+    server.gate.set()
+    assert column(small, "status") == ["found"]
+    expected = library["mnist"].explain_batch(digits)
+    assert column(large, "target") == [result.target for result in expected]
+    assert server.sizes == [4, 1, 4, 2]
+
+
+def test_a_request_is_answered_before_the_slow_rows_of_its_batch(start, digits):
+    server = start()
+    own_class = server.ask(digits[[3]], [3], **ENDLESS)  # It holds the lane, and takes no step.
+    hang_up = server.ask_and_leave(digits[:1], [5], **ENDLESS)
+    quick = server.ask(digits[[4]], [4], **ENDLESS)
+    server.gate.set()
+    assert column(own_class, "status") == column(quick, "status") == ["already_target"]
+    assert (server.sizes, len(server.results)) == ([1, 2], 1)
+    hang_up()
+
+
+def test_slow_searches_make_room_for_other_options(start, digits, monkeypatch):
+    monkeypatch.setattr(batching, "_SLOW_SECONDS", 0.01)
     server = start()
     server.held = lambda options: options["max_steps"] > 90_000
     for n in range(3):
@@ -230,10 +264,10 @@ def test_a_failure_of_the_device_reaches_only_the_request_that_causes_it(start, 
     server = start()
     search = server.search
 
-    def small_device(question, rows, deadlines):
+    def small_device(question, rows, *more):
         if len(rows) > 2:
             raise OutOfMemoryError("cpu is out of memory")
-        return search(question, rows, deadlines)
+        return search(question, rows, *more)
 
     server.search = small_device
     answers = [server.ask(digits[:count]) for count in (1, 2, 3, 1)]

@@ -1,7 +1,6 @@
 """Time one setup, in a process of its own, so that loading and memory are its alone."""
 
 import itertools
-import math
 import multiprocessing
 import statistics
 import time
@@ -27,14 +26,23 @@ from cfx_runtime.search.options import resolve_options
 
 PARTS = ("preprocess", "encode", "search", "decode")
 _FEWEST_CALLS = 3
-_SHARE_OF_TIME_FOR_PARTS = 0.2
+# A p95 needs this many calls, and timing may run on this many times as long to make them.
+_CALLS_FOR_A_TAIL, _MOST_OVERTIME = 20, 5
+# Of the time, for the parts of a call, and again for the predictions that it is compared with.
+_SHARE_OF_TIME = 0.2
+# A call is late once it has taken this many times its limit.
+_LATE = 1.05
 
 Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """Times are of one call. A percentile is `None` where there were too few calls to tell it."""
+    """Times are of one call. A percentile is `None` where there were too few calls to tell it.
+
+    `predict_ms` is the median for `predict` on the same batches, and `in_predictions` has each
+    latency as a multiple of that. `late` is the share of calls that passed a time limit.
+    """
 
     setup: Setup
     load_ms: float
@@ -43,8 +51,12 @@ class Measurement:
     p50_ms: float
     p95_ms: float | None
     p99_ms: float | None
+    slowest_ms: float
+    predict_ms: float
+    in_predictions: dict[str, float | None]
     images_per_second: float
     found: float
+    late: float | None
     median_steps: float
     peak_memory_mb: float | None
     parts_ms: dict[str, float]
@@ -71,14 +83,24 @@ def _measure_here(path: Path, setup: Setup, workload: Workload, seconds: float) 
     driver, opening = timed(open_driver, bundle, setup.device, setup.threads)
     explainer, batches = Explainer(bundle, driver), workload.batches(setup.batch)
     _, first_call = timed(batches[0].explained, explainer, setup)
+    if setup.time_limit is not None:  # A call can keep a limit only once it knows its own pace.
+        explainer.warm_up(setup.batch, method=setup.method, step_rule=setup.step_rule)
     times, steps, found = [], [], 0
-    for batch in _for_a_while(batches, seconds):
+    for batch in _for_a_while(batches, seconds, _CALLS_FOR_A_TAIL):
         results, milliseconds = timed(batch.explained, explainer, setup)
         times.append(milliseconds)
         steps += [result.steps for result in results]
         found += sum(result.status is Status.FOUND for result in results)
     peak = peak_memory_mb()
-    some = _for_a_while(batches, seconds * _SHARE_OF_TIME_FOR_PARTS)
+    explainer.predict(batches[0].images)
+    some = _for_a_while(batches, seconds * _SHARE_OF_TIME)
+    predict = statistics.median(timed(explainer.predict, batch.images)[1] for batch in some)
+    median, p95, p99 = statistics.median(times), _percentile(times, 95), _percentile(times, 99)
+    latencies = {"p50": median, "p95": p95, "p99": p99, "slowest": max(times)}
+    late = None
+    if setup.time_limit is not None:
+        late = float(np.mean(np.array(times) > _LATE * setup.time_limit * 1e3))
+    some = _for_a_while(batches, seconds * _SHARE_OF_TIME)
     laps = [_parts(Engine(bundle, driver), setup, batch) for batch in some]
     rule = setup.step_rule or bundle.manifest.methods[setup.method].default_rule
     return Measurement(
@@ -86,21 +108,28 @@ def _measure_here(path: Path, setup: Setup, workload: Workload, seconds: float) 
         load_ms=reading + opening,
         first_call_ms=first_call,
         calls=len(times),
-        p50_ms=statistics.median(times),
-        p95_ms=_percentile(times, 95),
-        p99_ms=_percentile(times, 99),
+        p50_ms=median,
+        p95_ms=p95,
+        p99_ms=p99,
+        slowest_ms=max(times),
+        predict_ms=predict,
+        in_predictions={name: ms and ms / predict for name, ms in latencies.items()},
         images_per_second=len(steps) / sum(times) * 1e3,
         found=found / len(steps),
+        late=late,
         median_steps=statistics.median(steps),
         peak_memory_mb=peak,
         parts_ms={part: statistics.median(lap[part] for lap in laps) / 1e6 for part in PARTS},
     )
 
 
-def _for_a_while(batches: Sequence[Workload], seconds: float) -> Iterator[Workload]:
-    end = time.monotonic() + seconds
+def _for_a_while(
+    batches: Sequence[Workload], seconds: float, calls_wanted: int = 0
+) -> Iterator[Workload]:
+    started = time.monotonic()
     for number, batch in enumerate(itertools.cycle(batches)):
-        if number >= _FEWEST_CALLS and time.monotonic() > end:
+        allowed = seconds * _MOST_OVERTIME if number < calls_wanted else seconds
+        if number >= _FEWEST_CALLS and time.monotonic() - started > allowed:
             return
         yield batch
 
@@ -112,7 +141,8 @@ def _percentile(times: Sequence[float], percent: int) -> float | None:
 def _parts(engine: Engine, setup: Setup, batch: Workload) -> Counter[str]:
     """Nanoseconds in each part. The stages run apart here, even where a call would fuse them."""
     manifest, size = engine.bundle.manifest, engine.driver.max_rows
-    request = resolve_options(manifest, {"method": setup.method, "step_rule": setup.step_rule})
+    request = resolve_options(manifest, setup.options)
+    deadline = time.monotonic() + request.time_limit
     parts, last = Counter[str](), time.perf_counter_ns()
 
     def lap(part: str) -> None:
@@ -125,6 +155,6 @@ def _parts(engine: Engine, setup: Setup, batch: Workload) -> Counter[str]:
         pixels = np.array([*map(manifest.preprocessing.apply, batch.images[chunk])])
         targets = [*map(manifest.class_index.resolve, batch.targets[chunk])]
         lap("preprocess")
-        engine.search(request, {"pixels": pixels}, targets, math.inf, lap)
+        engine.search(request, {"pixels": pixels}, targets, deadline, lap)
         lap("decode")
     return parts

@@ -16,8 +16,16 @@ from cfx_runtime.drawing.strips import stacked
 def measurement_tables(rows: Sequence[Measurement]) -> str:
     speed = [
         _setup(row.setup)
-        | {"p50 ms": row.p50_ms, "p95 ms": row.p95_ms, "p99 ms": row.p99_ms}
-        | {"images/s": row.images_per_second, "found": row.found, "steps": row.median_steps}
+        | {"calls": row.calls, "p50 ms": row.p50_ms, "p95 ms": row.p95_ms, "p99 ms": row.p99_ms}
+        | {"slowest ms": row.slowest_ms, "images/s": row.images_per_second, "found": row.found}
+        | ({} if row.late is None else {"late": row.late})
+        | {"steps": row.median_steps}
+        for row in rows
+    ]
+    in_predictions = [
+        _setup(row.setup)
+        | {"predict ms": row.predict_ms}
+        | {f"{name} in predictions": value for name, value in row.in_predictions.items()}
         for row in rows
     ]
     costs = [
@@ -26,7 +34,7 @@ def measurement_tables(rows: Sequence[Measurement]) -> str:
         | {"load ms": row.load_ms, "first ms": row.first_call_ms, "peak MB": row.peak_memory_mb}
         for row in rows
     ]
-    return f"{markdown_table(speed)}\n\n{markdown_table(costs)}"
+    return "\n\n".join(map(markdown_table, (speed, in_predictions, costs)))
 
 
 def comparison_table(rows: Sequence[Comparison]) -> str:

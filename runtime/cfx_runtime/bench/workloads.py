@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,11 @@ class Setup:
     batch: int
     device: str
     threads: int | None
+    time_limit: float | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"method": self.method, "step_rule": self.step_rule, "time_limit": self.time_limit}
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,9 @@ class Workload:
         ]
 
     def explained(self, explainer: Explainer, setup: Setup) -> list[Explanation]:
-        method, rule = setup.method, setup.step_rule
         if len(self.images) > 1:
-            return explainer.explain_batch(self.images, self.targets, method=method, step_rule=rule)
-        return [explainer.explain(self.images[0], self.targets[0], method=method, step_rule=rule)]
+            return explainer.explain_batch(self.images, self.targets, **setup.options)
+        return [explainer.explain(self.images[0], self.targets[0], **setup.options)]
 
 
 def read_images(inputs: Sequence[Path], bundle: Bundle) -> list[ImageSource]:

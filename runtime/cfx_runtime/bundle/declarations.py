@@ -101,8 +101,16 @@ STANDARD_OPTIONS = {
         Option("non_negative", "distance_weight", help="The weight of adam's and sgd's distance."),
         Option("positive", "radius", help="The longest step, or the sparse rule's largest weight."),
         Option("flag", "add", help="Let patch add other images' pixels if erasing is not enough."),
+        Option("flag", "borrow", help="Let patch use the training pictures in the bundle."),
         Option("flag", "grounded", help="Use concepts for which the image gives evidence."),
     )
+}
+# The runtime holds the search of `patch`, and so these go with it, for bundles of any format.
+PATCH_DEFAULTS: dict[str, bool | int | float | None] = {
+    "confidence": None,
+    "max_steps": 20,
+    "add": True,
+    "borrow": True,
 }
 
 

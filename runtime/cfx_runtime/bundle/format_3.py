@@ -3,10 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from cfx_runtime.bundle.declarations import PATCH, PATCH_DEFAULTS, STANDARD_OPTIONS
 from cfx_runtime.bundle.manifest import Manifest
 
 # How an ONNX file spells quantisation, and a Cast's `to = FLOAT16`. The runtime has no parser.
 _QUANTISES, _CASTS_TO_FLOAT16 = b"QuantizeLinear", b"\n\x02to\x18\n"
+
+
+def with_patch_options(manifest: Manifest) -> Manifest:
+    """Format 3 declares no `borrow`, and has the defaults of the search of its time."""
+    if PATCH not in manifest.methods:
+        return manifest
+    patch = manifest.methods[PATCH].with_defaults(**PATCH_DEFAULTS)
+    options = patch.options | {name: STANDARD_OPTIONS[name] for name in PATCH_DEFAULTS}
+    return replace(manifest, methods=manifest.methods | {PATCH: replace(patch, options=options)})
 
 
 def with_precision(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -113,6 +113,11 @@ class Method:
     def warning_outputs(self) -> dict[str, Output]:
         """By the code of their warning."""
         return {WARNING_CODES.get(name, name): x for name, x in self.outputs.items() if x.warning}
+
+    def with_defaults(self, **defaults: bool | int | float | None) -> "Method":
+        rules = self.rules.items()
+        changed = {name: replace(rule, defaults=rule.defaults | defaults) for name, rule in rules}
+        return replace(self, rules=changed)
 
     @property
     def searches(self) -> list[Search]:

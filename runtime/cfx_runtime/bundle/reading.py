@@ -67,6 +67,8 @@ def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
         if fields["format_version"] == 1:
             fields = format_1.lifted(fields)
         manifest = format_2.with_warning_codes(records.parse(Manifest, fields, "manifest"))
+        if manifest.format_version == 3:
+            manifest = format_3.with_patch_options(manifest)
     except InputError as error:
         raise BundleError(f"{file} is damaged: {error}") from error
     except (AttributeError, KeyError, TypeError) as error:

@@ -4,8 +4,8 @@ import io
 import itertools
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -15,8 +15,8 @@ from tqdm import tqdm
 from cfx_runtime.bench import reports
 from cfx_runtime.bench.gate import compare
 from cfx_runtime.bench.machine import describe_machine
-from cfx_runtime.bench.measuring import measure
-from cfx_runtime.bench.workloads import Setup, read_images, with_targets
+from cfx_runtime.bench.measuring import Measurement, measure
+from cfx_runtime.bench.workloads import Setup, Workload, read_images, with_targets
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, note
 from cfx_runtime.errors import InputError, OccupiedFolderError
@@ -26,6 +26,8 @@ from cfx_runtime.limits import MAX_BATCH
 from cfx_runtime.search.options import resolve_options
 
 _BATCHES = (1, 16, 256)
+# A default batch is timed if this many calls fit in the time, or if a call is brief anyway.
+_CALLS_IN_TIME, _BRIEF_SECONDS = 4, 0.5
 
 
 @click.command(cls=Command, context_settings={"show_default": True})
@@ -38,11 +40,12 @@ _BATCHES = (1, 16, 256)
     "batches",
     type=click.IntRange(1, MAX_BATCH),
     multiple=True,
-    help="By default 1, 16 and 256, or 1 with --against.",
+    help="By default 1, and 16 and 256 where they fit in --seconds; or 1 with --against.",
 )
 @click.option("--device", "devices", multiple=True, default=["auto"], help="cpu, cuda or cuda:N.")
 @click.option("--threads", type=int, multiple=True, help="By default, the cores available.")
 @click.option("--seconds", default=2.0, help="How long to time each combination.")
+@click.option("--time-limit", type=float, help="Give each call this many seconds.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with hardware and versions.")
 @click.option("--plot", type=Path, help="Draw latency and throughput to this new PNG file.")
 @click.option("--against", metavar="OLD_BUNDLE", type=Path, help="Fail if BUNDLE is worse.")
@@ -57,6 +60,7 @@ def bench(
     devices: Sequence[str],
     threads: Sequence[int | None],
     seconds: float,
+    time_limit: float | None,
     as_json: bool,
     plot: Path | None,
     against: Path | None,
@@ -69,14 +73,11 @@ def bench(
     """
     _check_options(seconds, plot, against, max_slowdown, min_found)
     bundles = [read_bundle(folder) for folder in (path, against) if folder]
-    methods, batches = (
-        methods or _shared_methods(bundles),
-        batches or ([1] if against else _BATCHES),
-    )
-    grid = itertools.product(methods, [step_rule], batches, devices, threads or [None])
+    methods, sizes = methods or _shared_methods(bundles), batches or ([1] if against else _BATCHES)
+    grid = itertools.product(methods, [step_rule], sizes, devices, threads or [None], [time_limit])
     setups = [Setup(*combination) for combination in grid]
     for bundle, setup in itertools.product(bundles, setups):
-        resolve_options(bundle.manifest, {"method": setup.method, "step_rule": step_rule})
+        resolve_options(bundle.manifest, setup.options)
         open_explainer(bundle, setup.device, setup.threads)
     images = read_images(inputs, bundles[0])
     explainers = [open_explainer(bundle, "cpu") for bundle in bundles]
@@ -88,7 +89,7 @@ def bench(
         failures = [text for pair in pairs for text in pair.failures(max_slowdown, min_found)]
         text, rows = reports.comparison_table(pairs), [*map(asdict, pairs)]
     else:
-        measured = [measure(path, setup, workload, seconds) for setup in progress]
+        measured = _measure_each(path, progress, workload, seconds, may_skip=not batches)
         text, rows = reports.measurement_tables(measured), [*map(asdict, measured)]
     if as_json:
         fields = {"machine": describe_machine(), "bundle_id": bundles[0].id, "images": len(images)}
@@ -102,6 +103,25 @@ def bench(
         note(f"wrote {plot}")
     if failures:
         raise click.ClickException("; ".join(failures))
+
+
+def _measure_each(
+    path: Path, setups: Iterable[Setup], workload: Workload, seconds: float, may_skip: bool
+) -> list[Measurement]:
+    """A default batch size is left out if a smaller one shows that it would take too long."""
+    measured, rates = [], dict[Setup, float]()
+    for setup in setups:
+        any_size = replace(setup, batch=1)
+        call_seconds = setup.batch / rates.get(any_size, math.inf)
+        if may_skip and call_seconds > max(seconds / _CALLS_IN_TIME, _BRIEF_SECONDS):
+            note(
+                f"left out {setup.method} at batch {setup.batch}, where a call would take about "
+                f"{call_seconds:.1f} s; to time it, pass --batch {setup.batch}"
+            )
+            continue
+        measured.append(measure(path, setup, workload, seconds))
+        rates[any_size] = measured[-1].images_per_second
+    return measured
 
 
 def _check_options(

@@ -50,6 +50,11 @@ from cfx_runtime.errors import InputError, needs_extra
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Images for the page to offer. With several models, use a subfolder named after each.",
 )
+@click.option(
+    "--share-training-pixels",
+    is_flag=True,
+    help="Let answers borrow from the bundle's training pictures, and offer those as examples.",
+)
 def serve(
     paths: Sequence[Path],
     host: str,
@@ -63,6 +68,7 @@ def serve(
     queue: int,
     request_log: BinaryIO,
     examples: Path | None,
+    share_training_pixels: bool,
 ) -> None:
     """Serve bundles over the Open Inference Protocol, each under its folder's name.
 
@@ -88,7 +94,8 @@ def serve(
     if workers not in (None, 1):
         note("warning: --workers is not used. One process batches the requests; add replicas")
     share_one_arena()
-    service = Service(open_models(paths, device, threads, model_name), timeout, queue, examples)
+    models = open_models(paths, device, threads, model_name, share_training_pixels)
+    service = Service(models, timeout, queue, examples)
     with (
         running.listen(host, port) as listener,
         writing_to(request_log.fileno(), service.metrics.lost_lines.inc) as record,

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.deadlines import Deadline
+from cfx_runtime.drivers.deadlines import Deadline, Pace
 from cfx_runtime.drivers.pipelines import ForwardPipeline, SearchPipeline
 from cfx_runtime.drivers.protocol import (
+    Interim,
     Lap,
     Tensors,
     no_lap,
@@ -51,12 +52,15 @@ _log = logging.getLogger(__name__)
 
 
 class BoundDriver:
+    prefers_batches = True
+
     def __init__(self, bundle: Bundle, provider: Provider) -> None:
         self.device, self.threads = provider.device, provider.threads
         self.buckets = [rows for rows in BUCKETS if rows <= rows_that_fit(bundle.manifest)]
         self.max_rows = self.buckets[-1]
         self._thread = device_thread()
-        self._open = _OpenGraphs(bundle, provider)
+        self.pace = Pace()
+        self._open = _OpenGraphs(bundle, provider, self.pace)
         weakref.finalize(self, self._thread.post, self._open.close()).atexit = False
 
     def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
@@ -70,13 +74,19 @@ class BoundDriver:
         return self._on_device(_one_turn(lambda: self._open.forward(*key)(inputs, rows)))
 
     def search(
-        self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap
+        self,
+        method: Method,
+        search: Search,
+        inputs: Tensors,
+        deadline: Deadline,
+        lap: Lap = no_lap,
+        interim: Interim | None = None,
     ) -> Tensors:
         graphs = (*stages_before_search(method, inputs), search.unrolled, method.finish)
 
         def turns() -> Turns[Tensors]:
             pipeline = self._open.search(graphs, method, search, self._bucket(row_count(inputs)))
-            return (yield from pipeline(inputs, deadline, lap))
+            return (yield from pipeline(inputs, deadline, lap, interim))
 
         return self._on_device(turns())
 
@@ -104,8 +114,8 @@ class BoundDriver:
 class _OpenGraphs:
     """A driver's sessions and pipelines, each made on first use. For the device thread only."""
 
-    def __init__(self, bundle: Bundle, provider: Provider) -> None:
-        self._bundle = bundle
+    def __init__(self, bundle: Bundle, provider: Provider, pace: Pace) -> None:
+        self._bundle, self._pace = bundle, pace
         self._provider = provider
         # Keyed on graph names and bucket, so the bundle bounds their number.
         self._sessions: dict[tuple[str, int], ort.InferenceSession] = {}
@@ -133,7 +143,7 @@ class _OpenGraphs:
             sessions = [self.session(graph, rows) for graph in graphs]
             opening = self.session(search.opening, rows) if search.opening else None
             self._searches[key] = SearchPipeline(
-                sessions, opening, search, method.results, rows, self._provider.gpu
+                sessions, opening, method, search, self._pace, rows, self._provider.gpu
             )
         return self._searches[key]
 

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.deadlines import Deadline, in_time
+from cfx_runtime.drivers.deadlines import Deadline, InterimTimer, Pace, in_time
 from cfx_runtime.drivers.protocol import (
     NEXT,
+    Interim,
     Lap,
     Tensors,
     initial_state,
@@ -82,10 +84,11 @@ if hasattr(os, "register_at_fork"):
 
 class LoopDriver:
     device = "cpu"
+    prefers_batches = False
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.max_rows = min(256, max(1, rows_that_fit(bundle.manifest) // 16))
-        self.threads = threads
+        self.threads, self.pace = threads, Pace()
         self._serial_width = _SERIAL_WEIGHTS // len(bundle.manifest.classes)
         self._serial = _Stages(bundle, 1)
         self._parallel = _Stages(bundle, threads) if threads > 1 else self._serial
@@ -105,22 +108,33 @@ class LoopDriver:
         return {name: tensors[name] for name in outputs}
 
     def search(
-        self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap
+        self,
+        method: Method,
+        search: Search,
+        inputs: Tensors,
+        deadline: Deadline,
+        lap: Lap = no_lap,
+        interim: Interim | None = None,
     ) -> Tensors:
         rows = row_count(inputs)
         try:
             if method.embed and "features" not in inputs:
-                inputs = inputs | self._stages_for(inputs)[method.embed](inputs)
+                inputs = inputs | self._timed(self._stages_for(inputs), method.embed, inputs, rows)
             wide = search.state["vector"].width > self._serial_width
             stages = self._parallel if wide else self._stages_for(inputs)
             alone = rows == 1 and search.fused and lap is no_lap
-            if alone and (whole := _at_once(stages, method, search, inputs, deadline)):
+            if alone and (whole := self._at_once(stages, method, search, inputs, deadline)):
                 return whole | _NOT_RUNNING
-            tensors = initial_state(search, rows) | inputs | stages[method.prepare](inputs)
+            prepared = self._timed(stages, method.prepare, inputs, rows)
+            tensors = initial_state(search, rows) | inputs | prepared
             lap("encode")
-            running = _advance(stages[search.loop], search, tensors, deadline)
+            running, timer = np.ones((rows, 1), np.float32), InterimTimer(rows)
+            finishing = self.pace.expected(method.finish, rows)
+            while self._advance(stages, search, tensors, running, deadline, finishing):
+                if interim and timer.is_due(np.count_nonzero(running), finishing):
+                    interim(stages[method.finish](tensors) | {"running": running})
             lap("search")
-            outputs = stages[method.finish](tensors) | {"running": running}
+            outputs = self._timed(stages, method.finish, tensors, rows) | {"running": running}
             lap("decode")
             return outputs
         except Exception as error:
@@ -139,43 +153,58 @@ class LoopDriver:
         given = tensors["features"] if "features" in tensors else tensors["pixels"]
         return self._serial if given.size <= _SERIAL_VALUES else self._parallel
 
+    def _timed(self, stages: _Stages, graph: str, tensors: Tensors, rows: int) -> Tensors:
+        started = time.monotonic()
+        outputs = stages[graph](tensors)
+        self.pace.record(graph, rows, started)
+        return outputs
 
-def _at_once(
-    stages: _Stages, method: Method, search: Search, inputs: Tensors, deadline: Deadline
-) -> Tensors | None:
-    """Nothing can interrupt the fused graph, so under a deadline it gets only a few steps."""
-    assert search.fused
-    if deadline == math.inf:
-        return stages[search.fused](inputs)
-    if not search.opening or not in_time(deadline):
-        return None
-    limit, steps, most = (
-        method.options["max_steps"],
-        method.outputs["steps"],
-        search.steps_per_call * 2,
-    )
-    limits = inputs[limit.tensor].copy()
-    limits[:, limit.column] = limits[:, limit.column].clip(max=most)
-    outputs = stages[search.fused](inputs | {limit.tensor: limits})
-    return outputs if outputs[steps.tensor][0, steps.column] < most else None
+    def _at_once(
+        self, stages: _Stages, method: Method, search: Search, inputs: Tensors, deadline: Deadline
+    ) -> Tensors | None:
+        """Nothing can interrupt the fused graph, so under a deadline it gets only a few steps."""
+        assert search.fused
+        if deadline == math.inf:
+            return stages[search.fused](inputs)
+        # If those are not enough, the stages start again, and must still fit.
+        if not search.opening or not in_time(deadline, 3 * self.pace.expected(search.fused)):
+            return None
+        limit, steps = method.options["max_steps"], method.outputs["steps"]
+        most = search.steps_per_call * 2
+        limits = inputs[limit.tensor].copy()
+        limits[:, limit.column] = limits[:, limit.column].clip(max=most)
+        outputs = self._timed(stages, search.fused, inputs | {limit.tensor: limits}, 1)
+        return outputs if outputs[steps.tensor][0, steps.column] < most else None
 
-
-def _advance(advance: _Stage, search: Search, tensors: Tensors, deadline: Deadline) -> NDArray[Any]:
-    """Replace the state in `tensors` with its final value. Returns which rows still run."""
-    most = _WORK_PER_CALL if deadline == math.inf else search.steps_per_call
-    running = np.ones((row_count(tensors), 1), np.float32)
-    while count := len(rows := (running[:, 0] * in_time(deadline)).nonzero()[0]):
-        active = tensors
-        if count < len(running):
+    def _advance(
+        self,
+        stages: _Stages,
+        search: Search,
+        tensors: Tensors,
+        running: NDArray[np.float32],
+        deadline: Deadline,
+        seconds_to_finish: float,
+    ) -> bool:
+        """Take a few steps, which update `tensors` and `running`. False if no row can take any."""
+        rows, most, advance = running[:, 0].nonzero()[0], _WORK_PER_CALL, stages[search.loop]
+        if len(rows) and deadline != math.inf:
+            needed = self.pace.expected(search.loop, len(rows)) + seconds_to_finish
+            rows = (running[:, 0] * in_time(deadline, needed)).nonzero()[0]
+            most = search.steps_per_call
+        if not len(rows):
+            return False
+        active, is_whole = tensors, len(rows) == len(running)
+        if not is_whole:
             active = {name: tensors[name][rows] for name in advance.inputs if name != "iterations"}
-        active["iterations"] = np.array(min(most, max(1, _WORK_PER_CALL // count)))
-        outputs = advance(active)
-        if count == len(running):
-            running = outputs["running"]
-            for name in search.state:
-                tensors[name] = outputs[NEXT + name]
+        active["iterations"] = np.array(min(most, max(1, _WORK_PER_CALL // len(rows))))
+        if deadline == math.inf:  # Its longer calls would mislead the pace.
+            outputs = advance(active)
         else:
-            running[rows] = outputs["running"]
-            for name in search.state:
+            outputs = self._timed(stages, search.loop, active, len(rows))
+        running[rows] = outputs["running"]
+        for name in search.state:
+            if is_whole:
+                tensors[name] = outputs[NEXT + name]
+            else:
                 tensors[name][rows] = outputs[NEXT + name]
-    return running
+        return True

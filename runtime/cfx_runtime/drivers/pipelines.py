@@ -1,17 +1,27 @@
 """Sessions of one batch size, wired to each other through bound device buffers."""
 
 import itertools
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+from numpy.typing import NDArray
 
-from cfx_runtime.bundle.manifest import Search
+from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.drivers.buffers import Block, TensorType
-from cfx_runtime.drivers.deadlines import Deadline, in_time
-from cfx_runtime.drivers.protocol import NEXT, Lap, Tensors, initial_state, no_lap, row_count
+from cfx_runtime.drivers.deadlines import Deadline, InterimTimer, Pace, in_time
+from cfx_runtime.drivers.protocol import (
+    NEXT,
+    Interim,
+    Lap,
+    Tensors,
+    initial_state,
+    no_lap,
+    row_count,
+)
 from cfx_runtime.drivers.sessions import is_captured
 from cfx_runtime.drivers.streams import stream_of
 from cfx_runtime.drivers.turns import Turns
@@ -112,14 +122,16 @@ class SearchPipeline:
         self,
         sessions: Sequence[ort.InferenceSession],
         opening: ort.InferenceSession | None,
+        method: Method,
         search: Search,
-        results: Collection[str],
+        pace: Pace,
         rows: int,
         gpu: int | None,
     ) -> None:
         *embed, prepare, advance, finish = sessions
         openings = [opening] if opening else []
-        self._search, self._read = search, [*_RUNNING, *results]
+        self._method, self._search, self._pace = method, search, pace
+        self._read = [*_RUNNING, *method.results]
         self._block, self._given = _lay_out(
             [*sessions, *openings], search.state, self._read, rows, gpu
         )
@@ -139,15 +151,21 @@ class SearchPipeline:
             run()
         self._block.download(_RUNNING, 0)
 
-    def __call__(self, inputs: Tensors, deadline: Deadline, lap: Lap) -> Turns[Tensors]:
+    def __call__(
+        self, inputs: Tensors, deadline: Deadline, lap: Lap, interim: Interim | None
+    ) -> Turns[Tensors]:
         rows, block, state = row_count(inputs), self._block, self._search.state
         self._clear_block()
         afresh = lap is no_lap and state.keys().isdisjoint(inputs)
-        if self._opening and afresh and in_time(deadline).any():
+        pace, opening, timer = self._pace, self._search.opening, InterimTimer(rows)
+        finishing = pace.expected(self._method.finish, rows)
+        if opening and afresh and in_time(deadline, pace.expected(opening, rows) + finishing).any():
+            started = time.monotonic()
             block.upload(self._given, inputs)
             for run in (*self._embed, *self._opening):
                 run()
             outputs, side = block.download(self._read, rows), 1
+            pace.record(opening, rows, started)
             if not (running := outputs["running"]).any():
                 return outputs
             yield from self._pause()
@@ -159,17 +177,28 @@ class SearchPipeline:
                 block.download(_RUNNING, 0)  # Only to wait for the device.
             lap("encode")
             running, side = np.ones((rows, 1), np.float32), 0
-        while (running[:, 0] * in_time(deadline)).any():
+        unrolled = self._search.unrolled
+        while (running[:, 0] * in_time(deadline, pace.expected(unrolled, rows) + finishing)).any():
+            started = time.monotonic()
             self._advance[side]()
             running, side = block.download(_RUNNING, rows)["running"], 1 - side
+            pace.record(unrolled, rows, started)
             if not running.any():
                 break
+            if interim and timer.is_due(np.count_nonzero(running), finishing):
+                interim(self._finished(side, running))
             yield from self._pause()
         lap("search")
-        self._finish[side]()
-        outputs = block.download(self._read, rows) | {"running": running}
+        outputs = self._finished(side, running)
         lap("decode")
         return outputs
+
+    def _finished(self, side: int, running: NDArray[Any]) -> Tensors:
+        started = time.monotonic()
+        self._finish[side]()
+        outputs = self._block.download(self._read, len(running))
+        self._pace.record(self._method.finish, len(running), started)
+        return outputs | {"running": running}
 
     def _pause(self) -> Turns[None]:
         self._paused = paused = _Paused()

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Manifest, Method, Search
-from cfx_runtime.drivers.deadlines import Deadline
+from cfx_runtime.drivers.deadlines import Deadline, Pace
 
 Tensors = dict[str, NDArray[Any]]
 # Told as each part of a search ends: "encode", "search" and "decode".
 Lap = Callable[[str], None]
+# Given the outputs of a long search as they stand, when more of its rows have ended.
+Interim = Callable[[Tensors], None]
 
 # `advance` reads each state tensor under its name, and writes it under this prefix.
 NEXT = "next_"
@@ -25,9 +27,13 @@ def no_lap(part: str) -> None:
 
 
 class Driver(Protocol):
+    """With `prefers_batches`, many pictures in one call cost little more than one does."""
+
     device: str
     threads: int
     max_rows: int
+    prefers_batches: bool
+    pace: Pace
 
     def forward(self, graphs: Sequence[str], inputs: Tensors, output: str) -> NDArray[Any]:
         """Run graphs one after another, each on the tensors so far."""
@@ -38,11 +44,18 @@ class Driver(Protocol):
         """The same, for several outputs."""
 
     def search(
-        self, method: Method, search: Search, inputs: Tensors, deadline: Deadline, lap: Lap = no_lap
+        self,
+        method: Method,
+        search: Search,
+        inputs: Tensors,
+        deadline: Deadline,
+        lap: Lap = no_lap,
+        interim: Interim | None = None,
     ) -> Tensors:
         """Run every stage. Returns `method.results`, and `running`: 1 where time cut a row short.
 
-        `inputs` may hold some of the state, to resume from.
+        `inputs` may hold some of the state, to resume from. No step is begun unless it and
+        `finish` are expected to end before the deadline.
         """
 
     def row_shape(self, graph: str, name: str) -> tuple[int, ...]:

@@ -1,6 +1,9 @@
 """What the classifier says of a picture, and where in it the reasons lie."""
 
+import time
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,8 +43,10 @@ class Prediction:
     unused: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, outputs: Tensors, multi_label: bool, unused: tuple[int, ...] = ()) -> "Prediction":
-        probabilities, logits, scores, (novelty,) = (outputs[name][0] for name in PREDICTION)
+    def of(
+        cls, outputs: Tensors, multi_label: bool, unused: tuple[int, ...] = (), row: int = 0
+    ) -> "Prediction":
+        probabilities, logits, scores, (novelty,) = (outputs[name][row] for name in PREDICTION)
         if multi_label:
             sides = ([probabilities, 1 - probabilities], [logits, -logits], [scores, -scores])
             probabilities, log_odds, leads = map(np.concatenate, sides)
@@ -105,50 +110,88 @@ class Attribution:
         return areas.resized(areas.blurred(np.nan_to_num(self.fine), blur), shape)
 
 
+class Query(NamedTuple):
+    """A picture to classify. With an `outcome`, the attribution for that is wanted too."""
+
+    picture: Pixels
+    outcome: int | None = None
+
+
+class Reply(NamedTuple):
+    prediction: Prediction
+    attribution: Attribution | None = None
+
+
 class Classifier:
-    """The graphs of the method `patch`. Each picture goes alone, so no batch can sway it."""
+    """The graphs of the method `patch`."""
 
     def __init__(self, manifest: Manifest, method: Method, driver: Driver) -> None:
         self._manifest, self._method, self._driver = manifest, method, driver
         self.has_gradient = method.prepare != method.finish
 
     def predict(self, picture: Pixels) -> Prediction:
-        inputs = {"pixels": picture[None]}
-        outputs = self._driver.forward_all([self._method.finish], inputs, PREDICTION)
-        return self._prediction(outputs)
+        return self.reply([Query(picture)])[0].prediction
 
     def attribute(
         self, picture: Pixels, outcome: int, with_features: bool = False
     ) -> tuple[Prediction, Attribution]:
-        if not self.has_gradient:
-            return self._by_occlusion(picture, outcome)
-        classes = len(self._manifest.classes)
-        goal = np.zeros((1, classes), np.float32)
-        goal[0, outcome % classes] = 1 if outcome < classes else -1
-        inputs: Tensors = {"pixels": picture[None], "goal": goal}
-        more = FEATURES if with_features and self._method.patterns else ()
-        names = PREDICTION + ATTRIBUTIONS + more
-        outputs = self._driver.forward_all([self._method.prepare], inputs, names)
-        fine, coarse, *features = (outputs[name][0] for name in (*ATTRIBUTIONS, *more))
-        attribution = Attribution(fine, coarse, tuple(features))
-        return self._prediction(outputs), attribution
-
-    def _prediction(self, outputs: Tensors) -> Prediction:
-        return Prediction.of(outputs, self._manifest.multi_label, self._manifest.unused_labels)
-
-    def _by_occlusion(self, picture: Pixels, outcome: int) -> tuple[Prediction, Attribution]:
-        """What is lost when each part in turn becomes flat."""
+        if self.has_gradient:
+            prediction, attribution = self.reply([Query(picture, outcome)], with_features)[0]
+            assert attribution
+            return prediction, attribution
         whole = self.predict(picture)
-        rows, columns = (
-            np.array_split(np.arange(side), min(side, _OCCLUSIONS_A_SIDE))
-            for side in picture.shape[:2]
-        )
-        losses = np.zeros((len(rows), len(columns)), np.float32)
-        for row, column in np.ndindex(*losses.shape):
-            hidden, part = picture.copy(), np.ix_(rows[row], columns[column])
-            hidden[part] = np.median(picture[part], (0, 1))
-            losses[row, column] = whole.log_odds[outcome] - self.predict(hidden).log_odds[outcome]
-        return whole, Attribution(losses, losses)
+        queries = by_occlusion(picture, whole, outcome)
+        try:
+            query = next(queries)
+            while True:
+                query = queries.send(self.reply([query])[0])
+        except StopIteration as end:
+            return whole, end.value
+
+    def reply(self, queries: Sequence[Query], with_features: bool = False) -> list[Reply]:
+        """In one call. Either all of the queries have an outcome, or none has."""
+        manifest, started = self._manifest, time.monotonic()
+        inputs: Tensors = {"pixels": np.array([query.picture for query in queries])}
+        graph, maps = self._method.finish, list[str]()
+        outcomes = [query.outcome for query in queries if query.outcome is not None]
+        if outcomes:
+            graph, maps = self._method.prepare, [*ATTRIBUTIONS]
+            maps += FEATURES if with_features and self._method.patterns else ()
+            classes = len(manifest.classes)
+            inputs["goal"] = goals = np.zeros((len(queries), classes), np.float32)
+            for row, outcome in enumerate(outcomes):
+                goals[row, outcome % classes] = 1 if outcome < classes else -1
+        outputs = self._driver.forward_all([graph], inputs, (*PREDICTION, *maps))
+        replies = []
+        for row in range(len(queries)):
+            reply = Reply(Prediction.of(outputs, manifest.multi_label, manifest.unused_labels, row))
+            if maps:
+                fine, coarse, *features = (outputs[name][row] for name in maps)
+                reply = reply._replace(attribution=Attribution(fine, coarse, tuple(features)))
+            replies.append(reply)
+        self._driver.pace.record(graph, len(queries), started)
+        return replies
+
+    def expected_seconds(self, attributing: bool, rows: int = 1) -> float:
+        """What a call of `reply` will take."""
+        graph = self._method.prepare if attributing else self._method.finish
+        return self._driver.pace.expected(graph, rows)
+
+
+def by_occlusion(
+    picture: Pixels, whole: Prediction, outcome: int
+) -> Generator[Query, Reply, Attribution]:
+    """For a model without a gradient: what is lost when each part in turn becomes flat."""
+    rows, columns = (
+        np.array_split(np.arange(side), min(side, _OCCLUSIONS_A_SIDE)) for side in picture.shape[:2]
+    )
+    losses = np.zeros((len(rows), len(columns)), np.float32)
+    for row, column in np.ndindex(*losses.shape):
+        hidden, part = picture.copy(), np.ix_(rows[row], columns[column])
+        hidden[part] = np.median(picture[part], (0, 1))
+        reply = yield Query(hidden)
+        losses[row, column] = whole.log_odds[outcome] - reply.prediction.log_odds[outcome]
+    return Attribution(losses, losses)
 
 
 def scaled(plane: Floats) -> Floats:

@@ -1,23 +1,21 @@
 """Run the method `patch` on a batch, and give the tensors that it declares."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cfx_runtime.answers.changes import Change
 from cfx_runtime.bundle.declarations import MASK, PATCH, SOURCE_PROBABILITY
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.deadlines import Deadline, in_time
 from cfx_runtime.drivers.protocol import Driver, Tensors
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import RUNNER_UP
 from cfx_runtime.patches.areas import Floats
 from cfx_runtime.patches.bank import Bank
-from cfx_runtime.patches.evidence import Attribution, Classifier, Prediction
-from cfx_runtime.patches.search import Edit, Goal, PatchSearch
+from cfx_runtime.patches.evidence import Classifier, Query
+from cfx_runtime.patches.search import Options, PatchSearch
+from cfx_runtime.patches.turns import Batch, Turns
 from cfx_runtime.warning_codes import NO_TARGET_IMAGES
 
 # A driver serves one bundle, under any number of explainers.
@@ -30,71 +28,65 @@ class Patcher:
             raise InputError("this bundle has no patches; make one that has them with cfx build")
         if driver not in _banks:
             _banks[driver] = Bank.read(bundle.files[method.patches])
-        self._method, self.bank = method, _banks[driver]
+        self._method, self._driver, self.bank = method, driver, _banks[driver]
         self.classifier = Classifier(bundle.manifest, method, driver)
 
     def evidence(self, picture: Pixels, asked: int) -> Floats:
         outcome = self.classifier.predict(picture).own if asked == RUNNER_UP else asked
         return self.classifier.attribute(picture, outcome)[1].evidence(picture.shape)
 
-    def warm_up(self, picture: Pixels) -> None:
-        self.classifier.attribute(picture, self.classifier.predict(picture).own)
+    def warm_up(self, pictures: Pixels) -> None:
+        """Twice, since only the second run shows how long a step takes."""
+        some = pictures if self._driver.prefers_batches else pictures[:1]
+        for outcome in [None, None] + [0, 0] * self.classifier.has_gradient:
+            self.classifier.reply([Query(picture, outcome) for picture in some])
         self.bank.warm_up()
 
-    def search(
-        self, inputs: Tensors, deadline: Deadline
-    ) -> tuple[Tensors, Sequence[tuple[Change, ...]]]:
-        """The tensors are as a driver's search gives them."""
-        rows, declared = len(inputs["pixels"]), self._method.outputs
+    def turns(self) -> Turns:
+        return Turns(self.classifier, self._driver)
 
-        def has_time(row: int) -> bool:
-            return bool(np.broadcast_to(in_time(deadline), rows)[row])
+    def batch(self, inputs: Tensors, deadline: Callable[[], float]) -> Batch:
+        return Batch((self._search(inputs, row) for row in range(len(inputs["pixels"]))), deadline)
 
-        done = [self._one(inputs, row, partial(has_time, row)) for row in range(rows)]
+    def outputs(self, searches: Sequence[PatchSearch]) -> Tensors:
+        """The tensors of searches that have ended, as a driver's search gives them."""
+        declared, reports = self._method.outputs, [*map(self._report, searches)]
         columns = sorted((x.column, name) for name, x in declared.items() if not x.shape)
-        outputs = {
-            declared["score"].tensor: np.array([[x[name] for _, name in columns] for x, _ in done]),
-            declared["answer"].tensor: np.array([edit.picture for _, edit in done]),
-            declared[MASK].tensor: np.array([edit.mask for _, edit in done]),
-            "running": np.array([[report["running"]] for report, _ in done]),
+        return {
+            declared["score"].tensor: np.array([[x[name] for _, name in columns] for x in reports]),
+            declared["answer"].tensor: np.array([search.edit.picture for search in searches]),
+            declared[MASK].tensor: np.array([search.edit.mask for search in searches]),
+            "running": np.array([[search.ran_out_of_time] for search in searches]),
         }
-        return outputs, [edit.changes for _, edit in done]
 
-    def _first_look(self, picture: Pixels, asked: int) -> tuple[Prediction, Attribution | None]:
-        """With the attribution for the target, unless there is no gradient to give it cheaply."""
-        if not self.classifier.has_gradient:
-            return self.classifier.predict(picture), None
-        if asked == RUNNER_UP:
-            asked = self.classifier.predict(picture).source_and_target(asked)[1]
-        before, attribution = self.classifier.attribute(picture, asked)
-        is_turned_off = before.source_and_target(asked)[1] != asked
-        return before, -attribution if is_turned_off else attribution
+    def _search(self, inputs: Tensors, row: int) -> PatchSearch:
+        declared = self._method.options
+        value = {name: float(inputs[x.tensor][row, x.column]) for name, x in declared.items()}
+        options = Options(
+            asked=int(value["target"]),
+            least_log_odds=value["confidence"],
+            region=inputs[self._method.inputs["region"].tensor][row] > 0,
+            max_steps=int(value["max_steps"]),
+            add=bool(value["add"]),
+            borrow=bool(value["borrow"]),
+        )
+        return PatchSearch(inputs["pixels"][row], options, self.bank, self.classifier.has_gradient)
 
-    def _one(
-        self, inputs: Tensors, row: int, has_time: Callable[[], bool]
-    ) -> tuple[dict[str, float], Edit]:
-        picture, options = inputs["pixels"][row], self._method.options
-        value = {name: float(inputs[x.tensor][row, x.column]) for name, x in options.items()}
-        before, attribution = self._first_look(picture, asked := int(value["target"]))
-        source, target = before.source_and_target(asked)
-        region = inputs[self._method.inputs["region"].tensor][row] > 0
-        goal = Goal(source, target, value["confidence"], region, bool(value["add"]))
-        search = PatchSearch(self.classifier, self.bank, goal, int(value["max_steps"]), has_time)
-        edit = Edit(picture, np.zeros(region.shape, np.float32), before, attribution)
-        if source != target:
-            edit = search.run(edit)
+    def _report(self, search: PatchSearch) -> dict[str, float]:
+        before, edit = search.before, search.edit
+        source, target = search.goal.source, search.goal.target
+        wants_donors = source != target and search.options.borrow
         report = {
             "source_index": source,
             "target_index": target,
             "probability_before": before.probabilities[target],
             SOURCE_PROBABILITY: before.probabilities[source],
             "steps": search.steps,
-            "score": goal.score(edit),
+            "score": search.goal.score(edit),
             "probability": edit.prediction.probabilities[target],
             "confirmed": edit.prediction.leads[target] > 0,
-            "distance": abs(edit.picture.astype(np.int16) - picture).sum() / 255,
+            "distance": abs(edit.picture.astype(np.int16) - search.picture).sum() / 255,
             "novelty": before.novelty,
-            NO_TARGET_IMAGES.code: source != target and target not in self.bank.uses[:, 0],
-            "running": not has_time(),
+            NO_TARGET_IMAGES.code: wants_donors and target not in self.bank.uses[:, 0],
         }
-        return {name: float(x) for name, x in report.items()}, edit
+        return {name: float(x) for name, x in report.items()}

@@ -1,12 +1,13 @@
 """Run concurrent requests as batches, each row to the deadline of its own request.
 
-Nothing waits for a batch to fill: a batch is what arrived while the last one ran.
+Nothing waits for a batch to fill: a batch is what arrived while the last one ran. A request is
+answered when its own rows are done, and one that is larger than a batch takes turns with the rest.
 """
 
 import asyncio
 import math
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,16 +21,16 @@ from cfx_runtime.server.admission import too_late
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
 
-# The defaults always run, beside this many other lanes. A slow batch then makes room for another,
-# up to the second limit.
-_OTHER_LANES, _OTHER_LANES_WITH_SLOW = 3, 8
-_SLOW_SECONDS = 0.5
-# A batch answers when its last row ends, so its deadlines lie within this share of the time left.
+# The defaults always run, beside this many other lanes.
+_OTHER_LANES = 3
+# A batch that has run this long holds its lane no more, so that the next starts beside it.
+_SLOW_SECONDS, _MOST_SLOW_BATCHES = 0.1, 16
+# A GPU's batch steps on until its last deadline, so they lie within this share of the time left.
 _SPREAD, _LEAST_SPREAD_SECONDS = 0.05, 0.01
 
 
 class _Lane(NamedTuple):
-    """Requests that may share a batch. A lane runs one batch at a time.
+    """Requests that may share a batch. A lane runs one batch at a time, unless that is slow.
 
     `given` parts those with a time limit, `preprocessed` or another switch from those without.
     """
@@ -40,13 +41,17 @@ class _Lane(NamedTuple):
 
 @dataclass(eq=False)
 class _Job:
-    """While it runs, `deadlines` is its part of the array that the search reads between steps."""
+    """`results` are those of its first rows, and `rows` are the rest.
+
+    While it runs, `deadlines` is its part of the array that the search reads between steps.
+    """
 
     question: Question
     rows: list[Row]
     deadline: float
     done: asyncio.Future[list[Explanation]]
     deadlines: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
+    results: list[Explanation] = field(default_factory=list)
 
 
 class Batcher:
@@ -58,9 +63,9 @@ class Batcher:
         self._default_lane = _lane(model.defaults)
         self._defaults = self._default_lane.options
         self._waiting: dict[_Lane, list[_Job]] = {}
-        self._running: dict[_Lane, asyncio.Task[None]] = {}
-        self._slow: set[_Lane] = set()
-        self._threads = ThreadPoolExecutor(2 * _OTHER_LANES_WITH_SLOW, "cfx-search")
+        self._holding: dict[_Lane, asyncio.Task[None]] = {}
+        self._slow: set[asyncio.Task[None]] = set()
+        self._threads = ThreadPoolExecutor(2 * _MOST_SLOW_BATCHES, "cfx-search")
 
     async def explain(
         self, question: Question, rows: list[Row], deadline: float
@@ -70,77 +75,97 @@ class Batcher:
         lane = self._default_lane if request is self._model.defaults else _lane(request)
         job = _Job(question, rows, deadline, loop.create_future())
         self._waiting.setdefault(lane, []).append(job)
-        if lane not in self._running:
+        if lane not in self._holding:
             self._start_batches()
         timer = loop.call_later(deadline - time.monotonic(), self._expire, lane, job)
         try:
             return await job.done
         except asyncio.CancelledError:
-            job.deadlines[:] = job.deadline = -math.inf
-            self._expire(lane, job)
+            job.deadlines[:] = -math.inf
+            self._leave_queue(lane, job)
             raise
         finally:
             timer.cancel()
 
     def _expire(self, lane: _Lane, job: _Job) -> None:
-        """A job that is running ends by itself."""
-        if job in (queue := self._waiting.get(lane, [])):
-            queue.remove(job)
-            if not queue:
-                del self._waiting[lane]
-            if not job.done.done():
-                job.done.set_exception(too_late())
+        """A job that has begun ends by itself, with the best attempt of each row."""
+        if not job.results and self._leave_queue(lane, job) and not job.done.done():
+            job.done.set_exception(too_late())
+
+    def _leave_queue(self, lane: _Lane, job: _Job) -> bool:
+        queue = self._waiting.get(lane, [])
+        if job not in queue:
+            return False
+        queue.remove(job)
+        if not queue:
+            del self._waiting[lane]
+        return True
 
     def _start_batches(self) -> None:
-        for lane in [lane for lane in self._waiting if lane not in self._running]:
-            if lane.options == self._defaults or self._has_room():
+        for lane in [lane for lane in self._waiting if lane not in self._holding]:
+            others = sum(each.options != self._defaults for each in self._holding)
+            if lane.options == self._defaults or others < _OTHER_LANES:
                 jobs, rest = _next_batch(self._waiting.pop(lane), self._model.batch_size)
                 if rest:
                     self._waiting[lane] = rest  # Now last, so that the lanes take turns.
-                self._running[lane] = asyncio.create_task(self._run(lane, jobs))
+                self._holding[lane] = asyncio.create_task(self._run(lane, jobs))
 
-    def _has_room(self) -> bool:
-        others = {lane for lane in self._running if lane.options != self._defaults}
-        return len(others - self._slow) < _OTHER_LANES and len(others) < _OTHER_LANES_WITH_SLOW
-
-    def _make_room(self, lane: _Lane) -> None:
-        self._slow.add(lane)
-        self._start_batches()
+    def _free_lane(self, lane: _Lane) -> None:
+        if len(self._slow) < _MOST_SLOW_BATCHES:
+            self._slow.add(self._holding.pop(lane))
+            self._start_batches()
 
     async def _run(self, lane: _Lane, jobs: list[_Job]) -> None:
-        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._make_room, lane)
+        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._free_lane, lane)
         try:
             await self._search(jobs)
         finally:
             timer.cancel()
-            self._slow.discard(lane)
-            del self._running[lane]
+            if (task := asyncio.current_task()) in self._slow:
+                self._slow.remove(task)
+            else:
+                del self._holding[lane]
+            for job in jobs:
+                if not job.done.done():
+                    self._waiting.setdefault(lane, []).append(job)
             self._start_batches()
 
     async def _search(self, jobs: list[_Job]) -> None:
-        rows = [row for job in jobs for row in job.rows]
-        deadlines, spans = np.empty(len(rows)), list[slice]()
+        loop, rows, spans = asyncio.get_running_loop(), list[Row](), dict[_Job, range]()
         for job in jobs:
-            start = spans[-1].stop if spans else 0
-            spans.append(slice(start, start + len(job.rows)))
-            job.deadlines = deadlines[spans[-1]]
-            job.deadlines[:] = job.deadline
+            start = len(rows)
+            rows += job.rows[: self._model.batch_size]
+            spans[job] = range(start, len(rows))
+        deadlines = np.empty(len(rows))
+        for job, span in spans.items():
+            job.deadlines = deadlines[span.start : span.stop]
+            job.deadlines[:] = -math.inf if job.done.done() else job.deadline
+
+        def hand_out(ready: Mapping[int, Explanation]) -> None:
+            for job in [job for job, span in spans.items() if all(row in ready for row in span)]:
+                span = spans.pop(job)
+                job.results += [ready[row] for row in span]
+                job.rows = job.rows[len(span) :]
+                if not job.rows and not job.done.done():
+                    job.done.set_result(job.results)
+
+        def early(ready: Mapping[int, Explanation]) -> None:
+            loop.call_soon_threadsafe(hand_out, ready)
+
         self._on_batch(len(rows))
         try:
-            results = await asyncio.get_running_loop().run_in_executor(
-                self._threads, self._model.search, jobs[0].question, rows, deadlines
+            results = await loop.run_in_executor(
+                self._threads, self._model.search, jobs[0].question, rows, deadlines, early
             )
         except Exception as error:
             if len(jobs) > 1:
                 # The batch may have been too large for the device, or one request at fault.
-                for job in jobs:
+                for job in spans:
                     await self._search([job])
             elif not jobs[0].done.done():
                 jobs[0].done.set_exception(error)
             return
-        for job, span in zip(jobs, spans, strict=True):
-            if not job.done.done():
-                job.done.set_result(results[span])
+        hand_out(dict(enumerate(results)))
 
 
 def _lane(request: Request) -> _Lane:

@@ -5,7 +5,7 @@ import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -69,21 +69,23 @@ def _from_bundle(model: Model) -> list[Example]:
     """Only a decoder draws reference pictures that look like the data. The others are noise."""
     manifest, pictures = model.manifest, []
     if file := next((x.patches for x in manifest.methods.values() if x.patches), None):
+        # Unless the server shares training pixels, its copy of the bundle has none.
         pictures = _of_each_outcome(Bank.read(model.bundle.files[file]))
     elif manifest.reconstruct and manifest.reference:
-        drawn = model.bundle.array(manifest.reference["pixels"])[:_MOST]
-        pictures = [(f"example-{number}", picture) for number, picture in enumerate(drawn)]
-    framed = ((name, manifest.preprocessing.framed(x[None])[0]) for name, x in pictures)
-    return [_example(model, f"{name}.png", as_png(without_grey_axis(x))) for name, x in framed]
+        pictures = list(model.bundle.array(manifest.reference["pixels"])[:_MOST])
+    framed = (without_grey_axis(manifest.preprocessing.framed(x[None])[0]) for x in pictures)
+    return [_example(model, f"example-{n}.png", as_png(x)) for n, x in enumerate(framed)]
 
 
-def _of_each_outcome(bank: Bank) -> list[tuple[str, Pixels]]:
+def _of_each_outcome(bank: Bank) -> list[Pixels]:
     """The first picture of every outcome, then the second, and so on."""
+    if not bank.has_pictures:
+        return []
     outcomes, pictures = bank.uses.T
     counters: defaultdict[int, Iterator[int]] = defaultdict(itertools.count)
     turns = [next(counters[outcome]) for outcome in outcomes.tolist()]
     chosen = [*dict.fromkeys(pictures[np.argsort(turns, kind="stable")].tolist())][:_MOST]
-    return [(PurePath(bank.sources[index]).stem, bank.picture(index)) for index in chosen]
+    return [bank.picture(index) for index in chosen]
 
 
 def _example(model: Model, name: str, file: bytes) -> Example:

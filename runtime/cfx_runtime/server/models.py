@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +14,35 @@ from cfx_runtime.bundle.declarations import STANDARD_INPUTS
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.deadlines import until
 from cfx_runtime.drivers.devices import open_driver
+from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.targets import Target
-from cfx_runtime.search.engine import Engine
+from cfx_runtime.patches.running import Patcher
+from cfx_runtime.patches.turns import Batch, Turns
+from cfx_runtime.search.engine import Early, Engine
 from cfx_runtime.search.options import CALL_OPTIONS, resolve_options
 from cfx_runtime.server.admission import (
     MAX_BODY_BYTES,
     MAX_IMAGES,
     MAX_NAME_LENGTH,
     check_limit,
-    hung_up,
 )
+from cfx_runtime.server.privacy import check_request, without_training_pixels
 from cfx_runtime.server.questions import Images, Question, Row, are_ready
 
 _PICTURE_FORMS = ("arrays", "png")
 
 
 class Model:
-    def __init__(self, name: str, path: Path, device: str, threads: int | None) -> None:
-        self.bundle = bundle = read_bundle(path)
+    def __init__(
+        self, name: str, path: Path, device: str, threads: int | None, shares_pixels: bool
+    ) -> None:
+        bundle = read_bundle(path)
+        if not shares_pixels:
+            bundle = without_training_pixels(bundle)
+        self.bundle, self.shares_pixels = bundle, shares_pixels
         self.name, self.bundle_id, self.manifest = name, bundle.id, bundle.manifest
         inputs = [item for m in bundle.manifest.methods.values() for item in m.inputs.items()]
         inputs += STANDARD_INPUTS.items()  # So that a method without one is what refuses it.
@@ -95,6 +103,8 @@ class Model:
         request = resolve_options(manifest, options) if options or preprocessed else self.defaults
         if each := {name: values for name, values in each.items() if len(values) > 1} | masks:
             request = resolve_options(manifest, options | each, len(images))
+        if not self.shares_pixels:
+            check_request(request)
         return Question(images, targets, request, bundle, form == "png")
 
     def explainer_for(self, question: Question) -> Explainer:
@@ -106,31 +116,45 @@ class Model:
         return np.concatenate([self._driver.forward(graphs, {"pixels": x}, output) for x in chunks])
 
     def search(
-        self, question: Question, rows: list[Row], deadlines: NDArray[np.float64]
+        self, question: Question, rows: list[Row], deadlines: NDArray[np.float64], early: Early
     ) -> list[Explanation]:
-        """The rows have the question's options. Any thread may lower a deadline meanwhile."""
-        results: list[Explanation] = []
-        for start in range(0, len(rows), self.batch_size):
-            if results and deadlines.max() == -math.inf:
-                raise hung_up()
-            chunk = rows[start : start + self.batch_size]
-            own = [row.tensors for row in chunk]
-            inputs = {name: np.concatenate([each[name] for each in own]) for name in own[0]}
-            inputs["pixels"] = np.array([row.pixels for row in chunk])
-            results += Engine(question.bundle, self._driver).search(
-                question.request,
-                inputs,
-                [row.target for row in chunk],
-                until(deadlines[start : start + len(chunk)]),
-                views=[row.view for row in chunk],
-            )
-        for row, result in zip(rows, results, strict=True):
-            result.options.update(row.options)
-        return results
+        """At most `batch_size` rows, which have the question's options.
+
+        Any thread may lower a deadline meanwhile.
+        """
+        return Engine(question.bundle, self._driver).search(
+            question.request,
+            _inputs(rows),
+            [row.target for row in rows],
+            until(deadlines),
+            views=[row.view for row in rows],
+            early=early,
+        )
+
+    def patch_turns(self) -> Turns:
+        return Patcher(self.bundle, self._driver).turns()
+
+    def start_patches(
+        self, question: Question, rows: list[Row], deadlines: NDArray[np.float64]
+    ) -> tuple[Batch, Callable[[], list[Explanation]]]:
+        targets, views = [row.target for row in rows], [row.view for row in rows]
+        engine = Engine(question.bundle, self._driver)
+        return engine.start_patches(
+            question.request, _inputs(rows), targets, until(deadlines), views
+        )
+
+
+def _inputs(rows: list[Row]) -> Tensors:
+    inputs = {name: np.concatenate([row.tensors[name] for row in rows]) for name in rows[0].tensors}
+    return inputs | {"pixels": np.array([row.pixels for row in rows])}
 
 
 def open_models(
-    paths: Sequence[Path], device: str, threads: int | None, model_name: str | None = None
+    paths: Sequence[Path],
+    device: str,
+    threads: int | None,
+    model_name: str | None = None,
+    shares_pixels: bool = False,
 ) -> list[Model]:
     """`model_name` renames a single bundle. Of several, one must have that name already."""
     # Links are not followed: `current -> v7` serves as "current".
@@ -152,7 +176,7 @@ def open_models(
                 f"{named[name]} and {path} would both be served as {name!r}; rename one"
             )
         named[name] = path
-    return [Model(name, path, device, threads) for name, path in named.items()]
+    return [Model(name, path, device, threads, shares_pixels) for name, path in named.items()]
 
 
 def _check_scalar(value: object) -> None:

@@ -56,6 +56,16 @@ def run(service: Service, token: str | None, listener: socket.socket, record: Re
     asyncio.run(_serve(server, service, listener))
 
 
+def _what_is_shared(service: Service) -> str:
+    if any(model.shares_pixels for model in service.models.values()):
+        line = "training pixels are shared: answers and examples may show your training pictures"
+    else:
+        line = "training pixels are not shared (--share-training-pixels would allow that)"
+    if without := [name for name, examples in service.examples.items() if not examples]:
+        line += f"; the page has no examples for {', '.join(without)}, so pass --examples DIR"
+    return line
+
+
 async def _serve(server: uvicorn.Server, service: Service, listener: socket.socket) -> None:
     serving = asyncio.create_task(server.serve([listener]))
     try:
@@ -68,6 +78,7 @@ async def _serve(server: uvicorn.Server, service: Service, listener: socket.sock
             service.ready = True
             served = (f"{name} on {m.explainer.device}" for name, m in service.models.items())
             log.info(f"ready: {', '.join(served)}")
+            log.info(_what_is_shared(service))
     except BaseException:
         server.should_exit = True
         raise

@@ -16,6 +16,7 @@ from starlette.responses import Response
 
 from cfx_runtime.answers.explanation import Explanation, with_warning
 from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.errors import DeviceError, DeviceLostError, Error, InputError, unknown_name
 from cfx_runtime.inputs.batches import raise_first
 from cfx_runtime.server import instances, protocol, responses, showing, uploads
@@ -30,6 +31,8 @@ from cfx_runtime.server.batching import Batcher
 from cfx_runtime.server.examples import read_examples
 from cfx_runtime.server.metrics import Metrics
 from cfx_runtime.server.models import Model
+from cfx_runtime.server.patch_queue import PatchQueue
+from cfx_runtime.server.privacy import with_reason_for_failures
 from cfx_runtime.server.questions import Question, Row
 from cfx_runtime.server.workers import SMALL_PIXELS, Workers
 from cfx_runtime.warning_codes import CROPPED_AGAIN
@@ -77,6 +80,11 @@ class Service:
         self._batchers = {
             model.name: Batcher(model, self.metrics.batch_size.labels(model.name).observe)
             for model in models
+        }
+        self._patch_queues = {
+            model.name: PatchQueue(model, self.metrics.batch_size.labels(model.name).observe)
+            for model in models
+            if PATCH in model.manifest.methods
         }
         self._decoders, self._predictors = Workers(), Workers()
         # Apart from the decoders, so that finished answers never wait behind new images.
@@ -189,7 +197,12 @@ class Service:
         notes["method"] = question.request.method_name
         rows, errors = await self._read(call, question)
         deadline = self._deadline(call, question)
-        found = await self._batchers[model.name].explain(question, [*rows.values()], deadline)
+        queues = self._patch_queues if question.request.method.patches else self._batchers
+        found = await queues[model.name].explain(question, [*rows.values()], deadline)
+        for row, result in zip(rows.values(), found, strict=True):
+            result.options.update(row.options)
+        if not model.shares_pixels:
+            found = with_reason_for_failures(question.request, found)
         results = dict(zip(rows, found, strict=True)) | {
             index: Explanation(Status.INVALID_INPUT, error=str(error), bundle_id=model.bundle_id)
             for index, error in errors.items()

@@ -17,7 +17,14 @@ from cfx_export.methods.pictures import smooth_noise
 from cfx_export.search.parts import Prediction
 from cfx_export.search.plans import BundlePlan, Choices, HostPlan, Stage
 from cfx_export.search.stages import declare_report
-from cfx_runtime.bundle.declarations import MASK, PATCH, STANDARD_OPTIONS, Input, Output
+from cfx_runtime.bundle.declarations import (
+    MASK,
+    PATCH,
+    PATCH_DEFAULTS,
+    STANDARD_OPTIONS,
+    Input,
+    Output,
+)
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.devices import open_driver
@@ -30,7 +37,6 @@ from cfx_training.pixels import to_unit
 from cfx_training.runs import Run, RunIndex
 
 _BANK_FILE, _PATTERNS_FILE, _RULE = "patches.npz", "patterns.npz", "greedy"
-_DEFAULTS: dict[str, bool | int | float | None] = {"confidence": None, "max_steps": 20, "add": True}
 
 
 @dataclass(frozen=True)
@@ -90,10 +96,10 @@ class Patch:
             answer="image",
             prepare=attribute,
             finish=classify,
-            rules={_RULE: Search(_DEFAULTS)},
+            rules={_RULE: Search(PATCH_DEFAULTS)},
             default_rule=_RULE,
             inputs={"region": Input("mask", "region", shape[:2])},
-            options={name: STANDARD_OPTIONS[name] for name in ("target", *_DEFAULTS)},
+            options={name: STANDARD_OPTIONS[name] for name in ("target", *PATCH_DEFAULTS)},
             outputs=declare_report(outputs),
             compared_with="input",
             patches=_BANK_FILE,
