@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from cfx_runtime.auditing.baseline import read_baseline
+from cfx_runtime.auditing.baseline import Baseline, read_baseline
 from cfx_runtime.auditing.comparison import compare
-from tests.auditing.simulated import as_released, gated, sample
+from tests.auditing.simulated import Sample, as_released, gated, sample
 from tests.commands import cfx_command
 from tests.server.servers import edited_bundle
 from tests.shapes import shapes, write_class_folders
@@ -53,11 +53,46 @@ def test_new_files_that_are_wrong_fail_though_the_old_ones_are_as_they_were():
         (LABELS != 4, ["There is now no image of c4."]),
         (slice(249), ["It used 249 images, under half of the baseline's 500."]),
         (slice(250), []),
+        (
+            (LABELS != 4) | (np.arange(500) < 240),
+            ["The class c4 has 24 images, under half of the baseline's 50."],
+        ),
     ],
 )
 def test_a_missing_class_or_under_half_of_the_images_fails_with_the_cause(rows, causes):
     compared = gated(wrong_on([]).audit(), wrong_on([])[rows].audit())
     assert (compared["passed"], compared["shortfalls"]) == (not causes, causes)
+
+
+def leaking(audit, files):
+    return audit | {"leaked": [*map(str, files)]}
+
+
+@pytest.mark.parametrize("stored", [dict, as_released])
+def test_files_that_were_trained_on_cannot_hide_a_fall(stored):
+    before, now = stored(wrong_on(range(100)).audit()), wrong_on(range(400, 500)).audit()
+    assert gated(before, now)["passed"]
+    compared = gated(before, leaking(now, range(200)))
+    assert (compared["leaked_files"], compared["fallen_accuracy"]["now"]) == (
+        200,
+        pytest.approx(2 / 3),
+    )
+    for leaked in (300, 500):
+        assert gated(before, leaking(now, range(leaked)))["too_little_compared"]
+
+
+def test_files_that_the_baseline_was_trained_on_fail_no_honest_model():
+    before, now = wrong_on([]).audit(), wrong_on(range(50)).audit()
+    assert not gated(before, now)["passed"]
+    assert gated(leaking(before, range(100)), now)["passed"]
+
+
+def test_without_some_files_a_multi_label_audit_is_that_of_the_others():
+    truth, given = np.random.default_rng(0).random((2, 60, 3)) < 0.4
+    whole = Sample(truth, given, np.zeros((60, 0), bool), np.arange(60), multi_label=True)
+    part = Baseline.of(whole.audit()).without(frozenset(map(str, range(25))))
+    expected = Baseline.of(whole[25:].audit()).scores
+    assert {x: y[:2] for x, y in part.scores.items()} == {x: y[:2] for x, y in expected.items()}
 
 
 @pytest.fixture(scope="module")

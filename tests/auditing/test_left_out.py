@@ -89,7 +89,15 @@ def test_an_accuracy_names_a_lost_class_wherever_it_is_shown(mnist_bundle, digit
         file = save(data / name / ("x.dcm" if lost == "DICOM" else "x.png"), digits[2])
         if lost == "damaged files":
             file.write_text("junk")
-    run = succeeded(cfx_command("audit", mnist_bundle, data, "--out", out := tmp_path / "out"))
+    command = "audit", mnist_bundle, data, "--out", (out := tmp_path / "out")
+    succeeded(cfx_command(*command, "--leave-out", name))
+    cause = json.loads((out / "audit.json").read_text())["skipped"][0]["cause"]
+    assert cfx_command(*command, "--leave-out", "no_row", "--leave-out", "7").exit_code == 1
+    run = cfx_command(*command)
+    assert (run.exit_code, f"it skips all of {name}" in run.stdout) == (1, True)
+    assert f"it skips all of {name}" in (out / "report.html").read_text()
+    if cause != "left_out":
+        succeeded(cfx_command(*command, "--leave-out", cause))
     summary = run.stdout.splitlines()[0]
     assert summary.startswith("0 of 20 images are wrong")
     assert f"which leaves out all of {name}. Another 1 file could not be used: 1 " in summary
@@ -97,6 +105,29 @@ def test_an_accuracy_names_a_lost_class_wherever_it_is_shown(mnist_bundle, digit
     gate = "--out", tmp_path / "new", "--baseline", out / "audit.json"
     again = cfx_command("audit", mnist_bundle, data, *gate)
     assert f"whose accuracy was 100.0%, which leaves out all of {name}" in again.stdout
+
+
+@pytest.mark.parametrize(("spoiled", "fails"), [(2, False), (3, True)])
+def test_over_a_tenth_skipped_fails_unless_its_cause_is_named(
+    explainer, digits, tmp_path, spoiled, fails
+):
+    files = [save(tmp_path / f"data/1/{n}.png", digits[1]) for n in range(20)]
+    for file in files[:spoiled]:
+        file.write_text("junk")
+    arguments = explainer, tmp_path / "data", tmp_path / "out"
+    assert bool(cfx.audit(*arguments)["too_much_left_out"]) == fails
+    assert cfx.audit(*arguments, leave_out=["unreadable"])["too_much_left_out"] is None
+    with pytest.raises(TypeError, match="a list of labels or causes"):
+        cfx.audit(*arguments, leave_out="unreadable")
+
+
+def test_a_class_that_a_table_forgets_fails(explainer, digits, tmp_path):
+    files = [save(tmp_path / f"data/1/{n}.png", digits[1]) for n in range(20)]
+    save(tmp_path / "data/2/a.png", digits[2])
+    rows = "".join(f"1/{file.name},1\n" for file in files)
+    (tmp_path / "data/metadata.csv").write_text(f"file,label\n{rows}")
+    found = cfx.audit(explainer, tmp_path / "data", tmp_path / "out")
+    assert "skips all of 2" in found["too_much_left_out"]
 
 
 def test_kinds_of_defect_count_once_they_are_mapped(mnist_bundle, digits, tmp_path):

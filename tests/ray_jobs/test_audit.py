@@ -110,6 +110,29 @@ def test_a_job_reads_parquet_with_the_flags_of_an_audit(mnist_bundle, digits, tm
     assert outline(cfx.audit(explainer, job, tmp_path / "out")) == outline(expected)
 
 
+@pytest.mark.parametrize("layout", ["folders", "column", "folders, stored without splits"])
+def test_only_a_jobs_held_out_rows_are_audited(mnist_bundle, digits, tmp_path, layout):
+    data, explainer = tmp_path.resolve() / "data", cfx.load(mnist_bundle)
+    first, second = ("a", "b") if layout == "column" else ("train", "val")
+    trained = write_class_folders(data / first, digits[:3], ["0", "1", "2"])
+    held_out = write_class_folders(data / second, digits[:2], ["0", "2"])
+    if layout == "column":
+        rows = [f"{x},{x.parent.name},{x in trained}" for x in (*trained, *held_out)]
+        (data := data / "t.csv").write_text("\n".join(["file,label,is_train", *rows]))
+    expected = cfx.audit(explainer, data, tmp_path / "local")
+    labelling = Labelling(classes=read_manifest(mnist_bundle)[1].label_classes)
+    listing, listed, targets = folder_job._labelled(data, labelling)
+    bundle_id, method = expected["bundle_id"], expected["method"]
+    arguments = mnist_bundle, bundle_id, listing.source, targets, "cpu", {"method": method}
+    table = folder_job._ExplainFiles(*arguments)(listed)
+    if layout.endswith("without splits"):
+        table = table.drop_columns("split")
+    schema = Job.of(listing, bundle_id, method, False).noted_in(table.schema)
+    pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
+    for found in (expected, cfx.audit(explainer, job, tmp_path / "out")):
+        assert (len(table), found["images"], found["correct"]) == (5, 2, 1)
+
+
 def test_a_jobs_patches_are_outlined_in_their_place_when_the_model_crops(tiny, tmp_path):
     def crop(manifest):
         manifest["preprocessing"]["resize"] = [40, 46]

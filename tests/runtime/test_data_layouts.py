@@ -221,7 +221,7 @@ def test_a_class_may_end_as_a_folder_of_masks_does():
     ("files", "data", "message"),
     [
         (
-            [("t.csv", table("id,age,kind", "{id},3,{label}"))],
+            [("t.csv", table("id,age,kind", "{id},3,a {label}"))],
             "t.csv",
             "id, age, kind. Name one with --label-column",
         ),

@@ -45,10 +45,19 @@ def test_answers_are_not_written_into_an_audit(mnist_bundle, folder, tmp_path):
     assert "already holds something else" in refusal(run)
 
 
-def test_an_audit_warns_of_a_file_with_two_rows(mnist_bundle, folder, tmp_path):
-    (table := folder / "labels.csv").write_text("file,label\n3/right.png,3\n3/right.png,8\n")
-    run = succeeded(cfx_command("audit", mnist_bundle, table, "--out", tmp_path / "out"))
-    assert f"in the accuracy: 1, such as {folder / '3/right.png'}" in run.stderr
+def test_a_file_with_two_rows_counts_once_or_is_uncertain(mnist_bundle, folder, tmp_path):
+    rows = "file,label\n3/right.png,3\n3/right.png,8\n9/right.png,9\n9/right.png,9\n"
+    (table := folder / "labels.csv").write_text(rows)
+    run = cfx_command("audit", mnist_bundle, table, "--out", tmp_path / "out")
+    found = json.loads((tmp_path / "out/audit.json").read_text())
+    assert (run.exit_code, found["images"]) == (1, 1)
+    assert [x["cause"] for x in found["skipped"]] == ["uncertain"]
+
+
+def test_a_table_with_unclear_columns_is_not_labelled_by_its_folders(mnist_bundle, folder):
+    (table := folder / "t.csv").write_text("file,camera\n3/right.png,0\n9/right.png,1\n")
+    run = cfx_command("explain", mnist_bundle, table, "--target-from-labels")
+    assert "file, camera. Name one with --label-column" in refusal(run)
 
 
 def test_the_index_that_is_out_of_range_is_named():
@@ -98,7 +107,10 @@ def test_a_target_and_labels_are_not_both_taken(mnist_bundle, folder):
         (["a", "A"], ["A", "a"], [1, 0]),
         (["1", "0"], ["cat", "dog"], [1, 0]),
         (["1", "2"], ["cat", "dog"], [None, None]),
-        (["0", "1"], ["1", "2"], [None, 0]),
+        (["0", "1"], ["1", "2"], [None, None]),
+        (["0", "1"], ["4", "6", "8"], [None, None]),
+        (["1", "2", "9"], ["1", "2"], [0, 1, None]),
+        (["1.0", "0.5", "2"], ["0.5", "1.0", "2.0"], [1, 0, 2]),
         (["001", "000"], ["cat", "dog"], [1, 0]),
         (["07", "sea_lion"], ["sea lion", "7"], [1, 0]),
         (["crane", "cat"], ["crane", "crane", "cat"], [None, 2]),

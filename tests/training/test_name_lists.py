@@ -25,20 +25,31 @@ def test_a_lists_marks_are_no_part_of_its_names(tmp_path, mark):
 
 
 @pytest.mark.parametrize(
-    ("lines", "names", "doubted"),
+    ("lines", "names"),
     [
-        ("1 black|2. white|- red", "black|white|red", False),
-        ('Colours|"1"\t"black"|2.0\t**dark red**', "black|dark red", False),
-        ("café|cafe\u0301", "café", False),
-        ("3 a|4 b|7 c|8 d|9 e", "a|b|c|d|e", False),
-        ("1 door|red|1.5 litres|-5 degrees|3D", "1 door|red|1.5 litres|-5 degrees|3D", False),
-        ("2 wheels|4 wheels", "2 wheels|4 wheels", True),
+        ("1 black|2. white|- red", "black|white|red"),
+        ('Colours|"1"\t"black"|2.0\t**dark red**', "black|dark red"),
+        ("café|cafe\u0301", "café"),
+        ("1 - black|2 - 2 doors|# a comment|#1 sticker", "black|2 doors|#1 sticker"),
+        ("1 door|red|1.5 litres|-5 degrees|3D", None),
+        ("2 wheels|4 wheels", None),
+        ("1 door|2 doors|4 doors|red", None),
+        ("red|1 door|2 doors|4 doors", None),
+        ("2 doors|4 doors|6 wheels|8 seats|18 wheels", None),
+        ("2 doors|1 spoiler|4 wheels", None),
+        ("- red|2 doors|- blue", "red|2 doors|blue"),
     ],
 )
-def test_a_number_is_kept_unless_it_counts_the_lines(tmp_path, caplog, lines, names, doubted):
+def test_a_number_is_kept_unless_it_counts_the_lines(tmp_path, lines, names):
     (file := tmp_path / "concepts.txt").write_text(lines.replace("|", "\n"))
-    assert [concept.name for concept in read_concepts(file)] == names.split("|")
-    assert ("as a whole name" in caplog.text) == doubted
+    assert [concept.name for concept in read_concepts(file)] == (names or lines).split("|")
+
+
+@pytest.mark.parametrize("lines", ["1 door|2 doors|3 doors", "red|1 door|2 doors", "3 a|4 b|7 c"])
+def test_a_number_that_may_be_either_is_refused(tmp_path, lines):
+    (file := tmp_path / "concepts.txt").write_text(lines.replace("|", "\n"))
+    with pytest.raises(ValueError, match="to keep the number"):
+        read_concepts(file)
 
 
 def test_concepts_may_come_through_a_pipe():

@@ -4,7 +4,7 @@ import json
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -69,6 +69,28 @@ class Baseline:
     pattern_keys: list[FindingKey]
     looked_for_findings: bool
     accuracy_leaves_out: str | None
+    leaked: frozenset[str]
+
+    def without(self, names: frozenset[str]) -> "Baseline":
+        """As if those files had not been audited. One that lists no files stays as it is."""
+        if self.files is None or not names:
+            return self
+        files = {labels: own - names for labels, own in self.files.items() if own - names}
+        errors = [error for error in self.errors if error.file not in names]
+        images, wrong = Counter[Scope](), Counter[Scope](error.label for error in errors)
+        wrong[None] = len({error.file for error in errors})
+        for labels, own in files.items():
+            images.update(dict.fromkeys([None, *labels], len(own)))
+        labels_on = {label for labels in self.files for label in labels}
+        for scope in self.scores:
+            if scope is not None and scope not in labels_on:  # The side "no X" of a label.
+                images[scope] = images[None] - images[scope.removeprefix("no ")]
+        scores = {
+            scope: Score(images[scope], images[scope] - wrong[scope], f"part of {score.digest}")
+            for scope, score in self.scores.items()
+            if images[scope]
+        }
+        return replace(self, scores=scores, files=files, errors=errors)
 
     @classmethod
     def of(cls, audit: Audit, spelt: Callable[[str], str] = str) -> "Baseline":
@@ -121,6 +143,7 @@ class Baseline:
             pattern_keys,
             audit["pairs_tried"] is not None,
             valid_unicode(audit.get("accuracy_leaves_out") or "") or None,
+            frozenset(map(name, audit.get("leaked") or ())),
         )
 
 

@@ -1,14 +1,13 @@
 """The labelled files that an audit is asked about."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cfx_runtime.auditing.records import SkippedFile
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.labels import Classes, Labelling
+from cfx_runtime.inputs.labels import Classes, Labelling, folded
 from cfx_runtime.inputs.layouts import list_splits
 from cfx_runtime.inputs.listings import Listing
 from cfx_runtime.inputs.walking import Cause
@@ -20,8 +19,11 @@ _MOST_WARNINGS = 10
 
 @dataclass(frozen=True)
 class UnknownLabel:
+    """One that is no class, or that the user leaves out."""
+
     label: str
     error: str
+    cause: Cause = Cause.UNKNOWN_LABEL
 
 
 # A file's class, or the labels that a multi-label model should turn on for it.
@@ -30,7 +32,11 @@ Truth = tuple[int, ...] | UnknownLabel
 
 @dataclass(frozen=True)
 class Cases:
-    """A report names the files from `folder` on. The last three are as in a `Listing`."""
+    """A report names the files from `folder` on. `skipped` to `lost_folders` are a `Listing`'s.
+
+    `cells` has each file's row by column, if a table listed it. `training` is the data set's own
+    training split.
+    """
 
     folder: Path
     files: list[str]
@@ -38,6 +44,8 @@ class Cases:
     skipped: Sequence[SkippedFile] = ()
     notes: Sequence[str] = ()
     lost_folders: Sequence[str] = ()
+    cells: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    training: Listing | None = None
 
 
 def skipped_file(file: str | Path, cause: Cause, error: str) -> SkippedFile:
@@ -45,47 +53,54 @@ def skipped_file(file: str | Path, cause: Cause, error: str) -> SkippedFile:
 
 
 def of_unknown_label(file: str, truth: UnknownLabel) -> SkippedFile:
-    return {**skipped_file(file, Cause.UNKNOWN_LABEL, truth.error), "label": truth.label}
+    return {**skipped_file(file, truth.cause, truth.error), "label": truth.label}
 
 
-def read_cases(data: Path, labelling: Labelling) -> Cases:
+def read_cases(data: Path, labelling: Labelling, leave_out: Collection[str] = ()) -> Cases:
+    return cases_of(list_splits(data, labelling), labelling.classes, leave_out)
+
+
+def cases_of(splits: Sequence[Listing], classes: Classes, leave_out: Collection[str] = ()) -> Cases:
     """Of a data set in two parts, the held-out one."""
-    *training, listing = list_splits(data, labelling)
-    if training and listing.labels is None and training[0].labels is not None:
-        advice = f"to audit the training images, give {training[0].source}"
-        raise InputError(f"{listing.why_unlabelled}; or, {advice}")
-    if training:
-        log.info(f"taking the held-out images, from {listing.source}")
-    return cases_of(listing, labelling.classes)
-
-
-def cases_of(listing: Listing, classes: Classes) -> Cases:
+    *training, listing = splits
+    if why := splits[0].why_not_audited:
+        raise InputError(why)
     if listing.labels is None:
         raise InputError(listing.why_unlabelled)
-    files, labels = [*map(str, listing.files)], [[label] for label in listing.labels]
+    if training:
+        log.info(f"taking the split {listing.split}, from {listing.source}")
+    parts = {x: [x] for x in {*listing.labels}}
     if classes.multi_label:
-        on = {x: [y for y in classes.parts(x) if not classes.is_off(y)] for x in {*listing.labels}}
-        by_file: dict[str, list[str]] = {}
-        for file, cell in zip(files, listing.labels, strict=True):
-            by_file.setdefault(file, []).extend(on[cell])
-        files, labels = [*by_file], [*by_file.values()]
-    elif repeated := [file for file, count in Counter(files).items() if count > 1]:
-        log.warning(
-            f"Warning: files with several rows count once for each in the accuracy: "
-            f"{len(repeated):,}, such as {repeated[0]}"
-        )
+        parts = {x: [y for y in classes.parts(x) if not classes.is_off(y)] for x in parts}
+    labels: dict[str, list[str]] = {}
+    for file, cell in zip(listing.files, listing.labels, strict=True):
+        labels.setdefault(str(file), []).extend(parts[cell])
+    skipped = [skipped_file(x.file, x.cause, x.error) for x in listing.skipped]
+    truths = dict(zip(labels, _truths([*labels.values()], classes, leave_out), strict=True))
+    for file, truth in [*truths.items()] if not classes.multi_label else ():
+        if isinstance(truth, tuple) and len(truth) > 1:
+            both = " and ".join(classes.names[index] for index in truth)
+            skipped.append(skipped_file(file, Cause.UNCERTAIN, f"{file} has rows for {both}"))
+            del truths[file]
     return Cases(
         listing.source.parent if listing.source.is_file() else listing.source,
-        files,
-        _truths(labels, classes),
-        [skipped_file(each.file, each.cause, each.error) for each in listing.skipped],
+        [*truths],
+        [*truths.values()],
+        [*{x["file"]: x for x in skipped if x["file"] not in truths}.values()],
         listing.notes,
         listing.lost_folders,
+        {str(file): rows[0].cells for file, rows in listing.rows.items()},
+        training[0] if training else None,
     )
 
 
-def _truths(labels: Sequence[Sequence[str]], classes: Classes) -> list[Truth]:
-    indices = classes.indices(label for each in labels for label in each)
+def _truths(
+    labels: Sequence[Sequence[str]], classes: Classes, leave_out: Collection[str]
+) -> list[Truth]:
+    """A label that is left out has no say in whether the others are indices."""
+    unwanted = {*map(folded, leave_out)}
+    every = dict.fromkeys(label for each in labels for label in each)
+    indices = classes.indices(label for label in every if folded(label) not in unwanted)
     advice = '; an image without labels has an empty cell, or "none"' * classes.multi_label
     unknown = {
         label: UnknownLabel(label, f"{index}{advice}")
@@ -93,12 +108,19 @@ def _truths(labels: Sequence[Sequence[str]], classes: Classes) -> list[Truth]:
         if isinstance(index, InputError)
     }
 
+    left_out = {}
+    for label in every:
+        index = indices.get(label)
+        if index is None or (isinstance(index, int) and folded(classes.names[index]) in unwanted):
+            left_out[label] = UnknownLabel(label, f"{label!r} is left out", Cause.LEFT_OUT)
+    unused = unknown | left_out
+
     def truth(names: Sequence[str]) -> Truth:
-        known = {index for name in names if isinstance(index := indices[name], int)}
-        return next((unknown[name] for name in names if name in unknown), tuple(sorted(known)))
+        known = {index for name in names if isinstance(index := indices.get(name), int)}
+        return next((unused[name] for name in names if name in unused), tuple(sorted(known)))
 
     truths = {names: truth(names) for names in dict.fromkeys(map(tuple, labels))}
-    if all(isinstance(each, UnknownLabel) for each in truths.values()):
+    if unknown and all(isinstance(each, UnknownLabel) for each in truths.values()):
         cause = next(iter(unknown.values())).error
         raise InputError(f"no label names a class: {cause}; --map LABEL=CLASS renames a label")
     for each in [*unknown.values()][:_MOST_WARNINGS]:

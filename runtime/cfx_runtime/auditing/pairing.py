@@ -102,7 +102,8 @@ class ByCounts:
 
     def __init__(self, before: Baseline, now: Baseline) -> None:
         self._audits, self._multi_label = (before, now), now.multi_label
-        self.paired, self.unmatched = now.scores[None].images * self._is_same(None), 0
+        self.paired = now.scores[None].images if now.scores and self._is_same(None) else 0
+        self.unmatched = 0
 
     def rises(self, scope: Scope, before: Sequence[Wrong], now: Sequence[Wrong]) -> Iterator[Rise]:
         if self._is_same(scope):

@@ -1,7 +1,7 @@
 """The answers of `cfx ray`, in the place of a pass over the files."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +25,8 @@ from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.inputs.listings import Listing
 from cfx_runtime.inputs.parquet import column_names
+from cfx_runtime.inputs.splits import training_and_held_out
+from cfx_runtime.inputs.tables import Row
 from cfx_runtime.inputs.walking import Cause, Skipped
 from cfx_runtime.traits import Traits
 
@@ -45,7 +47,9 @@ class RayOutput:
     """Without `--target-from-labels`, the labels are read from the job's folder, and the errors
     that were explained toward another class are explained again here."""
 
-    def __init__(self, path: Path, model: AuditedModel, labelling: Labelling) -> None:
+    def __init__(
+        self, path: Path, model: AuditedModel, labelling: Labelling, leave_out: Collection[str] = ()
+    ) -> None:
         from cfx_runtime.ray.stored import StoredJob  # It needs an extra.
 
         self._stored, self._preprocessing = StoredJob(path), model.manifest.preprocessing
@@ -60,7 +64,7 @@ class RayOutput:
             raise InputError(f"an audit takes whole images; {_AGAIN}, and without --preprocessed")
         self._folder, self.method = Path(job.folder), job.method
         self._files = [self._folder / name for name in self._stored.column("file") or []]
-        self.cases = self._cases(labelling)
+        self.cases = self._cases(labelling, leave_out)
 
     def observe(self, model: AuditedModel) -> Iterator[Observation | SkippedFile]:
         waiting = defaultdict[str, list[Truth]](list)
@@ -93,19 +97,32 @@ class RayOutput:
             model, Cases(self._folder, [x for x, _ in unseen], [y for _, y in unseen])
         )
 
-    def _cases(self, labelling: Labelling) -> Cases:
+    def _cases(self, labelling: Labelling, leave_out: Collection[str]) -> Cases:
         job, labels = self._stored.job, self._stored.column("label")
         if labels and (labelling.names_a_table or labelling.label_map):
             raise InputError("the job's rows have their labels; give these settings to cfx ray")
         if not labels and (self._folder.is_dir() or labelling.names_a_table):
-            return read_cases(self._folder, labelling)
+            return read_cases(self._folder, labelling, leave_out)
         notes = [*job.notes]
         if not labels:
             labels = [labelling.mapped(x.relative_to(self._folder).parts[0]) for x in self._files]
             notes.append(f"{self._folder} is not there, so a file's label is its first folder")
         skipped = [Skipped(Path(file), Cause(cause), error) for file, cause, error in job.skipped]
-        listing = Listing(self._folder, self._files, labels, skipped, notes)
-        return cases_of(replace(listing, lost_folders=[*job.lost_folders]), labelling.classes)
+        # Jobs without a column of splits may still have them in their files' folders.
+        splits = self._stored.column("split")
+        cells = [{"split": x} for x in splits] if splits else [{}] * len(labels)
+        rows = {x: [Row(str(x), y)] for x, y in zip(self._files, cells, strict=True)}
+        listing = Listing(
+            self._folder,
+            self._files,
+            labels,
+            skipped,
+            notes,
+            lost_folders=[*job.lost_folders],
+            rows=rows,
+            why_not_audited=job.why_not_audited,
+        )
+        return cases_of(training_and_held_out([listing]), labelling.classes, leave_out)
 
     def _unframed(self, result: Explanation) -> Explanation:
         image, mask = (

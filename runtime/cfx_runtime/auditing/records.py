@@ -160,6 +160,7 @@ class Comparison(TypedDict):
     same_files: bool
     files_recorded: bool
     paired_files: int
+    leaked_files: int
     files_not_compared: int
     findings_compared: bool
     classes_not_compared: list[str]
@@ -185,6 +186,7 @@ class Audit(Accuracy, Duplication):
     folder: str
     multi_label: bool
     accuracy_leaves_out: str | None
+    too_much_left_out: str | None
     warnings: list[str]
     warning_codes: list[str]
     notes: list[str]

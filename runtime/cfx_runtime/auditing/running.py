@@ -15,7 +15,11 @@ from cfx_runtime.auditing.comparison import compare
 from cfx_runtime.auditing.cues import Cue, read_cues
 from cfx_runtime.auditing.duplicates import Duplicates
 from cfx_runtime.auditing.findings import errors_not_compared, find
-from cfx_runtime.auditing.left_out import accuracy_leaves_out, unknown_label_notes
+from cfx_runtime.auditing.left_out import (
+    accuracy_leaves_out,
+    too_much_left_out,
+    unknown_label_notes,
+)
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation, observe
 from cfx_runtime.auditing.progress import with_progress
@@ -48,6 +52,7 @@ def audit(
     baseline: Location | None = None,
     *,
     cues: Iterable[Location] = (),
+    leave_out: Iterable[str] = (),
     labels: Location | None = None,
     file_column: str | None = None,
     label_column: str | None = None,
@@ -64,6 +69,9 @@ def audit(
         baseline: An earlier `audit.json`. The result's `baseline` says what got worse.
         cues: Pictures of suspects, such as a logo with a transparent background, at the scale of
             the images. Each is pasted into images that the model gets right, beside a control.
+        leave_out: Labels that are not to be scored, and causes for which files may be skipped. If
+            a whole class or over a tenth of the images is skipped beyond these, the result's
+            `too_much_left_out` says so. Nothing is raised for it.
         labels: The table that labels the folder `data`.
         file_column, label_column: The table's columns, where they are not evident.
         label_map: The class that a label counts as, such as `{"crack": "flawed"}`.
@@ -82,6 +90,7 @@ def audit(
             raise InputTypeError(f"{name} is a path, not {type(path).__name__}")
     manifest = (model := AuditedModel(explainer)).manifest
     labelling = Labelling(labels, file_column, label_column, label_map, manifest.label_classes)
+    leave_out = _names(leave_out)
     check_replaceable(Path(out))
     # Else a gate that failed would pass when run again.
     if baseline is not None and resolved(baseline).is_relative_to(resolved(out)):
@@ -93,11 +102,11 @@ def audit(
         else None
     )
     if stored := ray_output_in(Path(data)):
-        job = RayOutput(stored, model, labelling)
+        job = RayOutput(stored, model, labelling, leave_out)
         model = AuditedModel(explainer, job.method)
         cases, observations = job.cases, job.observe(model)
     else:
-        cases = read_cases(Path(data), labelling)
+        cases = read_cases(Path(data), labelling, leave_out)
         observations = observe(model, cases)
 
     tally = Tally(manifest, model.method, cases.folder)
@@ -116,6 +125,7 @@ def audit(
     index = TrainingIndex.read(model.index_file) if model.index_file else None
     training = TrainingImages(index, tally) if index else None
     found = _conclusions(model, cases, tally, thumbnails, training, suspects)
+    found["too_much_left_out"] = too_much_left_out(tally, cases, leave_out)
     found["baseline"] = compare(before, found, {*classes}) if before else None
     for text in found["warnings"]:
         log.warning(f"Warning: {text}")
@@ -125,6 +135,12 @@ def audit(
         )
         store(found, folder)  # Last, since the page needs the names by which the files open.
     return dict(found)
+
+
+def _names(leave_out: object) -> list[str]:
+    if isinstance(leave_out, str | bytes) or not isinstance(leave_out, Iterable):
+        raise InputTypeError(f"leave_out is a list of labels or causes, not {leave_out!r:.60}")
+    return [*map(str, leave_out)]
 
 
 def _conclusions(
@@ -169,6 +185,7 @@ def _conclusions(
         "multi_label": model.manifest.multi_label,
         **tally.overall(),
         "accuracy_leaves_out": accuracy_leaves_out(tally, cases),
+        "too_much_left_out": None,
         "warnings": [x.text for x in warnings],
         "warning_codes": [x.code for x in warnings],
         "notes": notes + file_warnings,

@@ -168,6 +168,8 @@ def gate_sentence(compared: Comparison) -> str:
             f" The files have changed: both audits have {compared['paired_files']:,}, and on any "
             "others a small fall cannot be told from chance."
         )
+    if leaked := compared["leaked_files"]:
+        text += f" The comparison leaves out {counted(leaked, 'file')} that a model was trained on."
     if unmatched := compared["files_not_compared"]:
         text += f" It has no image with the labels of {counted(unmatched, 'file')}."
     if not compared["findings_compared"]:

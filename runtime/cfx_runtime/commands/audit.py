@@ -36,6 +36,13 @@ _MOST_PRINTED = 5
     metavar="PNG",
     help="A suspect of your own, such as a logo, to paste into the images. May be repeated.",
 )
+@click.option(
+    "--leave-out",
+    multiple=True,
+    metavar="LABEL_OR_CAUSE",
+    help="A label not to score, or a cause of skipping to accept, such as unreadable. Otherwise, "
+    "exit with 1 if a whole class or over a tenth of the images is skipped. May be repeated.",
+)
 @label_flags
 @device_option
 @click.option("--threads", type=int, help="CPU threads. By default, the cores available.")
@@ -45,6 +52,7 @@ def audit(
     out: Path,
     baseline: Path | None,
     cues: tuple[Path, ...],
+    leave_out: tuple[str, ...],
     device: str,
     threads: int | None,
     **labelling: Any,
@@ -54,7 +62,10 @@ def audit(
     DATA is class folders, a table of labels, or the output of cfx ray.
     """
     explainer = load(path, device, threads)
-    found = cast(Audit, running.audit(explainer, data, out, baseline, cues=cues, **labelling))
+    found = cast(
+        Audit,
+        running.audit(explainer, data, out, baseline, cues=cues, leave_out=leave_out, **labelling),
+    )
     click.echo("\n".join([wording.summary(found), *wording.data_faults(found)]))
     printed = Counter[str]()
     for row in found["skipped"]:
@@ -77,6 +88,9 @@ def audit(
     lines += [proof_wording.cue_sentence(*each) for each in found["cues"].items()]
     if compared:
         lines += [wording.gate_sentence(compared), *wording.gate_details(compared)]
+    if found["too_much_left_out"]:
+        lines.append(f"{found['too_much_left_out']}.")
     click.echo("\n".join(lines))
     note(f"wrote {out / REPORT_FILE} and {out / AUDIT_FILE}")
-    sys.exit(int(compared is not None and not compared["passed"]))
+    is_worse = compared is not None and not compared["passed"]
+    sys.exit(1 if is_worse or found["too_much_left_out"] else 0)

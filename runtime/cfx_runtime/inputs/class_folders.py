@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.labels import Labelling
-from cfx_runtime.inputs.split_names import HELD_OUT_NAMES, TRAINING_NAMES
+from cfx_runtime.inputs.listings import some_of
+from cfx_runtime.inputs.split_names import TRAIN, split_in
 
 _MASK_FOLDER = re.compile(
     r"(?:(.*)[_ -])?(masks?|ground[_ -]?truths?|gt|segmentations?|annotations)", re.IGNORECASE
@@ -33,7 +34,12 @@ def masks_among(pictures: Sequence[Path], root: Path, labelling: Labelling) -> s
         if folder.parent in beside_images or 2 * counts[folder.parent] >= counts[folder] > 0:
             return True
         # With no image beside them, mask/ and ford_gt/ are classes, and train_masks/ is none.
-        return match[2].lower() != "mask" and (folder.parent / (match[1] or "")).is_dir()
+        if match[2].lower() == "mask" or not (folder.parent / (match[1] or "")).is_dir():
+            return False
+        # It may yet be a class, unless the model's are all there or its files belong to others.
+        siblings = [x.name for x in folders if x.parent == folder.parent]
+        has_every_class = 0 < len(labelling.classes.names) <= sum(map(labelling.is_class, siblings))
+        return has_every_class or not counts[folder] or _belong_to_images(folder, pictures)
 
     tops = set(filter(holds_masks, folders))
     of_masks = {folder for folder in counts if not tops.isdisjoint((folder, *folder.parents))}
@@ -42,6 +48,13 @@ def masks_among(pictures: Sequence[Path], root: Path, labelling: Labelling) -> s
         stems = {(file.parent, file.stem) for file in pictures}
         masks |= {file for file, stem in named.items() if (file.parent, stem) in stems}
     return masks
+
+
+def _belong_to_images(folder: Path, pictures: Sequence[Path]) -> bool:
+    """Whether most of its files are each named as one picture elsewhere."""
+    elsewhere = Counter(file.stem for file in pictures if file.parent != folder)
+    stems = [_MASK_FILE.sub(r"\1", file.stem) for file in pictures if file.parent == folder]
+    return 2 * sum(elsewhere[stem] == 1 for stem in stems) > len(stems)
 
 
 def class_level(files: Sequence[Path], root: Path, labelling: Labelling) -> int | None:
@@ -59,10 +72,18 @@ def class_level(files: Sequence[Path], root: Path, labelling: Labelling) -> int 
             return None
         only_parts = [len(names) == 1 or are_parts(names) for names in levels]
         level = only_parts.index(False) if False in only_parts else 0
-    above = {x.lower() for names in levels[: level + 1] for x in names if not labelling.is_class(x)}
-    if above & {*TRAINING_NAMES} and above & {*HELD_OUT_NAMES}:
-        example = root / min(levels[0])
-        raise InputError(f"{root} holds several data sets; give one of them, such as {example}")
+        if not level:
+            _check_one_level(files, root)
+    elif not level and not any(map(labelling.is_class, levels[0])):
+        _check_one_level(files, root)
+    for depth, names in enumerate(levels[: level + 1]):
+        splits = [split_in(name) for name in names if not labelling.is_class(name)]
+        if len(splits) > 1 and TRAIN in splits and (depth < level or all(splits)):
+            example = root / min(levels[0])
+            raise InputError(f"{root} holds several data sets; give one of them, such as {example}")
+    below = {split_in(name) for names in levels[level + 1 :] for name in names} - {None}
+    if TRAIN in below and len(below) > 1:
+        raise InputError(f"{root} has its splits inside its classes; give a table as --labels")
     return level
 
 
@@ -70,13 +91,18 @@ def are_parts(names: set[str]) -> bool:
     return all(_PART_FOLDER.fullmatch(name.lower()) for name in names)
 
 
-def repeated_subfolders(files: Sequence[Path], root: Path) -> list[str]:
-    """The folders that every class folder has, which may be the real classes."""
-    inner = defaultdict[tuple[str, ...], set[str]](set)
-    for parts in {file.parts[len(root.parts) : -1] for file in files}:
-        inner[parts[:1]].update(parts[1:2])
+def _check_one_level(files: Sequence[Path], root: Path) -> None:
+    """Where no name settles it, the folders that every class folder has may be the classes."""
+    inner = defaultdict[str, set[str]](set)
+    for parts in {file.parts[len(root.parts) : -1] for file in files} - {()}:
+        inner[parts[0]].update(parts[1:2])
     first, *others = inner.values()
-    return sorted(first) if len(first) > 1 and others and all(x == first for x in others) else []
+    if len(first) > 1 and others and all(x == first for x in others) and not are_parts(first):
+        raise InputError(
+            f"the classes of {root} may be {some_of(sorted(inner))}, or else "
+            f"{some_of(sorted(first))}; give a table as --labels, or the folder that holds the "
+            "class folders"
+        )
 
 
 def _by_classes(levels: list[set[str]], root: Path, labelling: Labelling) -> int | None:

@@ -1,6 +1,5 @@
 """Label the pictures of one folder, by its class folders or by a table."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,20 +10,17 @@ from cfx_runtime.inputs.class_folders import (
     are_parts,
     class_level,
     masks_among,
-    repeated_subfolders,
 )
 from cfx_runtime.inputs.file_names import FileNames
+from cfx_runtime.inputs.label_columns import is_label_name
 from cfx_runtime.inputs.labels import Labelling
-from cfx_runtime.inputs.listings import Listing, absolute, list_table
-from cfx_runtime.inputs.split_names import split_name
+from cfx_runtime.inputs.listings import Listing, absolute, list_table, some_of
+from cfx_runtime.inputs.split_names import SPLIT_OF_WORD
 from cfx_runtime.inputs.table_files import tables_among
 from cfx_runtime.inputs.walking import Cause, Contents, Skipped, walk
 
-log = logging.getLogger(__name__)
-
 # Hugging Face's and Roboflow's names.
 _OWN_TABLES = ("metadata", "_classes")
-_MOST_NAMED = 5
 
 
 class Folder:
@@ -43,11 +39,13 @@ class Folder:
 
     def listing(self) -> Listing:
         """A table that is surely the folder's comes first, then class folders, then any table."""
-        why = ""
+        why, has_unread_columns = "", False
         for table in filter(self._is_own, self._tables):
             if (listing := self._by_table(table)).labels is not None:
+                self._check_against_folders(listing)
                 return listing
             why = why or listing.why_unlabelled
+            has_unread_columns |= listing.has_unread_columns
         by_folders, is_asked = self._by_class_folders(), self._labelling.names_a_table
         names = {*(by_folders.labels or ())}
         are_numbers = all(map(str.isdecimal, names))  # They may be shards.
@@ -62,7 +60,7 @@ class Folder:
         if found:
             return found[0]
         if is_asked or (why and (are_numbers or not are_classes)) or (doubt and are_parts(names)):
-            return self.unlabelled(why or doubt)
+            return replace(self.unlabelled(why or doubt), has_unread_columns=has_unread_columns)
         return by_folders
 
     def completed(self, listing: Listing) -> Listing:
@@ -84,7 +82,20 @@ class Folder:
     def _is_own(self, table: Path) -> bool:
         if table.parent == self.path:
             return table.stem.lower() in _OWN_TABLES
-        return table.name.lower() == f"{split_name(table)}.csv"
+        return table.suffix.lower() == ".csv" and table.stem.lower() in SPLIT_OF_WORD
+
+    def _check_against_folders(self, listing: Listing) -> None:
+        """Without a model's classes, a table's only other column may as well hold a camera."""
+        _, column, *more = listing.used_columns
+        is_asked = self._labelling.names_a_table
+        if is_asked or more or is_label_name(column) or self._labelling.classes.names:
+            return
+        folders = [file.parent.name for file in listing.files]
+        if self._are_classes({*folders}) and folders != listing.labels:
+            raise InputError(
+                f"the labels may be the folders of {self.path}, or the column {column!r} of "
+                f"{listing.source}; give --label-column {column}, or move the table away"
+            )
 
     def _by_table(self, table: Path) -> Listing:
         names = FileNames([self.path, table.parent], lambda: self.contents.pictures)
@@ -106,11 +117,6 @@ class Folder:
         if level:
             example = Path(*files[0].parts[: depth + 1])
             notes.append(f"the class folders are those such as {example}")
-        elif not self._labelling.classes.names and (inner := repeated_subfolders(files, self.path)):
-            log.warning(
-                f"warning: each class folder has {_listed(inner)}; if those are the classes, give "
-                "a table as --labels"
-            )
         lost = {x.file.parts[depth] for x in unread if len(x.file.parts) > depth + 1} - {*labels}
         return Listing(self.path, files, labels, unread + loose, notes, lost_folders=sorted(lost))
 
@@ -143,7 +149,7 @@ class Folder:
         if self._masks:
             example = min(self._masks).relative_to(self.path)
             names.insert(0, f"masks such as {example} ({len(self._masks):,})")
-        return [f"passed over, as no images to classify: {_listed(names)}"] if names else []
+        return [f"passed over, as no images to classify: {some_of(names)}"] if names else []
 
 
 def by_shared_table(table: Path, paths: Sequence[Path], labelling: Labelling) -> list[Listing]:
@@ -159,7 +165,7 @@ def by_shared_table(table: Path, paths: Sequence[Path], labelling: Labelling) ->
     are_own = len(paths) == 1 and 2 * len(strays) < len(whole.pictures)
     absent = {file for file in strays if are_own and not os.path.exists(file)}  # noqa: PTH110
     if others := [file.name for file in strays if file not in absent]:
-        whole.notes.append(f"rows of {table.name} that name no picture here: {_listed(others)}")
+        whole.notes.append(f"rows of {table.name} that name no picture here: {some_of(others)}")
     splits = []
     for folder in folders:
         own = {*map(absolute, [*folder.contents.pictures, *absent])}
@@ -168,8 +174,3 @@ def by_shared_table(table: Path, paths: Sequence[Path], labelling: Labelling) ->
         listing = folder.completed(part) if part.pictures else folder.unlabelled(why)
         splits.append(replace(listing, source=folder.path))
     return splits
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)

@@ -18,10 +18,12 @@ log = logging.getLogger(__name__)
 def labelled_files(
     inputs: Sequence[Path], labelling: Labelling
 ) -> tuple[Listing, dict[str, int | InputError]]:
-    """For `--target-from-labels`: every split of the inputs as one, and each label's class.
+    """For `--target-from-labels`: every split of the inputs as one, and each label's class."""
+    return with_targets(labelled_splits(inputs, labelling), labelling)
 
-    An image that is named alone, or in a folder of one class, has its folder's name as its label.
-    """
+
+def labelled_splits(inputs: Sequence[Path], labelling: Labelling) -> list[Listing]:
+    """An image that is named alone, or in a folder of one class, has its folder as its label."""
     if labelling.classes.multi_label:
         raise InputError(
             "this model gives several labels an image, so a file has no one target; "
@@ -35,18 +37,23 @@ def labelled_files(
         splits += [Listing(item, [item], None)] if is_image else list_splits(item, labelling)
     if len(splits) > 1 and splits[-1].labels is None and splits[-1].source not in inputs:
         log.warning(f"warning: left out: {splits.pop().why_unlabelled}")
-    whole = joined([_by_own_folder(x, labelling) if x.labels is None else x for x in splits])
+    return [_by_own_folder(x, labelling) if x.labels is None else x for x in splits]
+
+
+def with_targets(
+    splits: Sequence[Listing], labelling: Labelling
+) -> tuple[Listing, dict[str, int | InputError]]:
+    whole = joined(splits)
     whole.log()
     indices = labelling.classes.indices(whole.labels or ())
     if all(isinstance(index, InputError) for index in indices.values()):
-        unlabelled = [x.why_unlabelled for x in splits if "--label-column" in x.why_unlabelled]
         first = next(iter(indices.values()))
-        raise InputError(unlabelled[0] if unlabelled else f"no label names a class: {first}")
+        raise InputError(f"no label names a class: {first}; --map LABEL=CLASS renames a label")
     return whole, indices
 
 
 def _by_own_folder(listing: Listing, labelling: Labelling) -> Listing:
-    if is_embedded(listing.files[0]):
+    if listing.has_unread_columns or is_embedded(listing.files[0]):
         raise InputError(listing.why_unlabelled)
     names = (absolute(file).parent.name for file in listing.files)
     return replace(listing, labels=[*map(labelling.mapped, names)])

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from unicodedata import normalize
 
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
@@ -18,6 +19,9 @@ LabelMap = Mapping[str, str] | Mapping[int, str] | Mapping[str, int] | Mapping[i
 
 _SEPARATORS = r"[|;,]"
 _NONE_ON = ("", "none", "no finding", "no findings")
+_TRUTH_VALUES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+# As spreadsheets and NumPy write a whole number: 007, 3.0, 3,00 or 3.000e+00.
+_WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0{1,2})?|-?\d(\.\d+)?e\+[01]\d")
 _WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 # Each search for a near name goes through every class.
 _MOST_SUGGESTIONS = 10
@@ -49,10 +53,19 @@ class Classes:
         """Each label's class, or why it has none.
 
         Labels are indices only if all of them can be and none is a name, so that numbering from 1
-        does not pass for numbering from 0.
+        does not pass for numbering from 0. Where classes are named by numbers, they never are.
         """
         matches = {label: self.named(label) for label in dict.fromkeys(labels)}
         numbers = {x: number for x in matches if (number := self.index(x)) is not None}
+        unnamed = [label for label in numbers if not matches[label]]
+        all_are_numbers = len(numbers) == len(matches)
+        if unnamed and all_are_numbers and (any(matches.values()) or self._are_numbers):
+            cause = (
+                f"the labels may be indices or names, since the classes are numbers too, and "
+                f"{unnamed[0]!r} is none of them (as an index it is "
+                f"{self.names[numbers[unnamed[0]]]!r})"
+            )
+            return dict.fromkeys(matches, InputError(cause))
         if numbers and not any(matches.values()):
             if stray := [label for label in matches if label not in numbers]:
                 cause = f"labels that are indices run from 0 to {len(self.names) - 1}"
@@ -81,6 +94,10 @@ class Classes:
         text = _loose(label)
         absent = text in _NONE_ON or (text.startswith("no ") and bool(self.named(text[3:])))
         return absent and not self.named(label)
+
+    @property
+    def _are_numbers(self) -> bool:
+        return 2 * sum(whole_number(name) is not None for name in self.names) >= len(self.names)
 
     @functools.cached_property
     def _by_spelling(self) -> list[dict[str, list[int]]]:
@@ -179,6 +196,19 @@ def folded(name: str) -> str:
     return " ".join(normalize("NFC", name).split()).casefold()
 
 
+def whole_number(text: str) -> int | None:
+    text = normalize("NFKC", text).strip().lower().replace("\N{MINUS SIGN}", "-")
+    if len(text) > 32 or not _WHOLE_NUMBER.fullmatch(text):
+        return None
+    number = Decimal(text.replace(",", "."))
+    return int(number) if number == int(number) else None
+
+
+def truth_value(cell: str) -> bool | None:
+    return _TRUTH_VALUES.get(_loose(cell))
+
+
 def _loose(name: str) -> str:
-    """Folders have underscores for spaces, and leading zeros so that they sort."""
-    return re.sub(r"^0+(?=\d+$)", "", folded(name.replace("_", " ")))
+    """Folders have underscores for spaces, and a number has many spellings."""
+    number = whole_number(name)
+    return folded(name.replace("_", " ")) if number is None else str(number)

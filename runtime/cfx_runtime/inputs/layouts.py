@@ -11,9 +11,10 @@ from cfx_runtime.inputs.file_names import FileNames
 from cfx_runtime.inputs.formats import IMAGE_SUFFIXES, why_foreign
 from cfx_runtime.inputs.image_folders import Folder, by_shared_table
 from cfx_runtime.inputs.labels import NO_LABELLING, Labelling
-from cfx_runtime.inputs.listings import Listing, joined, list_table
+from cfx_runtime.inputs.listings import Listing, joined, list_table, some_of
 from cfx_runtime.inputs.parquet import is_parquet
-from cfx_runtime.inputs.split_names import HELD_OUT_NAMES, TRAINING_NAMES, Place, places, split_name
+from cfx_runtime.inputs.split_names import HELD_OUT_GROUPS, TRAIN, Place, places, split_name
+from cfx_runtime.inputs.splits import training_and_held_out
 from cfx_runtime.inputs.table_files import tables_among
 from cfx_runtime.inputs.tables import read_text
 from cfx_runtime.inputs.walking import Cause, entries_of, walk
@@ -28,6 +29,7 @@ def list_splits(path: Path, labelling: Labelling = NO_LABELLING) -> list[Listing
             resolved(each)  # It names a loop of links.
             raise MissingFileError(f"there is no file or folder {each}")
     splits = _of_folder(path, labelling) if path.is_dir() else [_of_table(path, labelling)]
+    splits = training_and_held_out(splits)
     for split in splits:
         if not split.files:
             cause = split.skipped[0].error if split.skipped else "give class folders, or a table"
@@ -57,7 +59,7 @@ def _of_table(path: Path, labelling: Labelling) -> Listing:
         raise InputError(f"{path} is a table itself; with --labels, give the folder of the images")
 
     def pictures() -> list[Path]:
-        of_split = (x.folder for x in places(path.parent, [split_name(path) or ""]))
+        of_split = (x.folder for x in places(path.parent) if x.split == split_name(path))
         home = next(x for x in (path.with_suffix(""), *of_split, path.parent) if x and x.is_dir())
         return Folder(home, labelling).contents.pictures
 
@@ -71,7 +73,7 @@ def _of_folder(path: Path, labelling: Labelling) -> list[Listing]:
             return splits
     if labelling.table is not None:
         return by_shared_table(Path(labelling.table), [path], labelling)
-    return [_of_place(Place(path), labelling)]
+    return [_of_place(Place("", path), labelling)]
 
 
 def _cub(folder: Path, _: Labelling) -> list[Listing]:
@@ -82,8 +84,11 @@ def _cub(folder: Path, _: Labelling) -> list[Listing]:
     names, sides = (dict(re.findall(r"^(\d+) +(\S+)", read_text(x), re.MULTILINE)) for x in lists)
     if names.keys() != sides.keys() or set(sides.values()) != {"0", "1"}:
         raise InputError(f"{folder}: train_test_split.txt needs a 0 or a 1 for each of images.txt")
-    splits = ([folder / "images" / names[x] for x in names if sides[x] == side] for side in "10")
-    return [Listing(folder, files, [file.parent.name for file in files]) for files in splits]
+    listings = []
+    for side, split in (("1", TRAIN), ("0", "test")):
+        files = [folder / "images" / names[x] for x in names if sides[x] == side]
+        listings.append(Listing(folder, files, [x.parent.name for x in files], split=split))
+    return listings
 
 
 def _awa2(folder: Path, labelling: Labelling) -> list[Listing]:
@@ -104,56 +109,108 @@ def _wrapped(folder: Path, labelling: Labelling) -> list[Listing]:
 
 
 def _named_splits(path: Path, labelling: Labelling) -> list[Listing]:
-    """Of the held-out splits, it takes the first that has labels."""
-    training, held_out = (
-        [x for x in places(path, names) if x.folder or labelling.table is None]
-        for names in (TRAINING_NAMES, HELD_OUT_NAMES)
-    )
-    every, count = training[:1] + held_out, len(training[:1])
-    if not every or _are_classes(path, training, held_out, labelling):
+    """The training images, and the held-out ones up to the first that have labels."""
+    every = [x for x in places(path) if x.folder or labelling.table is None]
+    if not every or _are_classes(path, every, labelling):
         return []
-    folders = [x.folder for x in every if x.folder]
-    if labelling.table is not None:
-        splits = by_shared_table(Path(labelling.table), folders, labelling)
-    else:
-        splits = []
-        for place in every:
-            splits.append(_of_place(place, labelling))
-            if len(splits) > count and splits[-1].labels is not None:
+    training = [x for x in every if x.split == TRAIN]
+    if len(training) > 1:
+        choices = some_of([str(x.path) for x in training])
+        raise InputError(f"{path} has several sets of training images; give one of {choices}")
+    taken, listings, why = [*training], [], ""
+    if labelling.table is None:
+        listings = [_of_place(place, labelling) for place in training]
+    for group in HELD_OUT_GROUPS:
+        choices_here = [x for x in every if x.split in group]
+        if len(choices_here) > 1:
+            choices = some_of([str(x.path) for x in choices_here])
+            why = f"{path} has several sets of held-out images; give one of {choices}"
+            break
+        taken += choices_here
+        if choices_here and labelling.table is None:
+            listings.append(_of_place(choices_here[0], labelling))
+            if listings[-1].labels is not None:
                 break
-        shared = [x for x in tables_among(entries_of(path)) if not split_name(x)]
-        if splits[0].labels is None and not every[0].tables and len(shared) == 1:
-            try:
-                splits = by_shared_table(shared[0], folders, labelling)
-            except InputError as error:  # Some callers can do without labels.
-                splits = [replace(split, why_unlabelled=str(error)) for split in splits]
-    return splits[:count] + sorted(splits[count:], key=lambda split: split.labels is None)[:1]
+    if not taken:
+        raise InputError(why)
+    listings = _with_shared_table(path, taken, listings, labelling)
+    used = {x for place in taken for x in (place.folder, *place.tables)}
+    others = [str(x) for x in entries_of(path) if x not in used and (x.is_dir() or is_parquet(x))]
+    notes = [f"passed over, as no part of the splits that are taken: {some_of(others)}"]
+    # A hub's shards have no folder of their own that could be named.
+    if taken == training and not why and (others or not is_parquet(taken[0].path)):
+        choices = some_of([*others, f"{listings[0].source} (the training images)"])
+        why = f"{path} has no split named val or test; give the images to audit: {choices}"
+    return [
+        replace(
+            x, split=place.split, notes=x.notes + (notes if others else []), why_not_audited=why
+        )
+        for place, x in zip(taken, listings, strict=True)
+    ]
 
 
-def _are_classes(
-    path: Path, training: list[Place], held_out: list[Place], labelling: Labelling
-) -> bool:
-    """Beside bus/ and car/, a train/ that holds only pictures is a class."""
-    if len(training + held_out) > 1:
-        return False
-    for folder, tables in training:
-        inside = entries_of(folder) if folder else []
-        if tables or tables_among(inside) or any(x.is_dir() for x in inside):
-            return False
+def _with_shared_table(
+    path: Path, splits: list[Place], listings: list[Listing], labelling: Labelling
+) -> list[Listing]:
+    """One table may label all the splits' folders, where they have no labels of their own."""
+    folders = [x.folder for x in splits if x.folder]
+    if labelling.table is not None:
+        return by_shared_table(Path(labelling.table), folders, labelling)
+    shared = [x for x in tables_among(entries_of(path)) if not split_name(x)]
+    if listings[0].labels is not None or splits[0].tables or len(shared) != 1:
+        return listings
+    try:
+        by_folder = iter(by_shared_table(shared[0], folders, labelling))
+    except InputError as error:  # Some callers can do without labels.
+        return [replace(listing, why_unlabelled=str(error)) for listing in listings]
+    return [next(by_folder) if x.folder else own for x, own in zip(splits, listings, strict=True)]
+
+
+def _are_classes(path: Path, named: list[Place], labelling: Labelling) -> bool:
+    """Whether folders that are named as splits are classes, as train/ is beside bus/ and car/."""
     rest = [x for x in entries_of(path) if _may_hold_pictures(x) and not split_name(x)]
+    folders = [x.folder for x in named if x.folder]
+    if not folders:  # One table of held-out images is found among the folder's own.
+        return len(named) == 1 and named[0].split != TRAIN and bool(rest)
+    inside = [entry for folder in folders for entry in entries_of(folder)]
+    below = [entry.name for entry in inside if entry.is_dir()]
+    if any(x.tables for x in named) or any(map(labelling.is_class, below)):
+        return False
+    classes = labelling.classes
+    if any(labelling.is_class(x.name) for x in rest if x.is_dir()):
+        return True
+    if len(folders) > 1 and all(labelling.is_class(x.name) for x in folders):
+        return True
+    if below or tables_among(inside):
+        return False
     pictures = [file for x in rest for file in (walk(x).images if x.is_dir() else [x])]
-    return len(masks_among(pictures, path, labelling)) < len(pictures)
+    if len(masks_among(pictures, path, labelling)) == len(pictures):
+        return False
+    if len(named) == 1:
+        return not classes.names or named[0].split != TRAIN or labelling.is_class(folders[0].name)
+    has_table = labelling.table is not None or tables_among(entries_of(path))
+    if classes.names or has_table or not any(x.is_dir() for x in rest):
+        return False
+    raise InputError(
+        f"in {path}, {some_of([x.name for x in folders])} may be splits or classes; give one "
+        "split's folder, or a table of files and labels"
+    )
 
 
 def _of_place(place: Place, labelling: Labelling) -> Listing:
-    path, tables = place
+    _, path, tables = place
     if path is not None:
         folder = Folder(path, labelling, tables)
         tables = tables or [*filter(is_parquet, folder.contents.others)]
         if folder.contents.pictures or not tables:
             return folder.listing()
     if not (shards := [*filter(is_parquet, tables)]):
-        return min((_of_table(x, labelling) for x in tables), key=lambda x: x.labels is None)
+        listings = [_of_table(table, labelling) for table in tables]
+        first, *rivals = [x for x in listings if x.labels is not None] or listings[:1]
+        if any((x.files, x.labels) != (first.files, first.labels) for x in rivals):
+            choices = some_of([str(x.source) for x in (first, *rivals)])
+            raise InputError(f"several tables label one split; give one of {choices}")
+        return first
     if len({(shard.parent, split_name(shard)) for shard in shards}) > 1:
         raise InputError(f"{path} holds several data sets; give one, such as {shards[0].parent}")
     return joined([_of_table(shard, labelling) for shard in shards])

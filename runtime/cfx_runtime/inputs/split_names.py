@@ -1,4 +1,4 @@
-"""Find the folders and tables that are named as a split: train, val or test."""
+"""Tell the names of splits, and find the folders and tables that have one."""
 
 import re
 from collections.abc import Sequence
@@ -9,37 +9,66 @@ from cfx_runtime.inputs.parquet import is_parquet
 from cfx_runtime.inputs.table_files import tables_among
 from cfx_runtime.inputs.walking import entries_of
 
-TRAINING_NAMES = ("train", "training")
-HELD_OUT_NAMES = ("val", "valid", "validation", "test", "testing")
+TRAIN = "train"
+# An audit takes the first group that has labels. Within a group, it does not choose.
+HELD_OUT_GROUPS = (("val",), ("test",), ("dev", "eval", "holdout"))
 
-# Words that may stand beside a split's own, as in train_images or trainLabels.csv.
-_FILLERS = {*"image images img imgs jpg jpeg png label labels metadata data set seg v".split()}
+_SPELLINGS = {
+    TRAIN: "train training trn trainval",
+    "val": "val valid validation validate",
+    "test": "test testing tst",
+    "dev": "dev devel development",
+    "eval": "eval evaluation",
+    "holdout": "holdout heldout",
+}
+SPLIT_OF_WORD = {word: split for split, words in _SPELLINGS.items() for word in words.split()}
+# Words that may stand beside a split's own, as in train_images, trainLabels.csv or is_valid.
+_FILLERS = {
+    *"image images img imgs jpg jpeg png label labels metadata data dataset set split".split(),
+    *"seg v is in for public private".split(),
+}
 
 
 class Place(NamedTuple):
     """A split has a folder, tables that are named as it is, or both."""
 
+    split: str
     folder: Path | None
     tables: Sequence[Path] = ()
 
+    @property
+    def path(self) -> Path:
+        return self.folder or self.tables[0]
 
-def places(parent: Path, names: Sequence[str]) -> list[Place]:
-    """In the order of `names`."""
+
+def places(parent: Path) -> list[Place]:
+    """Beside `val`, a numbered folder such as `val2` is none."""
     entries = entries_of(parent)
-    tables, found = tables_among(entries), []
-    # A dead link counts, so that it is reported.
-    folders = sorted((x for x in entries if not x.is_file()), key=lambda x: len(x.name))
-    for name in names:
-        folder = next((x for x in folders if split_name(x) == name), None)
-        own = [table for table in tables if split_name(table) == name]
-        found += [Place(folder, own)] if folder or own else []
+    # eval.json and the like hold a training run's metrics.
+    tables = [x for x in tables_among(entries) if x.suffix != ".json" or split_name(x) != "eval"]
+    folders = [x for x in entries if not x.is_file()]  # A dead link counts, so that it is reported.
+    found = []
+    for split in _SPELLINGS:
+        own_tables = [table for table in tables if split_name(table) == split]
+        own_folders = [folder for folder in folders if split_name(folder) == split]
+        unnumbered = [x for x in own_folders if not re.search(r"\d", x.name)]
+        found += [Place(split, folder, own_tables) for folder in unnumbered or own_folders]
+        if own_tables and not own_folders:
+            found.append(Place(split, None, own_tables))
     return found
 
 
 def split_name(path: Path) -> str | None:
     """A shard's name may have anything beside it, as in test-00000-of-00002-9f3a.parquet."""
-    name = path.stem if path.suffix[1:].isalpha() else path.name
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    names = [word for word in words if word in TRAINING_NAMES + HELD_OUT_NAMES]
-    is_plain = {*words} <= {*names, *_FILLERS} and not (path.is_dir() and re.search(r"\d", name))
-    return names[0] if len(names) == 1 and (is_plain or is_parquet(path)) else None
+    if is_parquet(path):
+        return split_in(" ".join(x for x in words_of(path.stem) if x in SPLIT_OF_WORD))
+    return split_in(path.stem if path.suffix[1:].isalpha() else path.name)
+
+
+def split_in(name: str) -> str | None:
+    """The split that a folder, a column or a cell is named as: `val` for Validation2017."""
+    return SPLIT_OF_WORD.get("".join(word for word in words_of(name) if word not in _FILLERS))
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())

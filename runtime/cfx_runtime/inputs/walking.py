@@ -26,7 +26,10 @@ class Cause(StrEnum):
     NO_CLASS_FOLDER = auto()
     NO_LABEL = auto()
     NO_ROW = auto()
+    NO_SPLIT = auto()
+    UNCERTAIN = auto()
     UNKNOWN_LABEL = auto()
+    LEFT_OUT = auto()
 
 
 # Each follows a count, as in "3 with no label".
@@ -37,7 +40,10 @@ CAUSE_WORDS: dict[str, str] = {
     Cause.NO_CLASS_FOLDER: "in no class folder",
     Cause.NO_LABEL: "with no label",
     Cause.NO_ROW: "with no row in the table",
+    Cause.NO_SPLIT: "in no known split",
+    Cause.UNCERTAIN: "with an uncertain label",
     Cause.UNKNOWN_LABEL: "with a label that is no class",
+    Cause.LEFT_OUT: "with a label that --leave-out names",
 }
 
 

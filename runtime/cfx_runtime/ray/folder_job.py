@@ -29,7 +29,7 @@ from cfx_runtime.errors import (
 )
 from cfx_runtime.explainer import engine_of
 from cfx_runtime.folders import check_empty, resolved, scratch_in
-from cfx_runtime.inputs.label_targets import labelled_files
+from cfx_runtime.inputs.label_targets import labelled_splits, with_targets
 from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.inputs.listings import Listing, absolute
 from cfx_runtime.inputs.parquet import is_embedded
@@ -37,7 +37,7 @@ from cfx_runtime.inputs.targets import Target
 from cfx_runtime.inputs.walking import walk
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
 from cfx_runtime.ray.stage import Explain, result_schema, storable
-from cfx_runtime.ray.stored import TRAITS, Job
+from cfx_runtime.ray.stored import SPLIT, TRAITS, Job
 from cfx_runtime.search.options import Options, resolve_options
 from cfx_runtime.traits import TraitReader, packed
 
@@ -116,13 +116,17 @@ def _unlabelled(folder: Path, target: Target) -> tuple[Listing, pa.Table, Target
 def _labelled(data: Path, labelling: Labelling) -> tuple[Listing, pa.Table, Targets]:
     """A table's files may lie outside its folder. The job's is then the one that holds them all."""
     data = data.resolve() if data.is_dir() else resolved(data.parent) / data.name
-    listing, targets = labelled_files([data], labelling)
+    splits = labelled_splits([data], labelling)
+    listing, targets = with_targets(splits, labelling)
     paths = [*map(absolute, listing.files)]
     folder = Path(os.path.commonpath([data if data.is_dir() else data.parent, *paths]))
     names = [os.fsencode(path.relative_to(folder)) for path in paths]
     listed = pa.table({"file": names, "label": [*map(storable, listing.labels or ())]})
+    if len(splits) > 1:
+        listed = listed.append_column(SPLIT, [[x.split for x in splits for _ in x.files]])
     by_label: Targets = {storable(label): target for label, target in targets.items()}
-    return replace(listing, source=folder), listed, by_label
+    audited = replace(splits[-1], source=folder, why_not_audited=splits[0].why_not_audited)
+    return audited, listed, by_label
 
 
 class _ExplainFiles(Explain):

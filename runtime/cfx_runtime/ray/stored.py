@@ -13,7 +13,7 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.listings import Listing
 from cfx_runtime.traits import Traits, unpacked
 
-TRAITS = "traits"
+TRAITS, SPLIT = "traits", "split"
 
 _KEY = b"cfx"
 _ROWS_AT_A_TIME = 64
@@ -24,7 +24,8 @@ _UNUSED = ("maps", "extras")
 class Job:
     """The `file` column is relative to `folder`.
 
-    `skipped` has the file, cause and error of each picture that has no row.
+    `skipped` has the file, cause and error of each picture that has no row, of the split that
+    an audit takes. `why_not_audited` is as in a `Listing`.
     """
 
     folder: str
@@ -34,11 +35,12 @@ class Job:
     skipped: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
     lost_folders: Sequence[str] = ()
+    why_not_audited: str = ""
 
     @classmethod
     def of(cls, listing: Listing, bundle_id: str, method: str, preprocessed: bool) -> "Job":
         skipped = [(str(each.file), each.cause, each.error) for each in listing.skipped]
-        left_out = skipped, listing.notes, listing.lost_folders
+        left_out = skipped, listing.notes, listing.lost_folders, listing.why_not_audited
         return cls(str(listing.source), bundle_id, method, preprocessed, *left_out)
 
     def noted_in(self, schema: pa.Schema) -> pa.Schema:

@@ -32,7 +32,8 @@ def read_data(source: DataSource, labelling: Labelling = NO_LABELLING) -> Data:
     listings = list_splits(Path(source), labelling)
     for listing in listings:
         listing.log()
-    if "--label-column" in (why := listings[0].why_unlabelled):
+    why = listings[0].why_unlabelled
+    if listings[0].has_unread_columns:
         log.warning(f"warning: the labels are not read: {why}")
     train, *held_out = (Split(each.files, each.labels) for each in listings)
     return Data(train, next(iter(held_out), None), listings[0].order, why)

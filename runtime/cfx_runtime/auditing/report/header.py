@@ -27,6 +27,7 @@ def header(title: str, audit: Audit, model: AuditedModel, sections: Sequence[Sec
         tag("h1", title),
         tag("p.summary", wording.summary(audit)),
         tag("p", leaks) if (leaks := wording.duplicates_summary(audit)) else None,
+        warning(f"{audit['too_much_left_out']}.") if audit["too_much_left_out"] else None,
         map(warning, [*audit["warnings"], *cautions]),
         comparison,
         _about(model),
