@@ -80,7 +80,7 @@ def test_the_users_files_are_timed_and_a_bad_one_is_skipped(mnist_bundle, digits
     (tmp_path / "bad.png").write_text("junk")
     run = succeeded(cfx_command("bench", mnist_bundle, tmp_path, "--batch", 2, "--seconds", 0))
     assert "bad.png" in run.stderr
-    assert run.stdout.count("| clarity | 2 ") == run.stdout.count("| edit    | 2 ") == 2
+    assert run.stdout.count("| clarity | 2 ") == run.stdout.count("| edit    | 2 ") == 3
 
 
 def test_no_target_is_a_class_that_the_image_has(mnist_bundle, digits):

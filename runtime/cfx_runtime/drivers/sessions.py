@@ -1,6 +1,8 @@
 """Create ONNX Runtime sessions with the options that the runtime relies on."""
 
+import ctypes
 import logging
+import platform
 import re
 from dataclasses import dataclass
 
@@ -123,8 +125,15 @@ def open_session(
             "onnxruntime could not load its CUDA provider; check that the CUDA and cuDNN "
             "libraries of onnxruntime-gpu are installed"
         )
+    _release_freed_memory()
     _log.debug("opened %s on %s, for %s rows", graph, provider.device, rows or "any number of")
     return session
+
+
+def _release_freed_memory() -> None:
+    """Optimising a graph copies its weights several times, and glibc would keep those pages."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_captured(session: ort.InferenceSession) -> bool:
