@@ -137,7 +137,8 @@ def _the_one_that_fits(
         raise unclear(table, "has the labels", "--label-column")
     # Where a table has a name for each of its numbers, they need not be the model's numbers.
     for numbers in [x for x in readings if x.are_numbers]:
-        names = next((x for x in readings if not x.are_numbers and _match(x, numbers)), None)
+        words = [x for x in readings if not x.are_numbers and numbers.columns[0] not in x.columns]
+        names = next((x for x in words if _match(x, numbers)), None)
         if names and (not labelling.classes.names or _fits(names, labelling)):
             pairs = {*zip(numbers.labels, names.labels, strict=True)}
             order = sorted((whole_number(x) or 0, name) for x, name in pairs if x and name)
