@@ -11,8 +11,8 @@ ROOT = Path(__file__).parents[1]
 ORDER = {
     "runtime/cfx_runtime": """
         errors limits release warning_codes folders inputs likeness bundle drivers drawing answers
-        patches search explainer traits reference figures bench server ray auditing commands
-        __init__""",
+        patches search explainer traits reference expectations figures bench server ray auditing
+        commands __init__""",
     "training/cfx_training": """
         pixels progress devices runs fitting adversarial data onnx_graphs classifiers
         patches clarity countex evaluation __init__ cli""",

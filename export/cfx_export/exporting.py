@@ -15,7 +15,7 @@ import onnx
 import torch
 
 from cfx_export.assembly import assemble
-from cfx_export.expectations import read_expectations
+from cfx_export.expectations import check_before_writing, rule_of
 from cfx_export.measuring import share_found
 from cfx_export.methods.clarity.method import plan_clarity
 from cfx_export.methods.countex.method import plan_countex
@@ -29,6 +29,7 @@ from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import Bundle, array_file
 from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.expectations import read_expectations
 from cfx_runtime.explainer import Explainer, open_explainer
 from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.inputs.normalisation import Normalisation
@@ -89,7 +90,9 @@ def export(
     trained = _with_normalisation(read_run(run))
     decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")
     classes = trained.index.classes
-    expected = None if expect is None else read_expectations(Path(expect), classes, decision)
+    expected = (
+        None if expect is None else read_expectations(Path(expect), classes, rule_of(decision))
+    )
     log.info("building the graphs")
     plan = plan_run(trained, Choices(gradient, fp16))
     chosen = _chosen_methods(plan, methods, objectives or {})
@@ -98,7 +101,7 @@ def export(
     built = assemble(plan, chosen, trained.index)
     explainer = open_explainer(built, "cpu")
     if expected:
-        expected.check(explainer.predict(expected.files), classes, decision)
+        check_before_writing(expected, explainer.predict(expected.files), classes, decision)
         log.info(f"all {len(expected.files)} expected files match, in {expected.compared} classes")
     log.info("checking them against PyTorch")
     check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)
@@ -114,6 +117,7 @@ def export(
         built.manifest,
         score_formula=decision.formula,
         quality=quality,
+        weight_digests=trained.index.weight_digests,
         producer=producer | {"precision": precision, "training seed": trained.index.model["seed"]},
     )
     _write(_with_reference(replace(built, manifest=manifest), explainer, plan), folder)

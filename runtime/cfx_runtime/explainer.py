@@ -3,7 +3,6 @@
 import math
 import os
 import time
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -11,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cfx_runtime.answers.explanation import Explanation, keep_given, with_warning
+from cfx_runtime.answers.explanation import Explanation, keep_given
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MAPS
 from cfx_runtime.bundle.reading import Bundle, read_bundle
@@ -22,14 +21,13 @@ from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.batches import Batch
 from cfx_runtime.inputs.image_warnings import WarningSummary
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
-from cfx_runtime.inputs.preprocessed import cropped_again
+from cfx_runtime.inputs.preprocessed import Unstated
 from cfx_runtime.inputs.targets import Target, one_each
 from cfx_runtime.patches.running import Patcher
 from cfx_runtime.search.engine import Engine
 from cfx_runtime.search.evidence import enlarged
 from cfx_runtime.search.options import Request, check_maps, resolve_options
 from cfx_runtime.search.values import concept_indices
-from cfx_runtime.warning_codes import CROPPED_AGAIN
 
 Targets = Target | Sequence[Target] | NDArray[Any]
 OnError = Literal["raise", "return"]
@@ -79,7 +77,7 @@ class Explainer:
         self._bundle = bundle
         self._driver = driver
         self._manifest = bundle.manifest
-        self._preprocessing = bundle.manifest.preprocessing
+        self._preprocessing = Unstated.of(bundle.manifest.preprocessing)
         self._class_index = bundle.manifest.class_index
         self._default_request = resolve_options(bundle.manifest, {})
 
@@ -102,8 +100,8 @@ class Explainer:
         """Where the graphs run: `"cpu"`, `"cuda"` or `"cuda:N"`."""
         return self._driver.device
 
-    def predict(self, images: Batch, *, preprocessed: bool = False) -> NDArray[np.float32]:
-        """The classifier's probabilities, [N, classes].
+    def predict(self, images: Batch, *, preprocessed: bool | None = None) -> NDArray[np.float32]:
+        """The classifier's probabilities, [N, classes]. A row is NaN where the model gives that.
 
         Args:
             images: A sequence of what `explain` takes, or one stacked array or tensor.
@@ -114,10 +112,10 @@ class Explainer:
             FileNotFoundError: A path leads to no file.
         """
         shape = (len(self._manifest.classes),)
-        reader = self._as_given if preprocessed else self
+        reader = self._reader(preprocessed)
         return reader._forward(self._manifest.predict, images, "probabilities", shape, np.float32)
 
-    def reconstruct(self, images: Batch, *, preprocessed: bool = False) -> Pixels:
+    def reconstruct(self, images: Batch, *, preprocessed: bool | None = None) -> Pixels:
         """What the VAE makes of each image before any step: uint8, [N, H, W] or [N, H, W, 3].
 
         Args:
@@ -127,8 +125,8 @@ class Explainer:
             ValueError: The bundle has no VAE, or an image cannot be used.
             FileNotFoundError: A path leads to no file.
         """
-        if preprocessed:
-            return self._as_given.reconstruct(images)
+        if preprocessed is not None:
+            return self._reader(preprocessed).reconstruct(images)
         if self._manifest.reconstruct is None:
             raise InputError("this bundle has no VAE, so there is nothing to reconstruct")
         graphs, shape = [self._manifest.reconstruct], self._preprocessing.shape
@@ -140,37 +138,39 @@ class Explainer:
         image: ImageSource,
         target: Target = None,
         *,
-        preprocessed: bool = False,
+        preprocessed: bool | None = None,
         **options: Any,
     ) -> Explanation:
         """What must change for the classifier to say `target`. A failed search is a status.
 
         Args:
             image: A path, encoded bytes, a binary file, a PIL image, or a uint8 array or tensor.
+                A bundle that was built from 16-bit images takes uint16, and answers in it.
             target: A class name or index, or a label to turn over. By default the runner-up, or
                 the label nearest its threshold.
-            preprocessed: The image is uint8 at the model's size, or the model's own float input.
+            preprocessed: `True` if the image is pixels at the model's size, or the model's own
+                float input. An array of that size needs `True` or `False`, if the model crops.
             **options: `method`, `step_rule`, `time_limit` in seconds, `maps`, and the options and
                 inputs that the method declares, such as `confidence`, `borrow` and `exclude`.
                 `cfx inspect` lists them. `None` stands for the default. `region` is a boolean
                 array or a mask picture of the image's size, outside which nothing changes.
 
         Raises:
-            ValueError: The image, the target or an option cannot be used.
+            ValueError: The image, the target or an option cannot be used, or the model gives NaN.
             TypeError: An argument is of the wrong type, or an option is unknown.
             FileNotFoundError: The path leads to no file.
         """
-        if preprocessed:
-            return self._as_given.explain(image, target, **options)
+        if preprocessed is not None:
+            return self._reader(preprocessed).explain(image, target, **options)
         request, deadline = self._request(options)
         targets = [self._class_index.resolve(target)]
         pixels, view = self._preprocessing.read(image)
         inputs, own = request.own_row(0, view) if request.each else ({}, {})
         inputs["pixels"] = pixels[None]
         results = self._engine.search(request, inputs, targets, deadline, views=(view,))
+        if results[0].error:
+            raise InputError(results[0].error)
         results[0].options.update(own)
-        if self._preprocessing.resize:
-            with_warning(results, self._warn_of_cropping([image]), CROPPED_AGAIN)
         return results[0]
 
     def explain_batch(
@@ -179,7 +179,7 @@ class Explainer:
         targets: Targets = None,
         *,
         on_error: OnError = "raise",
-        preprocessed: bool = False,
+        preprocessed: bool | None = None,
         **options: Any,
     ) -> list[Explanation]:
         """One explanation for each image, in order.
@@ -195,12 +195,12 @@ class Explainer:
         Raises:
             ValueError, TypeError, FileNotFoundError: As `explain` does, with the item's position.
         """
-        if preprocessed:
-            return self._as_given.explain_batch(images, targets, on_error=on_error, **options)
+        if preprocessed is not None:
+            return self._reader(preprocessed).explain_batch(
+                images, targets, on_error=on_error, **options
+            )
         rows = batches.image_rows(images, self._preprocessing)
-        cropped = self._warn_of_cropping(rows.items)
-        results = self._explain_each(rows, targets, on_error, options)
-        return with_warning(results, cropped, CROPPED_AGAIN)
+        return self._explain_each(rows, targets, on_error, options)
 
     def explain_features(
         self,
@@ -224,7 +224,7 @@ class Explainer:
         return self._explain_each(rows, targets, on_error, options)
 
     def locate(
-        self, image: ImageSource, concepts: Iterable[str], *, preprocessed: bool = False
+        self, image: ImageSource, concepts: Iterable[str], *, preprocessed: bool | None = None
     ) -> NDArray[np.float32]:
         """Where the classifier's evidence for each concept lies: [concepts, H, W] in 0..1.
 
@@ -238,7 +238,7 @@ class Explainer:
             ValueError: The bundle has no maps, or the image or a concept cannot be used.
             TypeError, FileNotFoundError: As `explain` does.
         """
-        reader, methods = self._as_given if preprocessed else self, self._manifest.methods
+        reader, methods = self._reader(preprocessed), self._manifest.methods
         method = next((x for x in methods.values() if x.locate), self._default_request.method)
         check_maps(self._manifest, method)
         indices = concept_indices("concepts", method.concepts, concepts)
@@ -250,7 +250,7 @@ class Explainer:
         return maps
 
     def evidence(
-        self, image: ImageSource, target: Target = None, *, preprocessed: bool = False
+        self, image: ImageSource, target: Target = None, *, preprocessed: bool | None = None
     ) -> NDArray[np.float32]:
         """Where the image speaks for a class: [H, W] in 0..1, over the model's input.
 
@@ -263,7 +263,7 @@ class Explainer:
             TypeError, FileNotFoundError: As `explain` does.
         """
         patcher, outcome = Patcher(self._bundle, self._driver), self._class_index.resolve(target)
-        return patcher.evidence((self._as_given if preprocessed else self)._read(image), outcome)
+        return patcher.evidence(self._reader(preprocessed)._read(image), outcome)
 
     def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.
@@ -280,8 +280,9 @@ class Explainer:
         if type(batch_size) is not int or batch_size < 1:
             raise InputError(f"batch_size must be a whole number above 0, not {batch_size!r}")
         request, _ = self._request(options)
+        dtype = self._preprocessing.dtype
         for rows in self._driver.warm_sizes(batch_size):
-            pixels = {"pixels": np.zeros((rows, *self._preprocessing.shape), np.uint8)}
+            pixels = {"pixels": np.zeros((rows, *self._preprocessing.shape), dtype)}
             self._driver.forward(self._manifest.predict, pixels, "probabilities")
             self._engine.warm_up(request, pixels)
             if self._manifest.reconstruct:
@@ -289,6 +290,17 @@ class Explainer:
             if request.method.embed:
                 features = np.ones((rows, *self._feature_shape), np.float32)
                 self._engine.warm_up(request, {"features": features})
+
+    def _reader(self, preprocessed: bool | None) -> "Explainer":
+        if preprocessed is None:
+            return self
+        return self._as_given if preprocessed else self._as_whole
+
+    @cached_property
+    def _as_whole(self) -> "Explainer":
+        explainer = Explainer(self._bundle, self._driver)
+        explainer._preprocessing = self._manifest.preprocessing
+        return explainer
 
     @cached_property
     def _as_given(self) -> "Explainer":
@@ -305,7 +317,6 @@ class Explainer:
     def _read(self, image: ImageSource) -> Pixels:
         """For a call whose result has no place for warnings."""
         pixels, view = self._preprocessing.read(image)
-        self._warn_of_cropping([image], depth=2)
         (summary := WarningSummary()).add("item 0", view.warnings)
         summary.warn(depth=2)
         return pixels
@@ -354,6 +365,9 @@ class Explainer:
             least = time.monotonic() - started + self._engine.least_seconds(request.method, size)
             end = deadline - least * (count - chunk.stop) / size
             found = self._engine.search(request, inputs, wanted, end, views=[*usable.values()])
+            if on_error == "raise":
+                failed = zip(usable, found, strict=True)
+                batches.raise_first({n: InputError(x.error) for n, x in failed if x.error})
             kept = len(results) * math.prod(self._preprocessing.shape)
             if request.method.concepts and kept > _MOST_BYTES_FOR_FIGURES:
                 keep_given(found, [None] * len(found))
@@ -370,7 +384,6 @@ class Explainer:
         self, graphs: Sequence[str], images: Batch, output: str, shape: tuple[int, ...], dtype: Any
     ) -> NDArray[Any]:
         rows = batches.image_rows(images, self._preprocessing)
-        self._warn_of_cropping(rows.items, depth=2)
         results, summary = np.empty((len(rows.items), *shape), dtype), WarningSummary()
         errors: dict[int, Error] = {}
         for chunk in self._chunks(len(results), self._driver.max_rows):
@@ -387,9 +400,3 @@ class Explainer:
     def _chunks(self, count: int, size: int) -> list[range]:
         """So that memory does not grow with a batch's length."""
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
-
-    def _warn_of_cropping(self, images: Iterable[Any], depth: int = 1) -> list[int]:
-        """Returns the images' positions. The user's line is `depth` calls above the caller."""
-        if positions := cropped_again(self._preprocessing, images):
-            warnings.warn(CROPPED_AGAIN.text, stacklevel=2 + depth)
-        return positions

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cfx_runtime.answers.explanation import Explanation, probability_of
 from cfx_runtime.answers.status import Status
@@ -27,11 +26,12 @@ def reference_outputs(
     manifest: Manifest, explainer: Explainer, pixels: Pixels, max_steps: int | None
 ) -> dict[str, NDArray[Any]]:
     """The probabilities and, for each method, its answers, their success and their distance."""
-    # They are resized and cropped like any picture, which as arrays would draw a warning.
-    images = [Image.fromarray(each) for each in without_grey_axis(pixels)]
-    outputs = {"probabilities": explainer.predict(images)}
+    images = list(without_grey_axis(pixels))
+    outputs = {"probabilities": explainer.predict(images, preprocessed=False)}
     for name, method in manifest.methods.items():
-        results = explainer.explain_batch(images, method=name, max_steps=max_steps)
+        results = explainer.explain_batch(
+            images, preprocessed=False, method=name, max_steps=max_steps
+        )
         found = [each.status is Status.FOUND and _confirms(each, explainer) for each in results]
         outputs[name] = np.array([found, [each.distance for each in results]], np.float32).T
         outputs[f"{name}.answers"] = np.array([_as_array(method, each) for each in results])

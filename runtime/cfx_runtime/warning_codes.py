@@ -22,13 +22,7 @@ BLANK = CodedWarning(
 NEARLY_BLACK = CodedWarning(
     "nearly_black",
     "the image is nearly black, so the answer may say nothing about it; if it is a mask of 0 and "
-    "1, or 12-bit data in 16 bits, scale it to the full range",
-)
-FEW_LEVELS = CodedWarning(
-    "few_levels",
-    "the image has 16 bits but fills under half of their range, as 14-bit data does, so it was "
-    "cut to fewer than 128 levels; if production gives the model more than that, the answer may "
-    "differ from production's, so scale the image to the full range first",
+    "1, or 12-bit data that was cut to 8 bits, scale it to the full range",
 )
 SEVERAL_PAGES = CodedWarning(
     "several_pages",
@@ -45,11 +39,6 @@ PROFILE_UNUSABLE = CodedWarning(
     "profile_unusable",
     "the image's colour profile is damaged or is for another kind of picture, so its colours were "
     "taken as sRGB; save it again with the right profile",
-)
-CROPPED_AGAIN = CodedWarning(
-    "cropped_again",
-    "this array has exactly the model's size, and is enlarged and cropped like any image; if it "
-    "is cropped already, pass preprocessed=True",
 )
 POOR_RECONSTRUCTION = CodedWarning(
     "poor_reconstruction",
@@ -104,7 +93,7 @@ _STORED_TEXTS = {
     "the file holds several pages": SEVERAL_PAGES,
     "the image has a colour profile": PROFILE_IGNORED,
     "the image's colour profile": PROFILE_UNUSABLE,
-    "this array has exactly": CROPPED_AGAIN,
+    "this array has exactly": CodedWarning("cropped_again", ""),  # It is an error now.
     "the VAE cannot reconstruct": POOR_RECONSTRUCTION,
     "this image is unlike the training images:": POOR_RECONSTRUCTION,
     "merely redrawing this image": RECONSTRUCTION_HAS_TARGET,

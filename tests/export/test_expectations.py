@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from cfx_export.expectations import read_expectations
+from cfx_export.expectations import check_before_writing, rule_of
+from cfx_runtime.expectations import read_expectations
 from cfx_training.classifiers.decisions import Decision
 
 BINARY, LABELS = Decision("logit", 0.2), Decision("label_logits", (0.2, 0.7))
@@ -15,7 +16,8 @@ def check(folder, decision, actual, header, cells):
     classes = list("abc"[: len(actual)])
     (folder / "x.png").touch()
     (table := folder / "expected.csv").write_text(f"file,{header}\nx.png,{cells}\n")
-    read_expectations(table, classes, decision).check(np.array([actual]), classes, decision)
+    expected = read_expectations(table, classes, rule_of(decision))
+    check_before_writing(expected, np.array([actual]), classes, decision)
 
 
 @pytest.mark.parametrize(

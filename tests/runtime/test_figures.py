@@ -13,9 +13,10 @@ from PIL import Image
 import cfx_runtime as cfx
 from cfx_runtime import explainer as explaining
 from cfx_runtime.answers.changes import Change
+from cfx_runtime.answers.explanation import with_warning
 from cfx_runtime.drawing import strips
 from cfx_runtime.drawing.whole_pictures import ADDED, ALLOWED, CHANGED
-from tests.server.servers import edited_bundle
+from cfx_runtime.warning_codes import SEVERAL_PAGES
 from tests.test_stored_formats import FIXTURES
 from tests.tiny_runs import shape_cases
 
@@ -101,10 +102,8 @@ def test_what_was_added_has_its_own_colour_and_names_its_source(drawn):
     assert "2. Added a patch from b/4: b is then at 80%." in text
 
 
-def test_a_warning_added_later_keeps_the_image_and_is_drawn_whole(drawn, tmp_path):
-    cropping = edited_bundle(WORDS, tmp_path / "b", lambda x: x["preprocessing"].update(resize=20))
-    with pytest.warns(UserWarning, match="cropped"):
-        result = cfx.load(cropping).explain(shape_cases(1)[0][0])
+def test_a_warning_added_later_keeps_the_image_and_is_drawn_whole(drawn):
+    (result,) = with_warning([cfx.load(WORDS).explain(shape_cases(1)[0][0])], [0], SEVERAL_PAGES)
     panels, text = drawn(result)
     assert "original" in panels
     assert text.endswith(f"Warning: {result.warnings[-1]}")

@@ -5,7 +5,6 @@ import struct
 import sys
 import warnings
 
-import cv2
 import numpy as np
 import pillow_heif
 import pytest
@@ -97,21 +96,6 @@ def test_a_twelve_bit_tiff_has_its_full_range():
     assert (pixels.tolist(), warning) == (GREY.tolist(), "")
 
 
-@pytest.mark.parametrize("picture", [GREY, COLOUR], ids=["grey", "colour"])
-def test_deep_data_that_is_cut_to_few_levels_draws_a_warning(picture):
-    fine = (picture + np.random.default_rng(0).random(picture.shape)) / 256
-    for levels, warned in (
-        (fine * 2**14, True),
-        (fine * 9000 + 30000, True),
-        (fine * 2**16, False),
-    ):
-        deep = levels.astype(np.uint16)
-        for file in (cv2.imencode(".png", deep)[1].tobytes(), tiff(deep)):
-            assert ("fewer than 128 levels" in read(file)[1]) == warned
-    assert not read(tagged(picture // 4, None))[1]
-    assert not read(tiff((GREY // 4).astype(np.uint16) * 257))[1]
-
-
 @pytest.mark.parametrize("compression", [None, "zlib"])
 def test_a_white_is_zero_tiff_is_read_right_or_refused_by_name(compression):
     how = {"photometric": "miniswhite", "compression": compression}
@@ -150,7 +134,7 @@ def doubtful(digits):
     return [
         ("one colour", tagged(np.full((50, 40, 3), (200, 0, 30), np.uint8), None)),
         ("one colour", np.zeros_like(three)),
-        ("nearly black", tagged(three.astype(np.uint16) * 16, None)),
+        ("nearly black", tagged(three // 16, None)),
         ("nearly black", tagged(np.uint8(three > 127).repeat(2, 0), None)),
         ("nearly black", np.uint8(three > 127)),
         ("several pages", tiff(three, digits[4])),

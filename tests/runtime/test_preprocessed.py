@@ -90,13 +90,18 @@ def test_floats_need_a_bundle_that_records_its_normalisation(whole):
         cfx.load(whole).predict(FLOATS, preprocessed=True)
 
 
-def test_an_array_of_the_models_size_draws_a_warning_before_a_crop(whole, cropping):
+def test_an_array_of_the_models_size_needs_preprocessed_either_way(whole, cropping):
     explainer, large = cfx.load(cropping), shapes(1, 24, 30)[0][0]
-    with pytest.warns(UserWarning, match="preprocessed=True") as caught:  # noqa: PT031
-        explainer.predict(CROPS)
-        results = [explainer.explain(CROPS[0]), *explainer.explain_batch([large, CROPS[0]])]
-    assert [warning.filename for warning in caught] == [__file__] * 3
-    assert ["preprocessed" in "".join(r.warnings) for r in results] == [True, False, True]
+    for batch in (CROPS, [large, CROPS[0]], torch.tensor(CROPS).permute(0, 3, 1, 2)):
+        for call in (explainer.predict, explainer.reconstruct, explainer.explain_batch):
+            with pytest.raises(ValueError, match="set preprocessed to true"):
+                call(batch)
+    with pytest.raises(ValueError, match="set preprocessed to true"):
+        explainer.explain(CROPS[0])
+    results = explainer.explain_batch([large, CROPS[0]], on_error="return")
+    assert [result.error is None for result in results] == [True, False]
+    as_a_file = explainer.explain(Image.fromarray(CROPS[0]))
+    assert same_answer(explainer.explain(CROPS[0], preprocessed=False), as_a_file)
     with warnings.catch_warnings(action="error"):
         explainer.predict([large, results[0].image])
         cfx.load(whole).predict(CROPS)

@@ -36,6 +36,7 @@ class RunIndex:
     quality: dict[str, float]
     files: dict[str, str] = field(default_factory=dict)
     format_version: int = RUN_FORMAT_VERSION
+    weight_digests: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cfx_runtime.answers.changes import Change
 from cfx_runtime.answers.status import Status
 from cfx_runtime.answers.strict_json import unstrict
+from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.warning_codes import stored_code
 
 Pairs = tuple[tuple[str, float], ...]
@@ -28,7 +29,7 @@ class Fields:
     target_index: int | None = None
     probability: float | None = None
     steps: int = 0
-    image: NDArray[np.uint8] | None = field(default=None, repr=False)
+    image: Pixels | None = field(default=None, repr=False)
     concepts: Pairs = ()
     distance: float | None = None
     warnings: tuple[str, ...] = ()
@@ -56,7 +57,7 @@ class Fields:
         target_index: int | None = None,
         probability: float | None = None,
         steps: int = 0,
-        image: NDArray[np.uint8] | None = None,
+        image: Pixels | None = None,
         concepts: Pairs = (),
         distance: float | None = None,
         warnings: tuple[str, ...] = (),

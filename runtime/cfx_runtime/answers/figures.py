@@ -67,7 +67,8 @@ def whole_picture(
     if given is None or result.box is None:
         return None
     left, top, right, bottom = result.box
-    return WholePicture(given.pixels, None, side, USUAL_READING, (right - left, bottom - top))
+    reading = given.preprocessing.reading
+    return WholePicture(given.pixels, None, side, reading, (right - left, bottom - top))
 
 
 def original_caption(result: Fields, whole: WholePicture) -> list[str]:
@@ -123,7 +124,7 @@ def _beside_the_input(
     if redrawn is not None:
         start, compared = without_grey_axis(redrawn), "from the reconstruction"
         panels.append(Panel(whole.showing(start), "reconstruction", ["redrawn, before any change"]))
-    change = whole.showing(strips.difference(answer, start))
+    change = whole.showing(strips.difference(answer, start, given.preprocessing.white))
     return [
         *panels,
         Panel(whole.showing(answer), *answer_caption(result)),

@@ -31,6 +31,9 @@ def unstrict(value: Any, dtype: Any = None) -> Any:
         return from_base64(value, dtype)
     if not isinstance(value, list):
         return value
+    if dtype is np.uint8:  # Pixels. Those of 16 bits show in their values.
+        levels = np.array(value, np.uint16)
+        return levels if levels.max(initial=0) > 255 else levels.astype(np.uint8)
     if dtype:
         return np.array(value, dtype)
     return tuple(math.nan if item is None else unstrict(item) for item in value)

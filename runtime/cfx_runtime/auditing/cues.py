@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice
 
 import numpy as np
-from PIL import Image, ImageChops
+from PIL import Image
 
 from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.proof import HOSTS, Prover
@@ -15,7 +15,7 @@ from cfx_runtime.auditing.records import Trial
 from cfx_runtime.auditing.tally import Tally
 from cfx_runtime.auditing.trials import Turned, judged
 from cfx_runtime.errors import InputError, InputTypeError
-from cfx_runtime.inputs.images import Pixels, decoded
+from cfx_runtime.inputs.images import Pixels, decoded, open_image, read_levels
 from cfx_runtime.inputs.preprocessing import Preprocessing
 
 MOST_CUES = 20
@@ -33,6 +33,8 @@ class Cue:
     @classmethod
     def read(cls, file: str, preprocessing: Preprocessing) -> "Cue":
         with decoded(file, preprocessing.reading) as (image, _):
+            if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values.
+                image = open_image(image, preprocessing.reading)
             picture = image.convert("RGBA")
         if not picture.getchannel("A").getbbox():
             raise InputError(f"the cue {file} is wholly transparent, so there is nothing to paste")
@@ -45,21 +47,31 @@ class Cue:
 
         The place is random, and as far as may be within what the model sees.
         """
-        image, cue = preprocessing.opened(file)[0], self.picture
-        if cue.width > image.width or cue.height > image.height:
-            scale = _REDUCED * min(image.width / cue.width, image.height / cue.height)
+        image, cue = _whole(file, preprocessing), self.picture
+        size = image.shape[1], image.shape[0]
+        if cue.width > size[0] or cue.height > size[1]:
+            scale = _REDUCED * min(size[0] / cue.width, size[1] / cue.height)
             cue = cue.resize([max(1, round(side * scale)) for side in cue.size])
-        seen, room = preprocessing.read(image)[1].box, np.subtract(image.size, cue.size)
+        seen, room = preprocessing.read(image)[1].box, np.subtract(size, cue.size)
         ends = np.sort([seen[:2], np.subtract(seen[2:], cue.size)], 0).clip(0, room)
         left, top = random.integers(ends[0], ends[1], endpoint=True).tolist()
-        shifted = ImageChops.offset(
-            image, *(random.uniform(0.25, 0.75, 2) * image.size).astype(int)
-        )
+        window = np.s_[top : top + cue.height, left : left + cue.width]
+        shifted = np.roll(image, (random.uniform(0.25, 0.75, 2) * size).astype(int), (1, 0))
+        colours = np.atleast_3d(np.asarray(cue.convert("L" if image.shape[2] == 1 else "RGB")))
+        opacity = np.asarray(cue)[..., 3:] / 255
         pair = []
-        for content in (cue, shifted.crop((left, top, left + cue.width, top + cue.height))):
-            (copy := image.copy()).paste(content.convert(image.mode), (left, top), cue)
-            pair.append(preprocessing.apply(copy))
+        for content in (colours * (preprocessing.white / 255), shifted[window]):
+            pasted = image.copy()
+            pasted[window] = (content * opacity + image[window] * (1 - opacity)).round()
+            pair.append(preprocessing.apply(pasted))
         return pair
+
+
+def _whole(file: str, preprocessing: Preprocessing) -> Pixels:
+    """In the model's colours and depth, at the file's own size."""
+    if preprocessing.bits == 16:
+        return preprocessing.in_own_colours(read_levels(file, preprocessing.reading)[0])
+    return np.atleast_3d(np.asarray(preprocessing.opened(file)[0]))
 
 
 def read_cues(files: object, preprocessing: Preprocessing) -> list[Cue]:

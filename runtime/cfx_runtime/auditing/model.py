@@ -17,6 +17,7 @@ from cfx_runtime.inputs.views import Box
 from cfx_runtime.likeness.index import INDEX_FILE
 from cfx_runtime.patches import windows
 from cfx_runtime.patches.running import Patcher
+from cfx_runtime.search.results import without_a_class
 from cfx_runtime.traits import TraitReader
 
 _ROWS_PER_CALL = 64
@@ -57,21 +58,26 @@ class AuditedModel:
             on = self._explainer.predict([pixels])[0] > np.array(self.manifest.thresholds, "f")
             return {*np.flatnonzero([on, ~on]).tolist()}
         # A model's threshold may give another class than the likeliest.
-        source = self._explainer.explain(pixels, method=self.method_name, max_steps=0).source_index
-        assert source is not None
-        return {source}
+        (result,) = self._explainer.explain_batch(
+            [pixels], on_error="return", method=self.method_name, max_steps=0
+        )
+        return set() if result.source_index is None else {result.source_index}
 
     def erased(self, pixels: Pixels, box: Box, label: int) -> Pixels:
         assert self._patcher
         return windows.erased(pixels, box, self._patcher.bank.donors(label))
 
     def answers(self, pixels: Pixels, truths: Sequence[tuple[int, ...]]) -> list[list[Explanation]]:
-        """For each image, an answer for each mistake, or else one that is `already_target`."""
+        """For each image, an answer for each mistake, or else one that is `already_target`.
+
+        Where the model gives NaN, the one answer is `invalid_input`.
+        """
         if not self.manifest.multi_label and SOURCE_PROBABILITY in self.method.outputs:
             labels = [label for (label,) in truths]
-            return [
-                [x] for x in self._explainer.explain_batch(pixels, labels, method=self.method_name)
-            ]
+            results = self._explainer.explain_batch(
+                pixels, labels, on_error="return", method=self.method_name
+            )
+            return [[result] for result in results]
         # The targets or the answers need the probabilities. With features, those are nearly free.
         inputs: NDArray[Any] = pixels
         explain: Callable[..., list[Explanation]] = self._explainer.explain_batch
@@ -80,8 +86,13 @@ class AuditedModel:
             inputs = self._driver.forward(graphs[:1], {"pixels": pixels}, "features").copy()
             tensor, graphs, explain = "features", graphs[1:], self._explainer.explain_features
         predicted = self._driver.forward(graphs, {tensor: inputs}, "probabilities").copy()
-        asked = [(i, x) for i, y in enumerate(truths) for x in self._targets(y, predicted[i])]
+        asked: list[tuple[int, int | None]] = []
         answers: list[list[Explanation]] = [[] for _ in truths]
+        for row, truth in enumerate(truths):
+            if np.isnan(predicted[row]).any():
+                answers[row].append(without_a_class(self.bundle_id))
+            else:
+                asked += [(row, target) for target in self._targets(truth, predicted[row])]
         for start in range(0, len(asked), _ROWS_PER_CALL):
             rows, targets = zip(*asked[start : start + _ROWS_PER_CALL], strict=True)
             steps = [0 if target is None else None for target in targets]

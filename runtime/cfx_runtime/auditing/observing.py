@@ -45,7 +45,12 @@ def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | Skipped
             truths.append(truth)
             pictures.append(pixels)
             warnings.append(view.warnings)
-        if files:
-            results = model.answers(np.stack(pictures), truths)
-            traits = [model.traits.of(x, y[0]) for x, y in zip(pictures, results, strict=True)]
-            yield from map(Observation, files, truths, results, pictures, warnings, traits)
+        results = model.answers(np.stack(pictures), truths) if files else []
+        for file, truth, answers, pixels, drawn in zip(
+            files, truths, results, pictures, warnings, strict=True
+        ):
+            if answers[0].error:
+                yield skipped_file(file, Cause.NAN, answers[0].error)
+            else:
+                traits = model.traits.of(pixels, answers[0])
+                yield Observation(file, truth, answers, pixels, drawn, traits)

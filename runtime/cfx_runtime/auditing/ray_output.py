@@ -79,7 +79,9 @@ class RayOutput:
                 if isinstance(truth := waiting[file].pop(), UnknownLabel):
                     yield of_unknown_label(file, truth)
                 elif result.error:
-                    yield skipped_file(file, Cause.UNREADABLE, result.error)
+                    # Only an image that was read has a box.
+                    cause = Cause.NAN if result.box else Cause.UNREADABLE
+                    yield skipped_file(file, cause, result.error)
                 elif truth == (result.source_index,):
                     right = replace(result, status=Status.ALREADY_TARGET)
                     yield _observation(model, file, truth, right, traits)

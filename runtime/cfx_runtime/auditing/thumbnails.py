@@ -20,7 +20,7 @@ from cfx_runtime.auditing.records import Mistake, Place
 from cfx_runtime.auditing.wording import error_sentences
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import Error
-from cfx_runtime.inputs.images import Pixels, Reading, without_grey_axis
+from cfx_runtime.inputs.images import Pixels, Reading, as_image
 
 # Twice what the page shows, so that a picture can be enlarged.
 SIDE = 224
@@ -48,8 +48,8 @@ class Picture:
         return cls(url, caption, image.size)
 
 
-def sized(pixels: Pixels, side: int = SIDE) -> Image.Image:
-    picture = Image.fromarray(without_grey_axis(np.atleast_3d(pixels)))
+def sized(pixels: Pixels, white: int, side: int = SIDE) -> Image.Image:
+    picture = as_image(pixels, white)
     scale = side / max(picture.size)
     size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
     return picture.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.BOX)
@@ -102,7 +102,8 @@ class Thumbnails:
         if result.image is not None and result.status is Status.FOUND and not is_pasted(result):
             self._place(row, pixels, result.image, result.mask)
         if is_kept:
-            self._pictures[id(row)] = [Picture.of(sized(pixels), UNTOUCHED), *_answer(result)]
+            untouched = Picture.of(sized(pixels, self._preprocessing.white), UNTOUCHED)
+            self._pictures[id(row)] = [untouched, *_answer(result, self._preprocessing.reading)]
             heapq.heappush(self._least_sure, entry)
             if len(self._least_sure) > _MOST_ERRORS:
                 del self._pictures[heapq.heappop(self._least_sure)[-1]]
@@ -132,17 +133,18 @@ class Thumbnails:
         if total := np.asarray(small).sum():
             place = self.places.setdefault(row["predicted"], ChangeSums())
             place.count += 1
-            place.images += np.asarray(sized(pixels, min(max(mask.shape), 2 * _PLACE_SIDE)), float)
+            longest = min(max(mask.shape), 2 * _PLACE_SIDE)
+            place.images += np.asarray(sized(pixels, self._preprocessing.white, longest), float)
             # Each error counts the same, however large its change.
             place.changes += np.asarray(small) / total
 
 
-def _answer(result: Explanation) -> list[Picture]:
+def _answer(result: Explanation, reading: Reading) -> list[Picture]:
     """None for an answer in words, or for an attempt that changed nothing."""
     if result.image is None or (result.mask is not None and not result.mask.any()):
         return []
     kinds = " and ".join(dict.fromkeys(change.kind for change in result.changes))
     done = kinds.capitalize() or ("Redrawn" if result.mask is None else "Edited")
     outcome = f"called {result.target}" if result.status is Status.FOUND else "not enough"
-    whole = WholePicture(result.image, None, SIDE, Reading())
+    whole = WholePicture(result.image, None, SIDE, reading)
     return [Picture.of(whole.marked(outlines(result, None).values()), f"{done}: {outcome}")]

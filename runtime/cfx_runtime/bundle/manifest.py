@@ -147,6 +147,7 @@ class Manifest:
     files: dict[str, str] = field(default_factory=dict)
     producer: dict[str, Any] = field(default_factory=dict)
     quality: dict[str, float] = field(default_factory=dict)
+    weight_digests: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def outcomes(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import click
 from cfx_runtime.bundle.declarations import SEEN
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, device_option
+from cfx_runtime.expectations import check_bundle
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.patches.bank import Bank
 from cfx_runtime.reference import check_reference
@@ -18,17 +19,29 @@ _NAMES_SHOWN = 12
 @click.command(cls=Command)
 @click.argument("path", metavar="BUNDLE", type=Path)
 @click.option("--check", is_flag=True, help="Run the bundle's reference inputs on this machine.")
+@click.option(
+    "--expect",
+    type=Path,
+    metavar="CSV",
+    help="Compare with the probabilities that production gave.",
+)
 @click.option("--all", "everything", is_flag=True, help="List every class and concept.")
 @device_option
-def inspect(path: Path, check: bool, everything: bool, device: str) -> None:
+def inspect(path: Path, check: bool, expect: Path | None, everything: bool, device: str) -> None:
     """Verify a bundle's files, and show what it holds."""
     bundle = read_bundle(path)
     for name, value in _facts(bundle, everything):
         click.echo(f"{name:<12} {value}")
+    if not check and expect is None:
+        return
+    explainer = open_explainer(bundle, device)
     if check:
-        explainer = open_explainer(bundle, device)
         check_reference(bundle, explainer)
         click.echo(f"{'check':<12} the reference answers match on {explainer.device}")
+    if expect is not None:
+        expected = check_bundle(explainer, expect)
+        files, classes = len(expected.files), expected.compared
+        click.echo(f"{'expect':<12} all {files} files match production, in {classes} classes")
 
 
 def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
@@ -39,6 +52,8 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
     manifest, size = bundle.manifest, sum(map(len, bundle.files.values()))
     yield "bundle", f"{bundle.id}, format {manifest.format_version}, {size / 1e6:.1f} MB"
     yield "made by", _pairs(manifest.producer)
+    for name, digest in manifest.weight_digests.items():
+        yield "weights", f"{name}, SHA-256 {digest}"
     yield "input", _pairs(vars(manifest.preprocessing) | {"normalisation": None})
     if normalisation := manifest.preprocessing.normalisation:
         yield "as floats", _pairs(vars(normalisation))

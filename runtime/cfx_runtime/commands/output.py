@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from cfx_runtime.answers.explanation import Explanation
@@ -15,8 +16,9 @@ from cfx_runtime.drawing.strips import stacked
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.figures import figure
 from cfx_runtime.folders import OUTPUT_MARKER, check_empty, check_writable, scratch_in
+from cfx_runtime.inputs.deep_files import png_file
 from cfx_runtime.inputs.image_warnings import ImageWarning
-from cfx_runtime.inputs.images import ImageSource
+from cfx_runtime.inputs.images import ImageSource, Pixels
 
 _STRIPS_IN_A_FIGURE = 24
 
@@ -42,7 +44,7 @@ class OutputFolder:
             # The name keeps a failed search's best attempt from passing for an answer.
             outcome = "" if result.status is Status.FOUND else f"-{result.status}"
             stem = f"{_safe(Path(name).stem)}-to-{_safe(str(result.target))}{outcome}"
-            written = self._save(Image.fromarray(result.image), stem)
+            written = self._save(_as_it_came(result.image), stem)
         # The result carries these warnings already.
         with warnings.catch_warnings(action="ignore", category=ImageWarning):
             self._strips.append(figure(name, result, image, self._explainer))
@@ -53,14 +55,14 @@ class OutputFolder:
     def finish(self) -> list[Path]:
         """Write what is pending, and return every figure so far."""
         if self._strips:
-            self._figures.append(self._save(stacked(self._strips), "figure"))
+            self._figures.append(self._save(np.asarray(stacked(self._strips)), "figure"))
             self._strips.clear()
         return self._figures
 
-    def _save(self, image: Image.Image, stem: str) -> Path:
+    def _save(self, pixels: Pixels, stem: str) -> Path:
         with scratch_in(self._path) as scratch:
             (self._path / OUTPUT_MARKER).touch()
-            image.save(scratch / "file", "PNG")
+            (scratch / "file").write_bytes(png_file(pixels, compression=6))
             return (scratch / "file").rename(self._free_path(stem))
 
     def _free_path(self, stem: str) -> Path:
@@ -70,6 +72,12 @@ class OutputFolder:
             path = self._path / (f"{stem}-{number}.png" if number > 1 else f"{stem}.png")
             if not os.path.lexists(path):
                 return path
+
+
+def _as_it_came(pixels: Pixels) -> Pixels:
+    """A grey scan stays grey though its model takes RGB: few readers keep 16 bits of colour."""
+    is_deep_colour = pixels.dtype == np.uint16 and pixels.ndim == 3
+    return pixels[..., 0] if is_deep_colour and not np.ptp(pixels, axis=2).any() else pixels
 
 
 def _safe(name: str) -> str:

@@ -53,12 +53,12 @@ def stacked(strips: Sequence[Image.Image]) -> Image.Image:
     return Image.fromarray(np.concatenate([np.asarray(strip) for strip in strips]))
 
 
-def difference(after: Pixels, before: Pixels) -> Pixels:
+def difference(after: Pixels, before: Pixels, white: int = 255) -> Pixels:
     """Strength shows the channel that changed most, so a change of hue alone is seen too."""
     change = np.atleast_3d(after.astype(np.float32) - before)
     colour = np.where(change.sum(axis=2, keepdims=True) > 0, _MORE, _LESS)
     strength = np.abs(change).max(axis=2, keepdims=True)
-    strength /= max(strength.max(), _LEAST_FULL_CHANGE)
+    strength /= max(strength.max(), _LEAST_FULL_CHANGE * white / 255)
     shaded: Pixels = (245 + (colour - 245) * strength).round().astype(np.uint8)
     return shaded
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from cfx_runtime.inputs.images import ImageSource, Pixels, Reading, open_image
+from cfx_runtime.inputs.images import ImageSource, Pixels, Reading, as_image, open_image
 from cfx_runtime.inputs.views import Box
 
 Colour = tuple[int, int, int]
@@ -42,6 +42,7 @@ class WholePicture:
         unstretched: tuple[int, int] | None = None,
     ) -> None:
         image = open_image(source, reading).convert("RGB")
+        self._white = reading.white_level
         width, height = unstretched or image.size
         scale = side / max(width, height)
         size = max(1, round(width * scale)), max(1, round(height * scale))
@@ -58,7 +59,7 @@ class WholePicture:
     def showing(self, pixels: Pixels) -> Image.Image:
         """With a picture of the model's size in the place of what the model saw."""
         picture = self._picture.copy()
-        picture.paste(_scaled(Image.fromarray(pixels), self._size), self._corner)
+        picture.paste(_scaled(as_image(pixels, self._white), self._size), self._corner)
         return picture
 
     def lit(self, concept_map: NDArray[np.float32]) -> Image.Image:

@@ -13,7 +13,11 @@ from cfx_runtime.drivers.protocol import Tensors
 from cfx_runtime.drivers.streams import DOWNLOAD, UPLOAD, stream_of
 
 _ALIGNMENT = 256
-_DTYPES: dict[str, type[np.generic]] = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8}
+_DTYPES: dict[str, type[np.generic]] = {
+    "tensor(float)": np.float32,
+    "tensor(uint8)": np.uint8,
+    "tensor(uint16)": np.uint16,
+}
 
 
 @dataclass(frozen=True)

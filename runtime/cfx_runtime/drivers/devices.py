@@ -88,7 +88,8 @@ def _open_cuda(bundle: Bundle, gpu: int, threads: int) -> Driver:
         ort.preload_dlls()
     driver = BoundDriver(bundle, Provider(gpu, threads))
     method = bundle.manifest.methods[bundle.manifest.default_method]
-    blank = {"pixels": np.zeros((1, *bundle.manifest.preprocessing.shape), np.uint8)}
+    preprocessing = bundle.manifest.preprocessing
+    blank = {"pixels": np.zeros((1, *preprocessing.shape), preprocessing.dtype)}
     try:
         # Sessions open on a GPU that cannot run them. Only kernels, and cuDNN's among them, tell.
         check_probabilities(bundle, predict_reference(bundle, driver), driver.device)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver
@@ -19,7 +18,7 @@ def predict_reference(bundle: Bundle, driver: Driver, graphs: Sequence[str] = ()
     """One image at a time, which opens only the smallest bucket, and exposes a stale buffer."""
     manifest, graphs, rows = bundle.manifest, graphs or bundle.manifest.predict, []
     for picture in without_grey_axis(bundle.array(manifest.reference["pixels"])):
-        pixels = manifest.preprocessing.apply(Image.fromarray(picture))
+        pixels = manifest.preprocessing.apply(picture)
         rows.append(driver.forward(graphs, {"pixels": pixels[None]}, "probabilities"))
     return np.concatenate(rows)
 

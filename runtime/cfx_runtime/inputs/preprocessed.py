@@ -1,13 +1,11 @@
-"""Images that the caller has resized and cropped already: `preprocessed=True`."""
+"""`preprocessed`: whether the caller has resized and cropped an image already."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import ImageSource, Pixels, as_array
+from cfx_runtime.inputs.images import ImageSource, Pixels, as_array, read_levels
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.views import View
 
@@ -27,24 +25,46 @@ class Preprocessed(Preprocessing):
                     "this bundle does not record its model's normalisation, so it takes only "
                     "uint8; for floats, train and export it with this release"
                 )
-            return self.as_given(self.normalisation.pixels(array, self.shape))
+            return self.as_given(self.normalisation.pixels(array, self.shape, self.white_level))
         if array is not None and self.is_ready(array.shape, array.dtype):
             return self.as_given(array.reshape(self.shape))
         if array is not None and array.shape == (self.channels, self.height, self.width):
             source = array.transpose(1, 2, 0)
-        image, warnings = self.opened(source)
-        if image.size != (self.width, self.height):
+        pixels: Pixels
+        if self.bits == 16:
+            levels, warnings = read_levels(source, self.reading)
+            pixels = self.in_own_colours(levels)
+        else:
+            image, warnings = self.opened(source)
+            pixels = np.atleast_3d(np.asarray(image))
+        if pixels.shape != self.shape:
             raise InputError(
                 f"a preprocessed image has the model's size, {self.width}x{self.height}, not "
-                f"{image.width}x{image.height}; leave preprocessed out to have it resized"
+                f"{pixels.shape[1]}x{pixels.shape[0]}; leave preprocessed out to have it resized"
             )
-        return self.as_given(np.asarray(image).reshape(self.shape), warnings)
+        return self.as_given(pixels, warnings)
 
 
-def cropped_again(preprocessing: Preprocessing, images: Iterable[Any]) -> list[int]:
-    """The positions of arrays that have the model's size, and would yet lose their border."""
-    size = preprocessing.shape[:2]
-    if preprocessing.framed_shape[:2] == size:
-        return []
-    shapes = (tuple(getattr(image, "shape", ())) for image in images)
-    return [index for index, shape in enumerate(shapes) if size in (shape[:2], shape[1:])]
+class Unstated(Preprocessing):
+    """For a caller who has not said. It refuses an array that may have been cropped already."""
+
+    @classmethod
+    def of(cls, preprocessing: Preprocessing) -> Preprocessing:
+        """Where nothing is cropped, there is no doubt and nothing to check."""
+        crops = preprocessing.framed_shape[:2] != preprocessing.shape[:2]
+        return cls(**vars(preprocessing)) if crops else preprocessing
+
+    def read(self, source: ImageSource) -> tuple[Pixels, View]:
+        if may_be_cropped(self, source):
+            raise InputError(
+                f"this array has the model's own size, {self.width}x{self.height}, so it may be "
+                "resized and cropped already; set preprocessed to true if it is, or to false if it "
+                "is a whole image"
+            )
+        return super().read(source)
+
+
+def may_be_cropped(preprocessing: Preprocessing, image: object) -> bool:
+    """Whether it is an array that has the model's size, and would yet lose its border."""
+    size, shape = preprocessing.shape[:2], tuple(getattr(image, "shape", ()))
+    return size in (shape[:2], shape[1:]) and preprocessing.framed_shape[:2] != size

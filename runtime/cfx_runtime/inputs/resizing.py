@@ -33,7 +33,10 @@ def resized(
     interpolation: Interpolation,
     antialias: bool,
 ) -> Image.Image:
-    """`size` is (width, height). Outside Pillow, the result is the library's to within a level."""
+    """`size` is (width, height). Outside Pillow, the result is the library's to within a level.
+
+    An image in mode F, as a band of a 16-bit picture is, stays in it.
+    """
     resample = _PILLOW_FILTERS[interpolation]
     if size == image.size or (resizer == "pillow" and (antialias or interpolation == "area")):
         return image.resize(size, resample)
@@ -50,6 +53,8 @@ def resized(
             columns = zip(positions.clip(0, len(levels) - 1).T, weights.T.astype("f4"), strict=True)
             rows = sum(levels[at] * weight[:, None, None] for at, weight in columns)
             levels = np.swapaxes(rows, 0, 1)
+    if image.mode == "F":
+        return Image.fromarray(levels[..., 0].astype(np.float32))
     return Image.fromarray(without_grey_axis(levels.round().clip(0, 255).astype(np.uint8)))
 
 

@@ -48,7 +48,6 @@ def cropped_view(
     size: tuple[int, int],
     scaled: tuple[int, int],
     crop: Box,
-    frame: Pixels | None,
     part: ExactBox | None,
 ) -> View:
     x, y, x_end, y_end = part or (0, 0, *size)
@@ -57,4 +56,4 @@ def cropped_view(
         round(start + edge * old / new)
         for edge, (start, old, new) in zip(crop, axes * 2, strict=True)
     )
-    return View(size, scaled, crop, (left, top, right, bottom), frame, part)
+    return View(size, scaled, crop, (left, top, right, bottom), part=part)

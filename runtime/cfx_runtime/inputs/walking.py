@@ -29,6 +29,7 @@ class Cause(StrEnum):
     NO_SPLIT = auto()
     UNCERTAIN = auto()
     UNKNOWN_LABEL = auto()
+    NAN = auto()
     LEFT_OUT = auto()
 
 
@@ -43,6 +44,7 @@ CAUSE_WORDS: dict[str, str] = {
     Cause.NO_SPLIT: "in no known split",
     Cause.UNCERTAIN: "with an uncertain label",
     Cause.UNKNOWN_LABEL: "with a label that is no class",
+    Cause.NAN: "for which the model gives NaN",
     Cause.LEFT_OUT: "with a label that --leave-out names",
 }
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfx_runtime.inputs.images import Pixels, without_grey_axis
+from cfx_runtime.inputs.images import Pixels, as_image
 
 Floats = NDArray[np.float32]
 Fingerprints = NDArray[np.void]
@@ -45,7 +45,7 @@ _TIMES_A_STRANGER, _MOST_CHANGE_OF_TINT = (2.5, 1.5), (0.2, 0.6)
 
 def fingerprint(pixels: Pixels) -> Fingerprints:
     """Of what the model sees, as an array without axes."""
-    picture, found = Image.fromarray(without_grey_axis(pixels)), np.zeros((), FINGERPRINT)
+    picture, found = as_image(pixels), np.zeros((), FINGERPRINT)
     grey = picture.convert("F")
     small = np.asarray(grey.resize((_THUMBNAIL,) * 2, Image.Resampling.BILINEAR))
     found["thumbnail"] = np.rint((small - small.min()) * (255 / max(np.ptp(small), 1)))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cfx_runtime.inputs.deep_files import stored_pixels
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.likeness.digests import digest, source_id
 from cfx_runtime.patches.areas import Floats
@@ -109,7 +110,7 @@ class Bank:
 
     def picture(self, index: int) -> Pixels:
         with Image.open(io.BytesIO(self.encoded(index)), formats=["PNG", "JPEG"]) as picture:
-            return np.atleast_3d(np.asarray(picture))
+            return np.atleast_3d(stored_pixels(picture))
 
     def strength(self, outcome: int) -> float:
         """What the peak of its pictures usually adds to an outcome's log-odds."""

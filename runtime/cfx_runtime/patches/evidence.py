@@ -51,7 +51,8 @@ class Prediction:
             sides = ([probabilities, 1 - probabilities], [logits, -logits], [scores, -scores])
             probabilities, log_odds, leads = map(np.concatenate, sides)
         else:
-            log_odds = logits - _of_the_others(np.logaddexp, logits)
+            with np.errstate(invalid="ignore"):  # A model's NaN is reported with the result.
+                log_odds = logits - _of_the_others(np.logaddexp, logits)
             leads = scores - _of_the_others(np.maximum, scores)
         return cls(probabilities, log_odds, leads, float(novelty), multi_label, unused)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.inputs.depths import eight_bits
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas
 from cfx_runtime.patches.areas import Area, Floats, Window
@@ -75,12 +76,12 @@ def in_the_light_of(place: Pixels, patch: Pixels, hole: Hole) -> Floats:
     cells = np.array([areas.to_cells(plane, hole.cell) for plane in (*differences, hole.ring)])
     spread = areas.blurred(cells, _NEAR) + areas.blurred(cells, _FAR) / 16
     light = [areas.resized(plane / spread[-1], hole.ring.shape) for plane in spread[:-1]]
-    return np.asarray((patch + np.stack(light, 2)).clip(0, 255))
+    return np.asarray((patch + np.stack(light, 2)).clip(0, np.iinfo(place.dtype).max))
 
 
 def _grey_cells(picture: Pixels) -> Floats:
     """Centred, so that float32 keeps the small differences of large sums."""
-    grey = areas.to_cells(_grey(picture), areas.cell_size(picture.shape))
+    grey = areas.to_cells(_grey(eight_bits(picture)), areas.cell_size(picture.shape))
     return np.asarray(grey - 128)
 
 

@@ -29,6 +29,7 @@ class Patcher:
         if driver not in _banks:
             _banks[driver] = Bank.read(bundle.files[method.patches])
         self._method, self._driver, self.bank = method, driver, _banks[driver]
+        self._white = bundle.manifest.preprocessing.white
         self.classifier = Classifier(bundle.manifest, method, driver)
 
     def evidence(self, picture: Pixels, asked: int) -> Floats:
@@ -85,7 +86,7 @@ class Patcher:
             "score": search.goal.score(edit),
             "probability": edit.prediction.probabilities[target],
             "confirmed": edit.prediction.leads[target] > 0,
-            "distance": abs(edit.picture.astype(np.int16) - search.picture).sum() / 255,
+            "distance": abs(edit.picture.astype(np.int32) - search.picture).sum() / self._white,
             "novelty": before.novelty,
             NO_TARGET_IMAGES.code: wants_donors and target not in self.bank.uses[:, 0],
         }

@@ -83,11 +83,12 @@ class Explain:
 
     Args:
         bundle: The folder that `cfx-export` wrote, on every node.
-        column: The column of encoded files, uint8 arrays or paths.
+        column: The column of encoded files, arrays of pixels or paths.
         target: A class name or index for every row. By default, each image's runner-up.
         target_column: A column with each row's own target.
         option_columns: From an option or input of the method to a column with each row's own.
         preprocessed: The images are resized and cropped already, or are the model's own floats.
+            Arrays of the model's size need `True` or `False`, if the model crops.
         device: As for `load`, but `"auto"` is the GPU if Ray gave the actor one, and else the CPU.
         threads: The CPU threads of each actor.
         **options: As for `Explainer.explain`.
@@ -105,7 +106,7 @@ class Explain:
         target: Target = None,
         target_column: str | None = None,
         option_columns: Mapping[str, str] | None = None,
-        preprocessed: bool = False,
+        preprocessed: bool | None = None,
         device: str = "auto",
         threads: int = 1,
         **options: Any,
@@ -121,7 +122,7 @@ class Explain:
             raise InputError(f"pass {name} or a column for it, not both")
         self._schema = result_schema(resolve_options(opened.manifest, options).method)
         self._column, self._target, self._target_column = column, target, target_column
-        self._options = options
+        self._options = options | {"preprocessed": False} if preprocessed is False else options
         # Refuses a bad target, or a column for an option that the method lacks.
         gaps: dict[str, Any] = {name: [None] for name in self._option_columns}
         self._explainer.explain_batch([b""], target, on_error="return", **options, **gaps)

@@ -1,6 +1,7 @@
 """Turn the tensors of finished searches into explanations."""
 
 import logging
+import math
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -54,6 +55,9 @@ def explanations(
     two_sided = manifest.multi_label or classes == 2
     for row, report in enumerate(map(method.reported, reports)):
         source, target, before, steps, score, probability, confirmed, distance = report
+        if math.isnan(before):  # The graphs' argmax would call this the first class.
+            results.append(without_a_class(bundle.id, views[row] if views else None))
+            continue
         image, concepts = (pictures[row], ()) if pictures else (None, weights[row])
         view, mask = views[row] if views else None, None
         if source == target:
@@ -97,6 +101,16 @@ def explanations(
         for each in results:
             log.debug(f"{each.source} to {each.target}: {each.status}, {each.steps} steps")
     return results
+
+
+def without_a_class(bundle_id: str, view: View | None = None) -> Explanation:
+    """Its `box` sets it apart from the result for an image that could not be read."""
+    error = (
+        "the model gives NaN for this image, so it has no class; a blank picture does that to a "
+        "model that divides by the picture's own spread"
+    )
+    box = view.box if view else None
+    return Explanation(Status.INVALID_INPUT, error=error, bundle_id=bundle_id, box=box)
 
 
 def _pictures(preprocessing: Preprocessing, rows: Pixels) -> list[Pixels]:

@@ -11,6 +11,7 @@ from cfx_runtime.server import protocol, tensors
 from cfx_runtime.server.admission import MAX_JSON_VALUES, check_limit
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question
+from cfx_runtime.server.responses import pixel_type
 
 _KEYS = ("instances", "parameters")
 # KServe's own samples use all three.
@@ -27,7 +28,8 @@ def read_instances(model: Model, body: bytes, with_pictures: bool) -> Question:
     model.check_count(len(listed))
     options = dict(protocol.parameters_of(fields))
     target = options.pop("target", None)
-    datatypes = ("UINT8", "FP32") if options.get("preprocessed") is True else ("UINT8",)
+    pixels = pixel_type(model.manifest)
+    datatypes = (pixels, "FP32") if options.get("preprocessed") is True else (pixels,)
     images, owns = [], []
     for index, instance in enumerate(listed):
         is_whole = isinstance(instance, dict) and "b64" not in instance

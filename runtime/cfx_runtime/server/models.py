@@ -50,7 +50,8 @@ class Model:
         self.masks = {name for name, each in inputs if each.type == "mask"}
         shape = bundle.manifest.preprocessing.shape
         self.picture_shape = shape[:2] if shape[2] == 1 else shape
-        self._most_images = max(1, min(MAX_IMAGES, MAX_BODY_BYTES // math.prod(shape)))
+        picture_bytes = math.prod(shape) * bundle.manifest.preprocessing.bits // 8
+        self._most_images = max(1, min(MAX_IMAGES, MAX_BODY_BYTES // picture_bytes))
         self._driver = driver = open_driver(bundle, device, threads)
         self.batch_size = min(driver.max_rows, self._most_images)
         self._as_given = bundle.for_preprocessed()
@@ -87,7 +88,8 @@ class Model:
         for target in targets:
             _check_scalar(target)
         options = dict(options)
-        if not isinstance(preprocessed := options.pop("preprocessed", False), bool):
+        preprocessed = options.pop("preprocessed", None)
+        if not isinstance(preprocessed, bool | None):
             raise InputError(f"preprocessed must be true or false, not {preprocessed!r:.60}")
         if (form := options.pop("pictures", _PICTURE_FORMS[0])) not in _PICTURE_FORMS:
             raise unknown_name("form of pictures", form, _PICTURE_FORMS)
@@ -105,7 +107,7 @@ class Model:
             request = resolve_options(manifest, options | each, len(images))
         if not self.shares_pixels:
             check_request(request)
-        return Question(images, targets, request, bundle, form == "png")
+        return Question(images, targets, request, bundle, form == "png", preprocessed is False)
 
     def explainer_for(self, question: Question) -> Explainer:
         return Explainer(question.bundle, self._driver)

@@ -19,9 +19,14 @@ from cfx_runtime.server.admission import (
 )
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question
-from cfx_runtime.server.responses import JSON_LENGTH_HEADER, all_output_types, answer_types
+from cfx_runtime.server.responses import (
+    JSON_LENGTH_HEADER,
+    all_output_types,
+    answer_types,
+    pixel_type,
+)
 
-_INPUTS = {"image": ("UINT8", "BYTES"), "target": ("BYTES", "INT64", "INT32")}
+_INPUTS = {"image": ("BYTES",), "target": ("BYTES", "INT64", "INT32")}
 FLOAT_ADVICE = "; scale pixels to 0..255, or send the model's own input as FP32, with preprocessed"
 _NUMBERS = ("FP32", "FP64", "INT64", "INT32", "UINT8", "BOOL")
 
@@ -111,7 +116,8 @@ def _inputs(
         if name not in _INPUTS and name not in model.manifest.option_names:
             raise unknown_name("input", name[:100], [*_INPUTS, *model.manifest.option_names])
         datatypes = _INPUTS.get(name, ("BYTES",) if name in model.name_lists else _NUMBERS)
-        datatypes += ("FP32",) * (name == "image" and preprocessed)
+        if name == "image":
+            datatypes = (pixel_type(model.manifest), *datatypes, *["FP32"] * preprocessed)
         datatypes += ("BYTES",) * (name in model.masks)
         datatype = fields.get("datatype")
         if datatype not in datatypes:
@@ -142,7 +148,7 @@ def _shape(name: str, datatype: str, shape: object) -> list[int]:
             raise InputError(f"{name} has a row for each image, or one for all, not {shape[:9]}")
         check_limit(f"values of {name}", math.prod(shape), MAX_BODY_BYTES // 8)
         return shape
-    are_pixels = datatype in ("UINT8", "FP32")
+    are_pixels = datatype in ("UINT8", "UINT16", "FP32")
     if are_pixels and len(shape) not in (3, 4):
         raise InputError(f"{datatype} images have shape [N, H, W] or [N, H, W, C], not {shape[:9]}")
     if not are_pixels and not (shape and shape[1:] in ([], [1])):

@@ -16,7 +16,7 @@ from cfx_runtime.errors import Error
 from cfx_runtime.inputs.batches import read_each
 from cfx_runtime.inputs.formats import declared_size
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.inputs.preprocessed import cropped_again
+from cfx_runtime.inputs.preprocessed import Unstated
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.inputs.views import View
@@ -39,13 +39,17 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Question:
-    """`bundle` is the one that reads these images: with `preprocessed`, it does not resize."""
+    """`bundle` is the one that reads these images: with `preprocessed`, it does not resize.
+
+    `are_whole` is whether the caller set `preprocessed` to false.
+    """
 
     images: Images
     targets: Sequence[Target]
     request: Request
     bundle: Bundle
     as_png: bool
+    are_whole: bool = False
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -62,10 +66,7 @@ class Question:
         maps = self.request.maps * MOST_NAMED * one_map
         if maps:
             check_limit("images with maps", len(self.images), max(1, MAX_MAP_BYTES // maps))
-        return 3 * self.size + maps * len(self.images)
-
-    def cropped_again(self) -> list[int]:
-        return cropped_again(self.preprocessing, self.images)
+        return 3 * self.size * self.preprocessing.bits // 8 + maps * len(self.images)
 
     def needs_no_decoding(self) -> bool:
         has_masks = not self.request.each.keys().isdisjoint(self.request.method.mask_inputs)
@@ -84,13 +85,15 @@ class Question:
     def rows(self, is_over: Callable[[], bool]) -> tuple[dict[int, Row], dict[int, Error]]:
         """The usable rows and the errors of the rest, by position. Raises if none is usable."""
         errors: dict[int, Error] = {}
-        request = self.request
+        request, reader = self.request, self.preprocessing
+        if reader.resize and not self.are_whole:
+            reader = Unstated.of(reader)
         targets = read_each(self.targets, self.bundle.manifest.class_index.resolve, errors)
 
         def row(index: int) -> Row:
             if is_over():
                 raise hung_up()
-            pixels, view = self.preprocessing.read(self.images[index])
+            pixels, view = reader.read(self.images[index])
             tensors, own = request.own_row(index, view) if request.each else ({}, {})
             return Row(pixels, view, targets[index], tensors, request.stated | own)
 

@@ -19,7 +19,6 @@ from cfx_runtime.server import tensors
 from cfx_runtime.server.admission import MAX_JSON_VALUES, check_limit
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
-from cfx_runtime.warning_codes import CROPPED_AGAIN
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 VERSION = "1"
@@ -51,6 +50,10 @@ _field_values = attrgetter(*_FIELDS)
 compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
+def pixel_type(manifest: Manifest) -> str:
+    return f"UINT{manifest.preprocessing.bits}"
+
+
 def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> _Types:
     framed = manifest.preprocessing.framed_shape[:2]
     types: _Types = {
@@ -80,7 +83,7 @@ def answer_types(model: Model, question: Question) -> _Types:
 
 def _types_of_the_answer(manifest: Manifest, method: Method) -> _Types:
     if method.answer == "image":
-        return {"image": ("UINT8", manifest.preprocessing.framed_shape)}
+        return {"image": (pixel_type(manifest), manifest.preprocessing.framed_shape)}
     names, numbers = ("BYTES", (-1,)), ("FP32", (-1,))
     types: _Types = {"concepts": names, "weights": numbers}
     if manifest.shares:
@@ -97,7 +100,8 @@ def all_output_types(manifest: Manifest, as_files: bool = False) -> _Types:
 
 
 def metadata(model: Model) -> dict[str, Any]:
-    inputs: _Types = {"image": ("UINT8", model.picture_shape), "target": ("BYTES", ())}
+    inputs: _Types = {"image": (pixel_type(model.manifest), model.picture_shape)}
+    inputs["target"] = "BYTES", ()
     outputs = all_output_types(model.manifest)
     for method in model.manifest.methods.values():
         inputs |= {
@@ -192,8 +196,7 @@ def explanations(question: Question, results: list[Explanation]) -> dict[str, An
 
 def predictions(model: Model, question: Question, rows: list[Row]) -> dict[str, Any]:
     probabilities = model.forward(model.manifest.predict, rows, "probabilities")
-    cropped = {*question.cropped_again()}
-    warnings = [x.view.warnings + (CROPPED_AGAIN,) * (n in cropped) for n, x in enumerate(rows)]
+    warnings = [row.view.warnings for row in rows]
     fields = {"predictions": strict(probabilities)}
     if any(warnings):
         fields["warnings"] = [[each.text for each in row] for row in warnings]

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from cfx_runtime.answers.explanation import Explanation, with_warning
+from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.errors import DeviceError, DeviceLostError, Error, InputError, unknown_name
@@ -35,7 +35,6 @@ from cfx_runtime.server.patch_queue import PatchQueue
 from cfx_runtime.server.privacy import with_reason_for_failures
 from cfx_runtime.server.questions import Question, Row
 from cfx_runtime.server.workers import SMALL_PIXELS, Workers
-from cfx_runtime.warning_codes import CROPPED_AGAIN
 
 # Up to this many bytes or values, going to a thread costs more than the work.
 _INLINE_SIZE = 16_384
@@ -203,6 +202,8 @@ class Service:
             result.options.update(row.options)
         if not model.shares_pixels:
             found = with_reason_for_failures(question.request, found)
+        if found[0].error and all(result.error for result in found):  # The model gave NaN.
+            raise InputError(found[0].error)
         results = dict(zip(rows, found, strict=True)) | {
             index: Explanation(Status.INVALID_INPUT, error=str(error), bundle_id=model.bundle_id)
             for index, error in errors.items()
@@ -212,7 +213,7 @@ class Service:
         notes["statuses"] = counts = {x: statuses.count(x) for x in dict.fromkeys(statuses)}
         for status, count in counts.items():
             self.metrics.explanations(model.name, status).inc(count)
-        return rows, with_warning(ordered, question.cropped_again(), CROPPED_AGAIN)
+        return rows, ordered
 
     def _deadline(self, call: _Call, question: Question) -> float:
         return call.arrival + min(question.request.time_limit, self.timeout)

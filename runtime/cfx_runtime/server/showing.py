@@ -15,6 +15,7 @@ from cfx_runtime.answers.sentences import concept_note
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.figures import compared_with, figure
+from cfx_runtime.inputs.depths import eight_bits
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
 from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
@@ -50,7 +51,10 @@ def _originals(model: Model, question: Question, row: Row, result: Explanation) 
         pictures["reconstruction"] = model.forward([model.manifest.reconstruct], [row], "answer")[0]
     for name, pixels in pictures.items():
         if pixels is not None:
-            pictures[name] = without_grey_axis(preprocessing.framed(pixels[None])[0])
+            framed = preprocessing.framed(pixels[None])[0]
+            pictures[name] = without_grey_axis(eight_bits(framed, preprocessing.white))
+    if preprocessing.bits == 16 and result.image is not None:  # A browser shows 12 bits as black.
+        pictures["viewable"] = eight_bits(result.image, preprocessing.white)
     size = preprocessing.width, preprocessing.height
     (top, _), (left, _) = preprocessing.borders
     whole = WholePicture(question.images[0], result.box, _WHOLE_SIDE, request.reading)

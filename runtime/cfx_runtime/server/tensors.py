@@ -14,6 +14,7 @@ from cfx_runtime.errors import InputError
 _NUMBERS = {
     "BOOL": "?",
     "UINT8": "u1",
+    "UINT16": "<u2",
     "INT32": "<i4",
     "INT64": "<i8",
     "FP32": "<f4",

@@ -82,12 +82,14 @@ def train_clarity(
     earlier = None if reuse is None else read_run(reuse)
     labelling = Labelling(labels, file_column, label_column, label_map)
     if classifier is None:
-        dataset = read_data(data, labelling)
+        dataset, weight_digests = read_data(data, labelling), {}
         training_set = TrainingSet.from_labels(
             dataset, for_own_model(preprocessing_for(dataset.train, size)), seed
         )
     else:
-        loaded, dataset = classifier_and_data(classifier, data, labelling)
+        # The VAE draws in 8 bits, so a file that needs more is refused.
+        loaded, dataset = classifier_and_data(classifier, data, labelling, keep_16_bits=False)
+        weight_digests = loaded.weight_digests
         training_set = TrainingSet.from_classifier(dataset, loaded, seed, place)
 
     pixels, classes = training_set.pixels, len(training_set.classes)
@@ -136,7 +138,12 @@ def train_clarity(
     settings = {"epochs": epochs, "seed": seed, "images_digest": images_digest}
     description = stored.description() | chosen | settings
     index = RunIndex(
-        "clarity", training_set.classes, training_set.preprocessing, description, quality
+        "clarity",
+        training_set.classes,
+        training_set.preprocessing,
+        description,
+        quality,
+        weight_digests=weight_digests,
     )
     write_run(folder, index, stored.files())
     return quality

@@ -56,13 +56,18 @@ class TrainingSet:
         (pixels, train), (held_pixels, held_out) = _read(dataset, classifier.preprocessing, seed)
         network, decision = moved(classifier.network, device), classifier.decision
 
-        def said(batch: Tensor) -> Tensor:
-            return decision.said(decision.logits(network(to_unit(batch.to(device))))).cpu()
+        def logits_of(batch: Tensor) -> Tensor:
+            return decision.logits(network(to_unit(batch.to(device)))).cpu()
+
+        def classified(pixels: Tensor, split: Split) -> tuple[Tensor, Split, Tensor]:
+            logits = in_batches(logits_of, pixels, 64, "classifying")
+            kept, rows = split.with_a_class(logits)
+            pixels = pixels if len(kept) == len(split) else pixels[rows]  # A copy is large.
+            return pixels, kept, decision.said(logits[rows])
 
         log.info("asking the classifier about every image")
-        labels, held_labels = (
-            in_batches(said, each, 64, "classifying") for each in (pixels, held_pixels)
-        )
+        pixels, train, labels = classified(pixels, train)
+        held_pixels, held_out, held_labels = classified(held_pixels, held_out)
         check_text_order(labels, train, classes)
         quality = labelled_accuracy(held_labels, held_out, classes)
         if quality:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cfx_runtime.errors import InputError, MissingFileError
+from cfx_runtime.inputs.images import Pixels
 from cfx_training.classifiers.classifier import Classifier
 from cfx_training.data.splits import Split
 from cfx_training.pixels import to_unit
@@ -55,7 +56,8 @@ def _outputs(classifier: Classifier, images: Split, count: int) -> Tensor:
     """For a sample of the images, and for one of noise, since all of them may be unreadable."""
     classifier.class_names()  # It finds the scores among the outputs, and checks them.
     random, preprocessing = np.random.default_rng(0), classifier.preprocessing
-    pictures = [random.integers(0, 256, preprocessing.shape, np.uint8)]
+    white, dtype = preprocessing.white, preprocessing.dtype
+    pictures: list[Pixels] = [random.integers(0, white + 1, preprocessing.shape, dtype)]
     for row in random.permutation(len(images))[:count].tolist():
         with suppress(InputError, MissingFileError):  # Reading the whole split reports it.
             pictures.append(preprocessing.apply(images.images[row]))

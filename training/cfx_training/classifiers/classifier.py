@@ -81,6 +81,7 @@ class Classifier:
 
     A `headless` model was published without a classifier, and has a random one in its place.
     `output_stated` is false where nobody has said what the outputs are.
+    `arrays_preprocessed` is whether the training data's arrays are resized and cropped already.
     """
 
     network: Normalised
@@ -90,6 +91,8 @@ class Classifier:
     split: str | None = None
     headless: bool = False
     output_stated: bool = True
+    arrays_preprocessed: bool | None = None
+    weight_digests: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.preprocessing.channels not in (1, 3):

@@ -20,6 +20,7 @@ from torch import nn
 from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.aspects import Rounding
+from cfx_runtime.inputs.images import Transparency
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.profiles import Handling
 from cfx_runtime.inputs.resizing import Interpolation, Resizer
@@ -29,6 +30,7 @@ from cfx_training.classifiers.classifier import ONLY_PICTURES, Classifier, Norma
 from cfx_training.classifiers.decisions import Decision, OutputKind, score_widths
 from cfx_training.classifiers.hubs import loading
 from cfx_training.classifiers.onnx_models import check_ending, read_onnx, with_stated_keys
+from cfx_training.classifiers.weight_digests import file_digests
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ _KEYWORDS = (
     "output",
     "colour_profiles",
     "exif",
+    "transparency",
     "aspect",
     "rounding",
 )
@@ -63,7 +66,9 @@ class Description:
     interpolation: Interpolation = "bilinear"
     antialias: bool | None = None
     colour_profiles: Handling | None = None
-    exif: Handling = "apply"
+    exif: Handling | None = None
+    transparency: Transparency | None = None
+    preprocessed: bool | None = None
     scale: float = 1.0
     mean: tuple[float, ...] | float = 0.0
     std: tuple[float, ...] | float = 1.0
@@ -136,15 +141,18 @@ def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) ->
         Decision(model.output or "logits", model.threshold),
         model.split,
         output_stated=model.output is not None,
+        arrays_preprocessed=model.preprocessed,
+        weight_digests=file_digests(folder, model.onnx, model.weights),
     )
 
 
 def _preprocessing(model: Description, channels: Literal[1, 3]) -> Preprocessing:
     antialias = model.resizer != "opencv" if model.antialias is None else model.antialias
     if model.resizer is None and not antialias and model.interpolation in ("bicubic", "nearest"):
-        log.warning(
-            f"warning: assuming Pillow's {model.interpolation} resize, which differs from torch's "
-            'and OpenCV\'s; set resizer to production\'s: "pillow", "torch" or "opencv"'
+        raise InputError(
+            f"without antialiasing, Pillow, torch and OpenCV each have their own "
+            f'{model.interpolation} resize; set resizer to production\'s: "pillow", "torch" or '
+            '"opencv"'
         )
     size = model.height, model.width, channels
     aspect = None if model.aspect == "stretch" else model.aspect
@@ -159,6 +167,7 @@ def _preprocessing(model: Description, channels: Literal[1, 3]) -> Preprocessing
         model.resizer or "pillow",
         colour_profiles=model.colour_profiles,
         exif=model.exif,
+        transparency=model.transparency,
         aspect=aspect,
         pad_colour=_colour(model.pad_colour or 0) if aspect == "pad" else None,
         rounding=rounding,

@@ -19,6 +19,12 @@ from cfx_training.classifiers.descriptions import (
     described_classifier,
     toml_classifier,
 )
+from cfx_training.classifiers.readings import (
+    as_its_library_reads,
+    in_the_depth_of,
+    with_whole_arrays,
+)
+from cfx_training.classifiers.weight_digests import tensor_digest
 from cfx_training.classifiers.wordnet import wordnet_ids
 from cfx_training.data.layouts import DataSource, read_data
 from cfx_training.data.sizing import preprocessing_for
@@ -43,18 +49,28 @@ def load_classifier(spec: ClassifierSpec, images: Split) -> Classifier:
 
 
 def classifier_and_data(
-    spec: ClassifierSpec, source: DataSource, labelling: Labelling, fit_head: bool = False
+    spec: ClassifierSpec,
+    source: DataSource,
+    labelling: Labelling,
+    fit_head: bool = False,
+    keep_16_bits: bool = True,
 ) -> tuple[Classifier, Data]:
     """The model's classes tell which folders or columns hold the labels, as in an audit."""
-    described = _described(spec)
+    described = _described(spec, fit_head)
     if described and (names := described.classes) and not fit_head:
         classes = Classes(names, wordnet_ids(names), described.decision.multi_label)
         labelling = replace(labelling, classes=classes)
     data = read_data(source, labelling)
-    return calibrated(described or _bare(spec, data.train), data.train), data
+    classifier = described or _bare(spec, data.train)
+    if not classifier.weight_digests:
+        classifier = replace(classifier, weight_digests=tensor_digest(classifier.network.model))
+    if keep_16_bits:
+        classifier = in_the_depth_of(data.train, classifier, fit_head)
+    data = with_whole_arrays(data, classifier)
+    return calibrated(classifier, data.train), data
 
 
-def _described(spec: ClassifierSpec) -> Classifier | None:
+def _described(spec: ClassifierSpec, fit_head: bool = False) -> Classifier | None:
     """`None` for a bare module, or a factory of one."""
     if isinstance(spec, Mapping):
         return described_classifier(spec, Path(), "classifier")
@@ -72,7 +88,8 @@ def _described(spec: ClassifierSpec) -> Classifier | None:
         source, _, name = spec.partition(":")
         if source in _HUBS:
             with hubs.loading(spec):
-                return _HUBS[source](name)
+                classifier = _HUBS[source](name)
+            return classifier if fit_head else as_its_library_reads(classifier, source)
         if not name or source == "open_clip":
             raise InputError(
                 f"unknown classifier {spec!r}; give timm:NAME, torchvision:NAME, hf:NAME, "
@@ -86,6 +103,7 @@ def _bare(spec: Any, images: Split) -> Classifier:
     factory = spec if isinstance(spec, nn.Module) else os.fspath(spec)
     network = Normalised(call_factory(factory, {}, Path()))
     preprocessing = preprocessing_for(images, limit=_LARGEST_ASSUMED_SIDE)
+    preprocessing = replace(preprocessing, exif=None, transparency=None)
     classifier = Classifier(network, preprocessing, None, output_stated=False)
     log.warning(
         f"assuming that the classifier takes NCHW floats in 0..1 of shape {classifier.input_shape} "

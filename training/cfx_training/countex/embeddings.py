@@ -16,8 +16,9 @@ from torch.nn import functional
 
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.blanks import blank_warnings
+from cfx_runtime.inputs.depths import eight_bits
 from cfx_runtime.inputs.formats import opened
-from cfx_runtime.inputs.images import ImageSource, Reading, read_image
+from cfx_runtime.inputs.images import ImageSource, Reading, read_image, read_levels
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.profiles import is_not_srgb
 from cfx_runtime.warning_codes import Warnings
@@ -44,6 +45,10 @@ def readable(split: Split, reading: Reading) -> tuple[Split, list[str]]:
     digests = []
 
     def read(source: ImageSource) -> Warnings:
+        if reading.white_level:
+            levels, warnings = read_levels(source, reading)
+            digests.append(fingerprint(levels, reading.white_level))
+            return warnings + blank_warnings(eight_bits(levels, reading.white_level))
         image, warnings = read_image(source, reading)
         digests.append(fingerprint(pixels := np.asarray(image)))
         return warnings + blank_warnings(np.atleast_3d(pixels))

@@ -38,6 +38,7 @@ from cfx_training.countex.split_model import SplitModel
 from cfx_training.countex.stored import DOMAIN_FIT, Vocabulary
 from cfx_training.countex.word_sheet import word_sheet
 from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.data.splits import Split
 from cfx_training.devices import plain_torch, training_device
 from cfx_training.patches.observing import Observer
 from cfx_training.patches.stored import Model
@@ -159,6 +160,8 @@ def train_countex(
     images = dict(zip(train_keys + held_keys, [*train.images, *held_out.images], strict=True))
     embedded = space.of_images(images, archives, reading)
     pooled = embedded if on_clip else model.pooled_embedder().all(images, archives, unit=False)
+    train, train_keys = _with_a_class(model, train, train_keys, pooled)
+    held_out, held_keys = _with_a_class(model, held_out, held_keys, pooled)
     p, held_p = _stacked(embedded, train_keys), _stacked(embedded, held_keys)
     f, held_f = _stacked(pooled, train_keys), _stacked(pooled, held_keys)
     fit = _checked_fit(space, p, may_load=reuse is None or clip is not None)
@@ -217,9 +220,8 @@ def train_countex(
         observed = observer.observe(train, Model(model.stored_bottom, top, decision).predicted)
         kept = observer.patches(observed, observed.kept, len(model.classes), data, seed)
         description, files = description | kept.description(), files | kept.files()
-    write_run(
-        Path(out), RunIndex("countex", model.classes, preprocessing, description, quality), files
-    )
+    index = RunIndex("countex", model.classes, preprocessing, description, quality)
+    write_run(Path(out), replace(index, weight_digests=model.classifier.weight_digests), files)
     return quality
 
 
@@ -270,6 +272,18 @@ def _check_count(images: int, smaller_split: int) -> None:
             f"too few readable images ({images}) to train on and hold out; CounTEX needs "
             f"{_FEWEST_IMAGES} to run, and a thousand or more to do well"
         )
+
+
+def _with_a_class(
+    model: SplitModel, split: Split, keys: list[str], pooled: Mapping[str, Tensor]
+) -> tuple[Split, list[str]]:
+    """One row of NaN would spread through everything that is fitted."""
+    outputs = _stacked(pooled, keys)
+    if model.top:
+        keyed = [*zip(keys, split.images, strict=True)]
+        outputs = torch.cat([outputs, model.outputs(model.top, keyed, outputs).flatten(1)], 1)
+    kept, rows = split.with_a_class(outputs)
+    return kept, [keys[row] for row in rows]
 
 
 def _stacked(vectors: Mapping[str, Tensor], keys: Sequence[str]) -> Tensor:

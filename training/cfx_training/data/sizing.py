@@ -36,5 +36,10 @@ def preprocessing_for(
 
 
 def for_own_model(preprocessing: Preprocessing) -> Preprocessing:
-    """A model that cfx trains has no pipeline to match, so it sees colours as a viewer does."""
-    return replace(preprocessing, colour_profiles=preprocessing.colour_profiles or "apply")
+    """A model that cfx trains has no pipeline to match, so it sees a file as a viewer does."""
+    return replace(
+        preprocessing,
+        colour_profiles=preprocessing.colour_profiles or "apply",
+        exif=preprocessing.exif or "apply",
+        transparency=preprocessing.transparency or "white",
+    )

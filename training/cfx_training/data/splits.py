@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from cfx_runtime.errors import Error, InputError, OutOfMemoryError
 from cfx_runtime.inputs.image_warnings import WarningSummary
-from cfx_runtime.inputs.images import ImageSource, Pixels
+from cfx_runtime.inputs.images import ImageSource, Pixels, UnstatedReadingError
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.warning_codes import Warnings
 from cfx_training.progress import progress
@@ -41,7 +42,7 @@ class Split:
 
     def read(self, preprocessing: Preprocessing) -> tuple[Pixels, "Split"]:
         """The pixels of every readable image, and the split without the others."""
-        pixels = np.empty((len(self), *preprocessing.shape), np.uint8)
+        pixels = np.empty((len(self), *preprocessing.shape), preprocessing.dtype)
         count = itertools.count()
 
         def read(image: ImageSource) -> Warnings:
@@ -52,6 +53,17 @@ class Split:
         readable = self.kept_by(read)
         return pixels[: len(readable)], readable
 
+    def with_a_class(self, outputs: Tensor) -> tuple["Split", list[int]]:
+        """Without the images whose row of the classifier's `outputs` has NaN, and the rows left."""
+        is_nan = outputs.flatten(1).isnan().any(1)
+        for row in is_nan.nonzero()[:, 0].tolist():
+            name = self.images[row] if isinstance(self.images[row], Path | str) else "an image"
+            log.warning(f"skipped: the classifier returns NaN for {name}")
+        if is_nan.all():
+            raise InputError("the classifier returns NaN for every image; check its mean and std")
+        rows = (~is_nan).nonzero()[:, 0].tolist()
+        return self.subset(rows), rows
+
     def kept_by(self, read: Callable[[ImageSource], Warnings]) -> "Split":
         """Without the images that `read` refuses. It returns each one's warnings."""
         kept, summary = [], WarningSummary()
@@ -60,6 +72,8 @@ class Split:
                 summary.add(image if isinstance(image, Path | str) else "an image", read(image))
                 kept.append(row)
             except OutOfMemoryError:  # What is trained on must not depend on the machine's load.
+                raise
+            except UnstatedReadingError:  # The description is at fault, and not the file.
                 raise
             except Error as error:
                 log.warning(f"skipped: {error}")

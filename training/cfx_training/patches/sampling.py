@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cfx_runtime.inputs.deep_files import png_file
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.likeness.digests import digest, source_id
@@ -53,9 +54,9 @@ def sample_pictures(
 
 
 def encoded(pixels: Pixels, exact: bool) -> bytes:
-    picture, file = Image.fromarray(without_grey_axis(pixels)), io.BytesIO()
-    if exact:
-        picture.save(file, "PNG", compress_level=1)
-    else:
-        picture.save(file, "JPEG", quality=90, subsampling=0)
+    """JPEG has no 16 bits."""
+    if exact or pixels.dtype == np.uint16:
+        return png_file(without_grey_axis(pixels), compression=1)
+    file = io.BytesIO()
+    Image.fromarray(without_grey_axis(pixels)).save(file, "JPEG", quality=90, subsampling=0)
     return file.getvalue()

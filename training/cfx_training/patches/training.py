@@ -82,7 +82,14 @@ def train_patches(
     _warn_of_missing_classes(predicted, observed.split, classes)
     patches = observer.patches(observed, predicted, len(classes), data, seed)
     description = patches.description() | {"decision": asdict(model.decision), "seed": seed}
-    index = RunIndex("patches", classes, loaded.preprocessing, description, quality)
+    index = RunIndex(
+        "patches",
+        classes,
+        loaded.preprocessing,
+        description,
+        quality,
+        weight_digests=loaded.weight_digests,
+    )
     write_run(Path(out), index, patches.files() | model.files())
     return quality
 

@@ -130,7 +130,8 @@ def plan_countex(run: CountexRun, index: RunIndex, choices: Choices) -> BundlePl
         if exact and len(graph.graph.output) > 1:
             positions = OnnxModule(only_positions(exact))
             maps = ConceptMaps(evidence, evidence.grounding.at_positions, positions)
-    features, *others = Network(graph).outputs(unit_value(pixel_port("pixels", shape)))
+    pixels = pixel_port("pixels", shape, index.preprocessing.bits)
+    features, *others = Network(graph).outputs(unit_value(pixels))
     embed = Stage(
         ConceptLogits(run, anchored=True).features_port,
         features,
@@ -227,7 +228,7 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
         ),
         methods=methods,
         custom=custom,
-        samples=partial(smooth_noise, index.preprocessing.shape),
+        samples=partial(smooth_noise, index.preprocessing),
         held_out=run.held_out,
         prevalence=evidence.prevalence[:classes] if evidence else None,
         one_row_at_a_time=run.bottom.one_row_at_a_time or run.top.one_row_at_a_time,

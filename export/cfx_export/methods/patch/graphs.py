@@ -16,6 +16,7 @@ from cfx_export.networks.imported import Network
 from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import goal_port
 from cfx_runtime.bundle.declarations import LOWEST
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.likeness.index import SUMMARY
 from cfx_runtime.patches.evidence import ATTRIBUTIONS, FEATURES, PREDICTION
 from cfx_training.onnx_graphs.editing import row_shape
@@ -35,17 +36,18 @@ class PatchGraphs:
         self,
         model: Model,
         patches: Patches,
-        shape: tuple[int, int, int],
+        preprocessing: Preprocessing,
         classes: int,
         with_gradient: bool,
     ) -> None:
+        shape = preprocessing.shape
         self.boundary, bottom = (
             model.decision.boundary(classes, model.is_rounded),
             model.bottom.onnx,
         )
         summarised, pictures = (
             with_summary(bottom.model, patches.summarised),
-            pixel_port("pixels", shape),
+            pixel_port("pixels", shape, preprocessing.bits),
         )
         names, rounds = (
             [x.name for x in summarised.graph.output],

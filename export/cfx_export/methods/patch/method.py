@@ -53,9 +53,9 @@ class Patch:
                 "patch confirms its answers in the classifier's own precision; leave out --fp16, "
                 "or leave patch out with --methods"
             )
-        shape, classes = self.index.preprocessing.shape, len(self.index.classes)
+        preprocessing, classes = self.index.preprocessing, len(self.index.classes)
         has_gradient = self.choices.gradient != "analytic"
-        return PatchGraphs(self.model, self.patches, shape, classes, has_gradient)
+        return PatchGraphs(self.model, self.patches, preprocessing, classes, has_gradient)
 
     def method(self) -> HostPlan:
         graphs = self.graphs
@@ -125,7 +125,7 @@ def plan_patch(run: Run, choices: Choices, others: BundlePlan | None) -> BundleP
         ),
         methods={PATCH: patch.method},
         custom=_no_objectives,
-        samples=partial(smooth_noise, shape),
+        samples=partial(smooth_noise, patch.index.preprocessing),
         held_out=torch.empty(0, math.prod(shape)),
         with_data=patch.with_donors,
         one_row_at_a_time=patch.model.bottom.one_row_at_a_time,

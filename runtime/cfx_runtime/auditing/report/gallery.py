@@ -11,7 +11,7 @@ from cfx_runtime.auditing.thumbnails import SIDE, UNTOUCHED, Picture, Thumbnails
 from cfx_runtime.auditing.training_images import TrainingImages
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.images import Reading
+from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches.windows import window_of
 
 _CHANGED = (255, 170, 0)
@@ -25,6 +25,7 @@ class Gallery:
         self, thumbnails: Thumbnails, model: AuditedModel, training: TrainingImages | None
     ) -> None:
         self._thumbnails, self._model, self._training = thumbnails, model, training
+        self._preprocessing = model.manifest.preprocessing
         self.why_no_maps: str | None = None
 
     def of_error(self, row: Mistake) -> list[Picture]:
@@ -36,21 +37,21 @@ class Gallery:
     def of_file(self, file: str, caption: str = UNTOUCHED) -> list[Picture]:
         """None if the file cannot be read."""
         pixels = self._thumbnails.read(file)
-        return [] if pixels is None else [Picture.of(sized(pixels), caption)]
+        return [] if pixels is None else [Picture.of(self._sized(pixels), caption)]
 
     def of_training(self, file: str, caption: str, side: int = SIDE) -> list[Picture]:
         """None if the file is not on this machine."""
         pixels = self._training.picture(file) if self._training else None
-        return [] if pixels is None else [Picture.of(sized(pixels, side), caption)]
+        return [] if pixels is None else [Picture.of(self._sized(pixels, side), caption)]
 
     def with_map(self, file: str, concept: str) -> list[Picture]:
         if (pixels := self._thumbnails.read(file)) is None:
             return []
-        pictures = [Picture.of(sized(pixels), UNTOUCHED)]
+        pictures = [Picture.of(self._sized(pixels), UNTOUCHED)]
         if self.why_no_maps is None:
             try:
                 where = self._model.concept_map(pixels, concept)
-                lit = WholePicture(pixels, None, SIDE, Reading()).lit(where)
+                lit = WholePicture(pixels, None, SIDE, self._preprocessing.reading).lit(where)
                 pictures.append(Picture.of(lit, f'Map of "{concept}"'))
             except InputError as error:  # The model has no positions.
                 self.why_no_maps = str(error)
@@ -60,7 +61,7 @@ class Gallery:
         assert self._model.traits.patterns
         return [
             Picture.of(
-                ImageOps.pad(sized(x.pixels, _CROP_SIDE), (_CROP_SIDE,) * 2, color="white"),
+                ImageOps.pad(self._sized(x.pixels, _CROP_SIDE), (_CROP_SIDE,) * 2, color="white"),
                 x.source,
             )
             for x in self._model.traits.patterns.crops_of(number)[:_CROPS]
@@ -73,22 +74,31 @@ class Gallery:
         place[window_of(box := (left, top, right, bottom))] = True
         after = self._model.erased(pixels, box, outcome_names(self._model.manifest).index(label))
         return [
-            Picture.of(sized(pixels), UNTOUCHED),
-            Picture.of(WholePicture(pixels, None, SIDE, Reading()).outlined(place), "The place"),
-            Picture.of(sized(after), "Erased"),
+            Picture.of(self._sized(pixels), UNTOUCHED),
+            Picture.of(
+                WholePicture(pixels, None, SIDE, self._preprocessing.reading).outlined(place),
+                "The place",
+            ),
+            Picture.of(self._sized(after), "Erased"),
         ]
 
     def with_cue(self, file: str, cue: str) -> list[Picture]:
         if not (untouched := self.of_file(file)):
             return []
-        preprocessing = self._model.manifest.preprocessing
+        preprocessing = self._preprocessing
         pair = Cue.read(cue, preprocessing).on(file, preprocessing, np.random.default_rng(0))
-        return [*untouched, *map(Picture.of, map(sized, pair), ("With the cue", "Its control"))]
+        return [
+            *untouched,
+            *map(Picture.of, map(self._sized, pair), ("With the cue", "Its control")),
+        ]
 
     def of_place(self, predicted: str) -> list[Picture]:
         place = self._thumbnails.places[predicted]
-        mean = sized((place.images / place.count).astype(np.uint8))
+        mean = self._sized((place.images / place.count).astype(np.uint8))
         marked = mean.convert("L").convert("RGB")
         cover = Image.fromarray((place.changes / place.changes.max() * 220).astype(np.uint8))
         marked.paste(_CHANGED, None, cover.resize(mean.size, Image.Resampling.BILINEAR))
         return [Picture.of(mean, "Average image"), Picture.of(marked, "Where it changes")]
+
+    def _sized(self, pixels: Pixels, side: int = SIDE) -> Image.Image:
+        return sized(pixels, self._preprocessing.white, side)

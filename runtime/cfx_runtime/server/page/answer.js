@@ -19,7 +19,7 @@ export async function figuresOf(result) {
   if (marked) figures.push(figure(await canvasOf(marked), "where it changes", words.marked));
   const redrawn = result.compared_with === "reconstruction";
   const start = redrawn ? await canvasOf(result.reconstruction, crop) : original;
-  const answer = await canvasOf(image, crop);
+  const answer = await canvasOf(result.viewable ?? image, crop);
   if (redrawn) figures.push(figure(start, "reconstruction", ["redrawn, before any change"]));
   else if (whole) figures.push(figure(start, "what the model saw", [`${start.width} × ${start.height} pixels`]));
   const compared = `from the ${redrawn ? "reconstruction" : "original"}`;

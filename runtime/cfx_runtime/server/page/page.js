@@ -172,7 +172,7 @@ function save(content, ending) {
 }
 
 function saveJson() {
-  const { original, reconstruction, whole, marked, lit, figure, compared_with, size, crop, words, ...stored } = shown;
+  const { original, reconstruction, viewable, whole, marked, lit, figure, compared_with, size, crop, words, ...stored } = shown;
   save(new Blob([JSON.stringify({ file: file.name, ...stored })], { type: "application/json" }), ".json");
 }
 
