@@ -15,9 +15,10 @@ from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.observing import Observation
 from cfx_runtime.auditing.suspects import suspect_labels
 from cfx_runtime.auditing.tally import Tally
+from cfx_runtime.auditing.training_data import find_training_data
 from cfx_runtime.auditing.training_images import TrainingImages
 from cfx_runtime.bench.tables import Cell
-from cfx_runtime.likeness.index import TrainingIndex
+from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.traits import LABEL_PROBABILITY_TRAIT
 from reproduce.page import Page, page_option
 
@@ -29,8 +30,10 @@ class Trials:
 
     def __init__(self, bundle: Path, folder: Path) -> None:
         self._model = model = AuditedModel(explainer := cfx.load(bundle))
-        assert model.index_file
-        self._index, self._folder = TrainingIndex.read(model.index_file), folder
+        labelling = Labelling(classes=model.manifest.label_classes)
+        index = find_training_data(model, None, folder, None, labelling).index
+        assert index
+        self._index, self._folder = index, folder
         self.files = sorted(folder.glob("*/*"))
         self.labels = np.array([explainer.classes.index(x.parent.name) for x in self.files])
         self.probabilities = explainer.predict(self.files)
@@ -42,7 +45,8 @@ class Trials:
         for observation in self._observations(labels, with_index):
             tally.add(observation)
         training = TrainingImages(self._index, tally) if with_index else None
-        found = suspect_labels(tally, Duplicates(tally, training).contradicted(), training)
+        contradicted = Duplicates(tally, training, self._model).contradicted()
+        found = suspect_labels(tally, contradicted, training)
         return [tally.files.index(each["file"]) for each in found]
 
     def _observations(self, labels: NDArray[np.int64], with_index: bool) -> Iterator[Observation]:

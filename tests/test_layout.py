@@ -18,7 +18,7 @@ ORDER = {
         patches clarity countex evaluation __init__ cli""",
     "export/cfx_export": """
         errors graphs gradients networks search methods assembly parity measuring expectations
-        exporting building __init__ cli""",
+        exporting temporary building __init__ cli""",
 }
 
 

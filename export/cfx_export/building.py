@@ -3,11 +3,11 @@
 import logging
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from cfx_export.expectations import check_before_training
 from cfx_export.exporting import export
+from cfx_export.temporary import private_folder
 from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.errors import InputError
@@ -32,6 +32,7 @@ def build(
     *,
     fit_head: bool = False,
     expect: str | os.PathLike[str] | None = None,
+    pictures: bool = True,
     words: bool = False,
     clip: str | None = None,
     concepts: ConceptSource | None = None,
@@ -43,7 +44,7 @@ def build(
 ) -> dict[str, float]:
     """Write a bundle whose default method is `patch`, and return its held-out quality.
 
-    The bundle holds some of the training pictures, at most 32 MB, and a thumbnail of each.
+    The bundle holds some of the training pictures, at most 32 MB, and no name or path.
 
     Args:
         data: A path, a pair of arrays (images, labels), or a data set of (image, label) items.
@@ -52,6 +53,7 @@ def build(
         classifier: The model to explain: a SPEC, a module, or a mapping with a TOML file's keys.
         fit_head: Replace the classifier's head by a linear one, fitted to the labels.
         expect: A CSV of files with the probabilities that production gave them.
+        pictures: Keep those pictures. Without them, `patch` fills from the image itself.
         words: Add the method `countex`.
         clip, concepts, device: With `words`, as for `train_countex`. The default CLIP is SigLIP's
             base.
@@ -78,10 +80,16 @@ def build(
         "label_column": label_column,
         "label_map": label_map,
     }
-    with TemporaryDirectory(prefix="cfx-run-") as run:
+    with private_folder() as run:
         if words:
             settings |= {"clip": clip or MEASURED_CLIP, "concepts": concepts, "patches": True}
             train_countex(data, run, classifier, device=device, **settings)
         else:
             train_patches(data, run, classifier, **settings)
-        return export(run, out, methods=[PATCH, "countex"] if words else [PATCH], expect=expect)
+        return export(
+            run,
+            out,
+            methods=[PATCH, "countex"] if words else [PATCH],
+            expect=expect,
+            pictures=pictures,
+        )

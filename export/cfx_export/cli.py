@@ -14,6 +14,14 @@ from cfx_training.cli import classifier_option, fit_head_option, training_device
 _expect = click.option(
     "--expect", type=Path, help="A CSV of files and production's probabilities for them."
 )
+_pictures = click.option(
+    "--no-pictures",
+    "pictures",
+    flag_value=False,
+    default=True,
+    help="Keep no training pixel, for a bundle that leaves your team. Then patch fills from the "
+    "image itself, and can add nothing.",
+)
 
 
 @click.command(cls=Command)
@@ -27,6 +35,7 @@ _expect = click.option(
     help="How the search gets its gradient. auto, the default, is analytic where that exists.",
 )
 @_expect
+@_pictures
 @click.option("--fp16", is_flag=True, help="Run the image networks in half precision, for a GPU.")
 def main(run: Path, bundle: Path, methods: str | None, **settings: Any) -> None:
     """Turn the training RUN into a BUNDLE, after checking every graph against PyTorch."""
@@ -41,6 +50,7 @@ def main(run: Path, bundle: Path, methods: str | None, **settings: Any) -> None:
 @click.option("--out", type=Path, required=True, help="The folder to write the bundle to.")
 @fit_head_option
 @_expect
+@_pictures
 @click.option("--words", is_flag=True, help="Also answer in words. It downloads a CLIP model.")
 @click.option(
     "--clip",
@@ -54,10 +64,13 @@ def build(data: Path, out: Path, **settings: Any) -> None:
     """Make a bundle from a classifier and its training images, with nothing to train.
 
     The bundle holds some of the pictures in DATA, at most 32 MB of them, and its answers show parts
-    of them. It has the name and a tiny thumbnail of every one. Share it only with those who may see
-    your data. DATA may be unlabelled.
+    of them. Share it only with those who may see your data, or pass --no-pictures. It never holds a
+    file's name. DATA may be unlabelled.
     """
     report_quality(cfx_export.build(data, out, **settings))
-    if settings["words"]:
+    if settings["words"] and settings["pictures"]:
         note(f"check each word against the images that show it in {out / SHEET_FILE}")
-    click.echo(f"wrote {out}, which holds some of your pictures; next: cfx explain {out} IMAGE")
+    held = "none of your pictures"
+    if settings["pictures"]:
+        held = "some of your pictures (--no-pictures leaves them out)"
+    click.echo(f"wrote {out}, which holds {held}; next: cfx explain {out} IMAGE")

@@ -39,6 +39,7 @@ from cfx_runtime.warning_codes import SHEET_FILE
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.countex.stored import CountexRun
+from cfx_training.countex.word_sheet import without_names
 from cfx_training.devices import plain_torch
 from cfx_training.runs import Run, read_run
 
@@ -62,6 +63,7 @@ def export(
     gradient: Gradient = "auto",
     expect: str | os.PathLike[str] | None = None,
     fp16: bool = False,
+    pictures: bool = True,
 ) -> dict[str, float]:
     """Write the bundle of a run, and return its held-out quality.
 
@@ -77,6 +79,8 @@ def export(
         gradient: `"analytic"`, `"autodiff"`, or `"auto"` for analytic where that exists.
         expect: A CSV of files with the probabilities that production gave them.
         fp16: Halve the networks that take or make pictures. The search stays in float32.
+        pictures: Keep the training pictures that `patch` copies from. Without them, it fills from
+            the image itself and can add nothing.
 
     Raises:
         FileNotFoundError: The run, the table or one of its files is missing.
@@ -94,7 +98,7 @@ def export(
         None if expect is None else read_expectations(Path(expect), classes, rule_of(decision))
     )
     log.info("building the graphs")
-    plan = plan_run(trained, Choices(gradient, fp16))
+    plan = plan_run(trained, Choices(gradient, fp16, pictures))
     chosen = _chosen_methods(plan, methods, objectives or {})
     for warning in dict.fromkeys(x.text for each in chosen.values() for x in each.warnings):
         log.warning(warning)
@@ -107,8 +111,10 @@ def export(
     check_parity(built, plan, chosen, FLOAT16 if fp16 or plan.rounds_its_answers else FLOAT32)
     if plan.with_data and PATCH in chosen:
         # cfx build keeps no run. Only a bundle that holds pictures anyway may hold these.
-        if SHEET_FILE in trained.files and any(x.concepts for x in built.manifest.methods.values()):
-            built = replace(built, files=built.files | {SHEET_FILE: trained.files[SHEET_FILE]})
+        has_words = any(method.concepts for method in built.manifest.methods.values())
+        if pictures and has_words and SHEET_FILE in trained.files:
+            sheet = without_names(trained.files[SHEET_FILE])
+            built = replace(built, files=built.files | {SHEET_FILE: sheet})
         explainer = open_explainer(built := plan.with_data(built), "cpu")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}

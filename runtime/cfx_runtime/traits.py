@@ -16,15 +16,17 @@ from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.protocol import Driver
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.likeness.digests import DIGEST, digest
 from cfx_runtime.likeness.fingerprints import fingerprint
 from cfx_runtime.likeness.index import INDEX_FILE, SUMMARY, Projection
+from cfx_runtime.likeness.neighbours import Codes
 from cfx_runtime.patches.evidence import Classifier
 from cfx_runtime.patches.patterns import Patterns
 
 # By name. An image may lack a trait, but those that have it agree in its shape and type.
 Traits = dict[str, NDArray[Any]]
 LABEL_PROBABILITY_TRAIT = "label's probability"
-FINGERPRINT_TRAIT, CODE_TRAIT = "fingerprint", "code"
+FINGERPRINT_TRAIT, DIGEST_TRAIT, CODE_TRAIT = "fingerprint", "digest", "code"
 # A pattern and its box. They are numbered from 0, since each label that is on may have one.
 SIGHTING_TRAIT = "sighting {}"
 
@@ -39,6 +41,7 @@ class TraitReader:
     def of(self, pixels: Pixels, answer: Explanation) -> Traits:
         """`answer` is toward the image's label, so `already_target` where the model is right."""
         traits: Traits = {FINGERPRINT_TRAIT: fingerprint(pixels)}
+        traits[DIGEST_TRAIT] = np.array(digest(pixels), DIGEST)
         if self._projection and answer.status is not Status.ALREADY_TARGET:
             graph = self._bundle.manifest.methods[PATCH].finish
             names, label = (SUMMARY, "probabilities"), answer.target_index
@@ -48,6 +51,14 @@ class TraitReader:
                 traits[LABEL_PROBABILITY_TRAIT] = np.array(probabilities[0, label])
             traits[CODE_TRAIT] = self._projection(summary[0])
         return traits | self._sightings(pixels, answer)
+
+    def code(self, pixels: Pixels) -> Codes | None:
+        """How the model sees a picture, if the bundle can tell."""
+        if not self._projection:
+            return None
+        graph = self._bundle.manifest.methods[PATCH].finish
+        outputs = self._driver.forward_all([graph], {"pixels": pixels[None]}, (SUMMARY,))
+        return self._projection(outputs[SUMMARY][0])
 
     def _sightings(self, pixels: Pixels, answer: Explanation) -> Traits:
         if not self.patterns or answer.source_index is None:

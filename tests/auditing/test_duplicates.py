@@ -11,14 +11,16 @@ from PIL import Image
 
 import cfx_export
 import cfx_runtime as cfx
+from cfx_runtime.auditing import training_data
 from cfx_runtime.auditing.findings import find
 from cfx_runtime.auditing.suspects import suspect_labels
-from cfx_runtime.likeness.index import INDEX_FILE, TrainingIndex
+from cfx_runtime.patches.bank import Bank
 from tests.auditing.simulated import sample
 from tests.commands import cfx_command, succeeded
 from tests.flawed_parts import SPOTS, spot_cnn, spotted
 from tests.shapes import write_class_folders
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 MARKUP = "<img src=x onerror=alert(1)>"
 # A copy's name, and the file that it is made from. The last two get another label.
 COPIES = {
@@ -52,14 +54,6 @@ def audited(built):
     bundle, data = built
     printed = succeeded(cfx_command("audit", bundle, data, "--out", out := data.parent / "out"))
     return json.loads((out / "audit.json").read_text()), printed.stdout, out / "report.html"
-
-
-def test_the_index_has_the_training_images_alone_in_about_2_kb_each(built):
-    bundle, data = built
-    index = TrainingIndex.read(content := (bundle / INDEX_FILE).read_bytes())
-    assert {data / name for name in index.names} == {*data.glob("train/*/*")}
-    assert [Path(name).parent.name for name in index.names] == index.labels
-    assert len(content) / len(index.names) < 2000
 
 
 def test_groups_span_both_sets_and_the_leaked_leave_the_accuracy(built, audited):
@@ -97,7 +91,9 @@ def test_neighbours_clear_or_accuse_a_label_and_a_failed_search_does_neither(sta
     for row, probability in zip(tally.errors, (0.95, 0.95, 0.6, 0.6), strict=True):
         row |= {"probability": probability, "finding": None, "status": status}
     backing = [9, 5, 5, 0]
-    training = SimpleNamespace(votes=lambda x: [(0,)] * backing[x] + [(1,)] * (10 - backing[x]))
+    training = SimpleNamespace(
+        has_neighbours=True, votes=lambda x: [(0,)] * backing[x] + [(1,)] * (10 - backing[x])
+    )
     assert [x["file"] for x in suspect_labels(tally, {}, training)] == ["1", "3"]
     assert [x["file"] for x in suspect_labels(tally, {2: "c1"}, None)] == ["0", "1", "2"]
 
@@ -109,8 +105,8 @@ def test_several_labels_an_image_are_compared_as_sets(built, tmp_path):
     (table := tmp_path / "train.csv").write_text("\n".join(["file,label", *rows, f"{first},dark"]))
     model = {"factory": spot_cnn(as_labels=True), "height": 24, "width": 30, "classes": SPOTS[1:]}
     cfx_export.build(table, tmp_path / "bundle", model | {"output": "label_logits"})
-    table.write_text(f"file,label\n{first},dark|bright\n{other},none")
-    found = cfx.audit(cfx.load(tmp_path / "bundle"), table, tmp_path / "out")
+    (new := tmp_path / "new.csv").write_text(f"file,label\n{first},dark|bright\n{other},none")
+    found = cfx.audit(cfx.load(tmp_path / "bundle"), new, tmp_path / "out")
     assert [({*x["labels"]}, x["conflict"]) for x in found["duplicates"]] == [
         ({"none", "bright"}, True),
         ({"bright, dark"}, False),
@@ -134,36 +130,77 @@ def test_the_report_sets_two_labels_side_by_side(audited, browser):
     page.close()
 
 
-def test_training_pictures_are_found_after_a_move_and_else_named(built, tmp_path):
-    def report():
-        cfx.audit(cfx.load(bundle), moved / "val", tmp_path / "out")
-        return (tmp_path / "out/report.html").read_text()
-
+def test_the_training_images_are_found_beside_the_data_or_where_given(built, audited, tmp_path):
     bundle, data = built
-    shutil.copytree(data, moved := tmp_path / "moved")
-    away = data.rename(data.with_name("away"))
-    try:
-        assert 'alt="Training: pass' in report()
-        for file in moved.glob("train/*/*"):
-            shutil.copy(moved / "val/pass/000.png", file)
-        assert 'alt="Training' not in (text := report())
-        assert "train/pass/006.png" in text
-    finally:
-        away.rename(data)
+    beside = cfx.audit(cfx.load(bundle), data / "val", tmp_path / "out")
+    assert beside["duplicates"] == audited[0]["duplicates"]
+    assert (beside["training_images"], beside["training_folder"]) == (91, str(data))
+    shutil.copytree(data / "val", alone := tmp_path / "alone")
+    out = tmp_path / "out"
+    succeeded(cfx_command("audit", bundle, alone, "--train", data / "train", "--out", out))
+    assert len(json.loads((out / "audit.json").read_text())["leaked"]) == 3
+    assert 'alt="Training: pass' in (out / "report.html").read_text()
+    with pytest.raises(FileNotFoundError):
+        cfx.audit(cfx.load(bundle), alone, out, train=tmp_path / "missing")
 
 
-def test_an_older_bundle_finds_those_among_the_audited_and_says_how_to_get_the_rest(
-    built, tmp_path
-):
-    older, data = Path(__file__).parents[1] / "fixtures/v2/countex-bundle", built[1]
-    explainer = cfx.load(older)
+@pytest.mark.parametrize("beside", ["nothing", "other images", "a broken file"])
+def test_without_them_exact_copies_are_found_and_the_audit_says_so(built, tmp_path, beside):
+    bundle, data = built
+    shutil.copytree(data / "val", alone := tmp_path / "val")
+    Image.open(data / "train/pass/012.png").save(copy := alone / "pass/copy.bmp")
+    if beside == "other images":
+        shutil.copytree(data / "val", tmp_path / "train")
+    if beside == "a broken file":
+        (tmp_path / "train/pass").mkdir(parents=True)
+        (tmp_path / "train/pass/0.png").write_text("no picture")
+    found = cfx.audit(cfx.load(bundle), alone, tmp_path / "out")
+    assert (found["leaked"], found["training_images"]) == ([str(copy)], None)
+    assert any("only exact copies" in note for note in found["notes"])
+    assert any("train" in x and "used" in x for x in found["notes"]) == (beside != "nothing")
+    assert "Exact copies of training images: 1" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_second_audit_decodes_only_the_training_files_that_changed(built, tmp_path, monkeypatch):
+    def audit():
+        seen.clear()
+        return cfx.audit(cfx.load(built[0]), data, tmp_path / "out")
+
+    seen, real = [], training_data.fingerprint
+    monkeypatch.setattr(training_data, "fingerprint", lambda x: seen.append(x) or real(x))
+    monkeypatch.setenv("CFX_CACHE", str(tmp_path / "cache"))
+    shutil.copytree(built[1], data := tmp_path / "data")
+    first = audit()
+    assert len(seen) == 91
+    assert (audit(), len(seen)) == (first, 0)
+    shutil.copy(data / "val/pass/000.png", data / "train/pass/012.png")
+    changed = audit()
+    assert (len(seen), len(changed["leaked"])) == (1, 4)
+    assert any("lacks 1 of the 91" in note for note in changed["notes"])
+    monkeypatch.setenv("CFX_CACHE", str(data / "train/pass/012.png"))
+    assert audit() == changed
+
+
+def test_a_stored_index_still_serves(tmp_path):
+    explainer = cfx.load(stored := FIXTURES / "v3/patches-bundle")
+    bank = Bank.read((stored / "patches.npz").read_bytes())
+    write_class_folders(tmp_path / "val", [bank.picture(n) for n in range(6)], ["bar", "box"] * 3)
+    found = cfx.audit(explainer, tmp_path / "val", tmp_path / "out")
+    assert len(found["leaked"]) == 6
+    assert {len(row["nearest"]) for row in found["errors"]} == {3}
+
+
+def test_any_bundle_finds_leaks_where_it_has_the_training_images(built, tmp_path):
+    explainer, data = cfx.load(FIXTURES / "v2/countex-bundle"), built[1]
     label_map = dict(zip(SPOTS, explainer.classes, strict=False))
-    found = cfx.audit(explainer, data, tmp_path, label_map=label_map)
+    assert len(cfx.audit(explainer, data, tmp_path / "out", label_map=label_map)["leaked"]) == 3
+    shutil.copytree(data / "val", tmp_path / "val")
+    found = cfx.audit(explainer, tmp_path / "val", tmp_path / "out", label_map=label_map)
     assert [[Path(x).name for x in each["files"]] for each in found["duplicates"]] == [
         ["003.png", "twin.png"]
     ]
     assert (found["leaked"], found["accuracy_without_leaked"]) == (None, None)
-    assert any("cfx build" in note for note in found["notes"])
+    assert any("--train" in note for note in found["notes"])
 
 
 def test_copies_of_one_error_make_no_finding(tiny, mislabelled, tmp_path):

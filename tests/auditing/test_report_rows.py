@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import cfx_runtime as cfx
 from cfx_runtime.drawing.whole_pictures import ADDED, CHANGED
-from tests.flawed_parts import spotted
+from tests.flawed_parts import source_of, spotted
 from tests.shapes import write_class_folders
 
 PLATES = spotted(6, seed=5)[0]  # Clean, bright and dark, and the same again.
@@ -53,6 +53,7 @@ def test_a_digits_row_says_what_it_is_labelled_and_called_and_what_the_edit_does
 
 
 def test_patches_say_what_was_erased_or_added_and_only_erasing_shows_a_place(tiny, plates, audited):
+    (train := plates[0].parents[2] / "train").symlink_to(tiny.folder / "plates")
     found, page = audited(tiny.patches, plates[0].parents[1])
     assert (found["method"], len(found["errors"])) == ("patch", 3)
     erased, added = row_of(page, plates[0]), row_of(page, plates[2])
@@ -61,7 +62,8 @@ def test_patches_say_what_was_erased_or_added_and_only_erasing_shows_a_place(tin
     expect(erased.locator(".pictures small")).to_have_text(captions)
     assert outline_colours(erased) == [[], [CHANGED], [], [], []]
     (change,) = cfx.load(tiny.patches, "cpu").explain(plates[2], "dark").changes
-    expect(added).to_contain_text(f"not why it said pass. It comes from {change.source}.")
+    (donor,) = (x for x in train.glob("*/*") if source_of(Image.open(x)) == change.source)
+    expect(added).to_contain_text(f"not why it said pass. It comes from train/dark/{donor.name}.")
     captions = ["The image", "Added: called dark", *[re.compile("Training: ")] * 3]
     expect(added.locator(".pictures small")).to_have_text(captions)
     assert outline_colours(added) == [[], [ADDED], [], [], []]

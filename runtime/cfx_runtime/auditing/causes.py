@@ -40,7 +40,7 @@ def find_causes(
     prover, stored = Prover(model, tally), model.traits.patterns
     if model.has_patches or cues:
         log.info("testing in pixels")
-    patterns, of_patterns = examine(stored, tally, prover) if stored else ([], [])
+    patterns, of_patterns = examine(stored, model, tally, prover) if stored else ([], [])
     if model.has_patches and model.method.locate:
         _erase_words(words, model, tally, prover)
     tried = try_cues(cues, model, tally, prover)
@@ -58,6 +58,9 @@ def _limits(model: AuditedModel, patterns: Sequence[Pattern]) -> list[str]:
         return ["there are no patterns: they need a model with feature maps and a gradient"]
     if not patterns:
         return ["there are no patterns: they need some dozens of training images of a class"]
+    if not (model.traits.patterns.crops.has_pictures or model.crops_of(0)):
+        why = "the bundle has no pictures, and the training images are not here"
+        return [f"no pattern was pasted, so none can be a finding: {why}; give them with --train"]
     if len(patterns) > MOST_TESTED:
         which = f"the {MOST_TESTED} with the most errors"
         return [f"of the {len(patterns):,} patterns, only {which} were pasted and erased"]

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.records import DuplicateGroup, Duplication
 from cfx_runtime.auditing.tally import Tally
 from cfx_runtime.auditing.training_images import TrainingImages, Truth
 from cfx_runtime.auditing.wording import counted
 from cfx_runtime.likeness.fingerprints import FINGERPRINT
 from cfx_runtime.likeness.grouping import group
-from cfx_runtime.traits import FINGERPRINT_TRAIT
+from cfx_runtime.traits import DIGEST_TRAIT, FINGERPRINT_TRAIT
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class _Group:
 
 
 class Duplicates:
-    def __init__(self, tally: Tally, training: TrainingImages | None) -> None:
+    def __init__(self, tally: Tally, training: TrainingImages | None, model: AuditedModel) -> None:
+        self._built_from, self._has_patches = model.training_digests, model.has_patches
         self._tally, self._training, self._truths = tally, training, [*tally.truths]
         images, prints = tally.traits.column(FINGERPRINT_TRAIT)
         self._unseen = len(tally.files) - len(images)
@@ -47,9 +49,9 @@ class Duplicates:
     def repeats(self) -> set[int]:
         """All the audited images of a group but one, which is chosen blind to the model.
 
-        Without an index only exact copies are, so that older bundles keep their findings.
+        Without patches only exact copies are, so that older bundles keep their findings.
         """
-        if not self._training:
+        if not self._has_patches:
             return self._exact_copies
         return {image for each in self._groups for image in each.audited[1:]}
 
@@ -76,30 +78,43 @@ class Duplicates:
                 x["files"],
             )
         )
-        if not self._training or self._unseen == len(tally.files):
-            return Duplication(duplicates=groups, leaked=None, accuracy_without_leaked=None)
+        index = self._training.index if self._training else None
+        found = Duplication(
+            duplicates=groups,
+            leaked=None,
+            accuracy_without_leaked=None,
+            training_images=len(index.names) if index else None,
+            training_folder=index.folder if index else None,
+        )
+        if not (index or self._built_from) or self._unseen == len(tally.files):
+            return found
         leaked = {image for each in self._groups if each.training for image in each.audited}
+        leaked |= self._copies_of_training()
         wrong = {image for errors in tally.errors_as.values() for image in errors} - leaked
         others = len(tally.files) - len(leaked)
-        return Duplication(
-            duplicates=groups,
-            leaked=sorted(tally.files[image] for image in leaked),
-            accuracy_without_leaked=(others - len(wrong)) / others if others else None,
-        )
+        found["leaked"] = sorted(tally.files[image] for image in leaked)
+        found["accuracy_without_leaked"] = (others - len(wrong)) / others if others else None
+        return found
 
     def notes(self) -> list[str]:
         notes = []
         if not self._training:
-            notes.append(
-                "leaked files and each error's nearest training images need an index of the "
-                "training images; make a bundle with cfx build, or cfx-train countex --patches"
-            )
+            leaks = "only exact copies of them were" if self._built_from else "no leaks were"
+            notes.append(f"without the training images, {leaks} sought; give them with --train")
+        elif not self._training.has_neighbours:
+            notes.append("each error's nearest training images need a bundle from cfx build")
         if self._unseen:
             notes.append(
                 f"duplicates were not looked for in {counted(self._unseen, 'file')} that this "
                 "machine cannot read; run cfx ray with --target-from-labels"
             )
         return notes
+
+    def _copies_of_training(self) -> set[int]:
+        """By the bundle's digests, which need no training file."""
+        images, digests = self._tally.traits.column(DIGEST_TRAIT)
+        pairs = zip(images.tolist(), digests.tolist(), strict=True)
+        return {image for image, digest in pairs if digest in self._built_from}
 
     def _truth(self, image: int) -> Truth:
         return self._truths[self._tally.truth_of[image]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MASK, PATCH, SEEN, SOURCE_PROBABILITY
 from cfx_runtime.bundle.manifest import Manifest
+from cfx_runtime.errors import Error
 from cfx_runtime.explainer import Explainer, engine_of
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box
-from cfx_runtime.likeness.index import INDEX_FILE
+from cfx_runtime.likeness.index import INDEX_FILE, TrainingIndex, digests_in
 from cfx_runtime.patches import windows
+from cfx_runtime.patches.bank import names_in_format_3
+from cfx_runtime.patches.patterns import Crop
 from cfx_runtime.patches.running import Patcher
 from cfx_runtime.search.results import without_a_class
 from cfx_runtime.traits import TraitReader
@@ -40,15 +44,49 @@ class AuditedModel:
         self.prevalence = bundle.prevalence if SEEN in self.method.outputs else None
         self._patcher = Patcher(bundle, self._driver) if self.has_patches else None
         self.index_file = bundle.files.get(INDEX_FILE)
+        digests = digests_in(self.index_file).tolist() if self.index_file else []
+        self.training_digests: frozenset[bytes] = frozenset(digests)
+        self._training: TrainingIndex | None = None
+        self._names: dict[str, str] = {}
+        for each in self.manifest.methods.values():
+            for file in filter(None, (each.patches, each.patterns)):
+                self._names |= names_in_format_3(bundle.files[file])
         self.traits = TraitReader(bundle, self._driver)
         self.chunk_size = min(_ROWS_PER_CALL, self._driver.max_rows)
+
+    def use_training_images(self, index: TrainingIndex) -> None:
+        """From now on, its files name the sources of changes and crops."""
+        self._training = index
+        self._names |= index.sources
+
+    def named(self, result: Explanation) -> Explanation:
+        """With a training file's name in place of each source id, where that is known."""
+        changes = (
+            replace(x, source=self._names.get(x.source, x.source)) if x.source else x
+            for x in result.changes
+        )
+        return replace(result, changes=tuple(changes)) if result.changes else result
+
+    def crops_of(self, pattern: int) -> list[Crop]:
+        assert self.traits.patterns
+        crops = self.traits.patterns.crops_of(pattern, self._training_picture)
+        return [x._replace(source=self._names.get(x.source, x.source)) for x in crops]
+
+    def _training_picture(self, source: str) -> Pixels | None:
+        index = self._training
+        if not (index and index.folder and source in index.sources):
+            return None
+        try:
+            return self.manifest.preprocessing.apply(Path(index.folder, index.sources[source]))
+        except Error:
+            return None
 
     def concept_map(self, pixels: Pixels, concept: str) -> NDArray[np.float32]:
         return np.asarray(self._explainer.locate(pixels, [concept])[0])
 
     def edit(self, pixels: Pixels, label: int) -> Explanation:
         """Only for a bundle that has patches."""
-        return self._explainer.explain(pixels, label, method=PATCH)
+        return self.named(self._explainer.explain(pixels, label, method=PATCH))
 
     def says(self, pixels: Pixels) -> set[int]:
         """The outcomes that hold of one picture."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import count
 
+from cfx_runtime.auditing.model import AuditedModel
 from cfx_runtime.auditing.progress import with_progress
 from cfx_runtime.auditing.proof import Prover
 from cfx_runtime.auditing.records import Finding, Mended, Pattern
@@ -19,7 +20,7 @@ Members = dict[int, Box]
 
 
 def examine(
-    patterns: Patterns, tally: Tally, prover: Prover
+    patterns: Patterns, model: AuditedModel, tally: Tally, prover: Prover
 ) -> tuple[list[Pattern], list[Finding]]:
     """Every pattern, in the bundle's order, and the findings of those that pass both tests."""
     outcomes, members = patterns.outcomes.tolist(), _members(patterns, tally)
@@ -31,7 +32,7 @@ def examine(
     mended = dict[int, list[Mended]]()
 
     def test(n: int) -> None:
-        pasting[n] = prover.paste(patterns.crops_of(n), outcomes[n])
+        pasting[n] = prover.paste(model.crops_of(n), outcomes[n])
         erasing[n], mended[n] = prover.erase(errors[n], outcomes[n], lambda x, _: members[n][x])
 
     ranked = sorted(range(len(outcomes)), key=lambda n: (-len(errors[n]), -len(members[n])))

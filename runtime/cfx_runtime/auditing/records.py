@@ -178,6 +178,8 @@ class Duplication(TypedDict):
     duplicates: list[DuplicateGroup]
     leaked: list[str] | None
     accuracy_without_leaked: float | None
+    training_images: int | None
+    training_folder: str | None
 
 
 class Audit(Accuracy, Duplication):

@@ -4,6 +4,7 @@ import logging
 import operator
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +32,12 @@ from cfx_runtime.auditing.storing import store
 from cfx_runtime.auditing.suspects import suspect_labels
 from cfx_runtime.auditing.tally import Tally, outcome_names
 from cfx_runtime.auditing.thumbnails import Thumbnails
+from cfx_runtime.auditing.training_data import find_training_data
 from cfx_runtime.auditing.training_images import TrainingImages
 from cfx_runtime.errors import InputError, InputTypeError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.folders import check_replaceable, replacing, resolved
 from cfx_runtime.inputs.labels import Labelling, LabelMap
-from cfx_runtime.likeness.index import TrainingIndex
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ def audit(
     out: Location,
     baseline: Location | None = None,
     *,
+    train: Location | None = None,
     cues: Iterable[Location] = (),
     leave_out: Iterable[str] = (),
     labels: Location | None = None,
@@ -67,6 +69,8 @@ def audit(
         data: Class folders, a table of labels, or the output of `cfx ray`.
         out: A new or empty folder, or an earlier audit, which is replaced at the end.
         baseline: An earlier `audit.json`. The result's `baseline` says what got worse.
+        train: The training images, for leaks and each error's nearest. By default they are those
+            of `data`, or those in a `train` beside it.
         cues: Pictures of suspects, such as a logo with a transparent background, at the scale of
             the images. Each is pasted into images that the model gets right, beside a control.
         leave_out: Labels that are not to be scored, and causes for which files may be skipped. If
@@ -85,7 +89,8 @@ def audit(
     """
     if not isinstance(explainer, Explainer):
         raise InputTypeError(f"pass the explainer that cfx.load gives, not {explainer!r:.60}")
-    for name, path in {"data": data, "out": out, "baseline": baseline or ""}.items():
+    paths = {"data": data, "out": out, "baseline": baseline or "", "train": train or ""}
+    for name, path in paths.items():
         if not isinstance(path, str | os.PathLike):
             raise InputTypeError(f"{name} is a path, not {type(path).__name__}")
     manifest = (model := AuditedModel(explainer)).manifest
@@ -105,9 +110,15 @@ def audit(
         job = RayOutput(stored, model, labelling, leave_out)
         model = AuditedModel(explainer, job.method)
         cases, observations = job.cases, job.observe(model)
+        source = Path(stored.job.folder)
     else:
         cases = read_cases(Path(data), labelling, leave_out)
-        observations = observe(model, cases)
+        observations, source = observe(model, cases), Path(data)
+    given = None if train is None else Path(train)
+    trained_on = find_training_data(model, given, source, cases.training, labelling)
+    if trained_on.index:
+        model.use_training_images(trained_on.index)
+    cases = replace(cases, notes=[*cases.notes, *trained_on.notes])
 
     tally = Tally(manifest, model.method, cases.folder)
     tally.skipped += cases.skipped
@@ -115,15 +126,15 @@ def audit(
     log.info(f"auditing {wording.counted(len(cases.files), 'image')}")
     for each in with_progress(observations, len(cases.files), "image"):
         if isinstance(each, Observation):
-            for row, result in tally.add(each):
+            named = replace(each, results=[*map(model.named, each.results)])
+            for row, result in tally.add(named):
                 thumbnails.add(each, row, result)
         else:
             tally.skipped.append(each)
     if not tally.truth_of:
         raise InputError(f"none of the images can be used: {tally.skipped[0]['error']}")
 
-    index = TrainingIndex.read(model.index_file) if model.index_file else None
-    training = TrainingImages(index, tally) if index else None
+    training = TrainingImages(trained_on.index, tally) if trained_on.index else None
     found = _conclusions(model, cases, tally, thumbnails, training, suspects)
     found["too_much_left_out"] = too_much_left_out(tally, cases, leave_out)
     found["baseline"] = compare(before, found, {*classes}) if before else None
@@ -151,7 +162,7 @@ def _conclusions(
     training: TrainingImages | None,
     cues: list[Cue],
 ) -> Audit:
-    duplicates = Duplicates(tally, training)
+    duplicates = Duplicates(tally, training, model)
     tally.repeats = duplicates.repeats()
     if training:
         training.add_nearest()

@@ -49,6 +49,7 @@ def _errors(
     images, probabilities = tally.traits.column(LABEL_PROBABILITY_TRAIT)
     of_labels = dict(zip(images.tolist(), probabilities.tolist(), strict=True))
     truths, sure = [*tally.truths], _bar(tally)
+    by_odds = training is not None and training.has_neighbours
     for outcome, rows in tally.errors_as.items():
         for image, row in rows.items():
             truth, probability = truths[tally.truth_of[image]], row["probability"] or 0
@@ -56,7 +57,7 @@ def _errors(
             backing = sum(_backs(tally, vote, truth, outcome) for vote in votes)
             odds = probability / (of_labels.get(image, 1 - probability) + 1e-30)
             odds *= (len(votes) - backing + 1) / (backing + 1)
-            if image in contradicted or (odds >= _LEAST_ODDS if training else probability >= sure):
+            if image in contradicted or (odds >= _LEAST_ODDS if by_odds else probability >= sure):
                 suspect = Suspect(
                     file=row["file"],
                     label=row["label"],

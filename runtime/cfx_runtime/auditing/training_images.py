@@ -40,6 +40,10 @@ class TrainingImages:
         if index.labels:
             self.truths = [*map(truth_of.get, index.labels)]
 
+    @property
+    def has_neighbours(self) -> bool:
+        return self.index.codes is not None
+
     def label(self, row: int) -> str | None:
         """As the model names it, or else as the data does."""
         if (truth := self.truths[row]) is not None:
@@ -60,7 +64,7 @@ class TrainingImages:
         return [x for row, _ in self._near(image) if (x := self.truths[row]) is not None]
 
     def picture(self, name: str) -> Pixels | None:
-        """From where the bundle was built, or from around the audited folder if the data has moved.
+        """From the index's folder, or from around the audited one if the data has moved since.
 
         A file that does not match its fingerprint is some other picture.
         """
@@ -92,6 +96,8 @@ class TrainingImages:
 
     @cached_property
     def _neighbours(self) -> tuple[dict[int, int], Rows, Floats]:
+        if self.index.codes is None:
+            return {}, np.zeros(0, np.intp), np.zeros(0, np.float32)
         images, codes = self._tally.traits.column(CODE_TRAIT)
         near = neighbours(codes.reshape(-1, self.index.codes.shape[1]), self.index.codes, _VOTING)
         return {image: n for n, image in enumerate(images.tolist())}, near.rows, near.similarities

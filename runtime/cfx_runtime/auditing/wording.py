@@ -58,12 +58,12 @@ def error_sentences(result: Explanation, words: Explanation | None = None) -> st
 def duplicates_summary(audit: Audit) -> str:
     """Empty if there are none."""
     groups, leaked, rest = audit["duplicates"], audit["leaked"], audit["accuracy_without_leaked"]
-    if not groups:
-        return ""
-    among = "these images" + " and the training images" * (leaked is not None)
-    text = f"{counted(len(groups), 'group')} of duplicates among {among}"
-    conflicts = sum(group["conflict"] for group in groups)
-    text += f", {conflicts:,} with two labels." if conflicts else "."
+    text = ""
+    if groups:
+        among = "these images" + " and the training images" * bool(audit["training_images"])
+        text = f"{counted(len(groups), 'group')} of duplicates among {among}"
+        conflicts = sum(group["conflict"] for group in groups)
+        text += f", {conflicts:,} with two labels." if conflicts else "."
     if leaked and rest is None:
         text += " Every image has a duplicate in training, so the accuracy says little of new ones."
     elif leaked:
@@ -72,7 +72,7 @@ def duplicates_summary(audit: Audit) -> str:
             f" {len(leaked):,} of the {audit['images']:,} images {verb} a duplicate in training; "
             f"without {them} the accuracy is {rest:.1%}."
         )
-    return text
+    return text.strip()
 
 
 def data_faults(audit: Audit) -> list[str]:

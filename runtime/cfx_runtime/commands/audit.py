@@ -29,6 +29,13 @@ _MOST_PRINTED = 5
     "there is too little to compare. A new pattern is only listed.",
 )
 @click.option(
+    "--train",
+    type=Path,
+    metavar="DATA",
+    help="The training images, for leaks and each error's nearest. By default, those of DATA or "
+    "those in a train beside it.",
+)
+@click.option(
     "--cue",
     "cues",
     type=Path,
@@ -51,6 +58,7 @@ def audit(
     data: Path,
     out: Path,
     baseline: Path | None,
+    train: Path | None,
     cues: tuple[Path, ...],
     leave_out: tuple[str, ...],
     device: str,
@@ -64,7 +72,9 @@ def audit(
     explainer = load(path, device, threads)
     found = cast(
         Audit,
-        running.audit(explainer, data, out, baseline, cues=cues, leave_out=leave_out, **labelling),
+        running.audit(
+            explainer, data, out, baseline, train=train, cues=cues, leave_out=leave_out, **labelling
+        ),
     )
     click.echo("\n".join([wording.summary(found), *wording.data_faults(found)]))
     printed = Counter[str]()

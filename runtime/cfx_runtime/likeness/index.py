@@ -1,23 +1,24 @@
-"""A bundle's index of its training images."""
+"""What a bundle keeps to recognise its training images, and an index of those images.
+
+A bundle's file has a projection and one-way digests. Only in format 3 does it hold a whole index.
+"""
 
 import io
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.likeness.digests import DIGEST, Digests
 from cfx_runtime.likeness.fingerprints import Fingerprints, Floats
 from cfx_runtime.likeness.grouping import Groups
-from cfx_runtime.likeness.neighbours import Codes, Rows, as_codes
+from cfx_runtime.likeness.neighbours import Codes, as_codes
 
 INDEX_FILE = "index.npz"
 # The output of a bundle's graph that `Projection` takes.
 SUMMARY = "summary"
-
-_TEXTS = ("folder", "names", "labels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,33 +37,40 @@ class Projection:
             return cls(arrays["centre"], arrays["axes"])
 
 
+def index_file(projection: Projection, digests: Digests) -> bytes:
+    """The digests are sorted, since their order would tell each image's class."""
+    file = io.BytesIO()
+    np.savez(file, centre=projection.centre, axes=projection.axes, digests=np.unique(digests))
+    return file.getvalue()
+
+
+def digests_in(file: bytes) -> Digests:
+    """Format 3 has none."""
+    with np.load(io.BytesIO(file), allow_pickle=False) as arrays:
+        return np.asarray(arrays.get("digests", np.zeros(0, DIGEST)))
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingIndex:
     """`names` are paths within `folder`, which is `None` for arrays. `labels` are as the data has
-    them, if it does. `first` and `strength` are the images' `Groups`."""
+    them, if it does. `codes` need a bundle with a projection. `sources` has names by source id."""
 
     folder: str | None
     names: Sequence[str]
     labels: Sequence[str] | None
     fingerprints: Fingerprints
-    first: Rows
-    strength: Floats
-    codes: Codes
-    centre: Floats
-    axes: NDArray[np.float16]
-
-    @property
-    def groups(self) -> Groups:
-        return Groups(self.first, self.strength)
+    groups: Groups
+    codes: Codes | None
+    sources: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, file: bytes) -> "TrainingIndex":
-        with np.load(io.BytesIO(file), allow_pickle=False) as stored:
-            arrays = dict(stored)
-        return cls(**json.loads(arrays.pop("texts").tobytes()), **arrays)
-
-    def file(self) -> bytes:
-        arrays: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
-        texts = json.dumps({name: arrays.pop(name) for name in _TEXTS}).encode()
-        np.savez(file := io.BytesIO(), texts=np.frombuffer(texts, np.uint8), **arrays)
-        return file.getvalue()
+    def stored_in(cls, file: bytes) -> "TrainingIndex | None":
+        with np.load(io.BytesIO(file), allow_pickle=False) as arrays:
+            if "texts" not in arrays:
+                return None
+            return cls(
+                **json.loads(arrays["texts"].tobytes()),
+                fingerprints=arrays["fingerprints"],
+                groups=Groups(arrays["first"], arrays["strength"]),
+                codes=arrays["codes"],
+            )

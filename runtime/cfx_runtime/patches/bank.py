@@ -132,3 +132,12 @@ class Bank:
         indices = self.uses[rows, 1].tolist()
         evidence = np.divide(self.evidence[rows], 255, dtype=np.float32)
         return Donors(self.sources[indices].tolist(), [*map(self.picture, indices)], evidence)
+
+
+def names_in_format_3(file: bytes) -> dict[str, str]:
+    """By source id, for an audit's report. Later formats have none."""
+    with np.load(io.BytesIO(file), allow_pickle=False) as arrays:
+        if "sources" not in arrays:
+            return {}
+        sources = Bank.of_arrays(arrays).sources.tolist()
+        return dict(zip(sources, arrays["sources"].tolist(), strict=True))

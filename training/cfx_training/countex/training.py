@@ -217,8 +217,9 @@ def train_countex(
     preprocessing = model.classifier.preprocessing
     if patches:
         observer = Observer(model.stored_bottom, preprocessing)
-        observed = observer.observe(train, Model(model.stored_bottom, top, decision).predicted)
-        kept = observer.patches(observed, observed.kept, len(model.classes), data, seed)
+        predict = Model(model.stored_bottom, top, decision).predicted
+        observed = observer.observe_sample(dataset.train, predict, len(model.classes), seed)
+        kept = observer.patches(observed, observed.kept, len(model.classes), seed)
         description, files = description | kept.description(), files | kept.files()
     index = RunIndex("countex", model.classes, preprocessing, description, quality)
     write_run(Path(out), replace(index, weight_digests=model.classifier.weight_digests), files)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
@@ -62,6 +63,11 @@ def word_sheet(
             parts.append(f"<figure><figcaption>{name}</figcaption>{pictures}</figure>")
         parts.append("</section>")
     return "\n".join(parts).encode(errors="backslashreplace")
+
+
+def without_names(sheet: bytes) -> bytes:
+    """For a bundle. In a run, each picture has its file's name as a title."""
+    return re.sub(rb'(role="img"><title>)[^<]*', rb"\1a training image", sheet)
 
 
 def _definition(row: int, source: ImageSource, reading: Reading) -> str:

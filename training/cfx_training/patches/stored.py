@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from cfx_runtime.bundle import records
-from cfx_runtime.likeness.index import INDEX_FILE
+from cfx_runtime.likeness.index import INDEX_FILE, Projection, digests_in, index_file
 from cfx_runtime.patches.bank import Bank
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.distribution import Distribution
@@ -67,7 +67,11 @@ class Patches:
         maps = (records.parse(FeatureMap, x, _KEY) for x in run.index.model[_KEY]["summarised"])
         distribution = Distribution(**run.tensors(_DISTRIBUTION_FILE))
         sample = Bank.read(run.files[_SAMPLE_FILE])
-        return cls(sample, tuple(maps), distribution, run.files[INDEX_FILE])
+        # Written anew, since format 3 also has every image's name and thumbnail there.
+        index = index_file(
+            Projection.read(run.files[INDEX_FILE]), digests_in(run.files[INDEX_FILE])
+        )
+        return cls(sample, tuple(maps), distribution, index)
 
     def description(self) -> dict[str, Any]:
         return {_KEY: {"summarised": [*map(asdict, self.summarised)]}}

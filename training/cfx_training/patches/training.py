@@ -41,7 +41,7 @@ def train_patches(
     label_column: str | None = None,
     label_map: LabelMap | None = None,
 ) -> dict[str, float]:
-    """Classify the training images once, write a run with some of them, and return its quality.
+    """Classify a sample of the images, write a run with some of them, and return its quality.
 
     Args:
         data: A path, a pair of arrays (images, labels), or a data set of (image, label) items.
@@ -77,10 +77,11 @@ def train_patches(
         model = Model(whole.network, None, whole.decision)
         observer = Observer(model.bottom, loaded.preprocessing)
         quality = _accuracy(observer, model, dataset, classes)
-        predicted = (observed := observer.observe(dataset.train, model.predicted)).kept
+        observed = observer.observe_sample(dataset.train, model.predicted, len(classes), seed)
+        predicted = observed.kept
         check_text_order(predicted, observed.split, classes)
     _warn_of_missing_classes(predicted, observed.split, classes)
-    patches = observer.patches(observed, predicted, len(classes), data, seed)
+    patches = observer.patches(observed, predicted, len(classes), seed)
     description = patches.description() | {"decision": asdict(model.decision), "seed": seed}
     index = RunIndex(
         "patches",

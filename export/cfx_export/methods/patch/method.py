@@ -76,12 +76,15 @@ class Patch:
         manifest = bundle.manifest
         classifier = Classifier(manifest, manifest.methods[PATCH], open_driver(bundle, "cpu", None))
         candidates = survey(sample := self.patches.sample, classifier, len(manifest.classes))
-        files = {}
-        if self.graphs.described:
-            files[_PATTERNS_FILE] = find_patterns(sample, candidates).file()
-        taken = sum(map(len, [*files.values(), bundle.files.get(SHEET_FILE, b"")]))
+        patterns = find_patterns(sample, candidates) if self.graphs.described else None
+        taken = len(patterns.file() if patterns else b"") + len(bundle.files.get(SHEET_FILE, b""))
         bank = choose_donors(sample, candidates, taken)
-        files |= {_BANK_FILE: bank.file(), INDEX_FILE: self.patches.index_file}
+        if not self.choices.pictures:
+            bank = bank.without_pictures()
+            patterns = patterns and replace(patterns, crops=patterns.crops.without_pictures())
+        files = {_BANK_FILE: bank.file(), INDEX_FILE: self.patches.index_file}
+        if patterns:
+            files[_PATTERNS_FILE] = patterns.file()
         return replace(bundle, files=bundle.files | files)
 
     def _declared(self, attribute: str, classify: str) -> Method:

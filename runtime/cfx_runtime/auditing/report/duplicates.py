@@ -9,14 +9,14 @@ from cfx_runtime.auditing.report.spreadsheets import csv_url
 from cfx_runtime.auditing.thumbnails import Picture
 from cfx_runtime.auditing.wording import duplicates_summary
 
-_MOST_OF_A_GROUP, _MOST_SAVED = 3, 20_000
+_MOST_OF_A_GROUP, _MOST_COPIES, _MOST_SAVED = 3, 18, 20_000
 _COLUMNS = ("group", "file", "label", "set")
 
 
 def duplicates(sources: Sources) -> Section:
     audit, groups = sources.audit, sources.audit["duplicates"]
-    if not groups:
-        among = "the audited images" + " and the training images" * (audit["leaked"] is not None)
+    if not (groups or audit["leaked"]):
+        among = "the audited images" + " and the training images" * bool(audit["training_images"])
         return Section("duplicates", "Duplicates", tag("p", f"None was found among {among}."))
     agreeing = [each for each in groups if not each["conflict"]]
     leaks = [x for x in agreeing if len({*x["in_training"]}) == 2]
@@ -28,7 +28,7 @@ def duplicates(sources: Sources) -> Section:
             "Duplicates are copies of one picture, or show the same scene. The accuracy counts "
             "each file, and the tests for findings count each group once.",
         ),
-        tag("p", _saved_list(sources)),
+        tag("p", _saved_list(sources)) if groups else None,
         _part(
             "Groups with two labels",
             "One of each group's labels is wrong, unless the pictures differ in a small flaw.",
@@ -44,9 +44,24 @@ def duplicates(sources: Sources) -> Section:
             sources,
             (4, 18),
         ),
+        _exact_copies(sources),
         _part("Groups within one set", "Each repeats one picture.", within, sources, (4, 12)),
     ]
     return Section("duplicates", "Duplicates", content)
+
+
+def _exact_copies(sources: Sources) -> Content:
+    """The leaked files that only the bundle's digests tell, since their originals are not here."""
+    groups, leaked = sources.audit["duplicates"], sources.audit["leaked"] or []
+    shown = {file for each in groups if any(each["in_training"]) for file in each["files"]}
+    if not (files := [file for file in leaked if file not in shown]):
+        return None
+    figures = [
+        sources.figure(sources.gallery.of_file(file), "Also in training", file)
+        for file in files[:_MOST_COPIES]
+    ]
+    heading = tag("h3", f"Exact copies of training images: {len(files):,}")
+    return [heading, sheet(figures, 6), left_to_json(len(files) - len(figures))]
 
 
 def _saved_list(sources: Sources) -> Markup | None:

@@ -58,13 +58,12 @@ class Gallery:
         return pictures
 
     def of_pattern(self, number: int) -> list[Picture]:
-        assert self._model.traits.patterns
         return [
             Picture.of(
                 ImageOps.pad(self._sized(x.pixels, _CROP_SIDE), (_CROP_SIDE,) * 2, color="white"),
                 x.source,
             )
-            for x in self._model.traits.patterns.crops_of(number)[:_CROPS]
+            for x in self._model.crops_of(number)[:_CROPS]
         ]
 
     def before_and_after(self, error: Mended, label: str) -> list[Picture]:

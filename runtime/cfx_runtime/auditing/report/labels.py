@@ -20,9 +20,10 @@ def labels_to_check(sources: Sources) -> Section:
 def _suspects(sources: Sources) -> Content:
     if not (suspects := sources.audit["labels_to_check"]):
         return tag("p", "No label stands out as likely to be wrong.")
+    has_neighbours = any(row["nearest"] for row in sources.audit["errors"])
     why = (
         f"{counted(len(suspects), 'label')} may be wrong, the likeliest first: "
-        f"{_WITHOUT_INDEX if sources.audit['leaked'] is None else _WITH_INDEX}, or a duplicate "
+        f"{_WITH_INDEX if has_neighbours else _WITHOUT_INDEX}, or a duplicate "
         "has another label."
     )
     if explained := sum(bool(row["finding"]) for row in suspects):
