@@ -16,7 +16,9 @@ from PIL import Image
 import cfx_export
 import cfx_runtime as cfx
 from cfx_runtime.answers.pngs import as_png, from_png
+from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_training.data.layouts import read_data
 from tests.commands import cfx_command, succeeded
 from tests.server.servers import serving
 from tests.small_models import CLASSES, balanced_model, blotches, described, saved
@@ -216,6 +218,44 @@ def test_the_ray_stage_takes_and_gives_sixteen_bits(built):
 def test_a_build_asks_what_twelve_bits_are_divided_by(built, tmp_path):
     with pytest.raises(cfx.Error, match="std = 4095 if it divides by 4095"):
         cfx_export.build(built.folder / "scans", tmp_path / "b", described(built.model))
+
+
+def test_a_fitted_head_stretches_twelve_bits_itself(built, tmp_path):
+    cfx_export.build(built.folder / "scans", tmp_path / "b", described(built.model), fit_head=True)
+    said = cfx.load(tmp_path / "b", "cpu").predict(built.files).argmax(1)
+    assert (said == built.expected.argmax(1)).mean() > 0.6
+
+
+def test_a_data_sets_floats_keep_sixteen_bits():
+    tensors = [torch.tensor(scan.astype("f4"))[None] / 65535 for scan in SCANS[:2]]
+    assert np.array_equal(np.array(read_data(tensors).train.images)[..., 0], SCANS[:2])
+
+
+def test_eight_bits_refuse_floats_of_twelve():
+    floats = SCANS[0, None, :12, :12].astype("f4")
+    for normalisation, tensor in (
+        (Normalisation(std=(4095,), scale=65535), floats / 4095),
+        (Normalisation(), floats / 65535),
+    ):
+        with pytest.raises(cfx.Error, match="would lose its detail"):
+            normalisation.pixels(tensor, (12, 12, 1))
+
+
+def test_the_server_and_ray_take_an_array_of_the_models_size_only_as_stated(built):
+    from cfx_runtime.ray import Explain
+
+    crop = SCANS[0, 3:27, 3:27]
+    for stated, error in ((None, True), (False, False), (True, False)):
+        stage = Explain(built.bundle, device="cpu", preprocessed=stated, max_steps=0)
+        assert bool(stage({"image": crop[None]})["error"][0].as_py()) == error
+    with serving(built.bundle) as server:
+        silent, whole, cropped = (
+            server.call("/v1/models/deep:predict", {"instances": [crop.tolist()], "parameters": x})
+            for x in ({}, {"preprocessed": False}, {"preprocessed": True})
+        )
+    assert (silent[0], whole[0]) == (400, 200)
+    assert np.allclose(cropped[1]["predictions"], built.expected[:1], atol=1e-3)
+    assert whole[1]["predictions"] != cropped[1]["predictions"]
 
 
 def test_words_come_from_sixteen_bits_too(built, tmp_path):

@@ -27,6 +27,7 @@ from cfx_runtime.patches.running import Patcher
 from cfx_runtime.search.engine import Engine
 from cfx_runtime.search.evidence import enlarged
 from cfx_runtime.search.options import Request, check_maps, resolve_options
+from cfx_runtime.search.results import NO_CLASS
 from cfx_runtime.search.values import concept_indices
 
 Targets = Target | Sequence[Target] | NDArray[Any]
@@ -244,6 +245,8 @@ class Explainer:
         indices = concept_indices("concepts", method.concepts, concepts)
         pixels = reader._read(image)
         grids = self._engine.features_and_maps(method, {"pixels": pixels[None]})[MAPS][0]
+        if np.isnan(grids).any():
+            raise InputError(NO_CLASS)
         maps = np.empty((len(indices), *pixels.shape[:2]), np.float32)
         for row, index in enumerate(indices):
             maps[row] = enlarged(grids[index], self._manifest)
@@ -263,7 +266,10 @@ class Explainer:
             TypeError, FileNotFoundError: As `explain` does.
         """
         patcher, outcome = Patcher(self._bundle, self._driver), self._class_index.resolve(target)
-        return patcher.evidence(self._reader(preprocessed)._read(image), outcome)
+        pixels = self._reader(preprocessed)._read(image)
+        if np.isnan(patcher.classifier.predict(pixels).probabilities).any():
+            raise InputError(NO_CLASS)
+        return patcher.evidence(pixels, outcome)
 
     def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.

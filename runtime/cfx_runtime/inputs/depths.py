@@ -48,7 +48,7 @@ def check_fits_eight_bits(levels: Levels) -> None:
         )
 
 
-def deepened(pixels: NDArray[np.uint8], white: int) -> Levels:
+def deepened(pixels: NDArray[Any], white: int) -> Levels:
     """The reverse of `eight_bits`."""
     return np.asarray((pixels * (white / 255)).round(), np.uint16)
 

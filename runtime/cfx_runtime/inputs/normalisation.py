@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError
+from cfx_runtime.inputs.blanks import BRIGHTEST_BLACK
 from cfx_runtime.inputs.depths import HIGHEST_LEVEL, check_fits_eight_bits, deepened
 from cfx_runtime.inputs.images import Pixels
 
 # A resize in floats overshoots a little at edges. More than rounding would cost is a mistake.
 _MEAN_SHARE_CLIPPED = 0.001
+# In levels: how far float16 may move a whole one.
+_FLOAT_ERROR = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ class Normalisation:
                 f"pixels from {levels.min():.0f} to {levels.max():.0f}, not 0 to {highest}; pass "
                 f"what the model itself is given, or uint{bits} pixels"
             )
-        if bits == 8 and self.scale > 255:  # The model takes finer levels than the bundle does.
+        may_be_deep = self.scale > 255 or clipped.max() <= BRIGHTEST_BLACK
+        if bits == 8 and may_be_deep and np.abs(clipped - clipped.round()).max() > _FLOAT_ERROR:
             check_fits_eight_bits(deepened(clipped, HIGHEST_LEVEL))
         ordered = clipped[..., :: -1 if self.bgr else 1]
         pixels: Pixels = ordered.round().astype(f"uint{bits}", "C")

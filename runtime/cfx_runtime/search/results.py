@@ -29,6 +29,10 @@ from cfx_runtime.warning_codes import CodedWarning
 
 log = logging.getLogger(__name__)
 
+NO_CLASS = (
+    "the model gives NaN for this image, so it has no class; a blank picture does that to a model "
+    "that divides by the picture's own spread"
+)
 _PYTHON_TYPES = {"count": int, "flag": bool, "number": float}
 
 
@@ -64,7 +68,8 @@ def explanations(
             status, probability, distance, concepts = Status.ALREADY_TARGET, before, 0.0, ()
             image = _pictures(preprocessing, inputs["pixels"][[row]])[0] if pictures else None
         elif score > 0:
-            status = Status.FOUND if confirmed else Status.NOT_CONFIRMED
+            # The graphs would confirm the first class for an answer whose scores are NaN.
+            status = Status.FOUND if confirmed and probability >= 0 else Status.NOT_CONFIRMED
         elif outputs["running"][row, 0]:
             status = Status.TIME_LIMIT
         else:
@@ -105,12 +110,8 @@ def explanations(
 
 def without_a_class(bundle_id: str, view: View | None = None) -> Explanation:
     """Its `box` sets it apart from the result for an image that could not be read."""
-    error = (
-        "the model gives NaN for this image, so it has no class; a blank picture does that to a "
-        "model that divides by the picture's own spread"
-    )
     box = view.box if view else None
-    return Explanation(Status.INVALID_INPUT, error=error, bundle_id=bundle_id, box=box)
+    return Explanation(Status.INVALID_INPUT, error=NO_CLASS, bundle_id=bundle_id, box=box)
 
 
 def _pictures(preprocessing: Preprocessing, rows: Pixels) -> list[Pixels]:
