@@ -1,6 +1,7 @@
 """An audit of what `cfx ray` wrote is the audit of the images."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -125,9 +126,10 @@ def test_only_a_jobs_held_out_rows_are_audited(mnist_bundle, digits, tmp_path, l
     bundle_id, method = expected["bundle_id"], expected["method"]
     arguments = mnist_bundle, bundle_id, listing.source, targets, "cpu", {"method": method}
     table = folder_job._ExplainFiles(*arguments)(listed)
+    described = Job.of(listing, bundle_id, method, False)
     if layout.endswith("without splits"):
-        table = table.drop_columns("split")
-    schema = Job.of(listing, bundle_id, method, False).noted_in(table.schema)
+        table, described = table.drop_columns("split"), replace(described, records_splits=False)
+    schema = described.noted_in(table.schema)
     pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
     for found in (expected, cfx.audit(explainer, job, tmp_path / "out")):
         assert (len(table), found["images"], found["correct"]) == (5, 2, 1)

@@ -61,6 +61,14 @@ def test_training_images_are_audited_only_if_they_alone_are_named(others, choice
 def test_a_folder_beside_val_is_not_pooled_with_it():
     lay_out(["fit/cat/a.png", *folders("val/")])
     assert stems(".") == [IDS]
+    assert "give the training images: fit, val" in list_splits(Path())[0].why_not_trained
+
+
+def test_a_class_with_folders_of_its_own_is_not_taken_for_the_training_split():
+    lay_out(["bus/coach/a.png", "train/tram/b.png", ".22/c.png"])
+    assert stems(".", Classes(("bus", "train", ".22"))) == [["a", "b", "c"]]
+    with pytest.raises(cfx.Error, match="train may be a split, or a class beside bus"):
+        stems(".", Classes())
 
 
 @pytest.mark.parametrize("name", ["t.csv", "metadata.csv"])
@@ -68,6 +76,7 @@ def test_a_folder_beside_val_is_not_pooled_with_it():
     "column",
     [
         ("split", "train", "val"),
+        ("split", "\uff54rain", "\uff56al"),
         ("Usage", "Training", "PublicTest"),
         ("group", "TRAIN", "dev"),
         ("is_valid", "False", "True"),

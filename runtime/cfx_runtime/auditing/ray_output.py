@@ -110,10 +110,12 @@ class RayOutput:
             labels = [labelling.mapped(x.relative_to(self._folder).parts[0]) for x in self._files]
             notes.append(f"{self._folder} is not there, so a file's label is its first folder")
         skipped = [Skipped(Path(file), Cause(cause), error) for file, cause, error in job.skipped]
-        # Jobs without a column of splits may still have them in their files' folders.
-        splits = self._stored.column("split")
-        cells = [{"split": x} for x in splits] if splits else [{}] * len(labels)
-        rows = {x: [Row(str(x), y)] for x, y in zip(self._files, cells, strict=True)}
+        rows = {}
+        if splits := self._stored.column("split"):
+            pairs = zip(self._files, splits, strict=True)
+            rows = {file: [Row(str(file), {"split": split})] for file, split in pairs}
+        elif not job.records_splits:  # Its files' folders may still tell them.
+            rows = {file: [Row(str(file), {})] for file in self._files}
         listing = Listing(
             self._folder,
             self._files,

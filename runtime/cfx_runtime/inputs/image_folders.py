@@ -29,6 +29,16 @@ class Folder:
     def __init__(self, path: Path, labelling: Labelling, beside: Sequence[Path] = ()) -> None:
         self.path, self._labelling = path, labelling
         found = walk(path)
+        for name in labelling.classes.names:  # A walk takes a class such as .NET for hidden.
+            if (
+                name.startswith(".")
+                and name.strip(".")
+                and "/" not in name
+                and (path / name).is_dir()
+            ):
+                own = walk(path / name)
+                found.images += own.images
+                found.skipped += own.skipped
         self._masks = masks_among(found.pictures, path, labelling)
         self._tables = [*beside, *tables_among(x for x in found.others if x.parent == path)]
         self.contents = Contents(

@@ -136,14 +136,22 @@ def _named_splits(path: Path, labelling: Labelling) -> list[Listing]:
     listings = _with_shared_table(path, taken, listings, labelling)
     used = {x for place in taken for x in (place.folder, *place.tables)}
     others = [str(x) for x in entries_of(path) if x not in used and (x.is_dir() or is_parquet(x))]
-    notes = [f"passed over, as no part of the splits that are taken: {some_of(others)}"]
+    notes = [f"passed over, as no split that is taken: {some_of(others)}"] if others else []
     # A hub's shards have no folder of their own that could be named.
     if taken == training and not why and (others or not is_parquet(taken[0].path)):
         choices = some_of([*others, f"{listings[0].source} (the training images)"])
         why = f"{path} has no split named val or test; give the images to audit: {choices}"
+    why_not_trained = ""
+    if not training and not all(split_name(Path(other)) for other in others):
+        choices = some_of([*others, f"{listings[0].source} (held out)"])
+        why_not_trained = f"{path} has no split named train; give the training images: {choices}"
     return [
         replace(
-            x, split=place.split, notes=x.notes + (notes if others else []), why_not_audited=why
+            x,
+            split=place.split,
+            notes=x.notes + notes,
+            why_not_audited=why,
+            why_not_trained=why_not_trained,
         )
         for place, x in zip(taken, listings, strict=True)
     ]
@@ -182,6 +190,8 @@ def _are_classes(path: Path, named: list[Place], labelling: Labelling) -> bool:
     if len(folders) > 1 and all(labelling.is_class(x.name) for x in folders):
         return True
     if below or tables_among(inside):
+        if below and len(named) == 1 and not classes.names:
+            _check_is_no_class(folders[0], below, rest, labelling)
         return False
     pictures = [file for x in rest for file in (walk(x).images if x.is_dir() else [x])]
     if len(masks_among(pictures, path, labelling)) == len(pictures):
@@ -195,6 +205,20 @@ def _are_classes(path: Path, named: list[Place], labelling: Labelling) -> bool:
         f"in {path}, {some_of([x.name for x in folders])} may be splits or classes; give one "
         "split's folder, or a table of files and labels"
     )
+
+
+def _check_is_no_class(
+    folder: Path, below: list[str], siblings: list[Path], labelling: Labelling
+) -> None:
+    """A split's folders are those of its siblings too. A class's may be its own."""
+    pictures = [file for x in siblings if x.is_dir() for file in walk(x).images]
+    images = {*pictures} - masks_among(pictures, folder.parent, labelling)
+    paths = {file.parent.relative_to(folder.parent).parts for file in images}
+    if paths and all(len(parts) > 1 and {*parts}.isdisjoint(below) for parts in paths):
+        raise InputError(
+            f"{folder} may be a split, or a class beside {some_of(sorted({x[0] for x in paths}))}; "
+            "give that folder, or a table of files and labels"
+        )
 
 
 def _of_place(place: Place, labelling: Labelling) -> Listing:

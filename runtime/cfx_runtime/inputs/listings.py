@@ -32,7 +32,7 @@ class Listing:
     the file and the label. With `has_unread_columns`, one of the others may hold the labels.
 
     `split` is empty unless the data set has splits. `why_not_audited` is the error for an audit
-    that is left with training images which nobody asked for.
+    that is left with training images which nobody asked for, and `why_not_trained` its opposite.
     """
 
     source: Path
@@ -48,6 +48,7 @@ class Listing:
     has_unread_columns: bool = False
     split: str = ""
     why_not_audited: str = ""
+    why_not_trained: str = ""
 
     @property
     def pictures(self) -> list[Path]:

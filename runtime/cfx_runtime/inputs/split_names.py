@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from cfx_runtime.inputs.parquet import is_parquet
 from cfx_runtime.inputs.table_files import tables_among
@@ -71,4 +72,5 @@ def split_in(name: str) -> str | None:
 
 
 def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", normalize("NFKC", name))
+    return re.findall(r"[^\W\d_]+", spaced.lower())

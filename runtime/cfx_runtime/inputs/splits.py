@@ -39,8 +39,8 @@ def training_and_held_out(listings: Sequence[Listing]) -> list[Listing]:
             raise InputError(why)
         return [replace(training, why_not_audited=why)]
     if others := [name for name in splits if name != held_out.split]:
-        note = f"the split {held_out.split} is taken, and not {some_of(others)}"
-        held_out = replace(held_out, notes=[*held_out.notes, note])
+        choice = f"the split {held_out.split} is taken, and not {some_of(others)}"
+        held_out = replace(held_out, notes=[*held_out.notes, choice])
     if held_out.labels is not None:
         held_out = replace(held_out, why_not_audited="")
     if training is None:
@@ -155,11 +155,11 @@ def _splits_of_paths(listing: Listing) -> dict[Path, str]:
     by_class = all(len(own) == 1 for own in kinds) and len(set().union(*kinds)) > 1
 
     def split_of(folder: Path) -> str:
-        """Empty if no name on its path is a split's. A class may be called train too."""
+        """Its top folder, if no name on its path is a split's. A class may be called train."""
         names, own = folder.parts[depth:], labels[folder]
         if by_class or own == {folded(folder.name)}:
             names = names[:-1]
-        return next(filter(None, map(split_in, names)), "")
+        return next(filter(None, map(split_in, names)), "".join(names[:1]))
 
     splits = {folder: split_of(folder) for folder in {*folders.values()}}
     if TRAIN not in splits.values():

@@ -25,7 +25,8 @@ class Job:
     """The `file` column is relative to `folder`.
 
     `skipped` has the file, cause and error of each picture that has no row, of the split that
-    an audit takes. `why_not_audited` is as in a `Listing`.
+    an audit takes. `why_not_audited` is as in a `Listing`. With `records_splits`, the rows have a
+    column `split` if they are of more than one.
     """
 
     folder: str
@@ -36,12 +37,15 @@ class Job:
     notes: Sequence[str] = ()
     lost_folders: Sequence[str] = ()
     why_not_audited: str = ""
+    records_splits: bool = False
 
     @classmethod
     def of(cls, listing: Listing, bundle_id: str, method: str, preprocessed: bool) -> "Job":
         skipped = [(str(each.file), each.cause, each.error) for each in listing.skipped]
         left_out = skipped, listing.notes, listing.lost_folders, listing.why_not_audited
-        return cls(str(listing.source), bundle_id, method, preprocessed, *left_out)
+        return cls(
+            str(listing.source), bundle_id, method, preprocessed, *left_out, records_splits=True
+        )
 
     def noted_in(self, schema: pa.Schema) -> pa.Schema:
         return schema.with_metadata({_KEY: json.dumps(asdict(self))})

@@ -19,7 +19,13 @@ _IDX_UINT8 = b"\0\0\x08"
 def idx_image_files(folder: Path) -> dict[bool, Path]:
     """The folder's IDX image files, keyed on whether they are for training."""
     files = [path for path in sorted(folder.glob("*images*ubyte*")) if path.is_file()]
-    return {not any(s in path.name for s in ("t10k", "test", "val")): path for path in files}
+    found: dict[bool, Path] = {}
+    for path in files:
+        is_training = not any(word in path.name for word in ("t10k", "test", "val"))
+        other = found.setdefault(is_training, path)
+        if other.name.removesuffix(".gz") != path.name.removesuffix(".gz"):
+            raise InputError(f"{folder} has both {other.name} and {path.name}; keep one data set")
+    return found
 
 
 def read_idx_folder(folder: Path) -> Data:
