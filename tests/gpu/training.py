@@ -11,7 +11,7 @@ import cfx_runtime as cfx
 import cfx_training
 from cfx_training.countex.stored import CountexRun
 from cfx_training.runs import read_run
-from tests.onnx_files import as_input
+from tests.flawed_parts import as_input
 from tests.shapes import shapes
 from tests.tiny_runs import CLARITY_ALONE
 

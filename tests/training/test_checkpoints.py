@@ -40,12 +40,19 @@ def assert_trained(model, state=TRAINED):
     torch.testing.assert_close(list(model.state_dict().values()), list(state.values()))
 
 
+class Listed:
+    """As fastai keeps its optimiser's settings."""
+
+    def __init__(self, items):
+        self.items = items
+
+
 EXTRAS = {
     "best": np.float64(0.9),
     "history": [np.float32(0.1), np.arange(3)],
     "args": argparse.Namespace(rate=0.1, data=Path("photos")),
     "when": datetime(2020, 1, 1),
-    "seen": defaultdict(None, a=1),
+    "seen": defaultdict(list, a=[1]),
     "optimizer": {"state": {0: {"exp_avg": torch.ones(8)}}},
 }
 CHECKPOINTS = {
@@ -56,7 +63,8 @@ CHECKPOINTS = {
     "parallel part": {"model_state_dict": with_wrapped("head", "module")},
     "extras": {"model_state_dict": TRAINED} | EXTRAS,
     "number among the weights": TRAINED | {"accuracy": np.float32(0.9), "epoch": 3},
-    "averaged copy": {"state_dict_ema": OTHER, "state_dict": TRAINED},
+    "equal copies": {"best": TRAINED, "state_dict": TRAINED},
+    "a trainer's own classes": {"model": TRAINED, "opt": {"hypers": Listed([{"lr": 0.1}])}},
 }
 
 
@@ -84,6 +92,10 @@ def test_of_two_models_none_is_guessed(tmp_path):
     with pytest.raises(cfx.Error, match=r'weights_key.*"state_dict.student"'):
         loaded(file)
     assert_trained(loaded(file, weights_key="state_dict.student"))
+    file = saved({"state_dict_ema": OTHER, "state_dict": TRAINED}, tmp_path)
+    with pytest.raises(cfx.Error, match=r'weights_key.*"state_dict_ema", "state_dict"'):
+        loaded(file)
+    assert_trained(loaded(file, weights_key="state_dict_ema"), OTHER)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +106,7 @@ def test_of_two_models_none_is_guessed(tmp_path):
         (TRAINED | {"more.weight": torch.ones(1)}, "does not fit"),
         (dict(list(TRAINED.items())[1:]), "does not fit"),
         (shapes_cnn(4).state_dict(), "size mismatch"),
+        (TRAINED | {"head.lora_A.weight": torch.ones(1)}, "LoRA.*merge"),
         ([1, 2], "no weights"),
         (shapes_cnn(), r"pickled .*state_dict\(\).*factory"),
         ({"model": shapes_cnn()}, "pickled"),

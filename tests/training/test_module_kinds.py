@@ -76,6 +76,7 @@ PACKS = {
     "pair": lambda y, f: (y, f),
     "features first": lambda y, f: [f, y],
     "logits": lambda y, f: {"aux": y * 2, "logits": y},
+    "auxiliary head": lambda y, f: {"aux_head": y * 2, "out": y},
     "any name": lambda y, f: {"embedding": f, "out": y, "loss": None},
     "nested": lambda y, f: (y, [f, f.detach()], y.argmax(1), y.amax(1)),
     "named tuple": namedtuple("Output", "logits features"),
@@ -89,7 +90,19 @@ PACKS = {
 def test_the_scores_are_found_in_a_structured_output(pack, bare):
     model = Packed(PACKS[pack])
     classifier = loaded(model if bare else described(model))
+    if bare and pack == "nested":  # Without classes, nothing tells a detached copy from scores.
+        with pytest.raises(cfx.Error, match="set output_key"):
+            classifier.class_names()
+        return
     assert len(classifier.class_names()) == 3
+    torch.testing.assert_close(classifier.network(IMAGES), model.cnn(IMAGES))
+
+
+def test_of_a_tuple_the_first_is_not_guessed():
+    model = Packed(lambda y, f: (f[:, :3], y))
+    with pytest.raises(cfx.Error, match=r'output_key.*"0".*"1"'):
+        loaded(described(model)).class_names()
+    (classifier := loaded(described(model, output_key=1))).class_names()
     torch.testing.assert_close(classifier.network(IMAGES), model.cnn(IMAGES))
 
 

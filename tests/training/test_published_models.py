@@ -10,6 +10,7 @@ from torchvision.transforms.functional import center_crop
 
 import cfx_runtime as cfx
 from cfx_training.classifiers import hubs
+from cfx_training.classifiers.heads import without_head
 from cfx_training.classifiers.specs import load_classifier
 from cfx_training.data.splits import Split
 from cfx_training.pixels import to_unit
@@ -117,3 +118,31 @@ def test_a_hugging_face_regression_is_refused(tmp_path):
     tiny_vit(tmp_path, num_labels=1, problem_type="regression")
     with pytest.raises(cfx.Error, match="regression"):
         loaded(f"hf:{tmp_path}")
+
+
+@pytest.mark.parametrize("mean", [0.4, [0.4]])
+def test_a_grey_hugging_face_model_gets_grey_pictures(tmp_path, mean):
+    model, _ = tiny_vit(tmp_path, num_channels=1)
+    with pytest.raises(cfx.Error, match="one image_mean"):
+        loaded(f"hf:{tmp_path}")
+    size = {"height": 16, "width": 16}
+    processor = transformers.ViTImageProcessor(size=size, image_mean=mean, image_std=mean)
+    processor.save_pretrained(tmp_path)
+    given = processor(images=PHOTOGRAPH.convert("L"), return_tensors="pt")["pixel_values"]
+    ours = output_of(loaded(f"hf:{tmp_path}"))
+    torch.testing.assert_close(ours, model(given).logits, atol=1e-3, rtol=0)
+
+
+def test_an_adapter_is_refused_even_beside_its_base_model(tmp_path):
+    tiny_vit(tmp_path)
+    (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    with pytest.raises(cfx.Error, match=r"adapter.*merge_and_unload"):
+        loaded(f"hf:{tmp_path}")
+
+
+def test_a_hugging_face_model_without_a_head_can_be_given_one(tmp_path):
+    model, _ = tiny_vit(tmp_path)
+    model.vit.save_pretrained(tmp_path)
+    with pytest.raises(cfx.Error, match=r"no trained classifier.*--fit-head.*zero-shot.*factory"):
+        loaded(f"hf:{tmp_path}").class_names()
+    assert without_head(loaded(f"hf:{tmp_path}"), ["a", "b", "c"])[2] == (8,)

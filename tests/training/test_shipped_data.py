@@ -12,7 +12,7 @@ from torch import nn
 
 import cfx_training
 from cfx_runtime.inputs.labels import Classes, Labelling
-from cfx_training.classifiers.accuracy import check_text_order
+from cfx_training.classifiers.accuracy import check_class_order
 from cfx_training.classifiers.specs import classifier_and_data
 from cfx_training.classifiers.wordnet import wordnet_ids
 from cfx_training.data.splits import Split
@@ -47,7 +47,8 @@ def test_the_flags_give_labels_and_an_order_as_text_stops_training(command):
     Path("model.toml").write_text(f'factory = "{__name__}:spot_reader"\n{TOML}')
     run = cfx_command if command == "build" else cfx_train
     line = refusal(run(command, "data", "--classifier", "model.toml", *flags.split()))
-    assert "gets 8% right, and 100% if its outputs are in the order 1, 10, 11, 12, 2" in line
+    assert "from 8% to 100% right" in line
+    assert 'classes = ["1", "10", "11", "12", "2", ' in line
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -58,7 +59,7 @@ def test_the_order_by_value_stands_unless_the_other_is_clearly_better(seed):
     def check(order, accuracy):
         right = np.array([order.index(label) for label in labels])
         said = np.where(random.random(240) < accuracy, right, random.integers(12, size=240))
-        check_text_order(torch.from_numpy(said), split, classes)
+        check_class_order(torch.from_numpy(said), split, classes)
 
     check(classes, 0.7)
     check(classes, 0)

@@ -10,6 +10,7 @@ import torch
 from onnx import TensorProto, helper
 from PIL import Image, ImageOps
 from torch import nn
+from torchvision import transforms
 
 import cfx_runtime as cfx
 from cfx_export.methods.countex.heads import mlp_layers
@@ -99,17 +100,76 @@ def test_the_format_and_range_come_from_the_metadata(file, pixel_range, black, w
             from_file(file, model, **keys)
 
 
-def test_a_run_tells_the_scores_from_a_map_and_a_guess_is_logged(file, caplog):
+def test_a_run_tells_the_scores_from_a_map_and_guesses_none(file):
     head = "m = Relu(x) y = MatMul(f, w) z = Neg(y) s = Gather<axis=1>(y, column)"
     model = colours(head, "float[] m, float[] y, float[] z, float[] s")
     score = from_file(file, model, classes=["good", "bad"], output="logit").network(BATCH)
-    assert not caplog.messages
-    scores = from_file(file, model, classes=NAMES).network(BATCH)
+    with pytest.raises(cfx.Error, match=r'several outputs.*output_key.*"y".*"z"'):
+        from_file(file, model, classes=NAMES)
+    scores = from_file(file, model, classes=NAMES, output_key="y").network(BATCH)
     torch.testing.assert_close(scores, BATCH.mean((2, 3)) @ torch.tensor(WEIGHTS))
     torch.testing.assert_close(score, scores[:, 1:2])
-    assert "assuming that output 'y' holds the scores; if not, set output_key" in caplog.text
     with pytest.raises(cfx.Error, match=r'no output .* "m" with 192 values'):
         from_file(file, model, classes=[*"abcd"])
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "keys"),
+    [
+        ("aux_logits", "output", {}),
+        ("teacher", "Logits", {}),
+        ("logits", "probs", {"output": "probabilities"}),
+    ],
+)
+def test_of_two_outputs_that_fit_the_name_chooses(file, wrong, right, keys):
+    ending = "Softmax" if keys else "Identity"
+    head = f"y = MatMul(f, w) {wrong} = Neg(y) {right} = {ending}(y)"
+    model = colours(head, f"float[] {wrong}, float[] {right}")
+    expected = BATCH.mean((2, 3)) @ torch.tensor(WEIGHTS)
+    scores = from_file(file, model, classes=NAMES, **keys).network(BATCH)
+    torch.testing.assert_close(scores, expected.softmax(1) if keys else expected)
+
+
+ULTRALYTICS = {"author": "Ultralytics", "task": "classify", "names": str(dict(enumerate(NAMES)))}
+
+
+@pytest.mark.parametrize("size", [(23, 12), (12, 31), (5, 6)])
+def test_an_ultralytics_classifier_crops_as_its_predictor_does(file, size):
+    model = colours("z = MatMul(f, w) y = Softmax(z)", imgsz="[8, 8]", **ULTRALYTICS)
+    photograph = Image.fromarray(RANDOM.integers(0, 256, (*size, 3), np.uint8))
+    expected = transforms.CenterCrop(8)(transforms.Resize(8)(photograph))
+    classifier = from_file(file, model)
+    assert classifier.decision.output == "probabilities"
+    assert np.array_equal(classifier.preprocessing.apply(photograph), expected)
+    stretched = from_file(file, model, aspect="stretch").preprocessing.apply(photograph)
+    assert np.array_equal(stretched, photograph.resize((8, 8), Image.Resampling.BILINEAR))
+
+
+def test_an_ultralytics_file_that_does_not_tell_is_refused(file):
+    with pytest.raises(cfx.Error, match="task detect"):
+        from_file(file, colours(**ULTRALYTICS | {"task": "detect"}))
+    model = colours("y = MatMul(f, w)", **ULTRALYTICS)
+    model.graph.input[0].type.tensor_type.shape.dim[3].dim_value = 12
+    with pytest.raises(cfx.Error, match=r"not square.*set aspect"):
+        from_file(file, model, width=12)
+    assert from_file(file, model, width=12, aspect="crop").preprocessing.aspect == "crop"
+
+
+@pytest.mark.parametrize("domain", ["", "ai.onnx.contrib"])
+@pytest.mark.parametrize("outputs", ["float[] y", "float[] y, float[] f"])
+def test_an_unknown_operator_is_named_and_no_other_opset_is_advised(file, domain, outputs):
+    model = colours("y = MatMul(f, w)", outputs)
+    model.graph.node[0].input[0] = "turned"
+    model.graph.node.insert(0, helper.make_node("RandomTurn", ["x"], ["turned"], domain=domain))
+    with pytest.raises(cfx.Error, match=r"RandomTurn in .*in any opset.*without the layer"):
+        from_file(file, model, classes=NAMES)
+
+
+def test_a_resize_that_differs_between_libraries_needs_its_library():
+    keys = {"factory": network(), "classes": NAMES, "interpolation": "bicubic", "antialias": False}
+    with pytest.raises(cfx.Error, match="set resizer"):
+        loaded(**keys)
+    assert loaded(**keys, resizer="torch").preprocessing.resizer == "torch"
 
 
 def linear(rows, transform, labels="[0, 1, 2]", operator="l, p = ai.onnx.ml.LinearClassifier"):

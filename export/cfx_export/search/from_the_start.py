@@ -97,8 +97,6 @@ def one_row(
     moved = lowerings.is_a_move(move)
     after = step.scored(before, before["vector"] + move)
     after |= {**memory, "steps": before["steps"] + moved.to_float()}
-    # Cheaper than a choice. A NaN may win, but only where the search has failed anyway.
-    after["best_score"] = op("Max", before["best_score"], after[_SCORE])
     condition = Port("condition", None, TensorProto.UNDEFINED)
     body = Body(
         (Port("iteration", None, TensorProto.INT64), condition, *before.values()),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.accuracy import check_text_order, labelled_accuracy, one_answer
+from cfx_training.classifiers.accuracy import check_class_order, labelled_accuracy, one_answer
 from cfx_training.classifiers.classifier import Classifier
 from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.data.splits import Data, Split, set_aside
@@ -68,7 +68,7 @@ class TrainingSet:
         log.info("asking the classifier about every image")
         pixels, train, labels = classified(pixels, train)
         held_pixels, held_out, held_labels = classified(held_pixels, held_out)
-        check_text_order(labels, train, classes)
+        check_class_order(*((labels, train) if train.labels else (held_labels, held_out)), classes)
         quality = labelled_accuracy(held_labels, held_out, classes)
         if quality:
             log.info(f"it gets {quality['accuracy']:.2%} of the held-out labels right")

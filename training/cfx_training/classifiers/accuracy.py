@@ -1,13 +1,13 @@
 """Compare a classifier's answers with a data set's labels."""
 
+import json
 import logging
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor
 
-from cfx_runtime.auditing.statistics import sign_test
+from cfx_runtime.auditing.class_order import Indices, Reordering, better_order, label_pairs
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.labels import Classes
 from cfx_training.classifiers.wordnet import wordnet_ids
@@ -15,9 +15,7 @@ from cfx_training.data.splits import Split
 
 log = logging.getLogger(__name__)
 
-_IMAGES_TO_JUDGE_A_CLASS = 4
-_ACCURACY_WHEN_RENAMED, _GAIN_WHEN_RENAMED = 0.8, 0.25
-_GAIN_AS_TEXT, _BY_CHANCE = 0.05, 0.001
+_MOST_NAMES_SHOWN = 100
 
 
 def class_indices(split: Split, classes: Sequence[str]) -> list[int] | InputError:
@@ -41,30 +39,63 @@ def labelled_accuracy(
     if isinstance(truths := class_indices(split, classes), InputError):
         log.warning(f"the classifier's accuracy is not checked: {truths}")
         return {}
-    check_text_order(predictions, split, classes)
-    pairs = Counter(zip(predictions.tolist(), truths, strict=True))
-    accuracy = sum(count for (given, truth), count in pairs.items() if given == truth) / len(split)
-    _check_order(pairs, accuracy, classes)
-    return {"accuracy": accuracy}
+    return {"accuracy": float(np.mean(predictions.numpy() == truths))}
 
 
-def check_text_order(predictions: Tensor, split: Split, classes: Sequence[str]) -> None:
-    """cfx orders numbered folders by value, and torchvision as text: 1, 10, 11, 2."""
-    is_numbered = all(map(str.isdecimal, classes))
-    by_value = [*classes] if is_numbered else [*map(str, range(len(classes)))]
-    if predictions.ndim == 2 or not split.labels or not {*split.labels} <= {*by_value}:
+def check_class_order(predictions: Tensor, split: Split, classes: Sequence[str]) -> None:
+    """Refuse a classifier whose classes have each other's names.
+
+    The training images tell best. On others, a model that learnt a shortcut may swap two classes.
+    """
+    if not split.labels:
         return
-    as_text, pairs = sorted(by_value), [*zip(predictions.tolist(), split.labels, strict=True)]
-    now, other = (np.array([x[i] == label for i, label in pairs]) for x in (by_value, as_text))
-    mended, made = int((other & ~now).sum()), int((now & ~other).sum())
-    is_clear = other.mean() >= now.mean() + _GAIN_AS_TEXT
-    if is_clear and sign_test(mended, made)[0] < _BY_CHANCE:
-        raise InputError(
-            f"the classes seem out of order: the classifier gets {now.mean():.0%} right, and "
-            f"{other.mean():.0%} if its outputs are in the order {', '.join(as_text):.60}, as "
-            "torchvision's ImageFolder sorts folders; in a TOML file, list the folders' names as "
-            "classes, in the order of its outputs"
+    labels, outputs = _pairs(predictions, split.labels, classes)
+    found = better_order(labels, outputs, classes)
+    if found is None:
+        return
+    label, output = next(iter(found.moves.items()))
+    if predictions.ndim == 2:
+        evidence = f"the classifier turns {classes[output]!r} on for images of {classes[label]!r}"
+    else:
+        before = float(np.mean(labels == outputs))
+        after = before + (found.mended - found.made) / len(labels)
+        evidence = (
+            f"the classifier says {classes[output]!r} for images of {classes[label]!r}, and "
+            f"another order takes it from {before:.0%} to {after:.0%} right"
         )
+    raise InputError(
+        f"the classes seem out of order: {evidence}; in a TOML file, list classes in the order of "
+        f"its outputs{_suggestion(found, classes)}. If it is the labels that are mixed up, rename "
+        "them with --map LABEL=CLASS"
+    )
+
+
+def _pairs(
+    predictions: Tensor, cells: Sequence[str], names: Sequence[str]
+) -> tuple[Indices, Indices]:
+    """The true and the predicted classes. A label that is no class, as `unsure`, has no say."""
+    multi_label = predictions.ndim == 2
+    classes = Classes(names, () if {*cells} <= {*names} else wordnet_ids(names), multi_label)
+    parts = {cell: classes.parts(cell) if multi_label else [cell] for cell in {*cells}}
+    labels = sorted({label for each in parts.values() for label in each})
+    usable = [x for x in labels if classes.named(x)] or [x for x in labels if x.isdecimal()]
+    index_of = {x: index for x, index in classes.indices(usable).items() if isinstance(index, int)}
+    if multi_label:
+        truth = np.zeros(predictions.shape, np.bool_)
+        for row, cell in enumerate(cells):
+            truth[row, [index_of[x] for x in parts[cell] if x in index_of]] = True
+        return label_pairs(truth, predictions.numpy())
+    rows = [row for row, cell in enumerate(cells) if cell in index_of]
+    return np.array([index_of[cells[row]] for row in rows], np.int64), predictions.numpy()[rows]
+
+
+def _suggestion(found: Reordering, classes: Sequence[str]) -> str:
+    """The whole list, where the images settle it and it is short enough to read."""
+    class_at = {output: label for label, output in found.moves.items()}
+    if class_at.keys() != found.moves.keys() or len(classes) > _MOST_NAMES_SHOWN:
+        return ""
+    names = [classes[class_at.get(output, output)] for output in range(len(classes))]
+    return f", which seems to be classes = {json.dumps(names, ensure_ascii=False)}"
 
 
 def one_answer(predictions: Tensor, split: Split, classes: Sequence[str]) -> str | None:
@@ -91,20 +122,3 @@ def one_answer(predictions: Tensor, split: Split, classes: Sequence[str]) -> str
         f"away; if not, check its {keys}"
     )
     return None
-
-
-def _check_order(pairs: Counter[tuple[int, int]], accuracy: float, classes: Sequence[str]) -> None:
-    """Refuse a good classifier whose classes have each other's names."""
-    usual = {name: label for (name, label), _ in reversed(pairs.most_common())}
-    renamed = sum(pairs[pair] for pair in usual.items()) / pairs.total()
-    if (
-        len(set(usual.values())) == len(usual) > 1
-        and pairs.total() >= _IMAGES_TO_JUDGE_A_CLASS * len(usual)
-        and renamed >= max(_ACCURACY_WHEN_RENAMED, accuracy + _GAIN_WHEN_RENAMED)
-    ):
-        name, label = next((classes[x], classes[y]) for x, y in usual.items() if x != y)
-        raise InputError(
-            f"the classes seem out of order: the classifier says {name!r} for images of {label!r}, "
-            f"and renaming would take its accuracy from {accuracy:.0%} to {renamed:.0%}; "
-            "list classes in the order of its outputs, in a TOML file"
-        )

@@ -1,10 +1,10 @@
 """Find a model's weights in a checkpoint, wherever its trainer put them, without running code."""
 
-import logging
 import pickle
 import re
+import sys
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,19 @@ from torch import nn
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.hubs import loading
 
-log = logging.getLogger(__name__)
-
 # What torch.compile and DataParallel add to a name.
 _WRAPPERS = ("_orig_mod", "module")
-# Where a checkpoint holds several sets of weights, the first of these is the model's.
-_USUAL_PLACES = ("state_dict", "model", "model_state_dict")
 # What a training wrapper keeps beside the model, and which has no part in a prediction.
 _FOR_TRAINING = re.compile(
     r"(^|[._])(loss(es|fn)?|criterion|metrics?|(class|pos)_weights?|acc(uracy)?|ema)\d*($|[._])",
     re.I,
 )
-# Scores and settings that trainers save beside the weights. They are skipped, never built.
-_SKIPPED = re.compile(r"(numpy|argparse|pathlib|datetime|collections|easydict|\w*lightning\w*)\.")
+# Of the standard library, what trainers save beside the weights.
+_PLAIN_DATA = re.compile(
+    r"(argparse|collections|datetime|decimal|pathlib|typing|uuid)\.[\w.]+|types\.SimpleNamespace"
+    r"|builtins\.(bool|dict|float|int|list|range|slice|str|tuple)"
+)
+_MAPPINGS = re.compile(r"(dict|CfgNode|Munch|Box)$", re.IGNORECASE)
 
 # A value's place in a checkpoint, by dotted names: its dictionary's, and then its own.
 Entry = tuple[str, str, Any]
@@ -50,6 +50,11 @@ def load_weights(module: nn.Module, path: Path, key: str | None = None) -> None:
                 "a part of what was trained; give a factory for the whole, or, if production does "
                 f'without it, set weights_key = "{place[:-1]}"'
             )
+    if any("lora_" in name and name not in names for name in weights):
+        raise InputError(
+            f"{path} holds LoRA weights, which the model lacks; give a factory that adds the "
+            "adapter, or merge it with PEFT's merge_and_unload() and save that model's state dict"
+        )
     if not weights:
         raise InputError(f"{path} holds no weights" + (f" under {key!r}" if key else ""))
     kept = {names.get(n, n): v for n, v in weights.items() if n in names or torch.is_tensor(v)}
@@ -68,17 +73,24 @@ def _place(entries: list[Entry], shapes: Mapping[str, torch.Size], path: Path) -
             if shapes.get(".".join(parts[cut:])) == value.shape:
                 fitting["".join(f"{part}." for part in parts[:cut])] += 1
     best = [place for place, count in fitting.items() if count == max(fitting.values())] or [""]
-    if len(best) > 1:
+    first, *others = (_under(place, entries, shapes) for place in best)
+    if not all(_are_equal(first, other) for other in others):
         listed = ", ".join(f'"{place[:-1]}"' for place in best)
-        usual = (place for name in _USUAL_PLACES for place in best if place == f"{name}.")
-        if (chosen := next(usual, None)) is None:
-            raise InputError(
-                f"{path} holds several sets of weights that fit the model; set weights_key to the "
-                f"one in production: {listed}"
-            )
-        log.warning(f"assuming that production uses {chosen[:-1]}; weights_key chooses: {listed}")
-        return chosen
+        raise InputError(
+            f"{path} holds several sets of weights that fit the model; set weights_key to the "
+            f"one in production: {listed}"
+        )
     return best[0]
+
+
+def _under(place: str, entries: list[Entry], names: Container[str]) -> dict[str, torch.Tensor]:
+    tensors = {_plain(holder + name): x for holder, name, x in entries if torch.is_tensor(x)}
+    inside = {name.removeprefix(place): x for name, x in tensors.items() if name.startswith(place)}
+    return {name: tensor for name, tensor in inside.items() if name in names}
+
+
+def _are_equal(ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Tensor]) -> bool:
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[x], theirs[x]) for x in ours)
 
 
 def _entries(contents: object, holder: str) -> Iterator[Entry]:
@@ -122,10 +134,20 @@ def _read(path: Path) -> object:
                     return torch.load(path, map_location="cpu", weights_only=True)
             except pickle.UnpicklingError as error:
                 name = match[1] if (match := re.search(r"GLOBAL (\S+)", str(error))) else ""
-                if not _SKIPPED.match(name) or any(name == known for _, known in stand_ins):
+                if name and "." not in name:  # torch's message leaves this module out.
+                    name = f"builtins.{name}"
+                if not _may_be_skipped(name) or any(name == known for _, known in stand_ins):
                     raise _refusal(path, name) from error
-                is_mapping = name.lower().endswith("dict")
+                is_mapping = _MAPPINGS.search(name)
                 stand_ins.append((_SkippedMapping if is_mapping else _Skipped, name))
+
+
+def _may_be_skipped(name: str) -> bool:
+    """A trainer's scores and settings may be. A pickled layer holds weights that would be lost."""
+    package = name.partition(".")[0]
+    if not name or package in sys.stdlib_module_names:
+        return bool(_PLAIN_DATA.fullmatch(name))
+    return not name.startswith("torch.nn.")
 
 
 def _refusal(path: Path, name: str) -> InputError:

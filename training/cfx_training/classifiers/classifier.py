@@ -21,6 +21,10 @@ ONLY_PICTURES = (
     "cfx reads grey or RGB pictures, of 1 or 3 channels; if the others are constant or computed "
     "from these, give a module that adds them, and otherwise cfx cannot explain this model"
 )
+ZERO_SHOT = (
+    "To explain a CLIP's zero-shot use, give a factory whose module scores an image against your "
+    "prompts, as docs/classifiers.md shows"
+)
 # Far outside any picture's range, logits leave 0..1 and probabilities do not.
 _WILD_GAINS = (10, 200)
 
@@ -112,14 +116,19 @@ class Classifier:
         Unnamed classes take the data's labels.
         """
         if self.headless:
-            raise InputError("the model has no classifier; CounTEX can fit one with --fit-head")
+            raise InputError(
+                "the model has no trained classifier; add --fit-head to fit one to your labels. "
+                f"{ZERO_SHOT}"
+            )
         network, seeded = self.network, torch.Generator().manual_seed(0)
         probe = torch.rand(2, *self.input_shape, generator=seeded)
         tints = torch.rand(2, len(probe[0]), 1, 1, generator=seeded)
         wild = (probe - 2 * tints) * torch.tensor(_WILD_GAINS).view(2, 1, 1, 1)
         widths = score_widths(self.decision.output, len(self.classes or labels))
         with self._running():
-            network.output_key = scores_key(network.whole_output, probe, widths, network.output_key)
+            network.output_key = scores_key(
+                network.whole_output, probe, widths, network.output_key, self.decision.output
+            )
             raw, extreme = network(probe), network(torch.cat([wild, -wild]))
         if not raw.isfinite().all():
             raise InputError("the classifier returns NaN or infinity; check its weights and std")

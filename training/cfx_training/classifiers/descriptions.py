@@ -238,7 +238,7 @@ def _onnx_module(model: Description, path: Path) -> nn.Module:
     mean, std = torch.tensor(model.mean), torch.tensor(model.std)
     span = float((-mean / std).min()), float(((model.scale - mean) / std).max())
     widths = score_widths(model.output, len(model.classes))
-    module = read_onnx(path, row, span, model.output_key, widths)
+    module = read_onnx(path, row, span, model.output_key, widths, model.output)
     check_ending(module, model.output)
     return module
 

@@ -13,7 +13,7 @@ from PIL import Image
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.aspects import Rounding
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.classifiers.classifier import ONLY_PICTURES, Classifier, Normalised
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.pixels import to_unit
 
@@ -73,15 +73,28 @@ def torchvision_classifier(name: str) -> Classifier:
 
 def hugging_face_classifier(name: str) -> Classifier:
     from transformers import AutoImageProcessor, AutoModelForImageClassification, logging
+    from transformers.utils import find_adapter_config_file
 
     logging.disable_progress_bar()
+    if find_adapter_config_file(name):
+        raise InputError(
+            f"hf:{name} is an adapter, such as a LoRA, and not a whole model; merge it. Load its "
+            "base model as in training, with your id2label, and run peft.PeftModel.from_pretrained"
+            f"(base, {name!r}).merge_and_unload().save_pretrained(FOLDER). Save the image "
+            "processor there too, and give hf:FOLDER"
+        )
     model, report = AutoModelForImageClassification.from_pretrained(name, output_loading_info=True)
-    if report["missing_keys"]:
-        raise InputError(f"hf:{name} has no trained classifier; for a CLIP model, use 'linear'")
+    missing = sorted(report["missing_keys"])
+    if lost := [key for key in missing if "classifier" not in key.partition(".")[0]]:
+        raise InputError(f"hf:{name} lacks {len(lost)} of the model's weights, such as {lost[0]}")
     labels = [label for _, label in sorted(model.config.id2label.items())]
     # ImageNet's labels list synonyms. Elsewhere, a comma is part of the name.
     names = map(_first_name, labels) if "tench, Tinca tinca" in labels else labels
-    classifier = from_processor(model, AutoImageProcessor.from_pretrained(name), tuple(names))
+    processor = AutoImageProcessor.from_pretrained(name)
+    channels = getattr(getattr(model.config, "vision_config", model.config), "num_channels", 3)
+    classifier = from_processor(model, processor, tuple(names), channels)
+    if missing:
+        return replace(classifier, headless=True)
     # These are the rules of transformers' own pipeline.
     if model.config.problem_type == "regression":
         raise InputError(
@@ -93,8 +106,12 @@ def hugging_face_classifier(name: str) -> Classifier:
     return classifier
 
 
-def from_processor(model: Any, processor: Any, classes: tuple[str, ...] | None) -> Classifier:
+def from_processor(
+    model: Any, processor: Any, classes: tuple[str, ...] | None, channels: int = 3
+) -> Classifier:
     """A model under a Hugging Face image processor's transform."""
+    if channels not in (1, 3):
+        raise InputError(f"the model takes {channels} channels, and {ONLY_PICTURES}")
     settings = processor.to_dict()
     size = settings["size"]
     resize = size.get("shortest_edge") or (size["height"], size["width"])
@@ -105,15 +122,21 @@ def from_processor(model: Any, processor: Any, classes: tuple[str, ...] | None) 
         crop = settings["crop_size"]["height"], settings["crop_size"]["width"]
     else:
         crop, resize = resize, None
-    mean, std = (
-        (processor.image_mean, processor.image_std) if processor.do_normalize else ([0], [1])
-    )
+    given = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
+    mean, std = (np.atleast_1d(each).tolist() for each in given)
+    if max(len(mean), len(std)) > channels or (channels == 1 and settings.get("do_convert_rgb")):
+        raise InputError(
+            "the model takes grey pictures, and its image processor makes RGB ones; save the "
+            "processor with one image_mean, one image_std and do_convert_rgb=False"
+        )
     interpolation: Any = Image.Resampling(processor.resample).name.lower()
     scale = 255 * (processor.rescale_factor if processor.do_rescale else 1)
     rounding: Rounding | None = "down" if resize else None  # As transformers centres a crop.
     classifier = Classifier(
         Normalised(model, mean, std, scale, bgr=bool(settings.get("do_flip_channel_order"))),
-        Preprocessing(crop[0], crop[1], 3, resize, interpolation, rounding=rounding),
+        Preprocessing(
+            crop[0], crop[1], 1 if channels == 1 else 3, resize, interpolation, rounding=rounding
+        ),
         classes,
     )
     _check_transform(classifier, processor)
@@ -141,6 +164,7 @@ def _probes(preprocessing: Preprocessing) -> Iterator[Image.Image]:
     for extra in range(4):
         colours = Image.fromarray(random.integers(0, 256, (blobs, 2 * blobs, 3), np.uint8))
         wide = colours.resize((2 * (side * 16 // 9 + extra), 2 * side), Image.Resampling.BILINEAR)
+        wide = wide.convert("L") if preprocessing.channels == 1 else wide
         yield from (wide, wide.transpose(Image.Transpose.TRANSPOSE))
 
 

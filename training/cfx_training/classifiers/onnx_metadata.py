@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +15,10 @@ from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError
 from cfx_training.classifiers.classifier import ONLY_PICTURES
+from cfx_training.onnx_graphs.dequantising import last_operator
+from cfx_training.onnx_graphs.editing import stated_shape
 from cfx_training.onnx_graphs.ml_operators import class_labels
+from cfx_training.onnx_graphs.standard import image_input
 
 _NAME_KEYS = ("names", "classes", "class_names", "labels", "class_labels", "id2label")
 # ONNX's own keys, from its document on metadata. They and their values may be in any case.
@@ -50,7 +54,36 @@ def with_metadata(model: onnx.ModelProto, keys: Mapping[str, Any], file: str) ->
     if pixel_range := metadata.get(_RANGE.lower()):
         claim = f"{file} has {_RANGE} = {pixel_range} in its metadata"
         stated |= _scaling(_RANGES.get(pixel_range.lower()), keys, claim)
+    if "ultralytics" in f"{metadata.get('author')} {metadata.get('description')}".lower():
+        stated |= _ultralytics(model, metadata, keys, file)
     return stated | dict(keys)
+
+
+def _ultralytics(
+    model: onnx.ModelProto, metadata: Mapping[str, str], keys: Mapping[str, Any], file: str
+) -> dict[str, Any]:
+    """Its predictor resizes the shorter side with Pillow, and crops the centre."""
+    if metadata.get("task", "classify") != "classify":
+        raise InputError(
+            f"{file} is an Ultralytics model for the task {metadata['task']}, and cfx explains "
+            "classifiers alone"
+        )
+    stated: dict[str, Any] = (
+        {"output": "probabilities"} if last_operator(model) == "Softmax" else {}
+    )
+    fixed = [side for side in stated_shape(image_input(model))[2:] if side]
+    sides = fixed or [int(side) for side in re.findall(r"\d+", metadata.get("imgsz", ""))]
+    if sides:
+        stated |= {"height": sides[0], "width": sides[-1]}
+    if "resize" in keys or "aspect" in keys:
+        return stated
+    height, width = ((stated | dict(keys)).get(key) for key in ("height", "width"))
+    if height != width:
+        raise InputError(
+            f"{file} is an Ultralytics classifier whose input is not square, so it does not tell "
+            'how production resizes; set aspect to "stretch" or "crop", or give resize'
+        )
+    return stated | {"resize": height}
 
 
 def _names(text: str) -> list[str]:

@@ -1,6 +1,5 @@
 """A classifier that exists only as an ONNX file, and what the file says about it."""
 
-import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,17 @@ from cfx_training.classifiers.classifier import ONLY_PICTURES
 from cfx_training.classifiers.decisions import OutputKind
 from cfx_training.classifiers.hubs import loading
 from cfx_training.classifiers.onnx_metadata import with_metadata
+from cfx_training.classifiers.structured_outputs import by_name
 from cfx_training.onnx_graphs.dequantising import last_operator
 from cfx_training.onnx_graphs.editing import stated_shape
 from cfx_training.onnx_graphs.ml_operators import without_zip_maps
 from cfx_training.onnx_graphs.modules import OnnxModule, quiet
-from cfx_training.onnx_graphs.standard import image_input, output_widths, standardised
-
-log = logging.getLogger(__name__)
+from cfx_training.onnx_graphs.standard import (
+    check_known_operators,
+    image_input,
+    output_widths,
+    standardised,
+)
 
 _OUTPUT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 _CHANNELS = {"rgb": 3, "bgr": 3, "grey": 1, "gray": 1}
@@ -31,6 +34,7 @@ def read_onnx(
     span: tuple[float, float],
     key: str | int | None,
     widths: Collection[int],
+    kind: OutputKind | None = None,
 ) -> OnnxModule:
     """`row` is the input's shape after the batch axis, and `span` its values for black and white.
 
@@ -40,7 +44,8 @@ def read_onnx(
         original = without_zip_maps(onnx.load(path, "protobuf"))
         if _takes_bytes(image_input(original)) and [*map(round, span)] != [0, 255]:
             raise InputError(f"{path.name} takes uint8 pixels; leave out scale, mean and std")
-        output = _scores_output(original, row, key, widths)
+        check_known_operators(original)
+        output = _scores_output(original, row, key, widths, kind)
         with quiet():
             return OnnxModule(standardised(original, row, output))
 
@@ -82,9 +87,13 @@ def with_stated_keys(path: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _scores_output(
-    model: onnx.ModelProto, row: tuple[int, ...], key: str | int | None, widths: Collection[int]
+    model: onnx.ModelProto,
+    row: tuple[int, ...],
+    key: str | int | None,
+    widths: Collection[int],
+    kind: OutputKind | None,
 ) -> int:
-    """Without a key, the first output of floats that has one of `widths` when the model runs."""
+    """Without a key, the output of floats that has one of `widths` when the model runs."""
     ports = model.graph.output
     floats = {
         port.name: index
@@ -110,9 +119,10 @@ def _scores_output(
     advice = f"set output_key to the one that production reads: {listed}"
     if not suitable:
         raise InputError(f"no output of the ONNX model suits its classes and output; {advice}")
-    if len(suitable) > 1:
-        log.warning(f"assuming that output {suitable[0]!r} holds the scores; if not, {advice}")
-    return floats[suitable[0]]
+    chosen = suitable[0] if len(suitable) == 1 else by_name(suitable, kind)
+    if chosen is None:
+        raise InputError(f"several outputs of the ONNX model suit its classes; {advice}")
+    return floats[chosen]
 
 
 def _takes_bytes(port: onnx.ValueInfoProto) -> bool:

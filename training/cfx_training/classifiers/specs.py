@@ -13,7 +13,7 @@ from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.labels import Classes, Labelling
 from cfx_training.classifiers import hubs
 from cfx_training.classifiers.calibration import calibrated
-from cfx_training.classifiers.classifier import Classifier, Normalised
+from cfx_training.classifiers.classifier import ZERO_SHOT, Classifier, Normalised
 from cfx_training.classifiers.descriptions import (
     call_factory,
     described_classifier,
@@ -90,11 +90,13 @@ def _described(spec: ClassifierSpec, fit_head: bool = False) -> Classifier | Non
             with hubs.loading(spec):
                 classifier = _HUBS[source](name)
             return classifier if fit_head else as_its_library_reads(classifier, source)
-        if not name or source == "open_clip":
+        if source == "open_clip":
+            raise InputError(f"{spec} has no classes of its own. {ZERO_SHOT}")
+        if not name:
             raise InputError(
                 f"unknown classifier {spec!r}; give timm:NAME, torchvision:NAME, hf:NAME, "
                 "package.module:factory, a .toml file that describes your model, or, for "
-                "CounTEX, linear"
+                "cfx-train countex and cfx build --words, linear"
             )
     return None
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.inputs.labels import Labelling, LabelMap
 from cfx_runtime.warning_codes import SHEET_FILE, UNKNOWN_DOMAIN
-from cfx_training.classifiers.accuracy import check_text_order, labelled_accuracy, one_answer
+from cfx_training.classifiers.accuracy import check_class_order, labelled_accuracy, one_answer
 from cfx_training.classifiers.distribution import Distribution
 from cfx_training.classifiers.sigmoids import before_sigmoid
 from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
@@ -187,7 +187,8 @@ def train_countex(
 
     keyed = [*zip(train_keys, train.images, strict=True)]
     predicted = decision.said(decision.logits(model.outputs(top, keyed, f)))
-    check_text_order(predicted, train, model.classes)
+    labelled = (predicted, train) if train.labels else (predictions, sampled)
+    check_class_order(*labelled, model.classes)
     grounding = Grounding(
         p,
         predicted,

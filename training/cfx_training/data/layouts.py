@@ -16,6 +16,7 @@ from cfx_runtime.inputs.labels import NO_LABELLING, Labelling
 from cfx_runtime.inputs.layouts import list_splits
 from cfx_training.data.arrays import array_split, idx_image_files, read_idx_folder, read_npz
 from cfx_training.data.splits import Data, Split
+from cfx_training.data.wrapped_sets import inherited_names
 
 log = logging.getLogger(__name__)
 
@@ -66,18 +67,22 @@ def _mapped(data: Data, labelling: Labelling) -> Data:
 
 def _item_data(dataset: Any) -> Data:
     names = [*map(str, getattr(dataset, "classes", ()))]
-    images, labels = [], []
+    images, labels, values = [], [], []
     try:
         for item in dataset:
             image, *label = item if isinstance(item, tuple | list) else (item,)
             images.append(_tensor_pixels(image) if isinstance(image, torch.Tensor) else image)
             if label:
                 (value,) = (x.item() if hasattr(x, "item") else x for x in label)
+                values.append(value)
                 labels.append(names[value] if names and isinstance(value, int) else str(value))
         if labels and len(labels) != len(images):
             raise ValueError("some have no label")
     except (TypeError, ValueError, IndexError, RuntimeError) as error:
         raise InputTypeError(f"a data set yields images, or (image, label): {error}") from error
+    inherited = None if names else inherited_names(dataset, values)
+    if inherited:
+        labels, names = inherited
     return Data(Split(images, labels or None), order=names)
 
 

@@ -1,7 +1,7 @@
 """Find a network's feature maps or tokens, without knowing its architecture."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +11,12 @@ from onnx import TensorProto
 from cfx_training.onnx_graphs.cutting import CONVOLUTIONS, bottlenecks, layers_with_weights
 from cfx_training.onnx_graphs.editing import Builder, batch_port, dependents, fixed_batch, row_shape
 from cfx_training.onnx_graphs.running import EveryTensor
+from cfx_training.onnx_graphs.token_grids import Patches, TokenGrids
 
 _POSITIONS, _SUMMARY = "cfx/positions", "cfx/summary"
 # Finer maps are averaged down to this many cells a side.
 _MOST_CELLS = 16
-# A class token, a distillation token and registers, which come before the patches.
+# A class token, a distillation token and registers.
 _MOST_OTHER_TOKENS = 8
 # Valid convolutions make a map somewhat narrower or flatter than its image.
 _MOST_DISTORTION = 2
@@ -23,7 +24,7 @@ _MOST_DISTORTION = 2
 
 @dataclass(frozen=True)
 class FeatureMap:
-    """A tensor with a vector for each position. The last of its `places` lie on `grid`.
+    """A tensor with a vector for each position. Those of its `places` in `span` lie on `grid`.
 
     `depth` is the share of the layers with weights that come before it. If one of those has
     `mixed` the positions, as in an MLP-Mixer, the map no longer tells where things are.
@@ -36,6 +37,13 @@ class FeatureMap:
     grid: tuple[int, int]
     depth: float
     mixed: bool = False
+    others_after: int = 0
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Where the patches begin and end among the tokens."""
+        end = self.places - self.others_after
+        return end - math.prod(self.grid), end
 
 
 def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[FeatureMap]:
@@ -43,7 +51,7 @@ def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[Featur
     graph, varying = model.graph, dependents(model.graph)
     arrays, layers = EveryTensor(model).of_noise(2), layers_with_weights(graph, varying)
     rows, found = fixed_batch(model), dict[tuple[float, tuple[int, int]], FeatureMap]()
-    mixed = False
+    mixed, token_grids = False, TokenGrids(graph, arrays, varying, (height, width))
     for name, index in bottlenecks(graph, varying).items():
         earlier = [graph.node[each] for each in layers if each <= index]
         tensor = np.asarray(arrays[name])
@@ -58,11 +66,17 @@ def feature_maps(model: onnx.ModelProto, height: int, width: int) -> list[Featur
             most = min((x.places for x in found.values()), default=math.inf) + _MOST_OTHER_TOKENS
             if size == channels and first and len(places) == 1 and places[0] > most:
                 mixed = True
-            elif size == channels and (grid := _grid(places, height, width)):
+            elif size == channels:
+                if len(places) == 1:
+                    patches = token_grids.among(places[0], channels, index)
+                else:
+                    patches = _whole_map(places, height, width)
+                if patches is None:
+                    continue
+                grid, count = patches.grid, math.prod(places)
+                after = count - patches.first - math.prod(grid)
                 found.pop((depth, grid), None)
-                found[depth, grid] = FeatureMap(
-                    name, first, size, math.prod(places), grid, depth, mixed
-                )
+                found[depth, grid] = FeatureMap(name, first, size, count, grid, depth, mixed, after)
                 break
     return [*found.values()]
 
@@ -110,22 +124,12 @@ def only_positions(model: onnx.ModelProto) -> onnx.ModelProto:
     return new.model(model.graph.input, model.graph.output[1:])
 
 
-def _grid(places: list[int], height: int, width: int) -> tuple[int, int] | None:
-    """The rows and columns of a map, or of the patches among tokens."""
-    if len(places) == 2:
-        distortion = places[0] / places[1] * width / height
-        fits = 1 / _MOST_DISTORTION <= distortion <= _MOST_DISTORTION
-        return (places[0], places[1]) if fits and math.prod(places) > 1 else None
-    grids = _patch_grids(height, width) if len(places) == 1 else ()
-    others = {places[0] - math.prod(grid): grid for grid in grids}
-    return next((others[n] for n in range(_MOST_OTHER_TOKENS + 1) if n in others), None)
-
-
-def _patch_grids(height: int, width: int) -> Iterator[tuple[int, int]]:
-    for stride in range(1, max(height, width)):
-        for rounded in (math.ceil, math.floor):
-            if math.prod(grid := (rounded(height / stride), rounded(width / stride))) > 1:
-                yield grid
+def _whole_map(places: list[int], height: int, width: int) -> Patches | None:
+    if len(places) != 2 or math.prod(places) == 1:
+        return None
+    distortion = places[0] / places[1] * width / height
+    fits = 1 / _MOST_DISTORTION <= distortion <= _MOST_DISTORTION
+    return Patches((places[0], places[1]), 0) if fits else None
 
 
 def _as_grid(new: Builder, each: FeatureMap) -> str:
@@ -136,8 +140,9 @@ def _as_grid(new: Builder, each: FeatureMap) -> str:
     tensor = new.add("Reshape", floats, new.constant(shape))
     if not first:
         tensor = new.add("Transpose", tensor, perm=[0, 2, 1])
-    if others := places - math.prod(each.grid):
-        tensor = new.add("Slice", tensor, *map(new.constant, ([others], [places], [2])))
+    if places > math.prod(each.grid):
+        start, end = each.span
+        tensor = new.add("Slice", tensor, *map(new.constant, ([start], [end], [2])))
     return new.add("Reshape", tensor, new.constant([-1, channels, *each.grid]))
 
 

@@ -29,6 +29,10 @@ from cfx_training.onnx_graphs.running import as_function, in_chunks, open_sessio
 _INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.UINT8)
 _OPTIMISERS_DOMAINS = ("com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
+_NOT_STANDARD = (
+    "it is not standard ONNX, in any opset; export the model without the layer that made it, if "
+    "only training needs that, as with random augmentation, or else write it in standard operators"
+)
 # Of the largest output. A rounded model may land on a neighbouring level.
 _TOLERANCE, _ROUNDED_TOLERANCE = 1e-3, 5e-2
 _PROBE_ROWS = 3
@@ -95,6 +99,17 @@ def output_widths(model: onnx.ModelProto, row: Sequence[int], names: list[str]) 
     return {name: np.size(output) // rows for name, output in zip(names, outputs, strict=True)}
 
 
+def check_known_operators(model: onnx.ModelProto) -> None:
+    """Before anything runs or converts the file, since neither would name the cause."""
+    defined = {(function.domain, function.name) for function in model.functions}
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    for node in (node for body in bodies for node in body):
+        is_standard = node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type)
+        is_checked_later = node.domain in (ML_DOMAIN, *_OPTIMISERS_DOMAINS)
+        if not (is_standard or is_checked_later or (node.domain, node.op_type) in defined):
+            raise _refusal(node, _NOT_STANDARD)
+
+
 def check_operators(graph: onnx.GraphProto) -> None:
     """Refuse what a bundle cannot hold."""
     for node in graph.node:
@@ -108,13 +123,17 @@ def check_operators(graph: onnx.GraphProto) -> None:
         elif node.domain == ML_DOMAIN:
             problem = f"of that domain, it has only ZipMap, {', '.join(DEFINITIONS)}"
         elif node.domain not in ("", "ai.onnx"):
-            problem = "it is not standard ONNX; export the model with standard operators"
+            problem = _NOT_STANDARD
         elif node.op_type.startswith(_RANDOM):
             problem = "it makes the answers random; export the model in evaluation mode"
         else:
             continue
-        name = f"{node.domain}.{node.op_type}".lstrip(".")
-        raise InputError(f"cfx cannot run {name} in {location(node)}: {problem}")
+        raise _refusal(node, problem)
+
+
+def _refusal(node: onnx.NodeProto, problem: str) -> InputError:
+    name = f"{node.domain}.{node.op_type}".lstrip(".")
+    return InputError(f"cfx cannot run {name} in {location(node)}: {problem}")
 
 
 def _has_body(node: onnx.NodeProto) -> bool:

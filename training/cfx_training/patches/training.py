@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cfx_runtime.inputs.labels import Labelling, LabelMap, Location
-from cfx_training.classifiers.accuracy import check_text_order, labelled_accuracy, one_answer
+from cfx_training.classifiers.accuracy import check_class_order, labelled_accuracy, one_answer
 from cfx_training.classifiers.decisions import Decision
 from cfx_training.classifiers.heads import fit_linear_head, stored_bottom, without_head
 from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
@@ -79,7 +79,7 @@ def train_patches(
         quality = _accuracy(observer, model, dataset, classes)
         observed = observer.observe_sample(dataset.train, model.predicted, len(classes), seed)
         predicted = observed.kept
-        check_text_order(predicted, observed.split, classes)
+        check_class_order(predicted, observed.split, classes)
     _warn_of_missing_classes(predicted, observed.split, classes)
     patches = observer.patches(observed, predicted, len(classes), seed)
     description = patches.description() | {"decision": asdict(model.decision), "seed": seed}
@@ -98,14 +98,16 @@ def train_patches(
 def _accuracy(
     observer: Observer, model: Model, dataset: Data, classes: tuple[str, ...]
 ) -> dict[str, float]:
-    """On a few images, which is enough to refuse a model whose classes are out of order."""
-    split = dataset.held_out if dataset.held_out and dataset.held_out.labels else dataset.train
-    if not split.labels:
+    """On a sample of the held-out images."""
+    split = dataset.held_out
+    if not (split and split.labels):
         return {}
     rows = np.random.default_rng(0).permutation(len(split))[:_IMAGES_TO_CHECK].tolist()
     observed = observer.observe(split.subset(rows), model.predicted)
+    if not dataset.train.labels:
+        check_class_order(observed.kept, observed.split, classes)
     quality = labelled_accuracy(observed.kept, observed.split, classes)
-    if not quality or split is dataset.train:
+    if not quality:
         return {}
     return quality | {"images_checked": len(observed.split)}
 

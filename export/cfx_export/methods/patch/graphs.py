@@ -91,8 +91,8 @@ class PatchGraphs:
             tensor = tensor.reshape_rows(at.channels, at.places)
         else:
             tensor = tensor.reshape_rows(at.places, at.channels).transpose(0, 2, 1)
-        if others := at.places - math.prod(at.grid):
-            tensor = op("Slice", tensor, *map(integers, (others, at.places, 2)))
+        if at.places > math.prod(at.grid):
+            tensor = op("Slice", tensor, *map(integers, (*at.span, 2)))
         return tensor.reshape_rows(at.channels, *at.grid)
 
     def _usable(
@@ -147,6 +147,6 @@ class PatchGraphs:
         a, g = (x.reshape_rows(*shape) for x in (self._tensors[at.tensor], self._gradient(at)))
         channels, places = (1, 2) if at.channels_first else (2, 1)
         summed = ((a - a.reduce("Mean", places)) * g).sum(channels, keep=False)
-        if others := at.places - math.prod(at.grid):
-            summed = op("Slice", summed, *map(integers, (others, at.places, 1)))
+        if at.places > math.prod(at.grid):
+            summed = op("Slice", summed, *map(integers, (*at.span, 1)))
         return summed.reshape_rows(*at.grid)

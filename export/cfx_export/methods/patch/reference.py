@@ -1,7 +1,5 @@
 """An attribution by autograd, for the parity check."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -28,4 +26,4 @@ def attribution_in_torch(model: Model, picture: Tensor, goal: Tensor, at: Featur
         for x in (tensors[at.tensor].detach().float(), gradient.float())
     )
     summed = ((a - a.mean(1, keepdim=True)) * g).sum(0)
-    return summed[-math.prod(at.grid) :].reshape(1, *at.grid)
+    return summed[slice(*at.span)].reshape(1, *at.grid)
