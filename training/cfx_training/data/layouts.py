@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError, InputTypeError
+from cfx_runtime.inputs.depths import HIGHEST_LEVEL
 from cfx_runtime.inputs.labels import NO_LABELLING, Labelling
 from cfx_runtime.inputs.layouts import list_splits
 from cfx_training.data.arrays import array_split, idx_image_files, read_idx_folder, read_npz
@@ -86,6 +87,11 @@ def _item_data(dataset: Any) -> Data:
     return Data(Split(images, labels or None), order=names)
 
 
+def _has_whole_levels(image: torch.Tensor, highest: int) -> bool:
+    levels = image.double() * highest
+    return bool((levels - levels.round()).abs().max() < 0.02)
+
+
 def _tensor_pixels(image: torch.Tensor) -> NDArray[Any]:
     """Undo torchvision's conversion to a tensor."""
     if image.ndim != 3 or len(image) not in (1, 3):
@@ -96,5 +102,7 @@ def _tensor_pixels(image: torch.Tensor) -> NDArray[Any]:
                 "its tensors are not in 0..1; remove the normalisation, and give a classifier "
                 "that needs it the same mean and std in its TOML file"
             )
-        image = (image * 255).round().to(torch.uint8)
+        is_deep = _has_whole_levels(image, HIGHEST_LEVEL) and not _has_whole_levels(image, 255)
+        highest, dtype = (HIGHEST_LEVEL, torch.uint16) if is_deep else (255, torch.uint8)
+        image = (image.float() * highest).round().to(dtype)
     return image.permute(1, 2, 0).numpy(force=True)
