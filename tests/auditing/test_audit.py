@@ -71,7 +71,8 @@ def test_bad_files_and_unknown_labels_are_named_and_left_out(tiny, tmp_path):
     (data / "box" / "junk.png").write_text("junk")
     noise = np.random.default_rng(0).integers(0, 256, images[0].shape, np.uint8)
     Image.fromarray(noise).save(data / "box" / "noise.png")
-    run = succeeded(cfx_command("audit", tiny.concepts, data, "--out", tmp_path / "out"))
+    run = cfx_command("audit", tiny.concepts, data, "--out", tmp_path / "out")
+    assert run.exit_code == 1
     assert "no class 'posts'; the nearest is 'post'" in run.stderr
     assert "junk.png" in run.stderr
     assert "2 files could not be used" in run.stdout

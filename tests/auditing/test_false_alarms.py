@@ -76,6 +76,16 @@ def overlapping(random, before, now):
     return Sample(*arrays, now.multi_label)
 
 
+def is_called_worse(before, now):
+    """A class that has shrunk by half fails the gate too, but says nothing of the model."""
+    compared = gated(before, now)
+    sizes = {name: x["images"] for name, x in now["classes"].items()}
+    has_shrunk = any(2 * sizes.get(name, 0) < x["images"] for name, x in before["classes"].items())
+    assert compared["too_little_compared"] or not has_shrunk
+    causes = compared["fallen_classes"], compared["fallen_accuracy"], compared["new_findings"]
+    return any(causes) or not (compared["passed"] or has_shrunk)
+
+
 @pytest.mark.parametrize("stored", [dict, as_released])
 def test_at_most_5_in_100_gates_fail_an_equally_good_model_on_any_mix_of_classes(stored):
     random, alarms = np.random.default_rng(23), 0
@@ -89,7 +99,7 @@ def test_at_most_5_in_100_gates_fail_an_equally_good_model_on_any_mix_of_classes
             labels = before.truth.argmax(1)
             is_wrong = random.random(len(labels)) < hardness[labels]
             now = sample(labels, np.where(is_wrong, labels == 0, labels), classes)
-        alarms += not gated(stored(before.audit()), now.audit())["passed"]
+        alarms += is_called_worse(stored(before.audit()), now.audit())
     assert alarms <= 30
 
 
@@ -100,7 +110,7 @@ def test_at_most_5_in_100_gates_fail_an_equally_good_model_on_any_mix_of_labels(
         before = of_labels(random, shares, 200)
         shares[[1, random.integers(labels)]] *= 2.5
         now = overlapping(random, before, of_labels(random, shares, 200, first=1000))
-        alarms += not gated(before.audit(), now.audit())["passed"]
+        alarms += is_called_worse(before.audit(), now.audit())
     assert alarms <= 20
 
 

@@ -114,6 +114,20 @@ def test_train_is_a_class_beside_other_classes(tmp_path):
     assert read_data(tmp_path).classes() == ("bus", "car", "train")
 
 
+def test_held_out_images_are_not_trained_on_in_place_of_a_folder_of_another_name(tmp_path):
+    for name in ("fit", "val"):
+        write_class_folders(tmp_path / name, *shapes(3))
+    with pytest.raises(cfx.Error, match=r"give the training images: .*fit"):
+        read_data(tmp_path)
+
+
+def test_two_idx_data_sets_in_one_folder_are_refused(tmp_path):
+    for name in ("digits", "letters"):
+        (tmp_path / f"{name}-train-images-idx3-ubyte").touch()
+    with pytest.raises(cfx.Error, match="keep one data set"):
+        read_data(tmp_path)
+
+
 def test_training_and_testing_are_splits(tmp_path):
     for name, count in (("training", 6), ("testing", 3)):
         write_class_folders(tmp_path / name, *shapes(count))

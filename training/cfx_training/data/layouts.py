@@ -32,6 +32,8 @@ def read_data(source: DataSource, labelling: Labelling = NO_LABELLING) -> Data:
         return _mapped(data, labelling)
     assert isinstance(source, str | os.PathLike)
     listings = list_splits(Path(source), labelling)
+    if listings[0].why_not_trained:
+        raise InputError(listings[0].why_not_trained)
     for listing in listings:
         listing.log()
     why = listings[0].why_unlabelled
