@@ -73,8 +73,8 @@ def cases_of(splits: Sequence[Listing], classes: Classes, leave_out: Collection[
     if classes.multi_label:
         parts = {x: [y for y in classes.parts(x) if not classes.is_off(y)] for x in parts}
     labels: dict[str, list[str]] = {}
-    for file, cell in zip(listing.files, listing.labels, strict=True):
-        labels.setdefault(str(file), []).extend(parts[cell])
+    for path, cell in zip(listing.files, listing.labels, strict=True):
+        labels.setdefault(str(path), []).extend(parts[cell])
     skipped = [skipped_file(x.file, x.cause, x.error) for x in listing.skipped]
     truths = dict(zip(labels, _truths([*labels.values()], classes, leave_out), strict=True))
     for file, truth in [*truths.items()] if not classes.multi_label else ():
