@@ -82,6 +82,7 @@ def test_a_class_with_folders_of_its_own_is_not_taken_for_the_training_split():
         ("is_valid", "False", "True"),
         ("is_training_image", "1.0", "0.0"),
         ("test", "", "yes"),
+        ("used_for_training", "Y", "N"),
         ("train,val", "1,0", "0,1"),
     ],
 )
@@ -109,6 +110,8 @@ def test_a_tables_paths_give_the_splits():
     [
         (("split", "0", "1"), "has the splits '0', '1'"),
         (("split", "train", "unseen"), "has the splits 'train', 'unseen'"),
+        (("train_test", "0", "1"), "has the splits '0', '1'"),
+        (("is_valid", "FAUX", "VRAI"), "has the splits 'FAUX', 'VRAI'"),
         (("split", "fit", "val"), "has the splits 'val', 'fit'"),
         (("split_1,split_2", "train,val", "val,train"), "train by 'split_1' and val by 'split_2'"),
     ],

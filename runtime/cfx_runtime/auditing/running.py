@@ -110,7 +110,7 @@ def audit(
         job = RayOutput(stored, model, labelling, leave_out)
         model = AuditedModel(explainer, job.method)
         cases, observations = job.cases, job.observe(model)
-        source = Path(stored.job.folder)
+        source = cases.folder
     else:
         cases = read_cases(Path(data), labelling, leave_out)
         observations, source = observe(model, cases), Path(data)

@@ -19,7 +19,10 @@ LabelMap = Mapping[str, str] | Mapping[int, str] | Mapping[str, int] | Mapping[i
 
 _SEPARATORS = r"[|;,]"
 _NONE_ON = ("", "none", "no finding", "no findings")
-_TRUTH_VALUES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_TRUTH_VALUES = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y"), True),
+    **dict.fromkeys(("0", "false", "f", "no", "n"), False),
+}
 # As spreadsheets and NumPy write a whole number: 007, 3.0, 3,00 or 3.000e+00.
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0{1,2})?|-?\d(\.\d+)?e\+[01]\d")
 _WORDNET_ID = re.compile(r"n\d{8}(?!\d)")

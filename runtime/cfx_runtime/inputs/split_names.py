@@ -1,5 +1,6 @@
 """Tell the names of splits, and find the folders and tables that have one."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +27,7 @@ SPLIT_OF_WORD = {word: split for split, words in _SPELLINGS.items() for word in 
 # Words that may stand beside a split's own, as in train_images, trainLabels.csv or is_valid.
 _FILLERS = {
     *"image images img imgs jpg jpeg png label labels metadata data dataset set split".split(),
-    *"seg v is in for public private".split(),
+    *"seg v is in for use used sample public private".split(),
 }
 
 
@@ -66,6 +67,7 @@ def split_name(path: Path) -> str | None:
     return split_in(path.stem if path.suffix[1:].isalpha() else path.name)
 
 
+@functools.lru_cache(256)  # It is asked of every row.
 def split_in(name: str) -> str | None:
     """The split that a folder, a column or a cell is named as: `val` for Validation2017."""
     return SPLIT_OF_WORD.get("".join(word for word in words_of(name) if word not in _FILLERS))

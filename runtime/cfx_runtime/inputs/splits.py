@@ -16,7 +16,8 @@ from cfx_runtime.inputs.walking import Cause, Skipped
 # A column with such a word in its name holds splits, whatever its cells say.
 _SPLIT_WORDS = {"split", "splits", "partition"}
 # These have other meanings too, so a cell must name a split.
-_LIKELY_WORDS = {"set", "subset", "dataset", "fold", "usage", "phase", "stage", "mode"}
+_LIKELY_WORDS = {"set", "subset", "dataset", "fold", "group", "usage", "phase", "stage", "mode"}
+_MOST_SPELLINGS = 20
 
 
 def training_and_held_out(listings: Sequence[Listing]) -> list[Listing]:
@@ -70,7 +71,7 @@ def _parts(listing: Listing) -> list[Listing]:
     unknown = {name: files.pop(name) for name in [*files] if not split_in(name)}
     doubt = (
         f"by {origin}, {listing.source} has the splits {some_of([*map(repr, [*files, *unknown])])}"
-        "; write them as train, val or test, or give a table with only the rows to use"
+        "; write them as train, val or test, or remove the column and the rows not to use"
     )
     if TRAIN not in files and (not files or any(unknown)):
         raise InputError(doubt)
@@ -107,9 +108,12 @@ def _split_columns(listing: Listing) -> tuple[list[str], list[str]]:
                 flags.append(column)
             if None not in states:
                 continue
-        splits = {*map(split_in, values)} - {None}
+        is_few = len(values) <= _MOST_SPELLINGS
+        splits = {*map(split_in, values)} - {None} if is_few else set()
         has_both = TRAIN in splits and len(splits) > 1 and len(values) < 2 * len(splits) + 2
-        is_sure = words & _SPLIT_WORDS and len(values) > 1
+        # Such as train_test in 0 and 1, or is_valid in another language.
+        is_a_flag = TRAIN in map(split_in, words) or ("is" in words and split_in(column))
+        is_sure = len(values) > 1 and (words & _SPLIT_WORDS or (is_a_flag and len(values) <= 3))
         if has_both or is_sure or (splits and words & (_SPLIT_WORDS | _LIKELY_WORDS)):
             named.append(column)
     return named, flags
