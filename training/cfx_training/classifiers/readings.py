@@ -8,7 +8,7 @@ import numpy as np
 
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.depths import HIGHEST_LEVEL, white_of
-from cfx_runtime.inputs.images import ImageSource, Reading, read_picture
+from cfx_runtime.inputs.images import ImageSource, Pixels, Reading, read_picture
 from cfx_runtime.inputs.preprocessed import Preprocessed, may_be_cropped
 from cfx_runtime.inputs.profiles import Handling
 from cfx_training.classifiers.classifier import Classifier, Normalised
@@ -46,7 +46,9 @@ def with_whole_arrays(data: Data, classifier: Classifier) -> Data:
                 "model's TOML file, set preprocessed to true if they are, or to false if they are "
                 "whole images, or else give the images as files"
             )
-        return preprocessing.framed(Preprocessed.after(preprocessing).apply(image)[None])[0]
+        pixels = Preprocessed.after(preprocessing).apply(image)
+        framed: Pixels = preprocessing.framed(pixels[None])[0]
+        return framed
 
     def of(split: Split) -> Split:
         return replace(split, images=[whole(image) for image in split.images])
