@@ -242,7 +242,7 @@ def test_what_cannot_be_served_is_one_line(mnist_bundle, tmp_path):
         assert "already in use" in refusal(mnist_bundle, "--port", taken.getsockname()[1])
 
 
-def test_preprocessed_images_are_not_cropped_and_others_of_that_size_are_warned_of(
+def test_preprocessed_images_are_not_cropped_and_others_of_that_size_are_refused(
     server, library, pictures
 ):
     crops, route = pictures["countex-bundle"][:2], "/v2/models/cropping/infer"
@@ -255,7 +255,7 @@ def test_preprocessed_images_are_not_cropped_and_others_of_that_size_are_warned_
         assert answer["warnings"] == ["", ""]
     _, answer = server.call("/explain/cropping?preprocessed=true", encoded(crops[0]))
     assert answer["distance"] == pytest.approx(expected[0].distance, rel=1e-4)
-    assert "preprocessed" in outputs(server.call(route, json_request(crops))[1])["warnings"][0]
+    assert "set preprocessed to true" in server.call(route, json_request(crops))[1]["error"]
     assert server.call(route, json_request(crops, preprocessed="yes"))[0] == 400
 
 

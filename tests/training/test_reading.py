@@ -27,7 +27,7 @@ def test_only_a_model_that_cfx_trains_applies_profiles_unasked(tiny):
 
 def test_a_description_says_how_files_are_read(tiny):
     described = tiny.described(Colour_Profiles="Ignore", exif="ignore")
-    assert load_classifier(described, None).preprocessing.reading == ("ignore", "ignore")
+    assert load_classifier(described, None).preprocessing.reading[:2] == ("ignore", "ignore")
     with pytest.raises(cfx.Error, match="one of 'apply', 'ignore'"):
         load_classifier(tiny.described(exif=False), None)
 
@@ -39,7 +39,7 @@ def test_both_networks_embed_what_the_description_reads(tiny, tmp_path):
     model = tiny.described(colour_profiles="apply", exif="ignore")
     cfx_training.train_countex(files, tmp_path, model, **settings)
     run = read_run(tmp_path)
-    assert run.index.preprocessing.reading == ("apply", "ignore")
+    assert run.index.preprocessing.reading[:2] == ("apply", "ignore")
     pixels = np.array([run.index.preprocessing.apply(file) for file, _ in files])
     assert np.abs(pixels - from_adobe(images)).mean() < 0.5
     # Arrays have no tags, and their digests name the embeddings that the run keeps.
