@@ -14,7 +14,8 @@ def report(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cued")
     write_class_folders(folder / "val", spotted(4, seed=5)[0], ["pass", "bright", "dark", "dark"])
     Image.new("RGBA", (5, 5), "black").save(cue := folder / "cue.png")
-    cfx.audit(cfx.load(tiny.patches, "cpu"), folder / "val", folder / "out", cues=[cue])
+    explainer, train = cfx.load(tiny.patches, "cpu"), tiny.folder / "plates"
+    cfx.audit(explainer, folder / "val", folder / "out", train=train, cues=[cue])
     return (folder / "out/report.html").as_uri()
 
 
