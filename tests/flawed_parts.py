@@ -151,13 +151,13 @@ class GlobalMaxPool(nn.Module):
     """`make gpu-check` admits torch 2.11, which cannot export adaptive max pooling to ONNX."""
 
     def forward(self, maps):
-        return functional.max_pool2d(maps, maps.shape[2:])
+        return functional.max_pool2d(maps, [int(side) for side in maps.shape[2:]])
 
 
 class SpotFinder(nn.Module):
     def forward(self, images):
         grey = functional.avg_pool2d(images.mean(1, keepdim=True) - 0.5, 3, 1)
-        peaks = functional.max_pool2d(torch.cat([grey * 0 + 0.2, grey, -grey], 1), grey.shape[2:])
+        peaks = GlobalMaxPool().forward(torch.cat([grey * 0 + 0.2, grey, -grey], 1))
         return 50 * peaks.flatten(1)
 
 
