@@ -112,8 +112,9 @@ def test_predict_takes_the_models_own_floats(server, library, pictures):
         answer["predictions"], library["countex-bundle"].predict(crops), 1e-4
     )
     assert "preprocessed" in server.call(route, {"instances": floats})[1]["error"]
-    warnings = server.call(route, {"instances": [crops[0].tolist(), [[0]]]})[1]["warnings"]
-    assert "preprocessed" in warnings[0][0]
+    both = {"instances": [crops[0].tolist(), [[0]]]}
+    assert "item 0: this array has the model's own size" in server.call(route, both)[1]["error"]
+    warnings = server.call(route, both | {"parameters": {"preprocessed": False}})[1]["warnings"]
     assert warnings[1] == [*library["cropping"].explain(np.zeros((1, 1), np.uint8)).warnings] != []
 
 
