@@ -73,7 +73,7 @@ def test_operators_newer_than_opset_18(file):
 def test_open_sizes_a_squeeze_other_outputs_and_weights_beside_the_file(tiny, file):
     def forward(x, cnn):
         logits = cnn.head(cnn.pool[0](cnn[:2](x)).squeeze(3).squeeze(2))
-        return logits.argmax(1), logits, logits.cumsum(1)
+        return logits.argmax(1), logits, logits.sum(1)
 
     model = onnx.load(exported(Apply(forward, tiny.cnn), BATCH, file, 13, open_axes=(0, 2, 3)))
     onnx.save(model, file, save_as_external_data=True, size_threshold=600)
@@ -89,9 +89,11 @@ def test_the_scores_are_found_among_several_outputs(tiny, file):
 
     exported(Apply(forward, tiny.cnn), BATCH, file, open_axes=())
     last = onnx.load(file).graph.output[2].name
-    for keys, sign in (({}, 1), ({"output_key": 2}, -1), ({"output_key": last}, -1)):
+    for keys, sign in (({"output_key": 1}, 1), ({"output_key": 2}, -1), ({"output_key": last}, -1)):
         scores = loaded(file, **keys).network(BATCH)
         torch.testing.assert_close(scores, sign * tiny.cnn(BATCH), atol=1e-4, rtol=0)
+    with pytest.raises(cfx.Error, match="several outputs"):
+        loaded(file)
     with pytest.raises(cfx.Error, match="unknown output_key"):
         loaded(file, output_key="scores")
 
