@@ -16,16 +16,16 @@ from cfx_export.search.plans import Choices
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import Reading
-from cfx_training.classifiers.specs import load_classifier
 from cfx_training.countex.activation_vectors import svm_directions
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import readable
 from cfx_training.countex.split_model import SplitModel
 from cfx_training.countex.stored import CountexRun, Vocabulary
-from cfx_training.data.splits import Split
+from cfx_training.data.data_sets import Split
 from cfx_training.evaluation.attributes import AttributeTable
 from cfx_training.evaluation.subjects import other_targets
 from cfx_training.runs import read_run
+from cfx_training.user_model.loading.specs import load_classifier
 
 _EXAMPLES_OF_A_SIDE = 100
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.bench.tables import Cell
+from cfx_runtime.markdown_tables import Cell
 from cfx_training.countex.concepts import concept_bank
 from cfx_training.countex.projectors import ProjectorKind, fit_projectors, nmse
 from cfx_training.evaluation.concept_metrics import concept_metrics, weight_matrix

@@ -10,7 +10,7 @@ import cfx_training
 from cfx_runtime.commands.reporting import Command
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in
-from cfx_training.data.layouts import read_data
+from cfx_training.data.sources import read_data
 from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.intervals import as_cells
 from reproduce import concept_studies as studies

@@ -11,9 +11,9 @@ import cfx_training
 from cfx_runtime.answers.status import Status
 from cfx_runtime.commands.demo import PAIRS
 from cfx_runtime.inputs.images import Pixels
-from cfx_training.clarity.models import Ensemble
+from cfx_training.clarity.networks import Ensemble
 from cfx_training.clarity.stored import ClarityRun
-from cfx_training.data.layouts import read_data
+from cfx_training.data.sources import read_data
 from cfx_training.evaluation import image_metrics
 from cfx_training.evaluation.evaluating import referees_for
 from cfx_training.evaluation.intervals import as_cells, bootstrap, share

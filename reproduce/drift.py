@@ -13,9 +13,9 @@ from torch.nn import functional
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from cfx_runtime.bench.tables import Cell
 from cfx_runtime.commands.reporting import Command
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.markdown_tables import Cell
 from cfx_training.evaluation.intervals import as_cells, mean, share
 from cfx_training.evaluation.metric_networks import pooling_cnn
 from cfx_training.fitting import Schedule, fit, in_batches

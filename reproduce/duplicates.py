@@ -7,9 +7,9 @@ import click
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cfx_runtime.bench.tables import Cell
-from cfx_runtime.likeness.fingerprints import Fingerprints, fingerprint
-from cfx_runtime.likeness.grouping import Groups, group
+from cfx_runtime.markdown_tables import Cell
+from cfx_runtime.similarity.fingerprints import Fingerprints, fingerprint
+from cfx_runtime.similarity.grouping import Groups, group
 from reproduce.copies import COPIES
 from reproduce.page import Page, page_option
 

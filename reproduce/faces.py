@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.datasets.csv_files import read_text
+from cfx_runtime.datasets.walking import find_images
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_runtime.inputs.tables import read_text
-from cfx_runtime.inputs.walking import find_images
 from cfx_training.progress import progress
 
 _COLOURS = {

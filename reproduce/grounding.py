@@ -16,7 +16,7 @@ import cfx_runtime as cfx
 import cfx_training
 from cfx_runtime.commands.reporting import Command
 from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION
-from cfx_training.data.layouts import read_data
+from cfx_training.data.sources import read_data
 from cfx_training.evaluation.attributes import AttributeTable, read_attributes
 from cfx_training.evaluation.concept_metrics import concept_metrics
 from cfx_training.evaluation.intervals import Metrics, as_cells

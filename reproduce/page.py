@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 from PIL import Image
 
-from cfx_runtime.bench.tables import Cell, cell_text
 from cfx_runtime.errors import InputError
+from cfx_runtime.markdown_tables import Cell, cell_text
 
 Rows = Sequence[Mapping[str, Cell]]
 

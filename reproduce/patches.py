@@ -19,11 +19,11 @@ from PIL import Image
 from torch.nn import functional
 
 import cfx_runtime as cfx
-from cfx_runtime.bench.tables import Cell
 from cfx_runtime.inputs.images import Pixels
-from cfx_training.classifiers.specs import load_classifier
-from cfx_training.data.layouts import read_data
+from cfx_runtime.markdown_tables import Cell
+from cfx_training.data.sources import read_data
 from cfx_training.pixels import to_unit
+from cfx_training.user_model.loading.specs import load_classifier
 from reproduce.page import Page, page_option, runs_option
 
 T = TypeVar("T")

@@ -12,17 +12,17 @@ import numpy as np
 
 import cfx_export
 import cfx_runtime as cfx
-from cfx_runtime.auditing.cases import read_cases
-from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.observing import Observation, observe
-from cfx_runtime.auditing.proof import HOSTS, Prover
-from cfx_runtime.auditing.tally import Tally
-from cfx_runtime.auditing.trials import Turned, beats_its_control, judged, mends
-from cfx_runtime.bench.tables import Cell, markdown_table
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.cases import read_cases
+from cfx_runtime.auditing.collecting.observing import Observation, observe
+from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.findings.pixel_tests import HOSTS, Prover
+from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged, mends
 from cfx_runtime.commands.reporting import Command
+from cfx_runtime.datasets.labels import Labelling
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.inputs.labels import Labelling
 from cfx_runtime.inputs.views import Box
+from cfx_runtime.markdown_tables import Cell, markdown_table
 from cfx_runtime.patches.patterns import Crop
 from cfx_runtime.patches.windows import elsewhere, window_of
 from reproduce.page import runs_option

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 import cfx_runtime as cfx
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
-from cfx_runtime.auditing.duplicates import Duplicates
-from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.observing import Observation
-from cfx_runtime.auditing.suspects import suspect_labels
-from cfx_runtime.auditing.tally import Tally
-from cfx_runtime.auditing.training_data import find_training_data
-from cfx_runtime.auditing.training_images import TrainingImages
-from cfx_runtime.bench.tables import Cell
-from cfx_runtime.inputs.labels import Labelling
-from cfx_runtime.traits import LABEL_PROBABILITY_TRAIT
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.observing import Observation
+from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.collecting.training_data import find_training_data
+from cfx_runtime.auditing.collecting.training_images import TrainingImages
+from cfx_runtime.auditing.data_checks.duplicates import Duplicates
+from cfx_runtime.auditing.data_checks.wrong_labels import suspect_labels
+from cfx_runtime.datasets.labels import Labelling
+from cfx_runtime.image_summaries import LABEL_PROBABILITY_TRAIT
+from cfx_runtime.markdown_tables import Cell
 from reproduce.page import Page, page_option
 
 _TRIALS, _SHARE = 20, 0.1

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from cfx_training.clarity.stored import ClarityRun
-from cfx_training.data.layouts import read_data
+from cfx_training.data.sources import read_data
 from cfx_training.runs import read_run
 from tests.server.servers import PATIENCE
 from tests.tiny_runs import TinyRuns

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from cfx_runtime.inputs.labels import Classes
+from cfx_runtime.datasets.labels import Classes
 
 ANIMALS = Classes(("cat", "dog"))
 IDS, LABELS = [f"{n:04}" for n in range(1, 7)], ["cat", "dog"] * 3

@@ -10,14 +10,15 @@ ROOT = Path(__file__).parents[1]
 # A part of a package may import only the parts that are listed before it.
 ORDER = {
     "runtime/cfx_runtime": """
-        errors limits release warning_codes folders inputs likeness bundle drivers drawing answers
-        patches search explainer traits reference expectations figures bench server ray auditing
+        errors limits release warning_codes folders progress statistics timing markdown_tables
+        inputs datasets similarity bundle drivers drawing answers patches search explainer
+        image_summaries self_check expectations figure_maps bench server ray auditing
         commands __init__""",
     "training/cfx_training": """
-        pixels progress devices runs fitting adversarial data onnx_graphs classifiers
+        pixels progress torch_devices runs fitting adversarial data user_model
         patches clarity countex evaluation __init__ cli""",
     "export/cfx_export": """
-        errors graphs gradients networks search methods assembly parity measuring expectations
+        errors graphs gradients networks search methods assembly parity quality expectations
         exporting temporary building __init__ cli""",
 }
 
@@ -41,6 +42,13 @@ def test_imports_run_one_way(package):
             name, other, *_ = (*module.split("."), "__init__")
             if name == folder.name:
                 assert order.index(other) <= order.index(part), f"{file} imports {module}"
+
+
+@pytest.mark.parametrize("package", ["training/cfx_training", "export/cfx_export"])
+def test_training_and_export_import_none_of_the_runtimes_tools(package):
+    tools = tuple(f"cfx_runtime.{tool}." for tool in ("auditing", "bench", "server", "ray"))
+    for file in (ROOT / package).rglob("*.py"):
+        assert not [name for name in imported_modules(file) if name.startswith(tools)], file
 
 
 @pytest.mark.parametrize("package", ORDER)

@@ -7,9 +7,9 @@ from torch import nn
 
 import cfx_export
 import cfx_runtime as cfx
-from cfx_runtime.inputs.labels import NO_LABELLING
+from cfx_runtime.datasets.labels import NO_LABELLING
 from cfx_training.clarity.training_set import TrainingSet
-from cfx_training.classifiers.specs import classifier_and_data
+from cfx_training.user_model.loading.specs import classifier_and_data
 from tests.server.servers import serving
 from tests.small_models import CLASSES, balanced_model, blotches, described, saved
 from tests.tiny_clip import tiny_clip

@@ -18,7 +18,7 @@ import cfx_runtime as cfx
 from cfx_runtime.answers.pngs import as_png, from_png
 from cfx_runtime.inputs.normalisation import Normalisation
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.data.layouts import read_data
+from cfx_training.data.sources import read_data
 from tests.commands import cfx_command, succeeded
 from tests.server.servers import serving
 from tests.small_models import CLASSES, balanced_model, blotches, described, saved

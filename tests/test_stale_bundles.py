@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import cfx_export
-from cfx_training.classifiers.weight_digests import tensor_digest
+from cfx_training.user_model.loading.weight_digests import tensor_digest
 from tests.commands import cfx_command, succeeded
 from tests.small_models import balanced_model, blotches, described, saved
 

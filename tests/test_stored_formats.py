@@ -8,7 +8,7 @@ import cfx_export
 import cfx_runtime as cfx
 from cfx_runtime.bundle.manifest import FORMAT_VERSION
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.reference import check_reference
+from cfx_runtime.self_check import check_reference
 from cfx_training.runs import RUN_FORMAT_VERSION
 from tests.explainers import DRIVERS, open_with
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 import cfx_export
 import cfx_runtime as cfx
-from cfx_runtime.inputs.labels import NO_LABELLING
+from cfx_runtime.datasets.labels import NO_LABELLING
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.specs import classifier_and_data
+from cfx_training.user_model.loading.specs import classifier_and_data
 from tests.profiles import tagged
 from tests.small_models import balanced_model, blotches, described, saved
 

@@ -10,16 +10,16 @@ from cfx_export.exporting import export
 from cfx_export.temporary import private_folder
 from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
+from cfx_runtime.datasets.labels import Labelling, LabelMap, Location
 from cfx_runtime.errors import InputError
 from cfx_runtime.folders import check_replaceable
-from cfx_runtime.inputs.labels import Labelling, LabelMap, Location
-from cfx_training.classifiers.specs import ClassifierSpec
 from cfx_training.countex.clip import MEASURED_CLIP
 from cfx_training.countex.concepts import ConceptSource
 from cfx_training.countex.training import train_countex
-from cfx_training.data.layouts import DataSource
-from cfx_training.devices import plain_torch
+from cfx_training.data.sources import DataSource
 from cfx_training.patches.training import train_patches
+from cfx_training.torch_devices import plain_torch
+from cfx_training.user_model.loading.specs import ClassifierSpec
 
 log = logging.getLogger(__name__)
 

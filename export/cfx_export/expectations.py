@@ -8,12 +8,12 @@ import torch
 
 from cfx_export.errors import ExportError
 from cfx_export.methods.margins import prediction_tensor
+from cfx_runtime.datasets.labels import Labelling
 from cfx_runtime.expectations import Expectations, MismatchError, Rule, read_expectations
-from cfx_runtime.inputs.labels import Labelling
-from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
-from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.data.sources import DataSource, read_data
 from cfx_training.pixels import to_unit
+from cfx_training.user_model.decisions import Decision
+from cfx_training.user_model.loading.specs import ClassifierSpec, classifier_and_data
 
 
 def rule_of(decision: Decision) -> Rule:

@@ -16,13 +16,13 @@ import torch
 
 from cfx_export.assembly import assemble
 from cfx_export.expectations import check_before_writing, rule_of
-from cfx_export.measuring import share_found
 from cfx_export.methods.clarity.method import plan_clarity
 from cfx_export.methods.countex.method import plan_countex
 from cfx_export.methods.custom import ObjectiveFunction
 from cfx_export.methods.patch.method import plan_patch
 from cfx_export.parity.check import check_parity
 from cfx_export.parity.tolerances import FLOAT16, FLOAT32
+from cfx_export.quality import share_found
 from cfx_export.search.plans import BundlePlan, Choices, Gradient, HostPlan, MethodPlan
 from cfx_runtime.bundle import records
 from cfx_runtime.bundle.declarations import PATCH
@@ -33,15 +33,15 @@ from cfx_runtime.expectations import read_expectations
 from cfx_runtime.explainer import Explainer, open_explainer
 from cfx_runtime.folders import check_replaceable, replacing
 from cfx_runtime.inputs.normalisation import Normalisation
-from cfx_runtime.reference import STEP_LIMIT, reference_outputs
 from cfx_runtime.release import VERSION
+from cfx_runtime.self_check import STEP_LIMIT, reference_outputs
 from cfx_runtime.warning_codes import SHEET_FILE
 from cfx_training.clarity.stored import ClarityRun
-from cfx_training.classifiers.decisions import Decision
 from cfx_training.countex.stored import CountexRun
 from cfx_training.countex.word_sheet import without_names
-from cfx_training.devices import plain_torch
 from cfx_training.runs import Run, read_run
+from cfx_training.torch_devices import plain_torch
+from cfx_training.user_model.decisions import Decision
 
 log = logging.getLogger(__name__)
 

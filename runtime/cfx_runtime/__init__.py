@@ -9,7 +9,7 @@ from cfx_runtime.errors import Error
 from cfx_runtime.explainer import Explainer, load
 
 if TYPE_CHECKING:
-    from cfx_runtime.auditing.running import audit
+    from cfx_runtime.auditing.auditor import audit
 
 __all__ = ["Error", "Explainer", "Explanation", "Status", "audit", "load"]
 
@@ -21,6 +21,6 @@ def __getattr__(name: str) -> Any:
     """A process that only explains starts sooner without the audit's modules."""
     if name != "audit":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from cfx_runtime.auditing.running import audit
+    from cfx_runtime.auditing.auditor import audit
 
     return audit

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Manifest
+from cfx_runtime.datasets.csv_files import Row, read_table
+from cfx_runtime.datasets.listings import listed_file
 from cfx_runtime.errors import Error, InputError, MissingFileError, unknown_name
 from cfx_runtime.explainer import Explainer, engine_of
-from cfx_runtime.inputs.listings import listed_file
-from cfx_runtime.inputs.tables import Row, read_table
 
 # A logit may be off by about this much, and any probability by the floor.
 _LOGIT_TOLERANCE = 0.04

@@ -15,7 +15,7 @@ from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MAPS
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.drivers.devices import open_driver
-from cfx_runtime.drivers.protocol import Driver
+from cfx_runtime.drivers.interface import Driver
 from cfx_runtime.errors import Error, InputError, unknown_name
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.batches import Batch
@@ -23,12 +23,12 @@ from cfx_runtime.inputs.image_warnings import WarningSummary
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessed import Unstated
 from cfx_runtime.inputs.targets import Target, one_each
-from cfx_runtime.patches.running import Patcher
+from cfx_runtime.patches.model_calls import Patcher
+from cfx_runtime.search.concept_evidence import enlarged
 from cfx_runtime.search.engine import Engine
-from cfx_runtime.search.evidence import enlarged
+from cfx_runtime.search.option_values import concept_indices
 from cfx_runtime.search.options import Request, check_maps, resolve_options
 from cfx_runtime.search.results import NO_CLASS
-from cfx_runtime.search.values import concept_indices
 
 Targets = Target | Sequence[Target] | NDArray[Any]
 OnError = Literal["raise", "return"]

@@ -9,13 +9,13 @@ import pytest
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from cfx_runtime.auditing.cases import read_cases
-from cfx_runtime.auditing.findings import find
-from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.observing import observe
-from cfx_runtime.auditing.tally import Tally
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.cases import read_cases
+from cfx_runtime.auditing.collecting.observing import observe
+from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.findings.words import find
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.inputs.labels import Labelling
+from cfx_runtime.datasets.labels import Labelling
 from tests import planted_cues as cues
 from tests.server.servers import CFX
 from tests.shapes import shapes, write_class_folders

@@ -9,7 +9,7 @@ import cfx_runtime as cfx
 from cfx_export.assembly import assemble
 from cfx_export.exporting import plan_run
 from cfx_export.gradients.reverse import RULES
-from cfx_export.parity import sessions
+from cfx_export.parity import single_graphs
 from cfx_export.parity.check import check_parity
 from cfx_export.parity.tolerances import FLOAT32
 from cfx_export.search.plans import Choices
@@ -33,14 +33,14 @@ def planned(data_folder, tmp_path_factory):
 @torch.no_grad()
 def test_twenty_seeds_pass(planned, monkeypatch):
     plan, methods, _ = planned
-    bundle, opened, open_session = assemble(*planned), {}, sessions.open_session
+    bundle, opened, open_session = assemble(*planned), {}, single_graphs.open_session
 
     def once(holder, name, provider, rows):
         if (key := (holder.files[name], rows)) not in opened:
             opened[key] = open_session(holder, name, provider, rows)
         return opened[key]
 
-    monkeypatch.setattr(sessions, "open_session", once)
+    monkeypatch.setattr(single_graphs, "open_session", once)
     for seed in range(20):
         check_parity(bundle, plan, methods, FLOAT32, seed)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cfx_runtime.auditing.baseline import Baseline
-from cfx_runtime.auditing.comparison import compare
-from cfx_runtime.auditing.findings import find
-from cfx_runtime.auditing.tally import Tally
+from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.findings.words import find
+from cfx_runtime.auditing.gate.baseline import Baseline
+from cfx_runtime.auditing.gate.comparison import compare
 from cfx_runtime.bundle.reading import read_manifest
 
 

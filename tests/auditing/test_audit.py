@@ -10,7 +10,7 @@ from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.auditing.report import page
-from tests.commands import cfx_command, refusal, succeeded
+from tests.commands import cfx_command, refusal
 from tests.explainers import open_with
 from tests.shapes import LABELS, distinct_shapes, shapes, write_class_folders
 from tests.tiny_runs import THRESHOLDS

@@ -11,9 +11,9 @@ from PIL import Image
 
 import cfx_export
 import cfx_runtime as cfx
-from cfx_runtime.auditing import training_data
-from cfx_runtime.auditing.findings import find
-from cfx_runtime.auditing.suspects import suspect_labels
+from cfx_runtime.auditing.collecting import training_data
+from cfx_runtime.auditing.data_checks.wrong_labels import suspect_labels
+from cfx_runtime.auditing.findings.words import find
 from cfx_runtime.patches.bank import Bank
 from tests.auditing.simulated import sample
 from tests.commands import cfx_command, succeeded

@@ -6,7 +6,7 @@ A cause that is planted must still be found, or never raising an alarm would pas
 import numpy as np
 import pytest
 
-from cfx_runtime.auditing.findings import errors_not_compared, find
+from cfx_runtime.auditing.findings.words import errors_not_compared, find
 from tests.auditing.simulated import Sample, as_released, gated, sample
 
 CONCEPTS = 20

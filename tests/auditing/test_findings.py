@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from cfx_runtime import Explanation, Status
-from cfx_runtime.auditing.findings import find
-from cfx_runtime.auditing.observing import Observation
-from cfx_runtime.auditing.tally import Tally
+from cfx_runtime.auditing.collecting.observing import Observation
+from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.findings.words import find
 from cfx_runtime.bundle.reading import read_manifest
 
 CLASSES, CONCEPTS = 6, 40

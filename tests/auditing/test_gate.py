@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from cfx_runtime.auditing.baseline import Baseline, read_baseline
-from cfx_runtime.auditing.comparison import compare
+from cfx_runtime.auditing.gate.baseline import Baseline, read_baseline
+from cfx_runtime.auditing.gate.comparison import compare
 from tests.auditing.simulated import Sample, as_released, gated, sample
 from tests.commands import cfx_command
 from tests.server.servers import edited_bundle

@@ -12,9 +12,12 @@ from PIL import Image
 import cfx_export
 import cfx_runtime as cfx
 from cfx_export.methods.patch.clustering import members_of, patterns_among
-from cfx_runtime.auditing import causes, findings, patterns, progress, running
-from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.trials import Turned, beats_its_control, judged
+from cfx_runtime import progress
+from cfx_runtime.auditing import auditor
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.findings import causes, pattern_use
+from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged
+from cfx_runtime.auditing.findings.words import find as find_words
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.patches import windows
 from cfx_runtime.patches.patterns import Patterns, unit
@@ -102,7 +105,7 @@ def test_copies_of_one_error_prove_nothing(explainer, tmp_path):
 
 
 def test_the_budget_goes_to_the_most_errors(explainer, plates, tmp_path, monkeypatch):
-    monkeypatch.setattr(patterns, "MOST_TESTED", 1)
+    monkeypatch.setattr(pattern_use, "MOST_TESTED", 1)
     monkeypatch.setattr(causes, "MOST_TESTED", 1)
     found = cfx.audit(explainer, plates[0], tmp_path)
     assert [x["errors"] for x in found["patterns"] if x["pasted"]] == [10]
@@ -110,7 +113,7 @@ def test_the_budget_goes_to_the_most_errors(explainer, plates, tmp_path, monkeyp
 
 
 def test_the_tests_in_pixels_tell_their_progress(explainer, plates, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(patterns, "MOST_TESTED", 1)
+    monkeypatch.setattr(pattern_use, "MOST_TESTED", 1)
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
     with caplog.at_level("INFO", "cfx_runtime"):
         images = cfx.audit(explainer, plates[0], tmp_path)["images"]
@@ -216,9 +219,9 @@ def test_a_word_is_erased_at_its_map_and_names_its_pattern(tiny, plates, tmp_pat
         def find(tally, prevalence):
             tally.indicator_counts = [int(file in plates[1]) for file in tally.files]
             tally.indicators, tally.strengths = [tally.method.concepts.index(word)] * 10, [1.0] * 10
-            return findings.find(tally, prevalence)
+            return find_words(tally, prevalence)
 
-        monkeypatch.setattr(running, "find", find)
+        monkeypatch.setattr(auditor, "find", find)
         (finding,) = cfx.audit(explainer, plates[0], tmp_path / "out")["findings"]
         assert (finding["patterns"], {*finding["files"]}) == (["bright pattern 1"], plates[1])
         assert (finding["erased"]["flipped"], finding["association_only"]) == (10, False)

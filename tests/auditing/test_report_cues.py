@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import cfx_runtime as cfx
-from cfx_runtime.auditing.proof_wording import cue_sentence
+from cfx_runtime.auditing.findings.verdicts import cue_sentence
 from tests.flawed_parts import spotted
 from tests.shapes import write_class_folders
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from cfx_runtime.auditing.setup_faults import setup_warnings
+from cfx_runtime.auditing.data_checks.setup_faults import setup_warnings
 from tests.auditing.simulated import Sample, sample
 from tests.auditing.test_gate import BUNDLE
 from tests.commands import cfx_command, succeeded

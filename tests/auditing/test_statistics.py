@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from cfx_runtime.auditing import statistics
+from cfx_runtime import statistics
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -5,9 +5,9 @@ import time
 import numpy as np
 from PIL import Image
 
-from cfx_runtime.likeness import neighbours
-from cfx_runtime.likeness.fingerprints import fingerprint
-from cfx_runtime.likeness.grouping import group
+from cfx_runtime.similarity import neighbours
+from cfx_runtime.similarity.fingerprints import fingerprint
+from cfx_runtime.similarity.grouping import group
 
 SIZES, COPIES, SIDE = (4_000, 16_000, 64_000), 500, 32
 

@@ -8,7 +8,7 @@ import onnxruntime as ort
 from cfx_export.graphs.serialise import Weights, serialise
 from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.drivers.protocol import initial_state
+from cfx_runtime.drivers.interface import initial_state
 from cfx_runtime.drivers.sessions import Provider, open_session
 from cfx_runtime.search.options import resolve_options
 

@@ -9,7 +9,7 @@ from cfx_export.graphs.values import Port
 from cfx_export.networks.imported import Network
 from cfx_export.networks.tracing import Function, trace
 from cfx_export.parity.rounding import Rounding
-from cfx_training.onnx_graphs.editing import Builder, batch_port
+from cfx_training.user_model.onnx_graphs.editing import Builder, batch_port
 from tests.export.graph_runner import evaluate
 
 EDGES = np.array([0, -0.0, 1e-45, -1e-45, 1, -1, 3, -3, 100, -100, 1e18, -1e18], np.float32)

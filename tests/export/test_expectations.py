@@ -6,7 +6,7 @@ import pytest
 import cfx_runtime as cfx
 from cfx_export.expectations import check_before_writing, rule_of
 from cfx_runtime.expectations import read_expectations
-from cfx_training.classifiers.decisions import Decision
+from cfx_training.user_model.decisions import Decision
 
 BINARY, LABELS = Decision("logit", 0.2), Decision("label_logits", (0.2, 0.7))
 SCORE = Decision("score", 42, unit=2)

@@ -10,8 +10,8 @@ from cfx_export.methods.margins import margin_gradients
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.stacked_mlps import StackedMlps
 from cfx_export.networks.vae import Vae
-from cfx_training.clarity.models import Architecture, ClarityModel
-from cfx_training.classifiers.decisions import Boundary
+from cfx_training.clarity.networks import Architecture, ClarityModel
+from cfx_training.user_model.decisions import Boundary
 from tests.export.graph_runner import evaluate, relative_error
 
 pytestmark = pytest.mark.parametrize(("form", "rows"), [(None, 5), ("cuda", 5), ("one_row", 1)])

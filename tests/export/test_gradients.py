@@ -10,9 +10,9 @@ from torchvision import models
 import cfx_runtime as cfx
 from cfx_export.graphs.values import Port
 from cfx_export.networks.tracing import Function, trace
-from cfx_training.clarity.models import Architecture, Decoder
-from cfx_training.classifiers.classifier import Normalised
-from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_training.clarity.networks import Architecture, Decoder
+from cfx_training.user_model.classifier import Normalised
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 from tests.cnn import small_cnn
 from tests.export import layer_zoo
 from tests.export.graph_runner import evaluate, relative_error

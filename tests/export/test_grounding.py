@@ -10,11 +10,11 @@ from torch.nn import functional
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_training.classifiers.distribution import Distribution
-from cfx_training.countex.evidence import shown
+from cfx_training.countex.concept_scores import shown
 from cfx_training.countex.stored import CountexRun
 from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
+from cfx_training.user_model.distribution import Distribution
 from tests.commands import cfx_command, succeeded
 from tests.explainers import DRIVERS, open_with, same_answers
 from tests.shapes import shapes

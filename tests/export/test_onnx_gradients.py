@@ -10,10 +10,10 @@ from torch.nn import functional
 from cfx_export.gradients.reverse import RULES
 from cfx_export.graphs.values import Port
 from cfx_export.networks.imported import Network
-from cfx_training.onnx_graphs.editing import fixed_batch
-from cfx_training.onnx_graphs.modules import OnnxModule
-from cfx_training.onnx_graphs.reference import DIFFERENTIABLE
-from cfx_training.onnx_graphs.standard import standardised
+from cfx_training.user_model.onnx_graphs.editing import fixed_batch
+from cfx_training.user_model.onnx_graphs.in_torch import DIFFERENTIABLE
+from cfx_training.user_model.onnx_graphs.modules import OnnxModule
+from cfx_training.user_model.onnx_graphs.standard import standardised
 from tests.export import layer_zoo
 from tests.export.graph_runner import evaluate, relative_error
 from tests.onnx_files import as_input, exported, rounded, written

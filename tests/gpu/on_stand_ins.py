@@ -19,8 +19,8 @@ import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers import bound, devices, self_test, sessions
 from cfx_runtime.drivers.bound import BoundDriver
+from cfx_runtime.drivers.capture_thread import device_thread
 from cfx_runtime.drivers.sessions import CUDA, Provider
-from cfx_runtime.drivers.turns import device_thread
 from tests.gpu.stand_ins import (
     CUBLAS_ALLOC_FAILED,
     ILLEGAL_ADDRESS,

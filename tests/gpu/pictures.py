@@ -8,9 +8,9 @@ import numpy as np
 
 import cfx_runtime as cfx
 from cfx_runtime.commands.demo import mnist_bundle
+from cfx_runtime.datasets.walking import find_images
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_runtime.inputs.walking import find_images
-from cfx_training.data.layouts import read_data
+from cfx_training.data.sources import read_data
 from tests.shapes import shapes
 
 Pictures = namedtuple("Pictures", "source images labels")

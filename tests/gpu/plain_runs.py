@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional
 
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.classifier import Classifier, Normalised
 from cfx_training.countex import clip, clip_space
+from cfx_training.user_model.classifier import Classifier, Normalised
 from tests.tiny_runs import TinyRuns
 
 _SIDE = 16

@@ -25,10 +25,10 @@ from cfx_runtime.bundle import format_3
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers import bound
 from cfx_runtime.drivers.buffers import Block
+from cfx_runtime.drivers.capture_thread import device_thread
 from cfx_runtime.drivers.pipelines import SearchPipeline
 from cfx_runtime.drivers.self_test import check_probabilities, predict_reference
 from cfx_runtime.drivers.sessions import Provider, open_session
-from cfx_runtime.drivers.turns import device_thread
 from tests.explainers import open_with, same_answer
 from tests.onnx_files import as_input, rounded
 from tests.server.servers import edited_bundle, wait_until

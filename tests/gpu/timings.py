@@ -11,8 +11,8 @@ import cfx_runtime as cfx
 import cfx_training
 from cfx_runtime.commands.demo import mnist_bundle
 from cfx_training.clarity.stored import ClarityRun
-from cfx_training.devices import plain_torch, training_device
 from cfx_training.runs import read_run
+from cfx_training.torch_devices import plain_torch, training_device
 from tests.explainers import other_classes, share_found
 from tests.gpu.agreement import on_provider
 from tests.gpu.torch_search import TorchSearch

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from cfx_runtime.likeness import grouping
-from cfx_runtime.likeness import neighbours as search
-from cfx_runtime.likeness.fingerprints import fingerprint
-from cfx_runtime.likeness.grouping import group
+from cfx_runtime.similarity import grouping
+from cfx_runtime.similarity import neighbours as search
+from cfx_runtime.similarity.fingerprints import fingerprint
+from cfx_runtime.similarity.grouping import group
 from reproduce.copies import COPIES
 from tests.shapes import shapes
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cfx_runtime.patches import areas
-from cfx_runtime.patches.evidence import Prediction
+from cfx_runtime.patches.attribution import Prediction
 from cfx_runtime.patches.matching import Hole, Pictures, best_matches, in_the_light_of
 
 

@@ -17,9 +17,9 @@ import pytest
 import cfx_export
 import cfx_runtime as cfx
 from cfx_export.temporary import private_folder
-from cfx_runtime.likeness.index import digests_in
 from cfx_runtime.patches.bank import Bank
-from cfx_training.patches import observing
+from cfx_runtime.similarity.index import digests_in
+from cfx_training.patches import image_pass
 from cfx_training.patches.training import train_patches
 from tests.commands import cfx_command
 from tests.flawed_parts import SPOTS, source_of, spot_cnn, spotted
@@ -113,10 +113,10 @@ def test_a_sample_is_classified_with_the_rare_class_and_all_get_a_digest(
     tmp_path, monkeypatch, has_labels
 ):
     for name, value in {"_SAMPLE": 60, "_LARGEST_SAMPLE": 600, "DONORS": 6}.items():
-        monkeypatch.setattr(observing, name, value)
-    counts, real = [], observing.Observer.patches
+        monkeypatch.setattr(image_pass, name, value)
+    counts, real = [], image_pass.Observer.patches
     monkeypatch.setattr(
-        observing.Observer, "patches", lambda *given: counts.append(len(given[2])) or real(*given)
+        image_pass.Observer, "patches", lambda *given: counts.append(len(given[2])) or real(*given)
     )
     images, labels = spotted(900)
     kept = (labels < 2) | (np.arange(900) < 60)

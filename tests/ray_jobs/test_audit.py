@@ -10,9 +10,9 @@ import pytest
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_manifest
-from cfx_runtime.inputs.labels import Labelling
+from cfx_runtime.datasets.labels import Labelling
 from cfx_runtime.ray import folder_job
-from cfx_runtime.ray.stored import Job
+from cfx_runtime.ray.output_file import Job
 from tests.flawed_parts import mislabelled_plates, spotted
 from tests.server.servers import edited_bundle
 from tests.shapes import shapes, write_class_folders

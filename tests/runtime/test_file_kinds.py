@@ -12,11 +12,11 @@ import tifffile
 from PIL import Image, ImageCms
 
 import cfx_runtime as cfx
+from cfx_runtime.datasets.walking import find_images
 from cfx_runtime.inputs.formats import declared_size
 from cfx_runtime.inputs.images import read_image
 from cfx_runtime.inputs.preprocessed import Preprocessed
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_runtime.inputs.walking import find_images
 from tests import profiles
 from tests.commands import cfx_command, succeeded
 from tests.profiles import tagged

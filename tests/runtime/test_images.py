@@ -7,8 +7,8 @@ from PIL import Image
 from torchvision import transforms
 
 import cfx_runtime as cfx
+from cfx_runtime.datasets.walking import find_images
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_runtime.inputs.walking import find_images
 
 RANDOM = np.random.default_rng(0)
 COLOUR = RANDOM.integers(0, 256, (12, 20, 3), np.uint8)

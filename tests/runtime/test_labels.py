@@ -5,8 +5,8 @@ import json
 import pytest
 from PIL import Image
 
-from cfx_runtime.inputs.labels import Classes
-from cfx_runtime.inputs.layouts import list_splits
+from cfx_runtime.datasets.labels import Classes
+from cfx_runtime.datasets.layouts import list_splits
 from tests.commands import cfx_command, refusal, succeeded
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 from torch import nn
 
 import cfx_runtime as cfx
-from cfx_training.classifiers.classifier import Normalised
 from cfx_training.pixels import to_unit
+from cfx_training.user_model.classifier import Normalised
 from tests.commands import cfx_command, succeeded
 from tests.explainers import same_answer
 from tests.server.servers import COUNTEX_BUNDLE, edited_bundle

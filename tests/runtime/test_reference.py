@@ -8,7 +8,7 @@ import pytest
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.reference import check_reference
+from cfx_runtime.self_check import check_reference
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

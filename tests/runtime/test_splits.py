@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import cfx_runtime as cfx
-from cfx_runtime.auditing.cases import read_cases
-from cfx_runtime.inputs.labels import Classes, Labelling
-from cfx_runtime.inputs.layouts import list_splits
+from cfx_runtime.auditing.collecting.cases import read_cases
+from cfx_runtime.datasets.labels import Classes, Labelling
+from cfx_runtime.datasets.layouts import list_splits
 from tests.data_sets import ANIMALS, IDS, LABELS, folders, lay_out, pictures, table
 
 TRAINED = ["train/cat/a.png", "train/dog/b.png"]

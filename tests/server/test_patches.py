@@ -13,8 +13,8 @@ from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.answers.pngs import from_base64
-from cfx_runtime.server.models import open_models
 from cfx_runtime.server.patch_queue import PatchQueue
+from cfx_runtime.server.served_models import open_models
 from tests.explainers import same_answer
 from tests.flawed_parts import spotted
 from tests.server.servers import encoded, json_request, outputs

@@ -14,10 +14,10 @@ import uvicorn
 from cfx_runtime.drivers.deadlines import until
 from cfx_runtime.errors import DeviceLostError, OutOfMemoryError
 from cfx_runtime.explainer import engine_of
-from cfx_runtime.server import admission, batching, running
-from cfx_runtime.server.models import open_models
+from cfx_runtime.server import admission, batching, lifecycle
 from cfx_runtime.server.questions import Question
 from cfx_runtime.server.routes import create_app
+from cfx_runtime.server.served_models import open_models
 from cfx_runtime.server.service import Service
 from tests.explainers import DRIVERS, open_with, same_answers
 from tests.server.servers import (
@@ -43,7 +43,7 @@ class GatedServer(Server):
         self.batches, self.held, self.gate = [], lambda options: True, threading.Event()
         self.service = Service([model], timeout, queue)
         self.service.ready = True
-        listener = running.listen("127.0.0.1", 0)
+        listener = lifecycle.listen("127.0.0.1", 0)
         super().__init__(listener.getsockname()[1])
         server = uvicorn.Server(uvicorn.Config(create_app(self.service, None), log_config=None))
         self._threads = stack.enter_context(ThreadPoolExecutor(32))

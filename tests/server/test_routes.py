@@ -15,7 +15,7 @@ from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.server import request_log
-from cfx_runtime.server.models import open_models
+from cfx_runtime.server.served_models import open_models
 from tests.explainers import same_answers
 from tests.server.servers import (
     ENDLESS,

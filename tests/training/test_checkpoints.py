@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import cfx_runtime as cfx
-from cfx_training.classifiers.specs import load_classifier
+from cfx_training.user_model.loading.specs import load_classifier
 from tests.shapes import CLASSES, shapes_cnn
 
 TRAINED, OTHER = (shapes_cnn().state_dict() for _ in range(2))

@@ -7,7 +7,7 @@ import torch
 import cfx_runtime as cfx
 from cfx_training import train_clarity
 from cfx_training.clarity import ensemble
-from cfx_training.clarity.models import Architecture, ClarityModel
+from cfx_training.clarity.networks import Architecture, ClarityModel
 from cfx_training.fitting import Checkpoint
 from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run

@@ -11,10 +11,10 @@ from torchvision.datasets import ImageFolder
 
 import cfx_runtime as cfx
 import cfx_training
-from cfx_runtime.auditing.class_order import better_order
-from cfx_training.classifiers.accuracy import check_class_order
-from cfx_training.data.layouts import read_data
-from cfx_training.data.splits import Split
+from cfx_runtime.datasets.class_order import better_order
+from cfx_training.data.data_sets import Split
+from cfx_training.data.sources import read_data
+from cfx_training.user_model.accuracy import check_class_order
 from tests.flawed_parts import SPOTS, spot_cnn, spotted
 from tests.shapes import write_class_folders
 

@@ -9,12 +9,12 @@ import cfx_export
 import cfx_runtime as cfx
 import cfx_training
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.classifier import Classifier, Normalised
-from cfx_training.classifiers.descriptions import call_factory
-from cfx_training.classifiers.hubs import from_processor
-from cfx_training.classifiers.programs import module_digest
-from cfx_training.classifiers.splitting import position_axes, split
-from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_training.user_model.classifier import Classifier, Normalised
+from cfx_training.user_model.loading.descriptions import call_factory
+from cfx_training.user_model.loading.hubs import from_processor
+from cfx_training.user_model.splitting import position_axes, split
+from cfx_training.user_model.storing.programs import module_digest
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 from tests.export.layer_zoo import Apply
 from tests.shapes import CLASSES, shapes
 from tests.tiny_runs import shape_cases

@@ -7,8 +7,8 @@ from torchvision.transforms.functional import to_tensor
 
 import cfx_runtime as cfx
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.data.layouts import read_data
 from cfx_training.data.sizing import preprocessing_for
+from cfx_training.data.sources import read_data
 from tests.shapes import CLASSES, shapes, write_class_folders
 
 IMAGES, NAMES = shapes(12, colour=False)

@@ -10,7 +10,7 @@ from torch import nn
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from cfx_training.devices import CPU, moved, plain_torch, training_device
+from cfx_training.torch_devices import CPU, moved, plain_torch, training_device
 from tests.commands import cfx_train, refusal
 from tests.flawed_parts import SPOTS, spot_cnn, spotted
 from tests.onnx_files import as_input

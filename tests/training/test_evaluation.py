@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import cfx_runtime as cfx
-from cfx_training.data.layouts import read_data
-from cfx_training.data.splits import Data
+from cfx_training.data.data_sets import Data
+from cfx_training.data.sources import read_data
 from cfx_training.evaluation import intervals
 from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.concept_metrics import auroc, concept_metrics

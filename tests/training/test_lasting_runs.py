@@ -11,9 +11,9 @@ from torch import nn
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from cfx_training.classifiers.stored import StoredClassifier
 from cfx_training.countex.stored import CountexRun
 from cfx_training.runs import read_run
+from cfx_training.user_model.storing.stored import StoredClassifier
 from tests.explainers import same_answers
 from tests.export.layer_zoo import Apply
 from tests.onnx_files import as_input

@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 import cfx_runtime as cfx
-from cfx_training.classifiers.specs import load_classifier
-from cfx_training.classifiers.stored import StoredClassifier
-from cfx_training.data.splits import Split
+from cfx_training.data.data_sets import Split
 from cfx_training.pixels import to_unit
+from cfx_training.user_model.loading.specs import load_classifier
+from cfx_training.user_model.storing.stored import StoredClassifier
 from tests.export.layer_zoo import Apply
 from tests.shapes import CLASSES, shapes, shapes_cnn
 

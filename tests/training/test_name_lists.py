@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from cfx_runtime.inputs.layouts import list_splits
+from cfx_runtime.datasets.layouts import list_splits
 from cfx_training.countex.concepts import read_concepts
 from cfx_training.evaluation.attributes import read_attributes
 

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 import cfx_runtime as cfx
-from cfx_export.methods.countex.heads import mlp_layers
-from cfx_training.classifiers.specs import load_classifier
-from cfx_training.classifiers.splitting import split_graph
-from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_export.methods.countex.mlp_heads import mlp_layers
+from cfx_training.user_model.loading.specs import load_classifier
+from cfx_training.user_model.splitting import split_graph
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 from tests.export.layer_zoo import Apply
 from tests.onnx_files import as_input, exported, in_production, rounded, written
 from tests.shapes import CLASSES, shapes

@@ -10,7 +10,7 @@ from torch import nn
 import cfx_export
 import cfx_runtime as cfx
 from cfx_training import train_clarity
-from cfx_training.clarity.models import Architecture, ClarityModel, are_photographs
+from cfx_training.clarity.networks import Architecture, ClarityModel, are_photographs
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.clarity.vae import fit_vae
 from cfx_training.fitting import Checkpoint

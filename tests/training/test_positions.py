@@ -6,14 +6,14 @@ import timm
 import torch
 from torch import nn
 
-from cfx_training.classifiers.stored_networks import StoredNetwork
-from cfx_training.onnx_graphs.modules import OnnxModule
-from cfx_training.onnx_graphs.positions import (
+from cfx_training.user_model.onnx_graphs.modules import OnnxModule
+from cfx_training.user_model.onnx_graphs.positions import (
     by_fineness,
     feature_maps,
     only_positions,
     with_positions,
 )
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 
 HEIGHT, WIDTH = 24, 36
 

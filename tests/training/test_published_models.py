@@ -9,11 +9,11 @@ from torchvision import models
 from torchvision.transforms.functional import center_crop
 
 import cfx_runtime as cfx
-from cfx_training.classifiers import hubs
-from cfx_training.classifiers.heads import without_head
-from cfx_training.classifiers.specs import load_classifier
-from cfx_training.data.splits import Split
+from cfx_training.data.data_sets import Split
 from cfx_training.pixels import to_unit
+from cfx_training.user_model.heads import without_head
+from cfx_training.user_model.loading import hubs
+from cfx_training.user_model.loading.specs import load_classifier
 
 PHOTOGRAPH = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 41, 3), np.uint8))
 

@@ -8,12 +8,12 @@ import cfx_runtime as cfx
 import cfx_training
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.specs import load_classifier
 from cfx_training.countex.clip import load_clip
 from cfx_training.countex.embeddings import ImageEmbedder, readable
 from cfx_training.countex.stored import Vocabulary
-from cfx_training.data.splits import Split
+from cfx_training.data.data_sets import Split
 from cfx_training.runs import read_run
+from cfx_training.user_model.loading.specs import load_classifier
 from tests.profiles import from_adobe, tagged
 from tests.shapes import shapes
 from tests.tiny_clip import CONCEPTS

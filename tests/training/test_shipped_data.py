@@ -11,11 +11,11 @@ from timm.data import ImageNetInfo
 from torch import nn
 
 import cfx_training
-from cfx_runtime.inputs.labels import Classes, Labelling
-from cfx_training.classifiers.accuracy import check_class_order
-from cfx_training.classifiers.specs import classifier_and_data
-from cfx_training.classifiers.wordnet import wordnet_ids
-from cfx_training.data.splits import Split
+from cfx_runtime.datasets.labels import Classes, Labelling
+from cfx_training.data.data_sets import Split
+from cfx_training.user_model.accuracy import check_class_order
+from cfx_training.user_model.loading.specs import classifier_and_data
+from cfx_training.user_model.loading.wordnet import wordnet_ids
 from tests.commands import cfx_command, cfx_train, refusal
 from tests.data_sets import lay_out
 from tests.shapes import write_class_folders

@@ -13,14 +13,14 @@ from torch import nn
 from torchvision import transforms
 
 import cfx_runtime as cfx
-from cfx_export.methods.countex.heads import mlp_layers
-from cfx_training.classifiers.accuracy import one_answer
-from cfx_training.classifiers.specs import load_classifier
-from cfx_training.classifiers.splitting import split, split_graph
-from cfx_training.classifiers.stored_networks import StoredNetwork
+from cfx_export.methods.countex.mlp_heads import mlp_layers
 from cfx_training.countex.split_model import SplitModel
-from cfx_training.data.splits import Split
-from cfx_training.onnx_graphs.reference import without_a_gradient
+from cfx_training.data.data_sets import Split
+from cfx_training.user_model.accuracy import one_answer
+from cfx_training.user_model.loading.specs import load_classifier
+from cfx_training.user_model.onnx_graphs.in_torch import without_a_gradient
+from cfx_training.user_model.splitting import split, split_graph
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 from tests.export.layer_zoo import Apply
 from tests.onnx_files import as_input, exported, in_production, written
 

@@ -15,7 +15,7 @@ from torch import nn
 
 import cfx_export
 import cfx_runtime as cfx
-from cfx_training.classifiers.programs import freeze, thaw, traced
+from cfx_training.user_model.storing.programs import freeze, thaw, traced
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 GRAPH, WEIGHTS = "archive/models/model.json", "archive/data/weights/model_weights_config.json"

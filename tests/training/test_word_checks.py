@@ -20,7 +20,7 @@ from cfx_runtime.inputs.images import Reading
 from cfx_training.countex import clip_space, library, training
 from cfx_training.countex.stored import CountexRun
 from cfx_training.countex.word_sheet import word_sheet
-from cfx_training.data.splits import fingerprint
+from cfx_training.data.data_sets import fingerprint
 from cfx_training.runs import read_run
 from tests.shapes import shapes, write_class_folders
 from tests.tiny_clip import CONCEPTS

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cfx_export.gradients.probing import VARIES, Probe, Shape
 from cfx_export.graphs.values import Value, integers, op
-from cfx_training.onnx_graphs.editing import attributes
-from cfx_training.onnx_graphs.running import one_node
+from cfx_training.user_model.onnx_graphs.editing import attributes
+from cfx_training.user_model.onnx_graphs.executing import one_node
 
 
 class NoRuleError(Exception):

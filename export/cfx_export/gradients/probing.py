@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 
-from cfx_training.onnx_graphs.editing import carrying_a_gradient, dependents
-from cfx_training.onnx_graphs.running import EveryTensor
+from cfx_training.user_model.onnx_graphs.editing import carrying_a_gradient, dependents
+from cfx_training.user_model.onnx_graphs.executing import EveryTensor
 
 Shape = tuple[int, ...]
 

@@ -6,14 +6,14 @@ from itertools import takewhile
 import onnx
 
 from cfx_export.errors import ExportError
-from cfx_export.gradients import arithmetic, layers, layouts
+from cfx_export.gradients import arithmetic, layers, reshaping
 from cfx_export.gradients.contexts import NodeContext, NoRuleError
 from cfx_export.gradients.probing import Probe
 from cfx_export.graphs.values import Value
-from cfx_training.onnx_graphs.editing import location
-from cfx_training.onnx_graphs.holding import held_still
+from cfx_training.user_model.onnx_graphs.editing import location
+from cfx_training.user_model.onnx_graphs.holding import held_still
 
-RULES = arithmetic.RULES | layers.RULES | layouts.RULES
+RULES = arithmetic.RULES | layers.RULES | reshaping.RULES
 
 
 def pull_back(

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from cfx_export.graphs.values import Body, Constant, Node, Port, Value
 from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.drivers.sessions import BATCH_AXIS
-from cfx_training.onnx_graphs.editing import IR_VERSION, OPSET
+from cfx_training.user_model.onnx_graphs.editing import IR_VERSION, OPSET
 
 # Shape inference needs the values of small tensors, so they stay in the graph.
 _INLINE_BYTES = 512

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from cfx_export.graphs.values import Port, Value
 from cfx_export.networks.tracing import Function, trace
-from cfx_export.search import labels
+from cfx_export.search import label_sides
 from cfx_export.search.parts import Gradients, Settings, goal_port
 from cfx_export.search.plans import MethodPlan, SearchPlan, TorchObjective
 from cfx_export.search.restriction import restricted
@@ -69,7 +69,7 @@ def custom_method(
 
     def in_torch(inputs: Tensor, settings: Settings[Tensor]) -> TorchObjective:
         if like.prediction.multi_label:
-            goal = labels.goal_in_torch(settings.target, classes)
+            goal = label_sides.goal_in_torch(settings.target, classes)
         else:
             goal = functional.one_hot(settings.target[:, 0].long(), classes).float()
         return partial(loss_and_score, context=given_in_torch(inputs), goal=goal)

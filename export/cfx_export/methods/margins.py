@@ -5,10 +5,10 @@ from torch.nn import functional
 
 from cfx_export.graphs.forms import SparseRows, dot
 from cfx_export.graphs.values import Pullback, Value, op
-from cfx_export.search import labels
+from cfx_export.search import label_sides
 from cfx_export.search.parts import SETTING, Gradients, Prediction, Settings, goal_port
 from cfx_runtime.bundle.declarations import LOWEST
-from cfx_training.classifiers.decisions import Boundary
+from cfx_training.user_model.decisions import Boundary
 
 _MANY_CLASSES = 256
 # As a share of the first rival's probability.
@@ -68,7 +68,10 @@ def loss_and_margin(
 ) -> tuple[Tensor, Tensor]:
     target, scores = settings.target.long(), logits - boundary.offsets
     if boundary.multi_label:
-        lead, log_odds = labels.side_logit(scores, target), labels.side_logit(logits, target)
+        lead, log_odds = (
+            label_sides.side_logit(scores, target),
+            label_sides.side_logit(logits, target),
+        )
         return -functional.logsigmoid(log_odds), lead.minimum(log_odds - settings.threshold)
     lead = scores.gather(1, target) - scores.scatter(1, target, LOWEST).amax(1, keepdim=True)
     others = logits.scatter(1, target, LOWEST).logsumexp(1, keepdim=True)

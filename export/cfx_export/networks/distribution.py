@@ -1,7 +1,7 @@
 """`Distribution.ood_score` as an expression."""
 
 from cfx_export.graphs.values import Value, op
-from cfx_training.classifiers.distribution import Distribution
+from cfx_training.user_model.distribution import Distribution
 
 
 def ood_score(known: Distribution, features: Value) -> Value:

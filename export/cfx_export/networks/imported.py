@@ -9,8 +9,8 @@ from onnx import numpy_helper
 from cfx_export.gradients.probing import VARIES, Probe
 from cfx_export.gradients.reverse import pull_back
 from cfx_export.graphs.values import Constant, Pullback, Value, integers, op, op_with_outputs
-from cfx_training.onnx_graphs.editing import attributes
-from cfx_training.onnx_graphs.standard import check_operators
+from cfx_training.user_model.onnx_graphs.editing import attributes
+from cfx_training.user_model.onnx_graphs.standard import check_operators
 
 
 class Network:

@@ -12,8 +12,14 @@ from torch import Tensor, nn
 from cfx_export.errors import ExportError
 from cfx_export.networks.imported import Network
 from cfx_runtime.errors import InputError
-from cfx_training.classifiers.stored_networks import StoredNetwork
-from cfx_training.onnx_graphs.modules import modules_in, quiet, root_cause, spliced, translated
+from cfx_training.user_model.onnx_graphs.modules import (
+    modules_in,
+    quiet,
+    root_cause,
+    spliced,
+    translated,
+)
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 
 log = logging.getLogger(__name__)
 

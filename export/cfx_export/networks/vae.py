@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cfx_export.graphs.forms import Either
 from cfx_export.graphs.values import Constant, Value, integers, op
-from cfx_training.clarity.models import ClarityModel
+from cfx_training.clarity.networks import ClarityModel
 
 
 class Vae:

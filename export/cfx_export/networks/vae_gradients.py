@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cfx_export.graphs.values import Constant, Pullback, Value, integers, is_positive, op
 from cfx_export.networks.vae import Vae
-from cfx_training.clarity.models import ClarityModel
+from cfx_training.clarity.networks import ClarityModel
 
 
 class DifferentiableVae(Vae):

@@ -14,16 +14,16 @@ from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Port
 from cfx_export.parity.hosted import check_hosted
 from cfx_export.parity.paths import End, PathCheck
-from cfx_export.parity.sessions import Graph, showing_its_vector, with_graph
+from cfx_export.parity.single_graphs import Graph, showing_its_vector, with_graph
 from cfx_export.parity.tolerances import FLOAT16, DisagreementError, Tolerance, compare
-from cfx_export.search import labels
+from cfx_export.search import label_sides
 from cfx_export.search.parts import BUDGET, Prediction, Settings
 from cfx_export.search.plans import BundlePlan, HostPlan, MethodPlan, SearchPlan
 from cfx_runtime.bundle.declarations import LOWEST, MAPS
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import NEXT, Tensors, initial_state
-from cfx_runtime.search.values import packed
+from cfx_runtime.drivers.interface import NEXT, Tensors, initial_state
+from cfx_runtime.search.option_values import packed
 from cfx_training.progress import progress
 
 # Rows and moves. No trace has these batch sizes, and two moves already need a rule's memory.
@@ -247,7 +247,7 @@ def _compare_ends(
 def _probability_and_lead(prediction: Prediction[Tensor], target: Tensor) -> tuple[Tensor, Tensor]:
     """The lead is above 0 where the classifier gives the target."""
     if prediction.multi_label:
-        sides = labels.by_side(prediction)
+        sides = label_sides.by_side(prediction)
         return sides.probabilities.gather(1, target), sides.scores.gather(1, target)
     rival = prediction.scores.scatter(1, target, LOWEST).amax(1, keepdim=True)
     return prediction.probabilities.gather(1, target), prediction.scores.gather(1, target) - rival

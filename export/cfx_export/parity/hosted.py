@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cfx_export.parity.rounding import TIMES_THE_SPREAD, Rounding, noisy_roundings
-from cfx_export.parity.sessions import Graph
+from cfx_export.parity.single_graphs import Graph
 from cfx_export.parity.tolerances import Tolerance, require
 from cfx_export.search.plans import HostPlan
 from cfx_runtime.bundle.manifest import Method

@@ -15,13 +15,13 @@ from torch import Tensor
 
 from cfx_export.graphs.values import Port
 from cfx_export.parity.rounding import TIMES_THE_SPREAD, Rounding, noisy_roundings
-from cfx_export.parity.sessions import Graph, with_graph
+from cfx_export.parity.single_graphs import Graph, with_graph
 from cfx_export.parity.tolerances import DisagreementError, Tolerance, require
 from cfx_export.search import lowerings
 from cfx_export.search.parts import Gradients, Settings
 from cfx_export.search.plans import SearchPlan, TorchObjective
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import NEXT, Tensors
+from cfx_runtime.drivers.interface import NEXT, Tensors
 
 # A score's tolerance grows with it up to here. Below lie offsets, such as an edit's, and above,
 # where a search has long ended, a graph may overflow.

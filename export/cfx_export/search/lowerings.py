@@ -9,7 +9,7 @@ from cfx_export.search.parts import BUDGET, Objective
 from cfx_export.search.rules import Rule, State
 from cfx_runtime.bundle.declarations import LOWEST
 from cfx_runtime.bundle.manifest import StateTensor
-from cfx_runtime.drivers.protocol import NEXT
+from cfx_runtime.drivers.interface import NEXT
 
 _RUNNING = Port("running", (1,))
 

@@ -8,7 +8,7 @@ import numpy as np
 from cfx_export.graphs.forms import dot
 from cfx_export.graphs.substitution import substituted
 from cfx_export.graphs.values import Port, Value, argmax, one_hot, op, where
-from cfx_export.search import labels
+from cfx_export.search import label_sides
 from cfx_export.search.parts import BUDGET, SETTING, Prediction, goal_port
 from cfx_export.search.plans import MethodPlan
 from cfx_runtime.bundle.declarations import LOWEST, REPORTED, SOURCE_PROBABILITY, Output
@@ -21,7 +21,7 @@ _SOURCE, _TARGET, _BEFORE, _OF_SOURCE = (
 
 
 def prepare(method: MethodPlan, classes: int) -> dict[Port, Value]:
-    choose = labels.sides if method.prediction.multi_label else _classes
+    choose = label_sides.sides if method.prediction.multi_label else _classes
     source, target, goal = choose(method.prediction, classes)
     before = _probability(method.prediction, goal)
     if method.prediction.multi_label:
@@ -50,7 +50,7 @@ def _classes(prediction: Prediction[Value], classes: int) -> tuple[Value, Value,
 
 def _probability(prediction: Prediction[Value], goal: Value) -> Value:
     if prediction.multi_label:
-        return labels.side_probability(prediction.probabilities, goal)
+        return label_sides.side_probability(prediction.probabilities, goal)
     return dot(prediction.probabilities, goal)
 
 

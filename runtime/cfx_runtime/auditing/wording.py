@@ -4,10 +4,10 @@ from collections import Counter
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.sentences import surely
-from cfx_runtime.auditing.records import Audit, Comparison, Fall, Finding
+from cfx_runtime.auditing.schema import Audit, Comparison, Fall, Finding
 from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.manifest import Method
-from cfx_runtime.inputs.walking import CAUSE_WORDS
+from cfx_runtime.datasets.walking import CAUSE_WORDS
 
 # A concept goes with a class in training if it is this common there, and this many times commoner.
 _COMMON, _COMMONER = 0.25, 2

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bench.measuring import timed
 from cfx_runtime.bench.workloads import Setup, Workload
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.explainer import open_explainer
+from cfx_runtime.timing import timed
 
 _FEWEST_ROUNDS = 3
 

@@ -7,10 +7,10 @@ from PIL import Image
 
 from cfx_runtime.bench.charts import Series, line_chart
 from cfx_runtime.bench.gate import Comparison
-from cfx_runtime.bench.measuring import Measurement
-from cfx_runtime.bench.tables import Cell, markdown_table
+from cfx_runtime.bench.timings import Measurement
 from cfx_runtime.bench.workloads import Setup
 from cfx_runtime.drawing.strips import stacked
+from cfx_runtime.markdown_tables import Cell, markdown_table
 
 
 def measurement_tables(rows: Sequence[Measurement]) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.datasets.walking import image_files
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import (
@@ -19,7 +20,6 @@ from cfx_runtime.inputs.images import (
     rereadable,
     without_grey_axis,
 )
-from cfx_runtime.inputs.walking import image_files
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from cfx_runtime.bundle.declarations import (
     Option,
     Output,
 )
-from cfx_runtime.inputs.labels import Classes
+from cfx_runtime.datasets.labels import Classes
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.targets import ClassIndex
 from cfx_runtime.warning_codes import CodedWarning, Warnings

@@ -7,9 +7,10 @@ from typing import Any, cast
 
 import click
 
-from cfx_runtime.auditing import proof_wording, running, wording
-from cfx_runtime.auditing.records import AUDIT_FILE, Audit
+from cfx_runtime.auditing import auditor, wording
+from cfx_runtime.auditing.findings import verdicts
 from cfx_runtime.auditing.report.page import REPORT_FILE
+from cfx_runtime.auditing.schema import AUDIT_FILE, Audit
 from cfx_runtime.commands.label_flags import label_flags
 from cfx_runtime.commands.reporting import Command, device_option, note
 from cfx_runtime.explainer import load
@@ -72,7 +73,7 @@ def audit(
     explainer = load(path, device, threads)
     found = cast(
         Audit,
-        running.audit(
+        auditor.audit(
             explainer, data, out, baseline, train=train, cues=cues, leave_out=leave_out, **labelling
         ),
     )
@@ -86,7 +87,7 @@ def audit(
         note(f"Note: {text}")
     findings, compared = found["findings"], found["baseline"]
     lines = [
-        "\n   ".join([f"{n}. {x['sentence']}.", *proof_wording.proofs(x)])
+        "\n   ".join([f"{n}. {x['sentence']}.", *verdicts.proofs(x)])
         for n, x in enumerate(findings[:_MOST_PRINTED], 1)
     ]
     if len(findings) > _MOST_PRINTED:
@@ -94,8 +95,8 @@ def audit(
     if not findings:
         lines.append(wording.no_findings(found))
     if found["patterns"]:
-        lines.append(proof_wording.patterns_summary(found))
-    lines += [proof_wording.cue_sentence(*each) for each in found["cues"].items()]
+        lines.append(verdicts.patterns_summary(found))
+    lines += [verdicts.cue_sentence(*each) for each in found["cues"].items()]
     if compared:
         lines += [wording.gate_sentence(compared), *wording.gate_details(compared)]
     if found["too_much_left_out"]:

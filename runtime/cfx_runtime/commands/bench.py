@@ -15,7 +15,7 @@ from tqdm import tqdm
 from cfx_runtime.bench import reports
 from cfx_runtime.bench.gate import compare
 from cfx_runtime.bench.machine import describe_machine
-from cfx_runtime.bench.measuring import Measurement, measure
+from cfx_runtime.bench.timings import Measurement, measure
 from cfx_runtime.bench.workloads import Setup, Workload, read_images, with_targets
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, note

@@ -17,10 +17,10 @@ from cfx_runtime.commands.input_files import ArrayFiles
 from cfx_runtime.commands.label_flags import take_labelling
 from cfx_runtime.commands.output import OutputFolder
 from cfx_runtime.commands.reporting import device_option, in_words, note
+from cfx_runtime.datasets.label_targets import labelled_files
+from cfx_runtime.datasets.walking import image_files
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import rereadable
-from cfx_runtime.inputs.label_targets import labelled_files
-from cfx_runtime.inputs.walking import image_files
 from cfx_runtime.search.options import resolve_options
 
 _FILES_PER_CALL = 64

@@ -11,7 +11,7 @@ from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.expectations import check_bundle
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.patches.bank import Bank
-from cfx_runtime.reference import check_reference
+from cfx_runtime.self_check import check_reference
 
 _NAMES_SHOWN = 12
 

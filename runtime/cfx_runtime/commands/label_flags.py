@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from cfx_runtime.inputs.labels import Classes, Labelling
+from cfx_runtime.datasets.labels import Classes, Labelling
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 

@@ -14,7 +14,7 @@ from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.drawing.strips import stacked
 from cfx_runtime.explainer import Explainer
-from cfx_runtime.figures import figure
+from cfx_runtime.figure_maps import figure
 from cfx_runtime.folders import OUTPUT_MARKER, check_empty, check_writable, scratch_in
 from cfx_runtime.inputs.deep_files import png_file
 from cfx_runtime.inputs.image_warnings import ImageWarning

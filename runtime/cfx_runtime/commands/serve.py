@@ -77,9 +77,9 @@ def serve(
     with needs_extra("cpu"):
         from cfx_runtime.drivers.sessions import share_one_arena
     with needs_extra("serve"):
-        from cfx_runtime.server import running
-        from cfx_runtime.server.models import open_models
+        from cfx_runtime.server import lifecycle
         from cfx_runtime.server.request_log import writing_to
+        from cfx_runtime.server.served_models import open_models
         from cfx_runtime.server.service import Service
     token = os.environ.get("CFX_TOKEN")
     if token is not None and not re.fullmatch(r"[!-~]+", token):
@@ -97,7 +97,7 @@ def serve(
     models = open_models(paths, device, threads, model_name, share_training_pixels)
     service = Service(models, timeout, queue, examples)
     with (
-        running.listen(host, port) as listener,
+        lifecycle.listen(host, port) as listener,
         writing_to(request_log.fileno(), service.metrics.lost_lines.inc) as record,
     ):
-        running.run(service, token, listener, record)
+        lifecycle.run(service, token, listener, record)

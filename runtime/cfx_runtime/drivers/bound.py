@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.capture_thread import Result, Turns, device_thread
 from cfx_runtime.drivers.deadlines import Deadline, Pace
-from cfx_runtime.drivers.pipelines import ForwardPipeline, SearchPipeline
-from cfx_runtime.drivers.protocol import (
+from cfx_runtime.drivers.interface import (
     Interim,
     Lap,
     Tensors,
@@ -27,6 +27,7 @@ from cfx_runtime.drivers.protocol import (
     rows_that_fit,
     stages_before_search,
 )
+from cfx_runtime.drivers.pipelines import ForwardPipeline, SearchPipeline
 from cfx_runtime.drivers.sessions import (
     Provider,
     device_error,
@@ -35,7 +36,6 @@ from cfx_runtime.drivers.sessions import (
     refuses_capture,
 )
 from cfx_runtime.drivers.streams import stream_of
-from cfx_runtime.drivers.turns import Result, Turns, device_thread
 from cfx_runtime.errors import DeviceError, DeviceLostError
 
 BUCKETS = (1, 4, 16, 64, 256, 1024, 4096)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from cfx_runtime.drivers.protocol import Tensors
+from cfx_runtime.drivers.interface import Tensors
 from cfx_runtime.drivers.streams import DOWNLOAD, UPLOAD, stream_of
 
 _ALIGNMENT = 256

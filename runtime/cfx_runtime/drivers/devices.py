@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import Driver
+from cfx_runtime.drivers.interface import Driver
 from cfx_runtime.drivers.self_test import check_probabilities, predict_reference
 from cfx_runtime.errors import DeviceError, InputError, needs_extra
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.deadlines import Deadline, InterimTimer, Pace, in_time
-from cfx_runtime.drivers.protocol import (
+from cfx_runtime.drivers.interface import (
     NEXT,
     Interim,
     Lap,
@@ -131,7 +131,7 @@ class LoopDriver:
             running, timer = np.ones((rows, 1), np.float32), InterimTimer(rows)
             finishing = self.pace.expected(method.finish, rows)
             while self._advance(stages, search, tensors, running, deadline, finishing):
-                if interim and timer.is_due(np.count_nonzero(running), finishing):
+                if interim and timer.is_due(int(running.sum()), finishing):
                     interim(stages[method.finish](tensors) | {"running": running})
             lap("search")
             outputs = self._timed(stages, method.finish, tensors, rows) | {"running": running}

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.drivers.buffers import Block, TensorType
+from cfx_runtime.drivers.capture_thread import Turns
 from cfx_runtime.drivers.deadlines import Deadline, InterimTimer, Pace, in_time
-from cfx_runtime.drivers.protocol import (
+from cfx_runtime.drivers.interface import (
     NEXT,
     Interim,
     Lap,
@@ -24,7 +25,6 @@ from cfx_runtime.drivers.protocol import (
 )
 from cfx_runtime.drivers.sessions import is_captured
 from cfx_runtime.drivers.streams import stream_of
-from cfx_runtime.drivers.turns import Turns
 
 # A replay uses the addresses of its capture, so every binding needs a graph id of its own.
 _graph_ids = itertools.count(1)
@@ -185,7 +185,7 @@ class SearchPipeline:
             pace.record(unrolled, rows, started)
             if not running.any():
                 break
-            if interim and timer.is_due(np.count_nonzero(running), finishing):
+            if interim and timer.is_due(int(running.sum()), finishing):
                 interim(self._finished(side, running))
             yield from self._pause()
         lap("search")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import Driver
+from cfx_runtime.drivers.interface import Driver
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.inputs.images import without_grey_axis
 

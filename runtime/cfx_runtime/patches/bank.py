@@ -12,9 +12,9 @@ from PIL import Image
 
 from cfx_runtime.inputs.deep_files import stored_pixels
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.likeness.digests import digest, source_id
 from cfx_runtime.patches.areas import Floats
 from cfx_runtime.patches.matching import Pictures
+from cfx_runtime.similarity.digests import digest, source_id
 
 # The most pictures of one outcome, and how many of the first are tried as additions.
 DONORS, ADDED = 48, 16

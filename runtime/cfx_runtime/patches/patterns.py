@@ -14,8 +14,8 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box
 from cfx_runtime.patches import areas
 from cfx_runtime.patches.areas import Floats
+from cfx_runtime.patches.attribution import Attribution, Classifier
 from cfx_runtime.patches.bank import Bank
-from cfx_runtime.patches.evidence import Attribution, Classifier
 from cfx_runtime.patches.windows import around_the_peak, box_of, elsewhere, window_of
 
 # From a source id to that training picture, if it is at hand.

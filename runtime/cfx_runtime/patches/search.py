@@ -12,8 +12,15 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import RUNNER_UP
 from cfx_runtime.patches import areas
 from cfx_runtime.patches.areas import Area, Floats
+from cfx_runtime.patches.attribution import (
+    Attribution,
+    Prediction,
+    Query,
+    Reply,
+    by_occlusion,
+    scaled,
+)
 from cfx_runtime.patches.bank import Bank, Donors
-from cfx_runtime.patches.evidence import Attribution, Prediction, Query, Reply, by_occlusion, scaled
 from cfx_runtime.patches.fillings import Filling, additions, erasures, place_of
 
 # In log-odds. Below this lead, a part of the flaw is probably left.

@@ -19,6 +19,10 @@ from tqdm import tqdm
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.reading import read_bundle
+from cfx_runtime.datasets.label_targets import labelled_splits, with_targets
+from cfx_runtime.datasets.labels import Labelling
+from cfx_runtime.datasets.listings import Listing, absolute
+from cfx_runtime.datasets.walking import walk
 from cfx_runtime.errors import (
     BundleError,
     DeviceError,
@@ -29,17 +33,13 @@ from cfx_runtime.errors import (
 )
 from cfx_runtime.explainer import engine_of
 from cfx_runtime.folders import check_empty, resolved, scratch_in
-from cfx_runtime.inputs.label_targets import labelled_splits, with_targets
-from cfx_runtime.inputs.labels import Labelling
-from cfx_runtime.inputs.listings import Listing, absolute
+from cfx_runtime.image_summaries import TraitReader, packed
 from cfx_runtime.inputs.parquet import is_embedded
 from cfx_runtime.inputs.targets import Target
-from cfx_runtime.inputs.walking import walk
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
+from cfx_runtime.ray.output_file import SPLIT, TRAITS, Job
 from cfx_runtime.ray.stage import Explain, result_schema, storable
-from cfx_runtime.ray.stored import SPLIT, TRAITS, Job
 from cfx_runtime.search.options import Options, resolve_options
-from cfx_runtime.traits import TraitReader, packed
 
 OUTPUT_FILE = "explanations.parquet"
 

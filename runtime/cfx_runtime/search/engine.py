@@ -16,16 +16,15 @@ from cfx_runtime.bundle.declarations import MAPS, Option, Output
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.deadlines import Deadline, earliest, in_time, of_rows
-from cfx_runtime.drivers.protocol import Driver, Lap, Tensors, no_lap, row_count
+from cfx_runtime.drivers.interface import Driver, Lap, Tensors, no_lap, row_count
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.regions import outside_padding
 from cfx_runtime.inputs.views import View
-from cfx_runtime.patches.running import Patcher
+from cfx_runtime.patches.model_calls import Patcher
 from cfx_runtime.patches.turns import ANSWERING, Batch
-from cfx_runtime.search.changes import with_changes, with_defect
+from cfx_runtime.search.option_values import packed
 from cfx_runtime.search.options import Request
-from cfx_runtime.search.results import explanations
-from cfx_runtime.search.values import packed
+from cfx_runtime.search.results import explanations, with_changes, with_defect
 
 _FALLBACK_ROUNDS = 6
 _LOG_ODDS_PER_ROUND = 1.0

@@ -8,13 +8,13 @@ from typing import Any
 from cfx_runtime.bundle.declarations import SEEN, STANDARD_INPUTS
 from cfx_runtime.bundle.format_1 import NOT_GROUNDED
 from cfx_runtime.bundle.manifest import Manifest, Method, Search
-from cfx_runtime.drivers.protocol import Tensors
+from cfx_runtime.drivers.interface import Tensors
 from cfx_runtime.errors import InputError, InputTypeError, unknown_name
 from cfx_runtime.inputs.images import Reading
 from cfx_runtime.inputs.preprocessed import Preprocessed
 from cfx_runtime.inputs.regions import fitted
 from cfx_runtime.inputs.views import View
-from cfx_runtime.search.values import checked, checked_number, is_one_each, packed, stated
+from cfx_runtime.search.option_values import checked, checked_number, is_one_each, packed, stated
 
 # The keyword options of an explain call. `None` means the bundle's default.
 Options = dict[str, Any]

@@ -3,22 +3,25 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.answers.changes import Change, moved
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.fields import Pairs
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MAPS, MASK, SEEN, SOURCE_PROBABILITY, Output
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import Tensors
+from cfx_runtime.drivers.interface import Tensors
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.inputs.views import View
-from cfx_runtime.search.evidence import (
+from cfx_runtime.patches.areas import box_around
+from cfx_runtime.search.concept_evidence import (
     lacking_evidence,
     maps_of,
     seen_and_faint,
@@ -28,6 +31,9 @@ from cfx_runtime.search.options import Request
 from cfx_runtime.warning_codes import CodedWarning
 
 log = logging.getLogger(__name__)
+
+# A Clarity run keeps its held-out pictures without their names.
+_HELD_OUT = "a held-out image"
 
 NO_CLASS = (
     "the model gives NaN for this image, so it has no class; a blank picture does that to a model "
@@ -143,3 +149,24 @@ def _values(outputs: Tensors, output: Output) -> list[Any]:
     if output.type == "array":
         return [row.copy() for row in outputs[output.tensor]]
     return [*map(_PYTHON_TYPES[output.type], outputs[output.tensor][:, output.column].tolist())]
+
+
+def with_changes(
+    results: Sequence[Explanation],
+    changes: Sequence[Sequence[Change]],
+    preprocessing: Preprocessing,
+) -> list[Explanation]:
+    """The boxes are given in the model's input, and move by the border of an answer's picture."""
+    (down, _), (across, _) = preprocessing.borders
+    return [
+        replace(result, changes=tuple(moved(change, across, down) for change in each))
+        for result, each in zip(results, changes, strict=True)
+    ]
+
+
+def with_defect(result: Explanation) -> Explanation:
+    """For an answer of `edit` whose filling has a defect patch."""
+    if result.mask is None or result.probability is None or not result.mask.any():
+        return result
+    added = Change("added", box_around(result.mask > 0), _HELD_OUT, result.probability)
+    return replace(result, changes=(added,))

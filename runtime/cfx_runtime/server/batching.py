@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.search.options import Request
 from cfx_runtime.server.admission import too_late
-from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
+from cfx_runtime.server.served_models import Model
 
 # The defaults always run, beside this many other lanes.
 _OTHER_LANES = 3

@@ -12,11 +12,11 @@ import numpy as np
 from PIL import ImageOps
 
 from cfx_runtime.answers.pngs import as_base64, as_png
+from cfx_runtime.datasets.walking import find_images
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels, open_image, without_grey_axis
-from cfx_runtime.inputs.walking import find_images
 from cfx_runtime.patches.bank import Bank
-from cfx_runtime.server.models import Model
+from cfx_runtime.server.served_models import Model
 
 _MOST = 10
 _THUMBNAIL = (112, 112)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.server import protocol, tensors
 from cfx_runtime.server.admission import MAX_JSON_VALUES, check_limit
-from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question
 from cfx_runtime.server.responses import pixel_type
+from cfx_runtime.server.served_models import Model
 
 _KEYS = ("instances", "parameters")
 # KServe's own samples use all three.

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.patches.turns import Batch
 from cfx_runtime.server.admission import hung_up
-from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
+from cfx_runtime.server.served_models import Model
 
 
 @dataclass(eq=False)

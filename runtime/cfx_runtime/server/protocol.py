@@ -17,7 +17,6 @@ from cfx_runtime.server.admission import (
     MAX_JSON_VALUES,
     check_limit,
 )
-from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question
 from cfx_runtime.server.responses import (
     JSON_LENGTH_HEADER,
@@ -25,6 +24,7 @@ from cfx_runtime.server.responses import (
     answer_types,
     pixel_type,
 )
+from cfx_runtime.server.served_models import Model
 
 _INPUTS = {"image": ("BYTES",), "target": ("BYTES", "INT64", "INT32")}
 FLOAT_ADVICE = "; scale pixels to 0..255, or send the model's own input as FP32, with preprocessed"

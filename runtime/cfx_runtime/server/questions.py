@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cfx_runtime.answers.fields import MOST_NAMED
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.protocol import Tensors
+from cfx_runtime.drivers.interface import Tensors
 from cfx_runtime.errors import Error
 from cfx_runtime.inputs.batches import read_each
 from cfx_runtime.inputs.formats import declared_size

@@ -17,8 +17,8 @@ from cfx_runtime.bundle.declarations import MAPS, MASK, SEEN, UNGROUNDED
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.server import tensors
 from cfx_runtime.server.admission import MAX_JSON_VALUES, check_limit
-from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
+from cfx_runtime.server.served_models import Model
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 VERSION = "1"

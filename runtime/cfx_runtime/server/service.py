@@ -30,10 +30,10 @@ from cfx_runtime.server.admission import (
 from cfx_runtime.server.batching import Batcher
 from cfx_runtime.server.examples import read_examples
 from cfx_runtime.server.metrics import Metrics
-from cfx_runtime.server.models import Model
 from cfx_runtime.server.patch_queue import PatchQueue
 from cfx_runtime.server.privacy import with_reason_for_failures
 from cfx_runtime.server.questions import Question, Row
+from cfx_runtime.server.served_models import Model
 from cfx_runtime.server.workers import SMALL_PIXELS, Workers
 
 # Up to this many bytes or values, going to a thread costs more than the work.

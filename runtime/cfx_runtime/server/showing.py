@@ -14,11 +14,11 @@ from cfx_runtime.answers.pngs import as_base64
 from cfx_runtime.answers.sentences import concept_note
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.drawing.whole_pictures import WholePicture
-from cfx_runtime.figures import compared_with, figure
+from cfx_runtime.figure_maps import compared_with, figure
 from cfx_runtime.inputs.depths import eight_bits
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
-from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question, Row
+from cfx_runtime.server.served_models import Model
 from cfx_runtime.server.uploads import Upload
 from cfx_runtime.warning_codes import for_a_visitor
 

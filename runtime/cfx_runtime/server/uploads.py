@@ -7,8 +7,8 @@ from typing import Any
 from starlette.requests import Request
 
 from cfx_runtime.errors import InputError
-from cfx_runtime.server.models import Model
 from cfx_runtime.server.questions import Question
+from cfx_runtime.server.served_models import Model
 
 _TEXT = ("target", "method", "step_rule", "figure", "pictures")
 _LONGEST_TITLE = 200

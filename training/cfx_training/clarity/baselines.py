@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from cfx_training.adversarial import adversarial_loss
-from cfx_training.clarity.labels import label_loss
-from cfx_training.clarity.models import Architecture, Encoder
+from cfx_training.clarity.label_arrays import label_loss
+from cfx_training.clarity.networks import Architecture, Encoder
 from cfx_training.fitting import Schedule, fit
 from cfx_training.pixels import to_unit
 

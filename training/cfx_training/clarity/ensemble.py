@@ -9,8 +9,8 @@ from torch import Tensor
 
 from cfx_runtime.warning_codes import is_near_chance
 from cfx_training.adversarial import adversarial_loss
-from cfx_training.clarity.labels import chance, label_loss
-from cfx_training.clarity.models import Architecture, Ensemble
+from cfx_training.clarity.label_arrays import chance, label_loss
+from cfx_training.clarity.networks import Architecture, Ensemble
 from cfx_training.fitting import Checkpoint, Schedule, fit
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError
 from cfx_runtime.warning_codes import Warnings, ensemble_warnings
 from cfx_training.clarity.baselines import Baselines
-from cfx_training.clarity.models import Architecture, ClarityModel
-from cfx_training.classifiers.stored import StoredClassifier
+from cfx_training.clarity.networks import Architecture, ClarityModel
 from cfx_training.runs import Run, tensor_file
+from cfx_training.user_model.storing.stored import StoredClassifier
 
 Networks = TypeVar("Networks", ClarityModel, Baselines)
 

@@ -7,24 +7,24 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cfx_runtime.datasets.labels import Labelling, LabelMap, Location
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.labels import Labelling, LabelMap, Location
 from cfx_runtime.warning_codes import ensemble_warnings
 from cfx_training.clarity.baselines import fit_baselines
 from cfx_training.clarity.ensemble import accuracy, choose_ensemble
-from cfx_training.clarity.labels import chance, membership
-from cfx_training.clarity.models import Architecture, ClarityModel, are_photographs
+from cfx_training.clarity.label_arrays import chance, membership
+from cfx_training.clarity.networks import Architecture, ClarityModel, are_photographs
 from cfx_training.clarity.stored import ClarityRun, read_model
 from cfx_training.clarity.training_set import TrainingSet
 from cfx_training.clarity.vae import default_epochs, fit_vae
-from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
-from cfx_training.data.layouts import DataSource, read_data
+from cfx_training.data.data_sets import fingerprint
 from cfx_training.data.sizing import for_own_model, preprocessing_for
-from cfx_training.data.splits import fingerprint
-from cfx_training.devices import plain_torch, training_device
+from cfx_training.data.sources import DataSource, read_data
 from cfx_training.fitting import Checkpoint, in_batches
 from cfx_training.pixels import to_unit
 from cfx_training.runs import CHECKPOINT_FILE, Run, RunIndex, check_run_folder, read_run, write_run
+from cfx_training.torch_devices import plain_torch, training_device
+from cfx_training.user_model.loading.specs import ClassifierSpec, classifier_and_data
 
 log = logging.getLogger(__name__)
 

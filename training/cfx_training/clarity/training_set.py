@@ -8,15 +8,15 @@ from torch import Tensor
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.accuracy import check_class_order, labelled_accuracy, one_answer
-from cfx_training.classifiers.classifier import Classifier
-from cfx_training.classifiers.stored import StoredClassifier
-from cfx_training.data.splits import Data, Split, set_aside
-from cfx_training.devices import moved
+from cfx_training.data.data_sets import Data, Split, set_aside
 from cfx_training.fitting import in_batches
-from cfx_training.onnx_graphs.editing import location
-from cfx_training.onnx_graphs.reference import without_a_gradient
 from cfx_training.pixels import to_unit
+from cfx_training.torch_devices import moved
+from cfx_training.user_model.accuracy import check_class_order, labelled_accuracy, one_answer
+from cfx_training.user_model.classifier import Classifier
+from cfx_training.user_model.onnx_graphs.editing import location
+from cfx_training.user_model.onnx_graphs.in_torch import without_a_gradient
+from cfx_training.user_model.storing.stored import StoredClassifier
 
 log = logging.getLogger(__name__)
 

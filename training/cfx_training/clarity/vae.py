@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cfx_training.clarity.labels import label_loss
-from cfx_training.clarity.models import Architecture, ClarityModel, Encoder
+from cfx_training.clarity.label_arrays import label_loss
+from cfx_training.clarity.networks import Architecture, ClarityModel, Encoder
 from cfx_training.fitting import Checkpoint, Schedule, fit, in_batches
 from cfx_training.pixels import to_unit
 

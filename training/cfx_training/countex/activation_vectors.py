@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cfx_runtime.datasets.walking import find_images
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.images import ImageSource, Reading
-from cfx_runtime.inputs.walking import find_images
 from cfx_training.countex.embeddings import readable
-from cfx_training.data.splits import Split
+from cfx_training.data.data_sets import Split
 
 _NEGATIVE_FOLDERS = ("negative", "negatives")
 _PENALTY = 0.1

@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.classifiers.classifier import Classifier, Normalised
-from cfx_training.classifiers.hubs import from_processor, loading
-from cfx_training.classifiers.programs import module_digest
-from cfx_training.data.splits import fingerprint
-from cfx_training.onnx_graphs.modules import quiet
+from cfx_training.data.data_sets import fingerprint
+from cfx_training.user_model.classifier import Classifier, Normalised
+from cfx_training.user_model.loading.hubs import from_processor, loading
+from cfx_training.user_model.onnx_graphs.modules import quiet
+from cfx_training.user_model.storing.programs import module_digest
 
 DEFAULT_CLIP = "open_clip:ViT-B-32-quickgelu/openai"
 # The one behind every published figure.

@@ -13,8 +13,8 @@ from cfx_runtime.inputs.images import Reading
 from cfx_training.countex.cache import cached_embeddings
 from cfx_training.countex.clip import Clip, load_clip
 from cfx_training.countex.embeddings import ImageEmbedder, Images
-from cfx_training.data.splits import fingerprint
-from cfx_training.devices import CPU, moved
+from cfx_training.data.data_sets import fingerprint
+from cfx_training.torch_devices import CPU, moved
 
 
 @dataclass

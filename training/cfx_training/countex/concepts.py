@@ -9,8 +9,8 @@ from unicodedata import normalize
 from torch import Tensor
 from torch.nn import functional
 
+from cfx_runtime.datasets.csv_files import find_table, read_table, read_text
 from cfx_runtime.errors import InputError, unknown_name
-from cfx_runtime.inputs.tables import find_table, read_table, read_text
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.data.name_lists import listed_names
 

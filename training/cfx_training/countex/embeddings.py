@@ -24,9 +24,9 @@ from cfx_runtime.inputs.profiles import is_not_srgb
 from cfx_runtime.warning_codes import Warnings
 from cfx_training.countex.cache import cached_embeddings
 from cfx_training.data.arrays import read_npz
-from cfx_training.data.splits import Split, fingerprint
-from cfx_training.devices import CPU, moved
+from cfx_training.data.data_sets import Split, fingerprint
 from cfx_training.pixels import to_unit
+from cfx_training.torch_devices import CPU, moved
 
 log = logging.getLogger(__name__)
 

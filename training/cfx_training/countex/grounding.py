@@ -6,15 +6,15 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor, nn
 
-from cfx_training.classifiers.distribution import Distribution
-from cfx_training.classifiers.heads import Pool
 from cfx_training.countex.embeddings import ImageEmbedder, KeyedImage
 from cfx_training.countex.projectors import Projector, ridge_projector
 from cfx_training.countex.split_model import SplitModel
-from cfx_training.data.splits import fingerprint
-from cfx_training.onnx_graphs.modules import OnnxModule
-from cfx_training.onnx_graphs.positions import only_positions, with_positions
+from cfx_training.data.data_sets import fingerprint
 from cfx_training.runs import Run, tensor_file
+from cfx_training.user_model.distribution import Distribution
+from cfx_training.user_model.heads import Pool
+from cfx_training.user_model.onnx_graphs.modules import OnnxModule
+from cfx_training.user_model.onnx_graphs.positions import only_positions, with_positions
 
 GROUNDING_FILE = "grounding.pt"
 

@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from cfx_training.devices import CPU
 from cfx_training.fitting import Schedule, fit
+from cfx_training.torch_devices import CPU
 
 ProjectorKind = Literal["ridge", "mlp"]
 Layers = list[tuple[Tensor, Tensor]]

@@ -10,8 +10,11 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource
-from cfx_training.classifiers.classifier import Classifier
-from cfx_training.classifiers.heads import (
+from cfx_training.countex.embeddings import ImageEmbedder, KeyedImage
+from cfx_training.data.data_sets import fingerprint
+from cfx_training.torch_devices import CPU, moved
+from cfx_training.user_model.classifier import Classifier
+from cfx_training.user_model.heads import (
     Pool,
     fit_linear_head,
     in_halves,
@@ -19,14 +22,11 @@ from cfx_training.classifiers.heads import (
     with_own_head,
     without_head,
 )
-from cfx_training.classifiers.splitting import Top
-from cfx_training.classifiers.stored_networks import StoredNetwork
-from cfx_training.countex.embeddings import ImageEmbedder, KeyedImage
-from cfx_training.data.splits import fingerprint
-from cfx_training.devices import CPU, moved
-from cfx_training.onnx_graphs.editing import location
-from cfx_training.onnx_graphs.modules import OnnxModule
-from cfx_training.onnx_graphs.reference import without_a_gradient
+from cfx_training.user_model.onnx_graphs.editing import location
+from cfx_training.user_model.onnx_graphs.in_torch import without_a_gradient
+from cfx_training.user_model.onnx_graphs.modules import OnnxModule
+from cfx_training.user_model.splitting import Top
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ from torch import Tensor
 from cfx_runtime.bundle import records
 from cfx_runtime.errors import InputError
 from cfx_runtime.warning_codes import UNKNOWN_DOMAIN, Warnings
-from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.heads import Pool
-from cfx_training.classifiers.stored_networks import StoredNetwork
 from cfx_training.countex.clip_space import ClipSpace
+from cfx_training.countex.concept_scores import Evidence
 from cfx_training.countex.concepts import Concept, Prompts
-from cfx_training.countex.evidence import Evidence
 from cfx_training.countex.grounding import Grounding
 from cfx_training.countex.library import LEAST_FIT
 from cfx_training.countex.projectors import Projector
 from cfx_training.runs import Run, tensor_file
+from cfx_training.user_model.decisions import Decision
+from cfx_training.user_model.heads import Pool
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 
 DOMAIN_FIT = "domain_fit"
 

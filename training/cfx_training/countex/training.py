@@ -10,19 +10,15 @@ from typing import get_args
 import torch
 from torch import Tensor, nn
 
+from cfx_runtime.datasets.labels import Labelling, LabelMap
 from cfx_runtime.errors import InputError, unknown_name
-from cfx_runtime.inputs.labels import Labelling, LabelMap
 from cfx_runtime.warning_codes import SHEET_FILE, UNKNOWN_DOMAIN
-from cfx_training.classifiers.accuracy import check_class_order, labelled_accuracy, one_answer
-from cfx_training.classifiers.distribution import Distribution
-from cfx_training.classifiers.sigmoids import before_sigmoid
-from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
 from cfx_training.countex import concepts as wording
 from cfx_training.countex.activation_vectors import ConceptImages
 from cfx_training.countex.clip import DEFAULT_CLIP, MEASURED_CLIP
 from cfx_training.countex.clip_space import ClipSpace
+from cfx_training.countex.concept_scores import Evidence
 from cfx_training.countex.embeddings import archives_in, readable
-from cfx_training.countex.evidence import Evidence
 from cfx_training.countex.grounding import GROUNDING_FILE, Grounding, fit_at_positions
 from cfx_training.countex.library import (
     LEAST_FIT,
@@ -37,12 +33,16 @@ from cfx_training.countex.projectors import ProjectorKind, fit_projectors, proje
 from cfx_training.countex.split_model import SplitModel
 from cfx_training.countex.stored import DOMAIN_FIT, Vocabulary
 from cfx_training.countex.word_sheet import word_sheet
-from cfx_training.data.layouts import DataSource, read_data
-from cfx_training.data.splits import Split
-from cfx_training.devices import plain_torch, training_device
-from cfx_training.patches.observing import Observer
+from cfx_training.data.data_sets import Split
+from cfx_training.data.sources import DataSource, read_data
+from cfx_training.patches.image_pass import Observer
 from cfx_training.patches.stored import Model
 from cfx_training.runs import RunIndex, check_run_folder, read_run, tensor_file, write_run
+from cfx_training.torch_devices import plain_torch, training_device
+from cfx_training.user_model.accuracy import check_class_order, labelled_accuracy, one_answer
+from cfx_training.user_model.distribution import Distribution
+from cfx_training.user_model.loading.sigmoids import before_sigmoid
+from cfx_training.user_model.loading.specs import ClassifierSpec, classifier_and_data
 
 log = logging.getLogger(__name__)
 

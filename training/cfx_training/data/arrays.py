@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.inputs.images import open_image
-from cfx_training.data.splits import Data, Split
+from cfx_training.data.data_sets import Data, Split
 
 _IDX_UINT8 = b"\0\0\x08"
 

@@ -9,7 +9,7 @@ import numpy as np
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.images import open_image
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.data.splits import Split
+from cfx_training.data.data_sets import Split
 
 SMALLEST_SIDE, LARGEST_SIDE = 8, 128
 _SAMPLE = 500

@@ -9,8 +9,8 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.datasets.csv_files import Row, read_table, read_text
 from cfx_runtime.errors import InputError, MissingFileError
-from cfx_runtime.inputs.tables import Row, read_table, read_text
 from cfx_training.data.name_lists import listed_names
 
 # For AwA2 and CUB: the attributes' names, the matrix, and the value from which a class has one.

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from cfx_runtime.bench.tables import markdown_table
 from cfx_runtime.commands.label_flags import label_flags, take_labelling
 from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.errors import needs_extra
+from cfx_runtime.markdown_tables import markdown_table
 from cfx_training.evaluation.intervals import as_cells
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject
@@ -51,7 +51,7 @@ def main(
 ) -> None:
     """Measure how good a BUNDLE's answers are on labelled DATA, with 95% intervals."""
     with needs_extra("train"):
-        from cfx_training.data.layouts import read_data
+        from cfx_training.data.sources import read_data
         from cfx_training.evaluation.attributes import read_attributes
         from cfx_training.evaluation.evaluating import evaluate
     subject, table = Subject(bundle, device), read_attributes(attributes) if attributes else None

@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
-from cfx_training.classifiers.accuracy import class_indices
-from cfx_training.data.splits import Data, Split
-from cfx_training.devices import plain_torch
+from cfx_training.data.data_sets import Data, Split
 from cfx_training.evaluation.attributes import AttributeTable
 from cfx_training.evaluation.concept_metrics import concept_metrics
 from cfx_training.evaluation.image_metrics import ask_in_turns, outcome_metrics, picture_metrics
@@ -20,6 +18,8 @@ from cfx_training.evaluation.intervals import Estimate, Metrics, share
 from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject, Variant, other_targets
+from cfx_training.torch_devices import plain_torch
+from cfx_training.user_model.accuracy import class_indices
 
 _TRAINING_BYTES = 1 << 30
 

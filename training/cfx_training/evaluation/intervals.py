@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cfx_runtime.auditing.statistics import wilson_interval
-from cfx_runtime.bench.tables import Cell, cell_text
+from cfx_runtime.markdown_tables import Cell, cell_text
+from cfx_runtime.statistics import wilson_interval
 
 _RESAMPLES = 2000
 

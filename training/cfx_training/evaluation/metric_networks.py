@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cfx_training.clarity.baselines import fit_image_classifier
-from cfx_training.clarity.models import Architecture, Decoder, Encoder, are_photographs
-from cfx_training.devices import CPU
+from cfx_training.clarity.networks import Architecture, Decoder, Encoder, are_photographs
 from cfx_training.fitting import Schedule, fit, in_batches
 from cfx_training.pixels import to_unit
+from cfx_training.torch_devices import CPU
 
 _JUDGE_BATCH, _AUTOENCODER_BATCH = 128, 32
 

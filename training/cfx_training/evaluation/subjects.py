@@ -15,7 +15,7 @@ from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels
-from cfx_training.devices import training_device
+from cfx_training.torch_devices import training_device
 
 
 @dataclass(frozen=True)

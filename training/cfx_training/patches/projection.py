@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cfx_runtime.likeness.fingerprints import Floats
-from cfx_runtime.likeness.index import Projection
+from cfx_runtime.similarity.fingerprints import Floats
+from cfx_runtime.similarity.index import Projection
 
 _CODE_WIDTH = 256
 

@@ -6,14 +6,14 @@ from typing import Any
 from torch import Tensor
 
 from cfx_runtime.bundle import records
-from cfx_runtime.likeness.index import INDEX_FILE, Projection, digests_in, index_file
 from cfx_runtime.patches.bank import Bank
-from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.distribution import Distribution
-from cfx_training.classifiers.stored_networks import StoredNetwork
-from cfx_training.onnx_graphs.editing import row_shape
-from cfx_training.onnx_graphs.positions import FeatureMap
+from cfx_runtime.similarity.index import INDEX_FILE, Projection, digests_in, index_file
 from cfx_training.runs import Run, tensor_file
+from cfx_training.user_model.decisions import Decision
+from cfx_training.user_model.distribution import Distribution
+from cfx_training.user_model.onnx_graphs.editing import row_shape
+from cfx_training.user_model.onnx_graphs.positions import FeatureMap
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 
 _KEY, _SAMPLE_FILE, _DISTRIBUTION_FILE = "patches", "sample.npz", "distribution.pt"
 

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfx_runtime.inputs.labels import Labelling, LabelMap, Location
-from cfx_training.classifiers.accuracy import check_class_order, labelled_accuracy, one_answer
-from cfx_training.classifiers.decisions import Decision
-from cfx_training.classifiers.heads import fit_linear_head, stored_bottom, without_head
-from cfx_training.classifiers.specs import ClassifierSpec, classifier_and_data
-from cfx_training.classifiers.stored import StoredClassifier
-from cfx_training.classifiers.stored_networks import StoredNetwork
-from cfx_training.data.layouts import DataSource
-from cfx_training.data.splits import Data, Split
-from cfx_training.devices import plain_torch
-from cfx_training.patches.observing import Observer, check_count
+from cfx_runtime.datasets.labels import Labelling, LabelMap, Location
+from cfx_training.data.data_sets import Data, Split
+from cfx_training.data.sources import DataSource
+from cfx_training.patches.image_pass import Observer, check_count
 from cfx_training.patches.stored import Model
 from cfx_training.runs import RunIndex, check_run_folder, write_run
+from cfx_training.torch_devices import plain_torch
+from cfx_training.user_model.accuracy import check_class_order, labelled_accuracy, one_answer
+from cfx_training.user_model.decisions import Decision
+from cfx_training.user_model.heads import fit_linear_head, stored_bottom, without_head
+from cfx_training.user_model.loading.specs import ClassifierSpec, classifier_and_data
+from cfx_training.user_model.storing.stored import StoredClassifier
+from cfx_training.user_model.storing.stored_networks import StoredNetwork
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from cfx_export.graphs.forms import Either, dot
 from cfx_export.graphs.values import Pullback, Value, op
-from cfx_export.search import labels
 from cfx_export.search.parts import SETTING, Gradients, Prediction, Settings
 from cfx_runtime.bundle.declarations import LOWEST
 
@@ -35,7 +34,10 @@ def ensemble_gradients(
     log p comes from log-probabilities and 1 − p from the other classes, so neither rounds to 0.
     """
     if multi_label:
-        (logits, pullback), goal = labels.as_two_classes(logits, pullback, goal), labels.SECOND_SIDE
+        (logits, pullback), goal = (
+            multi_label.as_two_classes(logits, pullback, goal),
+            multi_label.SECOND_SIDE,
+        )
     log_probabilities = op("LogSoftmax", logits, axis=-1)
     probabilities = op("Exp", log_probabilities)
     log_target = (log_probabilities * goal).sum(2)
@@ -61,7 +63,7 @@ def ensemble_loss_and_score(
     is_target = torch.arange(logits.shape[-1]) == settings.target
     if multi_label:
         is_target = torch.tensor([False, True])
-        logits = labels.side_logit(logits, settings.target) * is_target
+        logits = multi_label.side_logit(logits, settings.target) * is_target
     log_probabilities = logits.log_softmax(-1)
     log_target = (log_probabilities * is_target).sum(-1, keepdim=True)
     log_others = log_probabilities.masked_fill(is_target, LOWEST).logsumexp(-1, keepdim=True)

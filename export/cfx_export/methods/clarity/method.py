@@ -17,7 +17,7 @@ from cfx_export.methods.edit.method import Edit
 from cfx_export.methods.margins import loss_and_margin, margin_gradients
 from cfx_export.methods.pictures import pixel_port
 from cfx_export.networks.tracing import trace
-from cfx_export.search import labels
+from cfx_export.search import label_sides
 from cfx_export.search.parts import SETTING, Gradients, Settings, goal_port
 from cfx_export.search.plans import (
     BundlePlan,
@@ -101,7 +101,7 @@ class Clarity:
         logits = model.ensemble(start + offset)
         pictures = model.decoder(start + offset), model.decoder(start)
         if self._run.multi_label:
-            log_total = labels.log_probabilities(logits, goal).logsumexp(0)
+            log_total = label_sides.log_probabilities(logits, goal).logsumexp(0)
             return Case(offset, goal * goal, log_total - math.log(self._size.members), *pictures)
         return Case(offset, goal, logits.log_softmax(-1).logsumexp(0).log_softmax(-1), *pictures)
 

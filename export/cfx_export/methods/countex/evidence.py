@@ -13,9 +13,9 @@ from cfx_export.search.grounded_rule import GROUNDED, GroundedSparse
 from cfx_export.search.parts import Prediction, Settings
 from cfx_runtime.bundle.declarations import SEEN, STRENGTHS, STRONGEST, UNGROUNDED, Output
 from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION
-from cfx_training.classifiers.heads import Pool
-from cfx_training.countex.evidence import MOST_SHOWN, SHOWN, Evidence, shown
+from cfx_training.countex.concept_scores import MOST_SHOWN, SHOWN, Evidence, shown
 from cfx_training.countex.stored import CountexRun
+from cfx_training.user_model.heads import Pool
 
 # An image lacks a concept below this strength. Between it and SHOWN, neither is claimed.
 _LACKING = 1.0

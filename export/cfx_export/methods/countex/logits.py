@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from cfx_export.graphs.values import Constant, Differentiable, Port, Pullback, Value
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, trace
-from cfx_training.classifiers.heads import Pool
 from cfx_training.countex.projectors import Layers
 from cfx_training.countex.stored import CountexRun
+from cfx_training.user_model.heads import Pool
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from torch.nn import functional
 from cfx_export.graphs.values import Port, op
 from cfx_export.search.plans import Stage
 from cfx_runtime.bundle.declarations import MAPS
-from cfx_training.countex.evidence import Evidence
+from cfx_training.countex.concept_scores import Evidence
 from cfx_training.countex.projectors import Projector
-from cfx_training.onnx_graphs.modules import OnnxModule
 from cfx_training.pixels import to_unit
+from cfx_training.user_model.onnx_graphs.modules import OnnxModule
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from torch import Tensor
 from cfx_export.errors import ExportError
 from cfx_export.graphs.values import Constant, Differentiable, Port, Value, op
 from cfx_export.methods.countex.evidence import ConceptEvidence
-from cfx_export.methods.countex.heads import mlp_layers
 from cfx_export.methods.countex.logits import ConceptLogits, TracedLogits, analytic_logits
 from cfx_export.methods.countex.maps import ConceptMaps
+from cfx_export.methods.countex.mlp_heads import mlp_layers
 from cfx_export.methods.custom import Case, ObjectiveFunction, custom_method
 from cfx_export.methods.margins import (
     loss_and_margin,
@@ -24,7 +24,7 @@ from cfx_export.methods.pictures import pixel_port, smooth_noise, unit_value
 from cfx_export.networks.imported import Network
 from cfx_export.networks.mlp import Mlp
 from cfx_export.networks.tracing import Function, forward_graph, trace
-from cfx_export.search import labels
+from cfx_export.search import label_sides
 from cfx_export.search.grounded_rule import GroundedSparse
 from cfx_export.search.parts import SETTING, Gradients, Prediction, Settings
 from cfx_export.search.plans import (
@@ -43,10 +43,10 @@ from cfx_runtime.bundle.declarations import concept_inputs
 from cfx_runtime.bundle.format_1 import NOT_GROUNDED
 from cfx_runtime.errors import InputError
 from cfx_training.countex.stored import CountexRun
-from cfx_training.onnx_graphs.modules import OnnxModule
-from cfx_training.onnx_graphs.positions import only_positions, with_positions
 from cfx_training.pixels import to_unit
 from cfx_training.runs import RunIndex
+from cfx_training.user_model.onnx_graphs.modules import OnnxModule
+from cfx_training.user_model.onnx_graphs.positions import only_positions, with_positions
 
 log = logging.getLogger(__name__)
 
@@ -208,7 +208,7 @@ def plan_from_features(run: CountexRun, index: RunIndex, choices: Choices) -> Bu
     def custom(function: ObjectiveFunction) -> MethodPlan:
         def case(w: Tensor, given: Tensor, goal: Tensor) -> Case:
             if boundary.multi_label:
-                return Case(w, goal * goal, labels.log_probabilities(anchored(w, given), goal))
+                return Case(w, goal * goal, label_sides.log_probabilities(anchored(w, given), goal))
             return Case(w, goal, anchored(w, given).log_softmax(-1))
 
         return custom_method(function, countex(), case, features, lambda given: given, classes)

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from cfx_training.clarity.models import ClarityModel
+from cfx_training.clarity.networks import ClarityModel
 from cfx_training.pixels import to_unit
 
 _TIMES_THE_USUAL_ERROR = 2.5

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from cfx_runtime.limits import MAX_PATCH_BYTES
 from cfx_runtime.patches import areas
+from cfx_runtime.patches.attribution import Classifier
 from cfx_runtime.patches.bank import ADDED, DONORS, Bank
-from cfx_runtime.patches.evidence import Classifier
 from cfx_runtime.patches.fillings import place_of
 from cfx_runtime.patches.patterns import Peak, peak_of
 from cfx_training.progress import progress

@@ -17,11 +17,16 @@ from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import goal_port
 from cfx_runtime.bundle.declarations import LOWEST
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_runtime.likeness.index import SUMMARY
-from cfx_runtime.patches.evidence import ATTRIBUTIONS, FEATURES, PREDICTION
-from cfx_training.onnx_graphs.editing import row_shape
-from cfx_training.onnx_graphs.positions import FeatureMap, by_fineness, feature_maps, with_summary
+from cfx_runtime.patches.attribution import ATTRIBUTIONS, FEATURES, PREDICTION
+from cfx_runtime.similarity.index import SUMMARY
 from cfx_training.patches.stored import Model, Patches
+from cfx_training.user_model.onnx_graphs.editing import row_shape
+from cfx_training.user_model.onnx_graphs.positions import (
+    FeatureMap,
+    by_fineness,
+    feature_maps,
+    with_summary,
+)
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from cfx_export.methods.margins import prediction_tensor
 from cfx_export.methods.patch.donors import choose_donors, survey
 from cfx_export.methods.patch.graphs import PatchGraphs
-from cfx_export.methods.patch.patterns import find_patterns
+from cfx_export.methods.patch.pattern_crops import find_patterns
 from cfx_export.methods.patch.reference import attribution_in_torch
 from cfx_export.methods.pictures import smooth_noise
 from cfx_export.search.parts import Prediction
@@ -29,8 +29,8 @@ from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import InputError
-from cfx_runtime.likeness.index import INDEX_FILE
-from cfx_runtime.patches.evidence import ATTRIBUTIONS, Classifier
+from cfx_runtime.patches.attribution import ATTRIBUTIONS, Classifier
+from cfx_runtime.similarity.index import INDEX_FILE
 from cfx_runtime.warning_codes import NO_TARGET_IMAGES, OUT_OF_DISTRIBUTION, SHEET_FILE
 from cfx_training.patches.stored import Model, Patches
 from cfx_training.pixels import to_unit

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from cfx_runtime.bundle.declarations import LOWEST
-from cfx_training.onnx_graphs.editing import fixed_batch
-from cfx_training.onnx_graphs.positions import FeatureMap
-from cfx_training.onnx_graphs.reference import GraphInTorch
 from cfx_training.patches.stored import Model
+from cfx_training.user_model.onnx_graphs.editing import fixed_batch
+from cfx_training.user_model.onnx_graphs.in_torch import GraphInTorch
+from cfx_training.user_model.onnx_graphs.positions import FeatureMap
 
 
 @torch.enable_grad()

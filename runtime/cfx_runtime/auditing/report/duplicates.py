@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from cfx_runtime.auditing.records import DuplicateGroup
+from cfx_runtime.auditing.collecting.thumbnails import Picture
 from cfx_runtime.auditing.report.markup import Content, Markup, tag
 from cfx_runtime.auditing.report.sections import Section, Sources, left_to_json, sheet
 from cfx_runtime.auditing.report.spreadsheets import csv_url
-from cfx_runtime.auditing.thumbnails import Picture
+from cfx_runtime.auditing.schema import DuplicateGroup
 from cfx_runtime.auditing.wording import duplicates_summary
 
 _MOST_OF_A_GROUP, _MOST_COPIES, _MOST_SAVED = 3, 18, 20_000

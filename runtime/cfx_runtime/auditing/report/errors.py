@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from cfx_runtime.auditing.records import Mistake, Neighbour
+from cfx_runtime.auditing.collecting.thumbnails import Picture
 from cfx_runtime.auditing.report.markup import Markup, size, tag
 from cfx_runtime.auditing.report.sections import Section, Sources, warning
-from cfx_runtime.auditing.thumbnails import Picture
+from cfx_runtime.auditing.schema import Mistake, Neighbour
 
 _ORDER = (
     "The surest come first. The percentage after a class is the probability that the model gives "

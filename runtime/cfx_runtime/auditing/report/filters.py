@@ -1,7 +1,7 @@
 """Choose among the errors: the menus, the keys of each row, and links that set the menus."""
 
-from cfx_runtime.auditing.records import Audit, Mistake
 from cfx_runtime.auditing.report.markup import Content, Markup, tag
+from cfx_runtime.auditing.schema import Audit, Mistake
 
 _TITLES = {"label": "Labelled", "predicted": "Called", "concept": "Concept", "finding": "Finding"}
 

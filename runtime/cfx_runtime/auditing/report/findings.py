@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from cfx_runtime.auditing import proof_wording, wording
-from cfx_runtime.auditing.records import Audit, Finding
+from cfx_runtime.auditing import wording
+from cfx_runtime.auditing.findings import verdicts
 from cfx_runtime.auditing.report.markup import Content, Markup, tag
 from cfx_runtime.auditing.report.patterns import crops
 from cfx_runtime.auditing.report.sections import (
@@ -16,8 +16,9 @@ from cfx_runtime.auditing.report.sections import (
     table,
     warning,
 )
-from cfx_runtime.auditing.statistics import rate
+from cfx_runtime.auditing.schema import Audit, Finding
 from cfx_runtime.auditing.wording import counted, percent
+from cfx_runtime.statistics import rate
 
 _FINDINGS_WITH_PICTURES, _MOST_FINDINGS, _PICTURES_OF_A_FINDING = 10, 200, 6
 _MENDED_SHOWN = 4
@@ -70,7 +71,7 @@ def _card(finding: Finding, number: int, sources: Sources) -> Markup:
     ]
     advice, proofs = (
         tag("p.advice", tag("b", "What to do. "), finding["advice"]),
-        proof_wording.proofs(finding),
+        verdicts.proofs(finding),
     )
     listing = sources.filters.link(f"List all {finding['count']:,}", finding=number)
     return tag(

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image, ImageOps
 
-from cfx_runtime.auditing.cues import Cue
-from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.records import Mended, Mistake
-from cfx_runtime.auditing.tally import outcome_names
-from cfx_runtime.auditing.thumbnails import SIDE, UNTOUCHED, Picture, Thumbnails, sized
-from cfx_runtime.auditing.training_images import TrainingImages
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.tally import outcome_names
+from cfx_runtime.auditing.collecting.thumbnails import SIDE, UNTOUCHED, Picture, Thumbnails, sized
+from cfx_runtime.auditing.collecting.training_images import TrainingImages
+from cfx_runtime.auditing.findings.cues import Cue
+from cfx_runtime.auditing.schema import Mended, Mistake
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from cfx_runtime.auditing import wording
-from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.records import Audit
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.report.markup import Markup, tag
 from cfx_runtime.auditing.report.sections import Section, warning
+from cfx_runtime.auditing.schema import Audit
 from cfx_runtime.bundle.declarations import MASK
 
 

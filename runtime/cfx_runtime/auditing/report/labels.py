@@ -1,9 +1,9 @@
 """The section on labels that may be wrong, and on images unlike the training set."""
 
-from cfx_runtime.auditing.records import Suspect
 from cfx_runtime.auditing.report.markup import Content, tag
 from cfx_runtime.auditing.report.sections import Section, Sources, left_to_json, sheet
 from cfx_runtime.auditing.report.spreadsheets import csv_url
+from cfx_runtime.auditing.schema import Suspect
 from cfx_runtime.auditing.wording import counted, percent
 
 _IN_VIEW, _FEWEST_IN_VIEW, _MOST_PICTURES = 18, 6, 120

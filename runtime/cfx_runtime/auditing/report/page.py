@@ -6,8 +6,9 @@ from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 
-from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.records import Audit
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.thumbnails import Thumbnails
+from cfx_runtime.auditing.collecting.training_images import TrainingImages
 from cfx_runtime.auditing.report.accuracy import accuracy
 from cfx_runtime.auditing.report.duplicates import duplicates
 from cfx_runtime.auditing.report.errors import every_error
@@ -21,8 +22,7 @@ from cfx_runtime.auditing.report.patterns import cues, patterns
 from cfx_runtime.auditing.report.places import places
 from cfx_runtime.auditing.report.sections import Section, Sources
 from cfx_runtime.auditing.report.skipped import skipped_files
-from cfx_runtime.auditing.thumbnails import Thumbnails
-from cfx_runtime.auditing.training_images import TrainingImages
+from cfx_runtime.auditing.schema import Audit
 
 REPORT_FILE = "report.html"
 

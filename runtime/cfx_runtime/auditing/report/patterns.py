@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from cfx_runtime.auditing import proof_wording
-from cfx_runtime.auditing.records import Pattern, Trial
+from cfx_runtime.auditing.findings import verdicts
+from cfx_runtime.auditing.findings.trials import beats_its_control
 from cfx_runtime.auditing.report.markup import Content, Markup, tag
 from cfx_runtime.auditing.report.sections import (
     Section,
@@ -14,7 +14,7 @@ from cfx_runtime.auditing.report.sections import (
     sheet,
     table,
 )
-from cfx_runtime.auditing.trials import beats_its_control
+from cfx_runtime.auditing.schema import Pattern, Trial
 from cfx_runtime.auditing.wording import counted, percent
 
 _CLASSES_IN_VIEW, _MOST_PATTERNS, _CLASSES_OF_A_CUE = 5, 120, 10
@@ -72,7 +72,7 @@ def _row(number: int, sources: Sources) -> Markup:
         "article.pattern",
         tag("p", tag("b", pattern["name"]), _share(pattern), _verdict(pattern["pasted"]), links),
         crops(pattern["name"], sources),
-        tag("p.faint", " ".join(proof_wording.proofs(pattern))),
+        tag("p.faint", " ".join(verdicts.proofs(pattern))),
     )
 
 
@@ -90,7 +90,7 @@ def _verdict(pasted: Trial | None) -> Markup:
 
 
 def _cue(file: str, trials: Mapping[str, Trial | None], sources: Sources) -> Markup:
-    ranked = proof_wording.strongest_first(trials)
+    ranked = verdicts.strongest_first(trials)
     rows = [
         [name, f"{x['flipped']} of {x['tried']}", str(x["control"]), _verdict(x)]
         for name, x in ranked[:_CLASSES_OF_A_CUE]
@@ -98,7 +98,7 @@ def _cue(file: str, trials: Mapping[str, Trial | None], sources: Sources) -> Mar
     example = sources.audit["files"][0]["files"][0]
     return tag(
         "article.finding",
-        tag("h3", proof_wording.cue_sentence(Path(file).name, trials)),
+        tag("h3", verdicts.cue_sentence(Path(file).name, trials)),
         sheet([sources.figure(sources.gallery.with_cue(example, file), "An example", example)]),
         table(["Class", "Images turned to it", "By the control", "Result"], rows),
         left_to_json(len(ranked) - len(rows)) or tag("p"),

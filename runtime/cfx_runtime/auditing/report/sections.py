@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cfx_runtime.auditing.model import AuditedModel
-from cfx_runtime.auditing.records import Audit
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.tally import short_name
+from cfx_runtime.auditing.collecting.thumbnails import UNTOUCHED, Picture
 from cfx_runtime.auditing.report.filters import Filters
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.markup import Content, Markup, tag
-from cfx_runtime.auditing.tally import short_name
-from cfx_runtime.auditing.thumbnails import UNTOUCHED, Picture
+from cfx_runtime.auditing.schema import Audit
 from cfx_runtime.auditing.wording import percent
 
 

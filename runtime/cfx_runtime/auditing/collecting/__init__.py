@@ -1,0 +1,1 @@
+"""Run the model over the audited images, and keep what the later steps need."""

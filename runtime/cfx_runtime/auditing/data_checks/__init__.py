@@ -1,0 +1,1 @@
+"""Faults of the data or the set-up, and not of the model."""

@@ -1,0 +1,138 @@
+"""The groups of duplicates among the audited and the training images together."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.collecting.training_images import TrainingImages, Truth
+from cfx_runtime.auditing.schema import DuplicateGroup, Duplication
+from cfx_runtime.auditing.wording import counted
+from cfx_runtime.image_summaries import DIGEST_TRAIT, FINGERPRINT_TRAIT
+from cfx_runtime.similarity.fingerprints import FINGERPRINT
+from cfx_runtime.similarity.grouping import group
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Numbers of audited images in the order of their names, and rows of the index."""
+
+    audited: list[int]
+    training: list[int]
+    strength: float
+
+
+class Duplicates:
+    def __init__(self, tally: Tally, training: TrainingImages | None, model: AuditedModel) -> None:
+        self._built_from, self._has_patches = model.training_digests, model.has_patches
+        self._tally, self._training, self._truths = tally, training, [*tally.truths]
+        images, prints = tally.traits.column(FINGERPRINT_TRAIT)
+        self._unseen = len(tally.files) - len(images)
+        # So that the order of a listing, or of a job's rows, changes nothing.
+        order = sorted(range(len(images)), key=lambda row: tally.files[images[row]])
+        earlier = (training.index.fingerprints, training.index.groups) if training else None
+        found = group(prints[order] if order else np.zeros(0, FINGERPRINT), earlier)
+        originals = {prints[row].tobytes(): int(images[row]) for row in reversed(order)}
+        self._exact_copies = {*images.tolist()} - {*originals.values()}
+        images, old = images[order], len(found.first) - len(order)
+        groups: dict[int, _Group] = {}
+        for row in np.flatnonzero(np.isfinite(found.strength)).tolist():
+            each = groups.setdefault(found.first[row], _Group([], [], float(found.strength[row])))
+            if row < old:
+                each.training.append(row)
+            else:
+                each.audited.append(int(images[row - old]))
+        self._groups = [*groups.values()]
+
+    def repeats(self) -> set[int]:
+        """All the audited images of a group but one, which is chosen blind to the model.
+
+        Without patches only exact copies are, so that older bundles keep their findings.
+        """
+        if not self._has_patches:
+            return self._exact_copies
+        return {image for each in self._groups for image in each.audited[1:]}
+
+    def contradicted(self) -> dict[int, str]:
+        """The audited images whose label most of their group lacks, or half, with its rival."""
+        rivals = {}
+        for each in self._groups:
+            votes = Counter(self._votes(each))
+            for image in each.audited:
+                if 2 * votes[own := self._truth(image)] <= votes.total():
+                    rival = next(truth for truth, _ in votes.most_common(2) if truth != own)
+                    rivals[image] = self._tally.label_of(rival)
+        return rivals
+
+    def described(self) -> Duplication:
+        """Groups with two labels come first, then those that leak, then other audited ones."""
+        tally, groups = self._tally, [*map(self._record, self._groups)]
+        groups.sort(
+            key=lambda x: (
+                not x["conflict"],
+                all(x["in_training"]),
+                not any(x["in_training"]),
+                -len(x["files"]),
+                x["files"],
+            )
+        )
+        index = self._training.index if self._training else None
+        found = Duplication(
+            duplicates=groups,
+            leaked=None,
+            accuracy_without_leaked=None,
+            training_images=len(index.names) if index else None,
+            training_folder=index.folder if index else None,
+        )
+        if not (index or self._built_from) or self._unseen == len(tally.files):
+            return found
+        leaked = {image for each in self._groups if each.training for image in each.audited}
+        leaked |= self._copies_of_training()
+        wrong = {image for errors in tally.errors_as.values() for image in errors} - leaked
+        others = len(tally.files) - len(leaked)
+        found["leaked"] = sorted(tally.files[image] for image in leaked)
+        found["accuracy_without_leaked"] = (others - len(wrong)) / others if others else None
+        return found
+
+    def notes(self) -> list[str]:
+        notes = []
+        if not self._training:
+            leaks = "only exact copies of them were" if self._built_from else "no leaks were"
+            notes.append(f"without the training images, {leaks} sought; give them with --train")
+        elif not self._training.has_neighbours:
+            notes.append("each error's nearest training images need a bundle from cfx build")
+        if self._unseen:
+            notes.append(
+                f"duplicates were not looked for in {counted(self._unseen, 'file')} that this "
+                "machine cannot read; run cfx ray with --target-from-labels"
+            )
+        return notes
+
+    def _copies_of_training(self) -> set[int]:
+        """By the bundle's digests, which need no training file."""
+        images, digests = self._tally.traits.column(DIGEST_TRAIT)
+        pairs = zip(images.tolist(), digests.tolist(), strict=True)
+        return {image for image, digest in pairs if digest in self._built_from}
+
+    def _truth(self, image: int) -> Truth:
+        return self._truths[self._tally.truth_of[image]]
+
+    def _votes(self, each: _Group) -> list[Truth]:
+        trained = [self._training.truths[row] for row in each.training] if self._training else []
+        return [*map(self._truth, each.audited), *(x for x in trained if x is not None)]
+
+    def _record(self, each: _Group) -> DuplicateGroup:
+        files = [self._tally.files[image] for image in each.audited]
+        labels: list[str | None] = [self._tally.label_of(self._truth(x)) for x in each.audited]
+        if training := self._training:
+            files += [training.index.names[row] for row in each.training]
+            labels += map(training.label, each.training)
+        return DuplicateGroup(
+            files=files,
+            labels=labels,
+            in_training=[False] * len(each.audited) + [True] * len(each.training),
+            conflict=len({*self._votes(each)}) > 1,
+            strength=round(each.strength, 2),
+        )

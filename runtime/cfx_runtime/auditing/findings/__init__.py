@@ -1,0 +1,1 @@
+"""What the model relies on, and the tests that prove it."""

@@ -1,0 +1,126 @@
+"""Put words, patterns and cues to their tests, and make one list of findings, the proven first."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.findings.cues import Cue, try_cues
+from cfx_runtime.auditing.findings.pattern_use import MOST_TESTED, examine
+from cfx_runtime.auditing.findings.pixel_tests import Prover
+from cfx_runtime.auditing.findings.trials import judged, mends
+from cfx_runtime.auditing.schema import Finding, Pattern, Trial
+from cfx_runtime.auditing.wording import finding_words
+from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.views import Box
+from cfx_runtime.patches import areas
+from cfx_runtime.patches.windows import around_the_peak, box_of
+
+log = logging.getLogger(__name__)
+
+_MOST_WORDS = 8
+
+
+@dataclass(frozen=True)
+class Causes:
+    """`notes` say what was not tested, and how to get it."""
+
+    findings: list[Finding]
+    patterns: list[Pattern]
+    cues: dict[str, dict[str, Trial | None]]
+    notes: list[str]
+
+
+def find_causes(
+    model: AuditedModel, tally: Tally, words: Sequence[Finding], cues: Sequence[Cue]
+) -> Causes:
+    prover, stored = Prover(model, tally), model.traits.patterns
+    if model.has_patches or cues:
+        log.info("testing in pixels")
+    patterns, of_patterns = examine(stored, model, tally, prover) if stored else ([], [])
+    if model.has_patches and model.method.locate:
+        _erase_words(words, model, tally, prover)
+    tried = try_cues(cues, model, tally, prover)
+    notes = _limits(model, patterns)
+    if prover.unread:
+        file = tally.files[min(prover.unread, key=prover.seed)]
+        notes.append(f"the tests in pixels leave out the files that are not here, such as {file}")
+    return Causes(joined(words, of_patterns, tally), patterns, tried, notes)
+
+
+def _limits(model: AuditedModel, patterns: Sequence[Pattern]) -> list[str]:
+    if not model.has_patches:
+        return ["patterns, and the proof of a finding in pixels, need a bundle from cfx build"]
+    if not model.traits.patterns:
+        return ["there are no patterns: they need a model with feature maps and a gradient"]
+    if not patterns:
+        return ["there are no patterns: they need some dozens of training images of a class"]
+    if not (model.traits.patterns.crops.has_pictures or model.crops_of(0)):
+        why = "the bundle has no pictures, and the training images are not here"
+        return [f"no pattern was pasted, so none can be a finding: {why}; give them with --train"]
+    if len(patterns) > MOST_TESTED:
+        which = f"the {MOST_TESTED} with the most errors"
+        return [f"of the {len(patterns):,} patterns, only {which} were pasted and erased"]
+    return []
+
+
+def _erase_words(
+    findings: Sequence[Finding], model: AuditedModel, tally: Tally, prover: Prover
+) -> None:
+    """Puts the first of them to the test of a pattern, at the peak of each error's map."""
+
+    def place(concept: str, _: int, pixels: Pixels) -> Box:
+        cells = areas.resized(model.concept_map(pixels, concept), areas.grid_of(pixels.shape))
+        return box_of(around_the_peak(cells), pixels.shape)
+
+    tests = {}
+    for n, finding in enumerate(findings[:_MOST_WORDS]):
+        outcome, files = tally.names.index(finding["predicted"]), {*finding["files"]}
+        errors = [x for x, row in tally.errors_as[outcome].items() if row["file"] in files]
+        where = partial(place, finding["concept"])
+        tests[n], finding["mended"] = prover.erase(errors, outcome, where)
+    for n, trial in judged(tests).items():
+        findings[n]["erased"], findings[n]["association_only"] = trial, not mends(trial)
+
+
+def joined(words: Sequence[Finding], patterns: Sequence[Finding], tally: Tally) -> list[Finding]:
+    """A word and some patterns are one cue if each side has most of the other's errors.
+
+    The word names the cue only if erasing at its map mends them. Any word for the looks of the
+    class that they got would have the same errors.
+    """
+    findings, left = [], [*patterns]
+    for word in words:
+        files = {*word["files"]}
+        same = [
+            x
+            for x in left
+            if x["predicted"] == word["predicted"] and 2 * len(files & {*x["files"]}) > x["count"]
+        ]
+        if 2 * len(files & {file for x in same for file in x["files"]}) <= len(files):
+            findings.append(word)
+        elif word["association_only"]:
+            same[0]["other_names"].append(word["concept"])
+        else:
+            findings.append(_with_patterns(word, same, tally))
+            left = [x for x in left if x not in same]
+    findings += left
+    for finding in findings:
+        finding["sentence"], finding["advice"] = finding_words(finding)
+    return sorted(findings, key=lambda x: (x["association_only"], -x["count"], x["p_value"]))
+
+
+def _with_patterns(word: Finding, patterns: Sequence[Finding], tally: Tally) -> Finding:
+    files = dict.fromkeys(file for x in (word, *patterns) for file in x["files"])
+    rows = tally.errors_as[tally.names.index(word["predicted"])].values()
+    labels = Counter(row["label"] for row in rows if row["file"] in files)
+    return word | {
+        "files": [*files],
+        "count": len(files),
+        "labels": dict(labels.most_common()),
+        "patterns": [x["concept"] for x in patterns],
+        "pasted": patterns[0]["pasted"],
+    }

@@ -1,0 +1,1 @@
+"""`--baseline`: fail where an audit is worse than an earlier one."""

@@ -1,0 +1,1 @@
+"""Find a data set's images, labels and splits on disk."""

@@ -1,0 +1,64 @@
+"""What a concept answer rests on: the concepts that the image shows, and where it shows them."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cfx_runtime.answers.fields import MOST_NAMED, Pairs
+from cfx_runtime.answers.sentences import concept_change
+from cfx_runtime.bundle.declarations import EVIDENCE, SEEN, UNGROUNDED
+from cfx_runtime.bundle.manifest import Manifest, Method
+from cfx_runtime.drivers.interface import Tensors
+from cfx_runtime.warning_codes import UNGROUNDED_CONCEPTS, CodedWarning
+
+# A small cue leaves only a trace in the features, which an audit can still count.
+_TRACE, _MOST_FAINT = 0.7, 20
+
+
+def seen_and_faint(method: Method, outputs: Tensors) -> list[tuple[Pairs, Pairs]]:
+    strengths, strongest, seen = (outputs[method.outputs[x].tensor] for x in EVIDENCE[:3])
+    counts, names, rows = seen[:, method.outputs[SEEN].column].tolist(), method.concepts, []
+    for values, indices, count in zip(strengths.tolist(), strongest.tolist(), counts, strict=True):
+        pairs = [(names[int(i)], x) for i, x in zip(indices, values, strict=True) if x > _TRACE]
+        rows.append((tuple(pairs[: int(count)]), tuple(pairs[int(count) :][:_MOST_FAINT])))
+    return rows
+
+
+def lacking_evidence(method: Method, outputs: Tensors) -> dict[int, set[str]]:
+    """The concepts that were used without evidence, for each row that has any."""
+    lacks = outputs[method.outputs[UNGROUNDED].tensor]
+    rows = np.flatnonzero(lacks.any(1)).tolist()
+    return {row: {method.concepts[i] for i in lacks[row].nonzero()[0]} for row in rows}
+
+
+def maps_of(
+    answer: Pairs, grids: NDArray[Any], method: Method, manifest: Manifest
+) -> dict[str, Any]:
+    less = [name for name, weight in answer[:MOST_NAMED] if weight < 0]
+    return {name: enlarged(grids[method.concepts.index(name)], manifest) for name in less}
+
+
+def ungrounded_warning(answer: Pairs, names: Sequence[str]) -> CodedWarning:
+    changes = [concept_change(name, weight) for name, weight in answer if name in names]
+    text = UNGROUNDED_CONCEPTS.text.format(concepts=", ".join(changes[:MOST_NAMED]))
+    return UNGROUNDED_CONCEPTS._replace(text=text)
+
+
+def enlarged(grid: NDArray[np.float32], manifest: Manifest) -> NDArray[np.float32]:
+    """A map at the model's input size. Two products take a fraction of a resize's time."""
+    down = _bilinear_weights(grid.shape[0], manifest.preprocessing.height)
+    across = _bilinear_weights(grid.shape[1], manifest.preprocessing.width)
+    # Not `@`, which may start BLAS threads beside ONNX Runtime's.
+    wide = np.einsum("rc,cx->rx", grid, across)
+    return np.asarray(np.einsum("ry,rx->yx", down, wide))
+
+
+@cache
+def _bilinear_weights(cells: int, pixels: int) -> NDArray[np.float32]:
+    """Each cell's share in each pixel, along one axis."""
+    identity = Image.fromarray(np.eye(cells, dtype=np.float32))
+    return np.array(identity.resize((pixels, cells), Image.Resampling.BILINEAR))

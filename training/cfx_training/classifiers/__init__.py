@@ -1,1 +1,0 @@
-"""The classifier to explain: where it comes from, what it takes, and where it splits."""

@@ -1,0 +1,1 @@
+"""From a description, a checkpoint, a hub or an ONNX file to a classifier."""

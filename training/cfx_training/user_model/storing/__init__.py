@@ -1,0 +1,1 @@
+"""The user's networks as a run keeps them, without their code."""
