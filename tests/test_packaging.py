@@ -11,7 +11,7 @@ import cfx_runtime
 import cfx_training
 
 ROOT = Path(__file__).parents[1]
-RUNTIME = {"cfx_runtime", "onnxruntime", "numpy", "PIL", "click", "tqdm"}
+RUNTIME = {"cfx_runtime", "onnxruntime", "numpy", "PIL", "click", "tqdm", "jinja2", "markupsafe"}
 # Folders of the runtime that may import an extra. Nothing imports them before they are needed.
 EXTRAS = {
     "inputs": {"pillow_heif", "pyarrow"},
