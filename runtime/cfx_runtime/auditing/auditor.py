@@ -172,9 +172,9 @@ def _conclusions(
         f"{wording.counted(n, 'image')}: {text}"
         for text, n in tally.file_warnings.most_common(_MOST_FILE_WARNINGS)
     ]
-    notes = [*unknown_label_notes(tally), *cases.notes]
-    notes += wording.limits(tally.method, model.prevalence is not None)
-    notes += causes.notes + duplicates.notes()
+    limits = wording.limits(tally.method, model.prevalence is not None)
+    limits += causes.notes + duplicates.notes()
+    notes = [*unknown_label_notes(tally), *cases.notes, *limits]
     if tried is not None and (alone := errors_not_compared(tally)):
         notes.append(
             f"the tests for findings leave out {alone:,} of the {len(tally.errors):,} errors, "
@@ -199,14 +199,19 @@ def _conclusions(
         "warnings": [x.text for x in warnings],
         "warning_codes": [x.code for x in warnings],
         "notes": notes + file_warnings,
+        "not_tested": [x for x in limits if x not in tally.method.cautions],
         "findings": findings,
         "pairs_tried": tried,
         "patterns": causes.patterns,
         "cues": causes.cues,
+        "adjustments": None,
         "places": sorted(places, key=lambda place: (-place["count"], place["predicted"])),
         "classes": tally.classes(),
+        "groups": {},
+        "group_gaps": [],
         "confusions": tally.confusions(),
         "labels_to_check": suspect_labels(tally, duplicates.contradicted(), training),
+        "labels_explained": 0,
         **duplicates.described(),
         "unfamiliar": strangers if tally.tells_out_of_distribution else None,
         "errors": sorted(tally.errors, key=lambda row: (-(row["probability"] or 0), row["file"])),

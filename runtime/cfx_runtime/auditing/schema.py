@@ -9,12 +9,31 @@ from cfx_runtime.statistics import Rate
 AUDIT_FILE, AUDIT_VERSION = "audit.json", 1
 
 
-class Accuracy(TypedDict):
+class Score(TypedDict):
     images: int
     correct: int
     accuracy: float
     interval: list[float]
+
+
+class Accuracy(Score):
     files_digest: str
+
+
+class GroupScore(Score):
+    classes: dict[str, Score]
+
+
+class GroupGap(TypedDict):
+    """A class that is right less often where a column has this value, beyond chance."""
+
+    column: str
+    value: str
+    label: str
+    here: Score
+    elsewhere: Score
+    p_value: float
+    sentence: str
 
 
 class Labelled(TypedDict):
@@ -37,6 +56,7 @@ class Predicted(Labelled):
 class Suspect(Predicted):
     neighbours: list[int] | None  # Those that have its label, and all that voted.
     duplicate_label: str | None
+    reason: NotRequired[str]
 
 
 @final
@@ -78,11 +98,49 @@ class Place(TypedDict):
     share: float
 
 
+class Shift(TypedDict):
+    """The mean rise in a class's log-odds from the untouched image, with a change and its control.
+
+    The p-value is of the change raising them more often than its control does.
+    """
+
+    change: float
+    control: float
+    p_value: float
+
+
 class Trial(TypedDict):
     tried: int
     flipped: int
     control: int
     p_value: float
+    log_odds: NotRequired[Shift]
+
+
+class Adjusted(Labelled):
+    """An image that a control turned. `before` and `after` are the tested class's probability."""
+
+    amount: float
+    before: float
+    after: float
+
+
+class Adjustment(TypedDict):
+    """One control, tested for one class. `amount` is the gap between the training images.
+
+    `turned` are right answers that the shift made wrong, and `mended` errors that undoing it made
+    right, both the clearest first.
+    """
+
+    control: str
+    predicted: str
+    amount: float
+    auroc: float
+    shifted: Trial | None
+    undone: Trial | None
+    sways: bool
+    turned: list[Adjusted]
+    mended: list[Adjusted]
 
 
 class Pattern(TypedDict):
@@ -108,7 +166,7 @@ class NewFinding(TypedDict):
 
 
 class Finding(NewFinding):
-    kind: Literal["concept", "pattern"]
+    kind: Literal["concept", "pattern", "adjustment"]
     of: int
     files: list[str]
     patterns: list[str]
@@ -127,6 +185,8 @@ class Finding(NewFinding):
     training_share: float
     training_share_elsewhere: float | None
     advice: str
+    adjustment: NotRequired[Adjustment]
+    augmentation: NotRequired[str]  # Python, to paste into a training script.
 
 
 Fall = TypedDict(
@@ -142,6 +202,17 @@ Fall = TypedDict(
 )
 
 
+class Growth(TypedDict):
+    """`before` is `None` if the baseline's training images did not differ in this way."""
+
+    control: str
+    predicted: str
+    before: Trial | None
+    now: Trial
+    p_value: float
+    sentence: str
+
+
 class Comparison(TypedDict):
     passed: bool
     too_little_compared: bool
@@ -149,6 +220,8 @@ class Comparison(TypedDict):
     new_findings: list[NewFinding]
     other_findings: list[NewFinding]
     new_patterns: list[NewFinding]
+    grown_adjustments: list[Growth]
+    adjustments_compared: bool
     fallen_classes: list[Fall]
     fallen_accuracy: Fall | None
     bundle_id: str
@@ -189,14 +262,19 @@ class Audit(Accuracy, Duplication):
     warnings: list[str]
     warning_codes: list[str]
     notes: list[str]
+    not_tested: list[str]  # Those of the notes that say what the audit could not look for.
     findings: list[Finding]
     pairs_tried: int | None
     patterns: list[Pattern]
     cues: dict[str, dict[str, Trial | None]]
+    adjustments: list[Adjustment] | None
     places: list[Place]
     classes: dict[str, Accuracy]
+    groups: dict[str, dict[str, GroupScore]]
+    group_gaps: list[GroupGap]
     confusions: list[Confusion]
     labels_to_check: list[Suspect]
+    labels_explained: int
     unfamiliar: list[Labelled] | None
     errors: list[Mistake]
     skipped: list[SkippedFile]

@@ -53,6 +53,8 @@ def compare(baseline: Baseline, audit: Audit, classes: Collection[str]) -> Compa
         "new_findings": new,
         "other_findings": [_brief(x) for x, each in of_findings if not _fall(each, count)],
         "new_patterns": new_patterns(baseline, whole, audit),
+        "grown_adjustments": [],
+        "adjustments_compared": False,
         "fallen_classes": [{"class": key, **x} for key, x in ranked if key is not None],
         "fallen_accuracy": fallen.get(None),
         "bundle_id": before.bundle_id,
