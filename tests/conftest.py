@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
 from playwright.sync_api import expect, sync_playwright
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
@@ -61,6 +62,19 @@ def data_folder():
     if not folder.is_dir():
         pytest.skip(f"no real data at {folder}; set CFX_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """A test of published weights first calls `hub(repository)`, which skips it without them."""
+
+    def fetch(repository, file="model.safetensors"):
+        try:
+            hf_hub_download(repository, file)
+        except OSError as error:
+            pytest.skip(f"Hugging Face did not give {repository} ({type(error).__name__})")
+
+    return fetch
 
 
 @pytest.fixture(scope="session")

@@ -62,7 +62,8 @@ def test_ties_in_max_pooling_go_where_pytorch_sends_them():
     assert gradient_error(nn.MaxPool2d(3, 2), (2, 9, 9), inputs=flat) < 1e-4
 
 
-def test_pretrained_resnet18():
+def test_pretrained_resnet18(hub):
+    hub("timm/resnet18.a1_in1k")
     model = timm.create_model("resnet18.a1_in1k", pretrained=True)
     assert gradient_error(model, (3, 64, 64)) < 1e-4
 
