@@ -11,8 +11,8 @@ ROOT = Path(__file__).parents[1]
 ORDER = {
     "runtime/cfx_runtime": """
         errors limits release warning_codes folders progress statistics timing markdown_tables
-        inputs datasets similarity bundle drivers drawing answers patches search explainer
-        image_summaries self_check expectations figure_maps bench server ray auditing
+        inputs adjustments datasets similarity bundle drivers drawing answers patches search
+        explainer image_summaries self_check expectations figure_maps bench server ray auditing
         commands __init__""",
     "training/cfx_training": """
         pixels progress torch_devices runs fitting adversarial data user_model

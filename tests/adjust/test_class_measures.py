@@ -1,0 +1,41 @@
+"""The quantiles that a bundle keeps tell what all the images would."""
+
+import numpy as np
+import pytest
+
+from cfx_runtime.adjustments.class_measures import ClassMeasures
+
+
+def stored(values, rows_of, multi_label=False):
+    measures = [{"tint": value, "warmth": 0.0} for value in values]
+    made = ClassMeasures.of(measures, rows_of, by_label=True, multi_label=multi_label)
+    return ClassMeasures.read(made.file())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_medians_and_auroc_are_those_of_the_images(seed):
+    random = np.random.default_rng(seed)
+    labels = random.choice(3, 600, p=[0.1, 0.6, 0.3])
+    values = random.normal(size=3)[labels] + random.normal(size=600)
+    measures = stored(values, [np.flatnonzero(labels == label) for label in range(3)])
+    for label in range(3):
+        own, rest = values[labels == label], values[labels != label]
+        assert measures.median(label, "tint") == pytest.approx(np.median(own), abs=1e-5)
+        assert measures.median_of_rest(label, "tint") == pytest.approx(np.median(rest), abs=0.06)
+        exact = (own[:, None] > rest).mean()
+        assert measures.auroc(label, "tint") == pytest.approx(exact, abs=0.015)
+        assert measures.auroc(label, "warmth") == pytest.approx(0.5)
+
+
+def test_a_labels_rest_is_its_absence():
+    first, second = np.arange(10), np.arange(10, 20)
+    measures = stored(np.arange(20.0), [first, first[:5], second, np.arange(5, 20)], True)
+    assert measures.auroc(0, "tint") == 0
+    assert measures.median_of_rest(0, "tint") == pytest.approx(14.5)
+    assert measures.median_of_rest(2, "tint") == pytest.approx(4.5)
+
+
+def test_a_class_without_images_is_set_apart_by_nothing():
+    measures = stored([1.0, 2.0], [np.arange(2), np.arange(0)])
+    assert [measures.auroc(label, "tint") for label in (0, 1)] == [0.5, 0.5]
+    assert np.isnan([measures.median(1, "tint"), measures.median_of_rest(0, "tint")]).all()
