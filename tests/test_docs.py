@@ -32,15 +32,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True
-
-
 def run(command, monkeypatch):
     """The exit status and the output. Python's commands run here, to import torch only once."""
     program, *arguments = shlex.split(command)
-    with redirect_stdout(output := Terminal()):
+    with redirect_stdout(output := io.StringIO()):
         try:
             if program == "cd":
                 monkeypatch.chdir(*arguments)

@@ -80,7 +80,7 @@ def test_the_wheel_runs_the_demo_without_torch_and_names_missing_extras(tmp_path
     run(*install, f"{wheel}[cpu]", cwd=tmp_path)
     demo = run(scripts / "cfx", "demo", cwd=tmp_path)
     assert demo.returncode == 0, demo.stderr
-    assert "8, not 3" in demo.stdout
+    assert "It would be 8 (" in demo.stdout
     assert (tmp_path / "cfx-demo" / "figure.png").exists()
     for module in ("torch", "onnx"):
         assert run(scripts / "python", "-c", f"import {module}", cwd=tmp_path).returncode == 1

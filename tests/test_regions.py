@@ -148,8 +148,10 @@ def test_a_method_without_a_region_says_how_to_get_one(digits):
     explainer = cfx.load("tests/fixtures/v1/clarity-bundle")
     result = explainer.explain(digits[0])
     assert (result.mask, result.box) == (None, (0, 0, 28, 28))
-    with pytest.raises(ValueError, match="export a Clarity run with this release"):
+    with pytest.raises(ValueError, match="export its Clarity run again"):
         explainer.explain(digits[0], region=digits[0] > 0)
+    with pytest.raises(ValueError, match="cfx build, whose method patch"):
+        cfx.load("tests/fixtures/v2/countex-bundle").explain(digits[0], region=digits[0] > 0)
 
 
 def test_the_command_takes_a_file_or_a_folder(bundle, asked, tmp_path):

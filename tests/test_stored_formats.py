@@ -11,6 +11,7 @@ from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.self_check import check_reference
 from cfx_training.runs import RUN_FORMAT_VERSION
 from tests.explainers import DRIVERS, open_with
+from tests.shapes import shapes
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -33,6 +34,18 @@ def test_a_stored_bundle_gives_the_answers_that_it_recorded(bundle, driver):
     explainer = open_with(driver, bundle)
     check_reference(read_bundle(bundle), explainer)
     assert explainer.classes == ["bar", "box", "post"]
+
+
+@pytest.mark.parametrize(
+    "bundle", sorted(FIXTURES.glob("v*/patches-bundle")), ids=lambda path: path.parent.name
+)
+def test_todays_search_answers_from_a_stored_bundle_of_patches(bundle):
+    explainer = cfx.load(bundle, "cpu")
+    results = explainer.explain_batch(shapes(12)[0])
+    found = [result for result in results if result.status == "found"]
+    assert found
+    said = explainer.predict([result.image for result in found]).argmax(axis=1)
+    assert said.tolist() == [result.target_index for result in found]
 
 
 @stored("run")

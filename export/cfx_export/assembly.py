@@ -81,7 +81,7 @@ class _Graphs:
             fallbacks={key: search(key, each, False) for key, each in plan.fallbacks.items()},
             concepts=plan.concepts,
             compared_with=plan.compared_with,
-            cautions=tuple(warning.text for warning in plan.warnings),
+            cautions=tuple(warning.message for warning in plan.warnings),
             caution_codes=tuple(warning.code for warning in plan.warnings),
         )
 

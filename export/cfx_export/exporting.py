@@ -100,7 +100,7 @@ def export(
     log.info("building the graphs")
     plan = plan_run(trained, Choices(gradient, fp16, pictures))
     chosen = _chosen_methods(plan, methods, objectives or {})
-    for warning in dict.fromkeys(x.text for each in chosen.values() for x in each.warnings):
+    for warning in dict.fromkeys(x.message for each in chosen.values() for x in each.warnings):
         log.warning(warning)
     built = assemble(plan, chosen, trained.index)
     explainer = open_explainer(built, "cpu")

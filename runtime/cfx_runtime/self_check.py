@@ -1,4 +1,8 @@
-"""The inputs and outputs that travel with a bundle, to vouch for the machine that runs it."""
+"""The inputs and outputs that travel with a bundle, to vouch for the machine that runs it.
+
+Only the graphs are checked. Most methods search inside theirs, so their answers are compared.
+`patch` searches in Python, which a later release may do better, so its graphs' outputs are.
+"""
 
 from typing import Any
 
@@ -11,8 +15,9 @@ from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.self_test import ROUNDED_TOLERANCE, check_probabilities
 from cfx_runtime.errors import DeviceError
-from cfx_runtime.explainer import Explainer
+from cfx_runtime.explainer import Explainer, engine_of
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
+from cfx_runtime.patches.attribution import ATTRIBUTIONS
 
 # Where a bundle has this array, its reference answers took at most so many steps.
 STEP_LIMIT = "pixels.max_steps"
@@ -25,10 +30,13 @@ _ROWS_FOR_EACH_FORGIVEN = 10
 def reference_outputs(
     manifest: Manifest, explainer: Explainer, pixels: Pixels, max_steps: int | None
 ) -> dict[str, NDArray[Any]]:
-    """The probabilities and, for each method, its answers, their success and their distance."""
+    """The probabilities, and what each method's graphs give."""
     images = list(without_grey_axis(pixels))
     outputs = {"probabilities": explainer.predict(images, preprocessed=False)}
     for name, method in manifest.methods.items():
+        if method.patches:
+            outputs |= _patch_outputs(manifest, name, explainer, images)
+            continue
         results = explainer.explain_batch(
             images, preprocessed=False, method=name, max_steps=max_steps
         )
@@ -43,15 +51,48 @@ def check_reference(bundle: Bundle, explainer: Explainer) -> None:
     max_steps = int(expected[STEP_LIMIT][0]) if STEP_LIMIT in expected else None
     actual = reference_outputs(bundle.manifest, explainer, expected["pixels"], max_steps)
     check_probabilities(bundle, actual["probabilities"], explainer.device)
-    for method in explainer.methods:
-        agree = np.isclose(actual[method], expected[method], rtol=_ANSWER_TOLERANCE).all(axis=1)
-        if (key := f"{method}.answers") in expected:  # Format 1 stored none.
+    for name, method in bundle.manifest.methods.items():
+        if method.patches:
+            for probabilities in actual[f"{name}.probabilities"]:
+                check_probabilities(bundle, probabilities, explainer.device)
+            kind, agree = "attributions", np.ones(len(expected["pixels"]), np.bool_)
+        else:
+            kind = "answers"
+            agree = np.isclose(actual[name], expected[name], rtol=_ANSWER_TOLERANCE).all(axis=1)
+        key = f"{name}.{kind}"
+        if key in expected:  # Format 1 stored no answers, and format 3 no attributions.
             agree &= _are_close(actual[key], expected[key])
         if (~agree).sum() > len(agree) // _ROWS_FOR_EACH_FORGIVEN:
             raise DeviceError(
-                f"on {explainer.device}, {(~agree).sum()} of {len(agree)} reference answers of "
-                f"{method} differ"
+                f"on {explainer.device}, {(~agree).sum()} of {len(agree)} reference {kind} of "
+                f"{name} differ"
             )
+
+
+def _patch_outputs(
+    manifest: Manifest, name: str, explainer: Explainer, images: list[Pixels]
+) -> dict[str, NDArray[Any]]:
+    """Each graph's probabilities, and the attributions for one class of each image."""
+    method, driver = manifest.methods[name], engine_of(explainer).driver
+    has_gradient = method.prepare != method.finish
+    probabilities: dict[str, list[NDArray[Any]]] = {method.prepare: [], method.finish: []}
+    attributions = []
+    for row, image in enumerate(images):
+        goal = np.zeros((1, len(manifest.classes)), np.float32)
+        goal[0, row % len(manifest.classes)] = 1
+        inputs = {"pixels": manifest.preprocessing.apply(image)[None]}
+        probabilities[method.finish].extend(
+            driver.forward([method.finish], inputs, "probabilities")
+        )
+        if has_gradient:
+            wanted = ("probabilities", *ATTRIBUTIONS)
+            given = driver.forward_all([method.prepare], inputs | {"goal": goal}, wanted)
+            probabilities[method.prepare].extend(given["probabilities"])
+            attributions.append(np.concatenate([given[each].ravel() for each in ATTRIBUTIONS]))
+    outputs = {f"{name}.probabilities": np.array([*probabilities.values()])}
+    if has_gradient:
+        outputs[f"{name}.attributions"] = np.nan_to_num(attributions)
+    return outputs
 
 
 def _confirms(result: Explanation, explainer: Explainer) -> bool:

@@ -49,7 +49,7 @@ def test_a_digits_row_says_what_it_is_labelled_and_called_and_what_the_edit_does
     )
     expect(page.locator("#rows figcaption")).to_contain_text(re.compile(words))
     expect(page.locator("#rows .pictures small")).to_have_text(["The image", "Edited: called 8"])
-    assert found["errors"][0]["sentence"].startswith("8, not 9: probability")
+    assert found["errors"][0]["sentence"].startswith("Called 9")
 
 
 def test_patches_say_what_was_erased_or_added_and_only_erasing_shows_a_place(tiny, plates, audited):

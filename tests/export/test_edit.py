@@ -124,7 +124,7 @@ def test_an_edit_says_when_it_has_pasted_another_images_pixels(tiny, tmp_path, i
     for label, result in zip(labels, cfx.load(bundle).explain_batch(images, targets), strict=True):
         is_pasted = result.target_index not in (0, label)
         assert [change.kind for change in result.changes] == ["added"] * is_pasted
-        assert ("added" in str(result)) == ("from another image" in result.sentence) == is_pasted
+        assert ("from another image" in result.sentence) == is_pasted
         for change in result.changes:
             left, top, right, bottom = change.box
             spot = abs(result.image.mean(2) - np.median(result.image)) > 60

@@ -41,7 +41,7 @@ def test_a_concept_has_evidence_or_is_marked(tiny, name, driver):
             is_seen = concept in dict(result.seen)
             holds = is_seen if weight < 0 else has[concept] and not is_seen
             assert holds or concept in result.ungrounded
-            assert (f'"{concept}" (no evidence)' in str(result)) == (concept in result.ungrounded)
+            assert (f'"{concept}" (' in result.sentence) == (concept in result.ungrounded)
         warnings = [text for text in result.warnings if "without evidence" in text]
         assert len(warnings) == bool(result.ungrounded)
         assert all(f'"{concept}"' in warnings[0] for concept in result.ungrounded)

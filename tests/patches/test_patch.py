@@ -58,7 +58,7 @@ def test_a_flaw_is_added_from_a_training_image_that_has_one(explainer):
         (change,) = result.changes
         assert (result.status, change.kind) == ("found", "added")
         assert change.source in map(source_of, spotted(150)[0][2::3])
-        assert f"a patch added from {change.source}" in str(result)
+        assert "1 patch added from another image" in result.sentence
 
 
 def test_the_old_flaw_is_erased_before_another_is_added(explainer):
@@ -167,9 +167,9 @@ def test_the_commands_explain_time_and_inspect_it(tiny, tmp_path):
     Image.fromarray(SOUND[0]).save(file := tmp_path / "plate.png")
     explain = "explain", tiny.patches, file, "--target", SPOTS[1]
     run = succeeded(cfx_command(*explain, "--out", tmp_path / "out"))
-    assert "a patch added from " in run.stdout
+    assert "1 patch added from " in run.stdout
     assert (tmp_path / "out" / "figure.png").exists()
-    assert "stalled" in succeeded(cfx_command(*explain, "--no-add")).stdout
+    assert "No way to" in succeeded(cfx_command(*explain, "--no-add")).stdout
     assert (
         "of your training images"
         in succeeded(cfx_command("inspect", tiny.patches, "--check")).stdout

@@ -52,7 +52,7 @@ def test_a_figure_subtracts_what_its_method_starts_from(
 def test_a_failed_search_is_not_saved_or_printed_as_an_answer(mnist_bundle, folder, tmp_path):
     arguments = ("--target", 8, "--max-steps", 0, "--out", tmp_path / "out")
     run = cfx_command("explain", mnist_bundle, folder / "a", *arguments)
-    assert "no way found from 3 to 8 (step_limit)" in run.stdout
+    assert "No way to 8 was found: the search ran out of steps" in run.stdout
     assert (tmp_path / "out" / "x-to-8-step_limit.png").exists()
 
 

@@ -51,7 +51,7 @@ def test_sparse_weights_are_capped_and_come_largest_first(explainer):
 def test_an_answer_reads_as_a_sentence():
     concepts = (("striped", -0.4), ("brown", 0.1))
     result = cfx.Explanation(cfx.Status.FOUND, "zebra", "horse", probability=0.6, concepts=concepts)
-    assert str(result) == 'horse, not zebra: less "striped", more "brown"'
+    assert result.sentence.endswith('with less "striped" and more "brown".')
 
 
 def test_out_draws_the_bars(tiny, tmp_path):

@@ -29,7 +29,7 @@ SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 def read(source, channels=3, kind=Preprocessing, **keys):
     pixels, view = kind(12, 20, channels, **keys).read(source)
-    return pixels.squeeze().astype(int), " ".join(x.text for x in view.warnings)
+    return pixels.squeeze().astype(int), " ".join(x.message for x in view.warnings)
 
 
 def tiff(*pages, **options):

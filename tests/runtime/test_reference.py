@@ -8,6 +8,7 @@ import pytest
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_bundle
+from cfx_runtime.explainer import engine_of
 from cfx_runtime.self_check import check_reference
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -67,3 +68,27 @@ def test_one_row_of_ten_is_forgiven(mnist_bundle, monkeypatch):
 def test_one_row_of_two_is_not(mnist_bundle, monkeypatch):
     with pytest.raises(cfx.Error, match="1 of 2"):
         check(mnist_bundle, inverted, [1], monkeypatch, slice(2))
+
+
+def test_patch_is_checked_without_its_search(tiny, monkeypatch):
+    explainer = cfx.load(tiny.patches, "cpu")
+    monkeypatch.delattr(cfx.Explainer, "explain_batch")
+    check_reference(read_bundle(tiny.patches), explainer)
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [("fine", "attributions of patch differ"), ("probabilities", "probabilities are off")],
+)
+def test_a_fault_in_the_attribution_graph_alone_fails(tiny, monkeypatch, output, message):
+    explainer = cfx.load(tiny.patches, "cpu")
+    driver = engine_of(explainer).driver
+    forward_all = driver.forward_all
+
+    def faulty(graphs, inputs, names):
+        outputs = forward_all(graphs, inputs, names)
+        return outputs | {output: -outputs[output]} if "goal" in inputs else outputs
+
+    monkeypatch.setattr(driver, "forward_all", faulty)
+    with pytest.raises(cfx.Error, match=message):
+        check_reference(read_bundle(tiny.patches), explainer)

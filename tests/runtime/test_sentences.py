@@ -1,9 +1,5 @@
 """`sentence`: what the model said comes first, and no part can be read as a verdict."""
 
-import os
-import pty
-import subprocess
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -11,7 +7,6 @@ from PIL import Image
 import cfx_runtime as cfx
 from cfx_runtime.answers.changes import Change
 from tests.commands import cfx_command
-from tests.server.servers import CFX
 
 CALLED = "Called malignant (99%). "
 ERASED, ADDED = Change("erased", (0, 0, 2, 2), None, 0.4), Change("added", (2, 2, 4, 4), "a", 0.8)
@@ -22,11 +17,11 @@ def scan(status="found", **fields):
     return cfx.Explanation(cfx.Status(status), "malignant", "benign", 1, 0, **known | fields)
 
 
-def test_words_follow_what_the_model_said_and_str_stays():
+def test_words_follow_what_the_model_said():
     result = scan(concepts=(("dark", -0.4), ("round", 0.2), ("wet", 0.1)))
     change = 'less "dark", more "round" and more "wet"'
     assert result.sentence == f"{CALLED}It would be benign (81%) with {change}."
-    assert str(result) == 'benign, not malignant: less "dark", more "round", more "wet"'
+    assert str(result) == result.sentence
     assert "sentence" not in result.to_dict()
     assert cfx.Explanation.from_dict(result.to_dict()).sentence == result.sentence
 
@@ -75,7 +70,6 @@ def test_certainty_is_never_claimed_or_invented():
 def test_an_ungrounded_word_has_a_reason_that_agrees_with_what_is_seen(weight, seen, reason):
     result = scan(concepts=(("a mane", weight),), ungrounded=("a mane",), seen=((seen, 2.0),))
     assert result.sentence.endswith(f'"a mane" ({reason}).')
-    assert str(result).endswith('"a mane" (no evidence)')
 
 
 def test_a_real_answer_gives_the_models_own_probabilities(mnist_bundle, digits):
@@ -88,12 +82,8 @@ def test_a_real_answer_gives_the_models_own_probabilities(mnist_bundle, digits):
     )
 
 
-def test_a_terminal_gets_the_sentence_and_a_pipe_the_old_line(mnist_bundle, digits, tmp_path):
+def test_a_pipe_gets_the_sentence(mnist_bundle, digits, tmp_path):
     Image.fromarray(digits[3]).save(file := tmp_path / "three.png")
     result = cfx.load(mnist_bundle).explain(file, 8)
     arguments = "explain", mnist_bundle, file, "--target", "8"
-    assert cfx_command(*arguments).stdout == f"{file}: {result}\n"
-    screen, terminal = pty.openpty()
-    subprocess.run([CFX, *arguments], stdout=terminal, check=True)
-    assert os.read(screen, 4096).decode() == f"{file}: {result.sentence}\r\n"
-    os.close(screen), os.close(terminal)
+    assert cfx_command(*arguments).stdout == f"{file}: {result.sentence}\n"

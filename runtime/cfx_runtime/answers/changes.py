@@ -1,7 +1,5 @@
 """The steps of an edit that is made of real pixels."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -25,14 +23,3 @@ class Change:
 def moved(change: Change, across: int, down: int) -> Change:
     left, top, right, bottom = change.box
     return replace(change, box=(left + across, top + down, right + across, bottom + down))
-
-
-def changes_in_words(changes: Sequence[Change]) -> str:
-    """Such as `2 places erased, and a patch added from train/cyst/4.png`."""
-    erased = sum(change.kind == "erased" for change in changes)
-    sources = Counter(str(change.source) for change in changes if change.kind == "added")
-    parts = [f"{erased} place{'s' * (erased > 1)} erased"] if erased else []
-    if added := sources.total():
-        patches = "a patch" if added == 1 else f"{added} patches"
-        parts.append(f"{patches} added from {', '.join(sources)}")
-    return " and ".join(parts)

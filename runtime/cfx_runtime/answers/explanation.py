@@ -95,7 +95,7 @@ class Explanation(Fields):
         return as_png(np.asarray(self.figure()))
 
     def __str__(self) -> str:
-        return sentences.summary(self)
+        return self.sentence
 
 
 def given_to(result: Explanation) -> Given | None:
@@ -120,7 +120,7 @@ def with_warning(
 ) -> list[Explanation]:
     for index in positions:
         old = results[index]
-        texts, codes = (*old.warnings, warning.text), (*old.warning_codes, warning.code)
+        texts, codes = (*old.warnings, warning.message), (*old.warning_codes, warning.code)
         results[index] = replace(old, warnings=texts, warning_codes=codes)
         keep_given([results[index]], [given_to(old)])
     return results

@@ -1,11 +1,9 @@
-"""An answer in words: `sentence` for people, and `summary` for programs that read lines."""
+"""An answer in words."""
 
 import math
-from collections.abc import Callable
 
-from cfx_runtime.answers.changes import changes_in_words
 from cfx_runtime.answers.fields import MOST_NAMED, Fields
-from cfx_runtime.answers.status import Status, steps_in_words
+from cfx_runtime.answers.status import Status
 
 _WHY_NOT = {
     Status.STEP_LIMIT: "the search ran out of steps",
@@ -33,27 +31,6 @@ def sentence(result: Fields) -> str:
         lesson = f"what the model takes for {result.target}, not why it said {result.source}"
         return f"{called}. {answer}. What was added shows {lesson}."
     return f"{called}. {answer}."
-
-
-def summary(result: Fields) -> str:
-    """Programs parse this, so its words stay as they are."""
-    if result.status is Status.INVALID_INPUT:
-        return f"{result.status}: {result.error}"
-    if result.status is Status.ALREADY_TARGET:
-        return f"already {result.target}"
-    is_label = result.source_index is not None and result.source_index == result.target_index
-    claim = f"{result.target}" if is_label else f"{result.target}, not {result.source}"
-    if result.status is not Status.FOUND:
-        way = f"from {result.source} to {result.target}"
-        claim = f"no way found {way} ({result.status}); best attempt"
-    words = _concepts(result, lambda name, _: " (no evidence)" * (name in result.ungrounded))
-    if rest := len(result.concepts) - len(words):
-        words.append(f"and {rest} smaller changes")
-    probability = math.nan if result.probability is None else result.probability
-    outcome = f"probability {probability:.3f} after {steps_in_words(result.steps)}"
-    if result.changes:
-        outcome = f"{changes_in_words(result.changes)}; {outcome}"
-    return f"{claim}: {', '.join(words) or outcome}"
 
 
 def surely(name: str | None, probability: float | None) -> str:
@@ -87,14 +64,11 @@ def concept_note(result: Fields, name: str, weight: float) -> str:
     return f" ({reason})"
 
 
-def _concepts(result: Fields, remark: Callable[[str, float], str]) -> list[str]:
-    return [concept_change(*pair) + remark(*pair) for pair in result.concepts[:MOST_NAMED]]
-
-
 def _change(result: Fields) -> str:
     """What follows "with". It is empty if nothing changed."""
     if result.concepts:
-        parts = _concepts(result, lambda name, weight: concept_note(result, name, weight))
+        named = result.concepts[:MOST_NAMED]
+        parts = [concept_change(*pair) + concept_note(result, *pair) for pair in named]
         if rest := len(result.concepts) - len(parts):
             parts.append(_counted(rest, "smaller change", "smaller changes"))
         return _listed(parts)

@@ -13,7 +13,3 @@ class Status(StrEnum):
     STALLED = "stalled"
     NOT_CONFIRMED = "not_confirmed"
     INVALID_INPUT = "invalid_input"
-
-
-def steps_in_words(steps: int) -> str:
-    return "1 step" if steps == 1 else f"{steps} steps"

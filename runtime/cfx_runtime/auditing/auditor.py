@@ -196,7 +196,7 @@ def _conclusions(
         **tally.overall(),
         "accuracy_leaves_out": accuracy_leaves_out(tally, cases),
         "too_much_left_out": None,
-        "warnings": [x.text for x in warnings],
+        "warnings": [x.message for x in warnings],
         "warning_codes": [x.code for x in warnings],
         "notes": notes + file_warnings,
         "not_tested": [x for x in limits if x not in tally.method.cautions],

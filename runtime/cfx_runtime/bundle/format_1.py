@@ -29,7 +29,7 @@ def lifted(manifest: dict[str, Any]) -> dict[str, Any]:
     size = math.prod(fields["preprocessing"][side] for side in ("height", "width", "channels"))
     classes = fields.get("classes")  # If they are damaged, the parser says so afterwards.
     count = len(classes) if isinstance(classes, list) else 0
-    cautions = [x.text for x in ensemble_warnings(fields.get("quality", {}), count or 1)]
+    cautions = [x.message for x in ensemble_warnings(fields.get("quality", {}), count or 1)]
     methods = {}
     for name, method in fields["methods"].items():
         rules = method["rules"]
@@ -52,7 +52,7 @@ def _method(method: dict[str, Any], limit: float | None) -> dict[str, Any]:
     if limit is not None:
         column = _REPORT.index("reconstruction_error")
         outputs[_REPORT[column]] = Output(
-            "number", "report", column, (), limit, POOR_RECONSTRUCTION.text
+            "number", "report", column, (), limit, POOR_RECONSTRUCTION.message
         )
     inputs = concept_inputs(len(method["concepts"])) if method.get("concepts") else {}
     groups: dict[str, dict[str, Any]] = {"inputs": inputs, "options": options, "outputs": outputs}

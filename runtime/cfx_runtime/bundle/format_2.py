@@ -16,8 +16,10 @@ def with_warning_codes(manifest: Manifest) -> Manifest:
             name == "edit" and not method.cautions and "ensemble_agreement" not in manifest.quality
         ):
             # The ensemble is the only classifier, and the export left its warning out.
-            for code, text in ensemble_warnings(manifest.quality, len(manifest.classes) or 1):
-                methods[name] = replace(method, cautions=(text,), caution_codes=(code,))
+            for each in ensemble_warnings(manifest.quality, len(manifest.classes) or 1):
+                methods[name] = replace(
+                    method, cautions=(each.message,), caution_codes=(each.code,)
+                )
     return replace(manifest, methods=methods)
 
 

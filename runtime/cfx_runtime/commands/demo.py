@@ -8,7 +8,7 @@ import click
 
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.commands.output import OutputFolder
-from cfx_runtime.commands.reporting import Command, device_option, in_words
+from cfx_runtime.commands.reporting import Command, device_option
 from cfx_runtime.explainer import open_explainer
 
 # The pairs of the Clarity paper's first figure.
@@ -35,7 +35,7 @@ def demo(out: Path, device: str) -> None:
     digits = bundle.array(bundle.manifest.reference["pixels"])
     for digit, target in PAIRS:
         result = explainer.explain(digits[digit], target, method=_DRAWN)
-        click.echo(f"digit-{digit}: {in_words(result)}")
+        click.echo(f"digit-{digit}: {result.sentence}")
         folder.add(f"digit-{digit}", digits[digit], result)
     for method in explainer.methods:
         seconds = []

@@ -16,7 +16,7 @@ from cfx_runtime.commands.declared import SearchCommand, given_options, labels_o
 from cfx_runtime.commands.input_files import ArrayFiles
 from cfx_runtime.commands.label_flags import take_labelling
 from cfx_runtime.commands.output import OutputFolder
-from cfx_runtime.commands.reporting import device_option, in_words, note
+from cfx_runtime.commands.reporting import device_option, note
 from cfx_runtime.datasets.label_targets import labelled_files
 from cfx_runtime.datasets.walking import image_files
 from cfx_runtime.explainer import open_explainer
@@ -107,6 +107,6 @@ def _print(file: Path, result: Explanation, written: Path | None, as_json: bool)
         note(f"Error: {result.error}" if name in result.error else f"Error: {name}: {result.error}")
     else:
         place = f" ({click.format_filename(written)})" if written else ""
-        click.echo(f"{name}: {in_words(result)}{place}")
+        click.echo(f"{name}: {result.sentence}{place}")
     for warning in result.warnings:
         note(f"Warning: {name}: {warning}")

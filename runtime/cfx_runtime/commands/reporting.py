@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.errors import Error
 
 _PACKAGES = ("cfx_runtime", "cfx_training", "cfx_export")
@@ -56,11 +55,6 @@ def logging_to_terminal() -> Iterator[None]:
 def note(message: str) -> None:
     """Progress goes to stderr, so that stdout holds results alone."""
     print(message, file=sys.stderr, flush=True)
-
-
-def in_words(result: Explanation) -> str:
-    """A person at a terminal gets the sentence, and a program the line that it has always had."""
-    return result.sentence if sys.stdout.isatty() else str(result)
 
 
 def report_quality(quality: Mapping[str, float]) -> None:

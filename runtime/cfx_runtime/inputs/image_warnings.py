@@ -18,7 +18,7 @@ class WarningSummary:
 
     def add(self, image: object, drawn: Warnings) -> None:
         for warning in drawn:
-            self._images[warning.text].append(image)
+            self._images[warning.message].append(image)
 
     def lines(self) -> list[str]:
         return [

@@ -44,8 +44,7 @@ def maps_of(
 
 def ungrounded_warning(answer: Pairs, names: Sequence[str]) -> CodedWarning:
     changes = [concept_change(name, weight) for name, weight in answer if name in names]
-    text = UNGROUNDED_CONCEPTS.text.format(concepts=", ".join(changes[:MOST_NAMED]))
-    return UNGROUNDED_CONCEPTS._replace(text=text)
+    return UNGROUNDED_CONCEPTS.filled(concepts=", ".join(changes[:MOST_NAMED]))
 
 
 def enlarged(grid: NDArray[np.float32], manifest: Manifest) -> NDArray[np.float32]:

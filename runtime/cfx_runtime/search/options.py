@@ -148,7 +148,7 @@ def check_maps(manifest: Manifest, method: Method) -> None:
 
 def _how_to_ground(manifest: Manifest, method: Method) -> str:
     if not method.concepts:
-        return "it answers with pictures, so train one for words with cfx-train countex"
+        return "it answers with pictures, so make one for words with cfx build --words"
     return "export with --methods countex" if manifest.shares else NOT_GROUNDED
 
 
@@ -162,10 +162,10 @@ def _where_to_get(manifest: Manifest, chosen: Method, name: str) -> str:
     if name == "grounded":
         return f"; {_how_to_ground(manifest, chosen)}"
     if name in STANDARD_INPUTS and STANDARD_INPUTS[name].type == "mask":
-        return (
-            f"; no method of this bundle takes {name}, so export a Clarity run with this release, "
-            "which adds the method edit"
-        )
+        lack = f"; no method of this bundle takes {name}"
+        if chosen.concepts:
+            return f"{lack}, so make one with cfx build, whose method patch does"
+        return f"{lack}, so export its Clarity run again, with the method edit"
     return ""
 
 

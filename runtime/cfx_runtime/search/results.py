@@ -97,7 +97,8 @@ def explanations(
                 warnings += (CodedWarning(code, text),)
         if ungrounded:
             warnings += (ungrounded_warning(concepts, ungrounded),)
-        codes, texts = zip(*warnings, strict=True) if warnings else ((), ())
+        codes = tuple(each.code for each in warnings) if warnings else ()
+        texts = tuple(each.message for each in warnings) if warnings else ()
         source, target = int(source), int(target)
         own = {name: values[row] for name, values in extras.items()} if extras else {}
         box, options = view.box if view else None, request.stated.copy()

@@ -199,7 +199,7 @@ def predictions(model: Model, question: Question, rows: list[Row]) -> dict[str, 
     warnings = [row.view.warnings for row in rows]
     fields = {"predictions": strict(probabilities)}
     if any(warnings):
-        fields["warnings"] = [[each.text for each in row] for row in warnings]
+        fields["warnings"] = [[each.message for each in row] for row in warnings]
         fields["warning_codes"] = [[each.code for each in row] for row in warnings]
     return fields
 

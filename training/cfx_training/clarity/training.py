@@ -124,7 +124,7 @@ def train_clarity(
     )
     quality = _quality(model, training_set, place)
     for warning in ensemble_warnings(quality, classes):
-        log.warning(warning.text)
+        log.warning(warning.message)
     kept = min(_KEPT_IMAGES, max(8, _KEPT_BYTES // pixels[0].numel()))
     stored = ClarityRun(
         model,

@@ -160,8 +160,10 @@ class LatentsInTorch:
         drawn = torch.cat([self.decode(self.encode(chunk)) for chunk in held_out.split(64)])
         usual = ((drawn.float() - held_out) / 255).square().mean((1, 2, 3)).quantile(0.99)
         limit = max(_LEAST_LIMIT, _TIMES_THE_USUAL_ERROR * float(usual))
-        poor = Output("number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION.text)
-        erased = Output("flag", _HAS_TARGET, limit=0.5, warning=RECONSTRUCTION_HAS_TARGET.text)
+        poor = Output(
+            "number", RECONSTRUCTION_ERROR, limit=limit, warning=POOR_RECONSTRUCTION.message
+        )
+        erased = Output("flag", _HAS_TARGET, limit=0.5, warning=RECONSTRUCTION_HAS_TARGET.message)
         return {RECONSTRUCTION_ERROR: poor} | ({_HAS_TARGET: erased} if self._classifier else {})
 
     def prediction(self, pixels: Tensor) -> Prediction[Tensor]:

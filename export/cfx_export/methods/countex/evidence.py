@@ -57,7 +57,7 @@ class ConceptEvidence:
             STRONGEST: Output("array", STRONGEST, shape=(self._kept,)),
             SEEN: Output("count", ""),
             UNGROUNDED: Output("array", UNGROUNDED, shape=(self._width,)),
-            _OOD_SCORE: Output("number", "", limit=1.0, warning=OUT_OF_DISTRIBUTION.text),
+            _OOD_SCORE: Output("number", "", limit=1.0, warning=OUT_OF_DISTRIBUTION.message),
         }
 
     def constants(self, source: Value, target: Value) -> dict[Port, Value]:

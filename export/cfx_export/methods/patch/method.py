@@ -90,8 +90,8 @@ class Patch:
     def _declared(self, attribute: str, classify: str) -> Method:
         shape = self.index.preprocessing.shape
         outputs = {
-            "novelty": Output("number", "", limit=1, warning=OUT_OF_DISTRIBUTION.text),
-            NO_TARGET_IMAGES.code: Output("flag", "", limit=0, warning=NO_TARGET_IMAGES.text),
+            "novelty": Output("number", "", limit=1, warning=OUT_OF_DISTRIBUTION.message),
+            NO_TARGET_IMAGES.code: Output("flag", "", limit=0, warning=NO_TARGET_IMAGES.message),
             MASK: Output("array", MASK, shape=shape[:2]),
             "answer": Output("array", "answer", shape=shape),
         }

@@ -84,7 +84,7 @@ class Tally:
         if _UNLIKE_TRAINING.intersection(first.warning_codes):
             label = self.label_of(image.truth)
             self.out_of_distribution.append({"file": image.file, "label": label})
-        self.file_warnings.update(warning.text for warning in image.file_warnings)
+        self.file_warnings.update(warning.message for warning in image.file_warnings)
         if first.status is Status.ALREADY_TARGET:
             self.right += 1
             if first.source_probability is not None:
@@ -162,7 +162,7 @@ class Tally:
             "predicted": self.names[predicted],
             "probability": _rounded(result.source_probability),
             "status": result.status.value,
-            "sentence": str(result),
+            "sentence": result.sentence,
             "concepts": [[name, _rounded(weight)] for name, weight in result.concepts],
             "ungrounded": [*result.ungrounded],
             "seen": self._concept_names(result.seen),

@@ -38,10 +38,10 @@ def _near_chance(tally: Tally) -> CodedWarning | None:
         is_near = is_near_chance(share, chance)
     text = (
         f"the accuracy is near chance: {percent(share)} for the average class, where guessing "
-        f"gives {percent(chance)}; check the labels, and the classes, mean, std and resizing in "
-        "the model's description"
+        f"gives {percent(chance)}"
     )
-    return CodedWarning("near_chance", text) if is_near else None
+    advice = "check the labels, and the classes, mean, std and resizing in the model's description"
+    return CodedWarning("near_chance", text, advice) if is_near else None
 
 
 def _class_order(tally: Tally) -> CodedWarning | None:
@@ -58,9 +58,9 @@ def _class_order(tally: Tally) -> CodedWarning | None:
         effect = f"leave {errors - found.mended + found.made:,} of the {errors:,} errors"
     return CodedWarning(
         "class_order",
-        f"another order of the classes would {effect}: {listed(moves)}; check that the model's "
-        "description lists the classes in the order of its outputs, and that the labels are "
-        "numbered the same way",
+        f"another order of the classes would {effect}: {listed(moves)}",
+        "check that the model's description lists the classes in the order of its outputs, and "
+        "that the labels are numbered the same way",
     )
 
 
