@@ -9,6 +9,7 @@ import cfx_runtime as cfx
 from cfx_runtime.auditing.collecting.cases import read_cases
 from cfx_runtime.datasets.labels import Classes, Labelling
 from cfx_runtime.datasets.layouts import list_splits
+from cfx_training.data.sources import read_data
 from tests.data_sets import ANIMALS, IDS, LABELS, TRUTH, folders, lay_out, pictures, table
 
 
@@ -132,3 +133,36 @@ def test_minus_one_is_not_dropped_where_it_may_be_a_class():
 def test_a_label_that_is_left_out_does_not_keep_the_others_from_being_indices():
     *known, unsure = cases_in("file,label\na,1\nb,0\nc,Unsure", leave_out=["unsure"]).truths
     assert (known, unsure.cause) == ([(1,), (0,)], "left_out")
+
+
+def test_indices_without_a_0_may_count_from_1_and_are_refused():
+    text, classes = "file,label\na,1\nb,2", Classes(("low", "middle", "high"))
+    with pytest.raises(cfx.Error, match=r"1 may be 'middle' or 'low'.*--map 1=CLASS"):
+        cases_in(text, classes)
+    assert cases_in(text, classes, label_map={1: "low", 2: "middle"}).truths == [(0,), (1,)]
+    assert cases_in(text + "\nc,0", classes, leave_out=["0"]).truths[:2] == [(1,), (2,)]
+    assert cases_in("file,label,split\na,0,train\nb,1,val\nc,2,val", classes).truths == [(1,), (2,)]
+
+
+def test_a_sample_of_many_classes_needs_no_image_of_the_first():
+    classes = Classes([f"class {n}" for n in range(100)])
+    assert cases_in("file,label\na,1\nb,70", classes).truths == [(1,), (70,)]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"), [("t.csv", "t.csv"), ("t.csv", "."), ("metadata.csv", ".")]
+)
+@pytest.mark.parametrize("classes", [ANIMALS, Classes()])
+def test_training_asks_before_it_passes_over_a_column_that_may_be_labels(name, data, classes):
+    lay_out([*pictures(""), (name, table("file,grade", "{id}.png,{dog}"))])
+    with pytest.raises(cfx.Error, match=r"file, grade. Name one with .* --label-column none"):
+        read_data(data, Labelling(classes=classes))
+    assert read_data(data, Labelling(label_column="none", classes=classes)).train.labels is None
+    lay_out([(name, table("file,text,age", "{id}.png,pet {id},{row}"))])
+    assert read_data(data, Labelling(classes=classes)).train.labels is None
+
+
+def test_training_asks_between_two_columns_of_a_table_among_the_pictures():
+    lay_out([*pictures(""), ("t.csv", table("file,label,target", "{id}.png,{cat},{dog}"))])
+    with pytest.raises(cfx.Error, match="'label' or 'target', which differ"):
+        read_data(".", Labelling(classes=ANIMALS))

@@ -157,3 +157,33 @@ def test_two_levels_of_folders_that_may_be_the_classes_are_refused():
     for classes in (ANIMALS, Classes()):
         with pytest.raises(cfx.Error, match="may be 0, 1, or else cats, dogs"):
             stems(".", classes)
+
+
+@pytest.mark.parametrize(
+    ("column", "can_be_trained"),
+    [(("fold", "1", "0"), True), (("cv_fold", "A", "B"), True), (("Set", "0", "1"), False)],
+)
+def test_numbered_parts_are_audited_only_in_a_table_that_is_held_out(column, can_be_trained):
+    lay_out([(name, with_splits(*column)) for name in ("t.csv", "val.csv", "test/t.csv")])
+    with pytest.raises(cfx.Error, match=f"{column[0]}' parts t.csv into .* write train and val"):
+        audited("t.csv")
+    assert bool(list_splits(Path("t.csv"))[0].why_not_trained) != can_be_trained
+    assert len(audited("val.csv").files) == len(audited("test/t.csv").files) == 2 + len(IDS)
+
+
+def test_folds_beside_a_column_of_splits_are_no_doubt():
+    lay_out([("t.csv", with_splits("fold,val_flag", "1,0", "0,1"))])
+    assert [Path(file).stem for file in audited("t.csv").files] == IDS
+
+
+@pytest.mark.parametrize("names", [("train_small", "test_small"), ("new", "old_training")])
+def test_folders_whose_names_mention_different_splits_are_not_pooled(names):
+    lay_out(file for name in names for file in folders(f"{name}/"))
+    with pytest.raises(cfx.Error, match=f"several data sets.* {', '.join(sorted(names))}"):
+        audited(".")
+
+
+def test_a_tables_paths_may_have_words_beside_the_splits_names():
+    rows = TRAINED_ROWS.replace("train/", "train_small/")
+    lay_out([("t.csv", table(rows, "test_small/{label}/{id}.png,{label}"))])
+    assert stems("t.csv") == [["a", "b"], IDS]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cfx_runtime.datasets.labels import Labelling
 from cfx_runtime.datasets.listings import some_of
-from cfx_runtime.datasets.split_names import TRAIN, split_in
+from cfx_runtime.datasets.split_names import TRAIN, split_in, split_mentioned
 from cfx_runtime.errors import InputError
 
 _MASK_FOLDER = re.compile(
@@ -76,15 +76,21 @@ def class_level(files: Sequence[Path], root: Path, labelling: Labelling) -> int 
             _check_one_level(files, root)
     elif not level and not any(map(labelling.is_class, levels[0])):
         _check_one_level(files, root)
-    for depth, names in enumerate(levels[: level + 1]):
-        splits = [split_in(name) for name in names if not labelling.is_class(name)]
-        if len(splits) > 1 and TRAIN in splits and (depth < level or all(splits)):
-            example = root / min(levels[0])
-            raise InputError(f"{root} holds several data sets; give one of them, such as {example}")
-    below = {split_in(name) for names in levels[level + 1 :] for name in names} - {None}
+    _check_one_split(levels, level, root, labelling)
+    return level
+
+
+def _check_one_split(levels: list[set[str]], level: int, root: Path, labelling: Labelling) -> None:
+    """The folders above and below the classes are pooled, so they must not be splits."""
+    others = [[name for name in names if not labelling.is_class(name)] for names in levels]
+    differ_above = any(len({*map(split_mentioned, names)}) > 1 for names in others[:level])
+    own = [*map(split_in, others[level])]
+    if differ_above or (len(own) > 1 and TRAIN in own and all(own)):
+        choices = some_of([str(root / name) for name in sorted(levels[0])])
+        raise InputError(f"{root} holds several data sets; give one of them, such as {choices}")
+    below = {split_mentioned(name) for names in levels[level + 1 :] for name in names} - {None}
     if TRAIN in below and len(below) > 1:
         raise InputError(f"{root} has its splits inside its classes; give a table as --labels")
-    return level
 
 
 def are_parts(names: set[str]) -> bool:

@@ -11,7 +11,7 @@ from cfx_runtime.datasets.class_folders import (
     masks_among,
 )
 from cfx_runtime.datasets.file_names import FileNames
-from cfx_runtime.datasets.label_columns import is_label_name
+from cfx_runtime.datasets.label_columns import RivalColumnsError, is_label_name
 from cfx_runtime.datasets.labels import Labelling
 from cfx_runtime.datasets.listings import Listing, absolute, list_table, some_of
 from cfx_runtime.datasets.split_names import SPLIT_OF_WORD
@@ -49,13 +49,12 @@ class Folder:
 
     def listing(self) -> Listing:
         """A table that is surely the folder's comes first, then class folders, then any table."""
-        why, has_unread_columns = "", False
+        unread = []
         for table in filter(self._is_own, self._tables):
             if (listing := self._by_table(table)).labels is not None:
                 self._check_against_folders(listing)
                 return listing
-            why = why or listing.why_unlabelled
-            has_unread_columns |= listing.has_unread_columns
+            unread.append(listing)
         by_folders, is_asked = self._by_class_folders(), self._labelling.names_a_table
         names = {*(by_folders.labels or ())}
         are_numbers = all(map(str.isdecimal, names))  # They may be shards.
@@ -63,15 +62,15 @@ class Folder:
         if are_classes := self._are_classes(names) and not is_asked:
             # A stray table beside class folders may well hold predictions.
             strays = [x for x in strays if are_numbers and "label" in x.stem.lower()]
-        found, doubt = self._covering(strays)
+        found, doubts = self._covering(strays)
         if len(found) > 1:
             both = f"{found[0].source} or {found[1].source}"
             raise InputError(f"{both} may have the labels; name one with --labels")
         if found:
             return found[0]
-        if is_asked or (why and (are_numbers or not are_classes)) or (doubt and are_parts(names)):
-            return replace(self.unlabelled(why or doubt), has_unread_columns=has_unread_columns)
-        return by_folders
+        if is_asked or (unread and (are_numbers or not are_classes)):
+            return self._unlabelled_by(unread + doubts)
+        return self._unlabelled_by(doubts) if doubts and are_parts(names) else by_folders
 
     def completed(self, listing: Listing) -> Listing:
         """A table's listing, with the pictures that have no row as skipped."""
@@ -88,6 +87,13 @@ class Folder:
         why = why or f"{self.path} has no labels; give class folders, or a table as --labels"
         found = self.contents
         return Listing(self.path, found.images, None, found.skipped, self._not_pictures(), why)
+
+    def _unlabelled_by(self, tables: list[Listing]) -> Listing:
+        """The cause is that of a table that may have the labels, or else of the first."""
+        for table in tables:
+            if table.has_unread_columns:
+                return replace(self.unlabelled(table.why_unlabelled), has_unread_columns=True)
+        return self.unlabelled(tables[0].why_unlabelled if tables else "")
 
     def _is_own(self, table: Path) -> bool:
         if table.parent == self.path:
@@ -135,23 +141,25 @@ class Folder:
             return any(self._labelling.is_class(x) or classes.index(x) is not None for x in names)
         return len(names) > 1 and not are_parts(names)
 
-    def _covering(self, tables: Sequence[Path]) -> tuple[list[Listing], str]:
-        """Those that label most of the pictures, and what is wrong with the first other."""
+    def _covering(self, tables: Sequence[Path]) -> tuple[list[Listing], list[Listing]]:
+        """Those that label most of the pictures, and the others with what is wrong."""
         found, doubts = [], []
         for table in tables:
             try:
                 listing = self._by_table(table)
             except InputError as error:
-                doubts.append(str(error))
+                has_rivals = isinstance(error, RivalColumnsError)
+                doubts.append(replace(self.unlabelled(str(error)), has_unread_columns=has_rivals))
                 continue
             without_a_row = sum(x.cause is Cause.NO_ROW for x in listing.skipped)
             if 2 * without_a_row > len(self.contents.images):
-                doubts.append(f"{table} names few of the pictures; to use it, give it as --labels")
+                why = f"{table} names few of the pictures; to use it, give it as --labels"
+                doubts.append(self.unlabelled(why))
             elif listing.labels is None:
-                doubts.append(listing.why_unlabelled)
+                doubts.append(listing)
             else:
                 found.append(listing)
-        return found, doubts[0] if doubts else ""
+        return found, doubts
 
     def _not_pictures(self, used: Path | None = None) -> list[str]:
         others = [x for x in self.contents.others if not used or absolute(x) != absolute(used)]

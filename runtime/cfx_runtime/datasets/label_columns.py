@@ -39,6 +39,10 @@ _NO_VALUE = ("nan", "null", "n/a", "#n/a", "<na>")
 _MOST_LISTED = 20
 
 
+class RivalColumnsError(InputError):
+    """Several columns may hold the labels, and they differ."""
+
+
 @dataclass(frozen=True)
 class LabelCells:
     """A label for each row: "" for none, and `None` where the table calls it uncertain.
@@ -72,6 +76,17 @@ def label_cells(table: Table, files: str, labelling: Labelling) -> LabelCells:
 def is_label_name(column: str) -> bool:
     words = {*words_of(column)} - _BESIDE_A_LABEL
     return column_key(column) in LABEL_NAMES or (bool(words) and words <= _LABEL_WORDS)
+
+
+def may_hold_labels(table: Table, column: str, labelling: Labelling) -> bool:
+    """Whether it sorts the images into a few kinds, as captions and sizes do not."""
+    values, classes = _values(table, column).keys() - {""}, labelling.classes
+    if not _NO_LABEL_WORDS.isdisjoint(words_of(column)) or _holds_splits(table, column):
+        return False
+    if not 1 < len(values) <= (len(classes.names) or len(values)):
+        return False
+    are_indices = None not in map(classes.index, values)
+    return are_indices or 2 * len(values) <= len(table.rows)
 
 
 def _as_given(table: Table, given: str, labelling: Labelling) -> LabelCells:
@@ -154,7 +169,7 @@ def _the_one_that_fits(
     meanings = {_meanings(each, labelling) for each in readings}
     if len(meanings) > 1:
         choices = " or ".join(each.origin for each in readings)
-        raise InputError(
+        raise RivalColumnsError(
             f"the labels of {table.path} may be {choices}, which differ; name one with "
             "--label-column"
         )

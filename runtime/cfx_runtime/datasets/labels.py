@@ -28,6 +28,8 @@ _WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0{1,2})?|-?\d(\.\d+)?e\+[01]\d")
 _WORDNET_ID = re.compile(r"n\d{8}(?!\d)")
 # Each search for a near name goes through every class.
 _MOST_SUGGESTIONS = 10
+# Among more classes than this, it means little that a sample has no image of the first.
+_FEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,24 @@ class Labelling:
         for unused in sorted(self.renamings.keys() - set().union(*map(self.renamed_in, names))):
             log.warning(f"warning: --map names {unused!r}, and no image has that label")
         return names
+
+    def check_numbering(self, cells: Iterable[str]) -> None:
+        """Refuse labels that fit the classes whether they count from 0 or from 1."""
+        classes = self.classes
+        labels = {label for cell in set(cells) for label in classes.parts(cell)}
+        if any(classes.named(label) or self.renamed_in(label) for label in labels):
+            return
+        numbers = sorted({x for x in map(classes.index, labels) if x is not None})
+        is_too_high = len(classes.names) in map(whole_number, labels)  # `indices` says so.
+        if len(numbers) < 2 or numbers[0] == 0 or is_too_high:
+            return
+        if len(classes.names) <= _FEW_CLASSES or numbers[-1] == len(numbers):
+            first = numbers[0]
+            raise InputError(
+                f"no label is 0, so they may count from 0 or from 1, and {first} may be "
+                f"{classes.names[first]!r} or {classes.names[first - 1]!r}; name each label's "
+                f"class with --map, as in --map {first}=CLASS"
+            )
 
     def mapped(self, cell: str) -> str:
         """A label, or a list of them, after `label_map`."""

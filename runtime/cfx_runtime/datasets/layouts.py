@@ -36,7 +36,9 @@ def list_splits(path: Path, labelling: Labelling = NO_LABELLING) -> list[Listing
             raise InputError(f"{split.source} holds no images that can be used; {cause}")
     if labelling.names_a_table and all(split.labels is None for split in splits):
         raise InputError(splits[0].why_unlabelled)
-    names = labelling.mapping(label for split in splits for label in split.labels or ())
+    labels = {label for split in splits for label in split.labels or ()}
+    labelling.check_numbering(labels)
+    names = labelling.mapping(labels)
     used = {file for split in splits for file in split.files}  # val.csv may name some in train/.
     return [
         replace(

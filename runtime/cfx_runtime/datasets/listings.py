@@ -10,7 +10,7 @@ from pathlib import Path
 from cfx_runtime.datasets.columns import UnclearColumnsError, file_column, header_score
 from cfx_runtime.datasets.csv_files import Row, check_columns
 from cfx_runtime.datasets.file_names import FileNames
-from cfx_runtime.datasets.label_columns import label_cells
+from cfx_runtime.datasets.label_columns import label_cells, may_hold_labels
 from cfx_runtime.datasets.labels import Labelling
 from cfx_runtime.datasets.table_files import needs_a_header, read_table_file
 from cfx_runtime.datasets.walking import Cause, Skipped, not_a_file, warn_of
@@ -101,9 +101,8 @@ def list_table(path: Path, names: FileNames, labelling: Labelling) -> Listing:
     try:
         cells = label_cells(table, column, labelling)
     except UnclearColumnsError as error:
-        return replace(
-            unlabelled, why_unlabelled=str(error), has_unread_columns=len(table.columns) > 1
-        )
+        unread = any(may_hold_labels(table, x, labelling) for x in table.columns if x != column)
+        return replace(unlabelled, why_unlabelled=str(error), has_unread_columns=unread)
     used, labels = [], []
     doubted = {file for file, label in zip(files, cells.labels, strict=True) if label is None}
     for row, file, label in zip(table.rows, files, cells.labels, strict=True):

@@ -7,9 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from cfx_runtime.datasets.csv_files import Row
-from cfx_runtime.datasets.labels import folded, truth_value
+from cfx_runtime.datasets.labels import folded, truth_value, whole_number
 from cfx_runtime.datasets.listings import Listing, absolute, joined, some_of
-from cfx_runtime.datasets.split_names import HELD_OUT_GROUPS, TRAIN, split_in, split_name, words_of
+from cfx_runtime.datasets.split_names import (
+    HELD_OUT_GROUPS,
+    TRAIN,
+    split_in,
+    split_mentioned,
+    split_name,
+    words_of,
+)
 from cfx_runtime.datasets.walking import Cause, Skipped
 from cfx_runtime.errors import InputError
 
@@ -17,6 +24,7 @@ from cfx_runtime.errors import InputError
 _SPLIT_WORDS = {"split", "splits", "partition"}
 # These have other meanings too, so a cell must name a split.
 _LIKELY_WORDS = {"set", "subset", "dataset", "fold", "group", "usage", "phase", "stage", "mode"}
+_FOLD_WORDS = {"fold", "folds", "kfold"}
 _MOST_SPELLINGS = 20
 
 
@@ -64,7 +72,7 @@ def _parts(listing: Listing) -> list[Listing]:
     else:
         origin, splits = "the files' folders", _splits_of_paths(listing)
     if not splits:
-        return [listing]
+        return [_with_doubt_of_numbers(listing)]
     files = defaultdict[str, set[Path]](set)
     for file, split in splits.items():
         files[split].add(file)
@@ -93,14 +101,38 @@ def _parts(listing: Listing) -> list[Listing]:
     return parts
 
 
+def _with_doubt_of_numbers(listing: Listing) -> Listing:
+    """Folds and numbered sets do not say which rows the model was trained on.
+
+    Cross-validation trains on every row in turn, so training may take all the folds.
+    """
+    if listing.split or split_name(listing.source) or split_name(absolute(listing.source).parent):
+        return listing
+    for column, values in _other_columns(listing).items():
+        words, parts = words_of(column), sorted(values - {""})
+        are_folds = not _FOLD_WORDS.isdisjoint(words)
+        are_few_numbers = len(parts) <= 3 and None not in map(whole_number, parts)
+        are_sets = words in (["set"], ["subset"]) and are_few_numbers
+        if len(parts) > 1 and (are_folds or are_sets):
+            why = (
+                f"the column {column!r} parts {listing.source} into {some_of(parts)}, and does not "
+                "say which are held out; write train and val in it, or remove it to use every row"
+            )
+            return replace(listing, why_not_audited=why, why_not_trained=why if are_sets else "")
+    return listing
+
+
+def _other_columns(listing: Listing) -> dict[str, set[str]]:
+    """The values of each column but the files' and the labels'."""
+    rows = [row for own in listing.rows.values() for row in own]
+    columns = [x for x in rows[0].cells if x not in listing.used_columns] if rows else []
+    return {column: {row.cells.get(column, "") for row in rows} for column in columns}
+
+
 def _split_columns(listing: Listing) -> tuple[list[str], list[str]]:
     """Those whose cells name a split, and those that are named as one and say true or false."""
-    rows = [row for own in listing.rows.values() for row in own]
     named, flags = [], []
-    for column in rows[0].cells if rows else ():
-        if column in listing.used_columns:
-            continue
-        values = {row.cells.get(column, "") for row in rows}
+    for column, values in _other_columns(listing).items():
         words = {*words_of(column)}
         if split_in(column):
             states = {truth_value(value or "0") for value in values}
@@ -163,7 +195,8 @@ def _splits_of_paths(listing: Listing) -> dict[Path, str]:
         names, own = folder.parts[depth:], labels[folder]
         if by_class or own == {folded(folder.name)}:
             names = names[:-1]
-        return next(filter(None, map(split_in, names)), "".join(names[:1]))
+        top = "".join(names[:1])
+        return next(filter(None, map(split_in, names)), split_mentioned(top) or top)
 
     splits = {folder: split_of(folder) for folder in {*folders.values()}}
     if TRAIN not in splits.values():

@@ -1,6 +1,5 @@
 """Tell which layout `DATA` has, and list its images and labels."""
 
-import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -19,7 +18,7 @@ from cfx_training.data.arrays import array_split, idx_image_files, read_idx_fold
 from cfx_training.data.data_sets import Data, Split
 from cfx_training.data.wrapped_sets import inherited_names
 
-log = logging.getLogger(__name__)
+_NO_LABELS = "none"
 
 DataSource = str | os.PathLike[str] | tuple[NDArray[Any], NDArray[Any] | None] | Iterable[Any]
 
@@ -31,15 +30,18 @@ def read_data(source: DataSource, labelling: Labelling = NO_LABELLING) -> Data:
             raise InputError("arrays and data sets bring their own labels, and take no table")
         return _mapped(data, labelling)
     assert isinstance(source, str | os.PathLike)
-    listings = list_splits(Path(source), labelling)
+    wants_labels = labelling.label_column != _NO_LABELS
+    listings = list_splits(
+        Path(source), labelling if wants_labels else replace(labelling, label_column=None)
+    )
     if listings[0].why_not_trained:
         raise InputError(listings[0].why_not_trained)
     for listing in listings:
         listing.log()
     why = listings[0].why_unlabelled
-    if listings[0].has_unread_columns:
-        log.warning(f"warning: the labels are not read: {why}")
-    train, *held_out = (Split(each.files, each.labels) for each in listings)
+    if wants_labels and listings[0].has_unread_columns:
+        raise InputError(f"{why}, or give --label-column {_NO_LABELS} to go on without labels")
+    train, *held_out = (Split(x.files, x.labels if wants_labels else None) for x in listings)
     return Data(train, next(iter(held_out), None), listings[0].order, why)
 
 
