@@ -1,9 +1,16 @@
 """The quantiles that a bundle keeps tell what all the images would."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from cfx_runtime.adjustments.class_measures import ClassMeasures
+from cfx_runtime.adjustments.class_measures import MEASURES_FILE, ClassMeasures
+from cfx_runtime.adjustments.controls import measure
+from cfx_runtime.bundle.reading import read_bundle
+from cfx_training.patches.stored import Patches
+from cfx_training.runs import read_run
+from tests.flawed_parts import SPOTS, spotted
 
 
 def stored(values, rows_of, multi_label=False):
@@ -39,3 +46,24 @@ def test_a_class_without_images_is_set_apart_by_nothing():
     measures = stored([1.0, 2.0], [np.arange(2), np.arange(0)])
     assert [measures.auroc(label, "tint") for label in (0, 1)] == [0.5, 0.5]
     assert np.isnan([measures.median(1, "tint"), measures.median_of_rest(0, "tint")]).all()
+
+
+def test_a_bundle_has_the_measures_of_each_labels_images(tiny):
+    images, labels = spotted(150)
+    bundle = read_bundle(tiny.patches)
+    measures = ClassMeasures.read(bundle.files[MEASURES_FILE])
+    assert measures.by_label
+    assert measures.counts.tolist() == np.bincount(labels).tolist()
+    for label in range(len(SPOTS)):
+        own = [measure(bundle.manifest.preprocessing.apply(x)) for x in images[labels == label]]
+        for name in measures.controls:
+            median = np.median([each[name] for each in own])
+            assert measures.median(label, name) == pytest.approx(median, abs=1e-5)
+
+
+def test_a_run_without_measures_takes_them_from_its_pictures(tiny):
+    run = read_run(tiny.patches_run)
+    earlier = replace(run, files={x: y for x, y in run.files.items() if x != MEASURES_FILE})
+    kept, derived = (Patches.read(each).measures for each in (run, earlier))
+    assert not derived.by_label
+    assert derived.medians == pytest.approx(kept.medians, abs=0.02)

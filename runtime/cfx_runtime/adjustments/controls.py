@@ -29,8 +29,8 @@ CONTROLS = tuple(_WORDS)
 COLOUR_CONTROLS = ("warmth", "tint", "saturation")
 # The logarithms of the gains on red, green and blue, for an amount of 1.
 WARMTH, TINT = (1 / 2, 0.0, -1 / 2), (-1 / 3, 2 / 3, -1 / 3)
-# Any mean or spread counts as at least this share of white, so that a blank picture has measures.
-FLOOR = 1e-4
+# A mean or a spread counts as at least this, so that a blank picture has measures.
+FLOOR = 1e-6
 # Middling detail is the finest detail of a picture that is this many times smaller.
 MIDDLING_SCALE = 4
 LEAST_RESPONSE = 0.2
@@ -50,7 +50,7 @@ def in_words(control: str, amount: float) -> str:
 
 def measure(pixels: Pixels) -> dict[str, float]:
     """Of one picture, [H, W, C] or [H, W], for each of its controls."""
-    planes = _planes(pixels)
+    planes = planes_of(pixels)
     grey, means = planes.mean(0), planes.mean((1, 2))
     brightness = _log(grey.mean())
     outer, inner = ring_weights(*grey.shape)
@@ -69,9 +69,12 @@ def measure(pixels: Pixels) -> dict[str, float]:
     return {name: measures[name] for name in controls_for(len(planes))}
 
 
-def adjusted(pixels: Pixels, amounts: Mapping[str, float]) -> Pixels:
-    """One picture with the controls moved by `amounts`, in its own shape and type."""
-    planes = _planes(pixels)
+def adjusted(pixels: Pixels, amounts: Mapping[str, float], white: int | None = None) -> Pixels:
+    """One picture with the controls moved by `amounts`, in its own shape and type.
+
+    No pixel is brightened past `white`, which is for data that uses less than its type's range.
+    """
+    planes, highest = planes_of(pixels), np.iinfo(pixels.dtype).max
     unknown = set(amounts) - set(controls_for(len(planes)))
     if unknown:
         raise ValueError(f"a picture of {len(planes)} channels has no control {min(unknown)!r}")
@@ -81,16 +84,16 @@ def adjusted(pixels: Pixels, amounts: Mapping[str, float]) -> Pixels:
     if "saturation" in amounts:
         changed += math.expm1(amounts["saturation"]) * _colour(planes, grey)
     if "sharpness" in amounts:
-        detail = planes - _blurred(_blurred(planes))
-        gain = math.expm1(amounts["sharpness"]) / _response(grey, detail.mean(0))
-        changed += max(gain, -1.0) * detail
+        detail, response = detail_of(planes)
+        changed += max(math.expm1(amounts["sharpness"]) / response, -1.0) * detail
     changed *= math.exp(amounts.get("brightness", 0.0))
     for name, log_gains in (("warmth", WARMTH), ("tint", TINT)):
         if name in amounts:
             changed *= np.exp(amounts[name] * np.array(log_gains, np.float32))[:, None, None]
     if "vignette" in amounts:
         changed *= np.exp(amounts["vignette"] * from_centre(*grey.shape))
-    levels = np.rint(changed.clip(0, 1) * np.iinfo(pixels.dtype).max)
+    brightest = np.maximum(planes, (white or highest) / highest)
+    levels = np.rint(changed.clip(0, brightest) * highest)
     return np.ascontiguousarray(levels.transpose(1, 2, 0), pixels.dtype).reshape(pixels.shape)
 
 
@@ -119,10 +122,19 @@ def middling_block(height: int, width: int) -> int:
     return min(MIDDLING_SCALE, height, width)
 
 
-def _planes(pixels: Pixels) -> Floats:
+def planes_of(pixels: Pixels) -> Floats:
     """[C, H, W] in 0..1."""
     planes = np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1), np.float32)
     return planes / np.float32(np.iinfo(pixels.dtype).max)
+
+
+def detail_of(planes: Floats) -> tuple[Floats, float]:
+    """What a blur takes away, and how fast the measure of sharpness rises as that is added."""
+    detail, rates = planes - _blurred(_blurred(planes)), []
+    for band in (_finest, _middling):
+        own, added = band(planes.mean(0)), band(detail.mean(0))
+        rates.append(float((own * added).mean() / max((own * own).mean(), FLOOR**2)))
+    return detail, max(rates[0] - rates[1], LEAST_RESPONSE)
 
 
 def _colour(planes: Floats, grey: Floats) -> Floats:
@@ -146,15 +158,6 @@ def _middling(grey: Floats) -> Floats:
     rows, columns = (size // block for size in grey.shape)
     strips = grey[: rows * block, : columns * block].reshape(rows, block, -1).mean(1)
     return _finest(strips.reshape(rows, columns, block).mean(2))
-
-
-def _response(grey: Floats, detail: Floats) -> float:
-    """How fast the measure of sharpness rises as `detail` is added, which varies by picture."""
-    rates = []
-    for band in (_finest, _middling):
-        own = band(grey)
-        rates.append(float((own * band(detail)).mean() / max((own * own).mean(), FLOOR**2)))
-    return max(rates[0] - rates[1], LEAST_RESPONSE)
 
 
 def _log(value: float) -> float:

@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cfx_runtime.adjustments.class_measures import ClassMeasures
+from cfx_runtime.adjustments.controls import measure
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import ImageSource
 from cfx_runtime.inputs.preprocessing import Preprocessing
@@ -22,6 +24,7 @@ from cfx_training.patches.projection import fit_projection
 from cfx_training.patches.sampling import sample_pictures
 from cfx_training.patches.stored import Patches
 from cfx_training.pixels import to_unit
+from cfx_training.user_model.accuracy import class_indices
 from cfx_training.user_model.distribution import Distribution
 from cfx_training.user_model.onnx_graphs.executing import open_session
 from cfx_training.user_model.onnx_graphs.positions import by_fineness, feature_maps, with_summary
@@ -34,11 +37,12 @@ _SAMPLE, _LARGEST_SAMPLE, _MOST_OF_A_LABEL = 2000, 10_000, 200
 
 @dataclass(frozen=True)
 class Observed:
-    """The classified images, with a row each in `kept` and `summaries`. `digests` are of all."""
+    """The classified images, with a row in each field. Only `digests` are of all images."""
 
     split: Split
     kept: Tensor
     summaries: Tensor
+    measures: list[dict[str, float]]
     digests: Digests
 
 
@@ -59,7 +63,7 @@ class Observer:
 
         Every image is read. With `only`, just those rows are classified.
         """
-        rows, classified = itertools.count(), []
+        rows, classified, measures = itertools.count(), [], []
         kept: list[NDArray[np.generic]] = []
         summaries, digests, source = bytearray(), bytearray(), self._session.get_inputs()[0].name
 
@@ -75,6 +79,7 @@ class Observer:
                 raise InputError(f"the classifier returns NaN for {image!s:.200}")
             kept.append(keep(torch.tensor(output)).numpy().copy())
             summaries.extend(summary.tobytes())
+            measures.append(measure(pixels))
             classified.append(row)
             return view.warnings
 
@@ -85,6 +90,7 @@ class Observer:
             split.subset(classified),
             torch.from_numpy(np.concatenate(kept)),
             torch.from_numpy(np.frombuffer(summaries, np.float32).reshape(len(kept), -1)),
+            measures,
             np.frombuffer(digests, DIGEST),
         )
 
@@ -107,11 +113,19 @@ class Observer:
                 Split([*observed.split.images, *more.split.images], None),
                 torch.cat([observed.kept, more.kept]),
                 torch.cat([observed.summaries, more.summaries]),
+                observed.measures + more.measures,
                 observed.digests,
             )
         return observed
 
-    def patches(self, observed: Observed, predicted: Tensor, classes: int, seed: int) -> Patches:
+    def patches(
+        self,
+        observed: Observed,
+        predicted: Tensor,
+        classes: int,
+        seed: int,
+        names: Sequence[str] = (),
+    ) -> Patches:
         """`predicted` has each image's class, or which of its labels are on."""
         count = len(observed.split)
         check_count(count)
@@ -120,7 +134,16 @@ class Observer:
         some = observed.summaries[:: -(-count // _MOST_FOR_THE_DISTRIBUTION)]
         projection = fit_projection(some.numpy(), [each.channels for each in self._summarised])
         index = index_file(projection, observed.digests)
-        return Patches(sample, self._summarised, Distribution.fit(some, seed), index)
+        measures = _class_measures(observed, predicted, names or [*map(str, range(classes))])
+        return Patches(sample, self._summarised, Distribution.fit(some, seed), index, measures)
+
+
+def _class_measures(observed: Observed, predicted: Tensor, classes: Sequence[str]) -> ClassMeasures:
+    """By label, where each is one of the model's classes, and otherwise by prediction."""
+    truths, multi_label = class_indices(observed.split, classes), predicted.ndim == 2
+    by_label = not multi_label and not isinstance(truths, InputError)
+    rows_of = _rows_of_outcomes(np.array(truths) if by_label else predicted.numpy(), len(classes))
+    return ClassMeasures.of(observed.measures, rows_of, by_label=by_label, multi_label=multi_label)
 
 
 def check_count(images: int) -> None:

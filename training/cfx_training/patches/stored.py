@@ -3,8 +3,11 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from cfx_runtime.adjustments.class_measures import MEASURES_FILE, ClassMeasures
+from cfx_runtime.adjustments.controls import measure
 from cfx_runtime.bundle import records
 from cfx_runtime.patches.bank import Bank
 from cfx_runtime.similarity.index import INDEX_FILE, Projection, digests_in, index_file
@@ -59,6 +62,7 @@ class Patches:
     summarised: tuple[FeatureMap, ...]
     distribution: Distribution
     index_file: bytes
+    measures: ClassMeasures
 
     @classmethod
     def read(cls, run: Run) -> "Patches | None":
@@ -71,7 +75,11 @@ class Patches:
         index = index_file(
             Projection.read(run.files[INDEX_FILE]), digests_in(run.files[INDEX_FILE])
         )
-        return cls(sample, tuple(maps), distribution, index)
+        if MEASURES_FILE in run.files:
+            measures = ClassMeasures.read(run.files[MEASURES_FILE])
+        else:
+            measures = _measures_of_sample(sample, run)
+        return cls(sample, tuple(maps), distribution, index, measures)
 
     def description(self) -> dict[str, Any]:
         return {_KEY: {"summarised": [*map(asdict, self.summarised)]}}
@@ -82,4 +90,14 @@ class Patches:
             _SAMPLE_FILE: self.sample.file(),
             _DISTRIBUTION_FILE: distribution,
             INDEX_FILE: self.index_file,
+            MEASURES_FILE: self.measures.file(),
         }
+
+
+def _measures_of_sample(sample: Bank, run: Run) -> ClassMeasures:
+    """A run of format 3 has no measures, but its pictures are a fair sample of each outcome."""
+    multi_label = records.parse(Decision, run.index.model["decision"], "decision").multi_label
+    outcomes = len(run.index.classes) * (2 if multi_label else 1)
+    measures = [measure(sample.picture(index)) for index in range(len(sample.ends))]
+    rows_of = [sample.uses[sample.uses[:, 0] == x, 1].astype(np.intp) for x in range(outcomes)]
+    return ClassMeasures.of(measures, rows_of, by_label=False, multi_label=multi_label)

@@ -17,6 +17,7 @@ from cfx_export.methods.pictures import smooth_noise
 from cfx_export.search.parts import Prediction
 from cfx_export.search.plans import BundlePlan, Choices, HostPlan, Stage
 from cfx_export.search.stages import declare_report
+from cfx_runtime.adjustments.class_measures import MEASURES_FILE
 from cfx_runtime.bundle.declarations import (
     MASK,
     PATCH,
@@ -83,6 +84,7 @@ class Patch:
             bank = bank.without_pictures()
             patterns = patterns and replace(patterns, crops=patterns.crops.without_pictures())
         files = {_BANK_FILE: bank.file(), INDEX_FILE: self.patches.index_file}
+        files[MEASURES_FILE] = self.patches.measures.file()
         if patterns:
             files[_PATTERNS_FILE] = patterns.file()
         return replace(bundle, files=bundle.files | files)
