@@ -12,16 +12,21 @@ from cfx_runtime.inputs.images import ImageSource
 
 
 def figure(
-    title: str, result: Explanation, image: ImageSource, explainer: Explainer
+    title: str,
+    result: Explanation,
+    image: ImageSource,
+    explainer: Explainer,
+    opened: Image.Image | None = None,
 ) -> Image.Image:
+    """`opened` is `image` as `open_image` gives it, which saves decoding a large file again."""
     manifest, given = engine_of(explainer).bundle.manifest, given_to(result)
     method, redrawn, maps = manifest.methods[str(result.method)], None, None
     if result.image is not None and compared_with(method, result) == "reconstruction":
         redrawn = manifest.preprocessing.unframed(explainer.reconstruct([image])[0])
     less = [name for name, weight in result.concepts[:MOST_NAMED] if weight < 0]
-    if (less := less[: figures.MOST_MAPS]) and method.locate and not result.maps:
+    if less and method.locate and not result.maps:
         maps = dict(zip(less, explainer.locate(image, less), strict=True))
-    return figures.figure(result, given, image, title, redrawn, maps)
+    return figures.figure(result, given, opened or image, title, redrawn, maps)
 
 
 def compared_with(method: Method, result: Explanation) -> str:

@@ -15,7 +15,8 @@ from cfx_runtime import explainer as explaining
 from cfx_runtime.answers.changes import Change
 from cfx_runtime.answers.explanation import with_warning
 from cfx_runtime.drawing import strips
-from cfx_runtime.drawing.whole_pictures import ADDED, ALLOWED, CHANGED
+from cfx_runtime.drawing.whole_pictures import ADDED, ALLOWED, CHANGED, Outline, WholePicture
+from cfx_runtime.inputs.images import USUAL_READING
 from cfx_runtime.warning_codes import SEVERAL_PAGES
 from tests.test_stored_formats import FIXTURES
 from tests.tiny_runs import shape_cases
@@ -70,6 +71,54 @@ def test_every_map_has_the_untouched_image_beside_it(drawn):
     assert all(f"{weight:+#.2g} {name}" in text for name, weight in result.concepts)
 
 
+def test_a_figure_has_every_map_and_says_how_far_to_trust_them(drawn):
+    names = ["grass", "mane", "legs", "tail", "striped"]
+    maps = dict.fromkeys(names, np.eye(8, dtype=np.float32))
+    concepts = tuple((name, -0.5) for name in names)
+    result = cfx.Explanation(cfx.Status.FOUND, "zebra", "horse", concepts=concepts, maps=maps)
+    panels, text = drawn(result, np.zeros((8, 8), np.uint8))
+    assert [*panels][1:] == [f'where: "{name}"' for name in names]
+    for caveat in ("Do not rely on it for a part", "no picture was edited", "model's own scores"):
+        assert caveat in text
+
+
+@pytest.mark.parametrize("is_border", [True, False])
+def test_the_tint_tells_an_area_from_the_rest_with_the_same_outline(is_border):
+    (border := np.ones((28, 28), bool))[8:20, 8:20] = False
+    whole = WholePicture(np.full((28, 28), 90, np.uint8), None, 224, USUAL_READING)
+    tinted = np.asarray(whole.tinted([Outline(border == is_border, CHANGED)]), int)
+    is_orange = tinted[..., 0] - tinted[..., 2] > 60
+    assert (is_orange[10, 10], is_orange[112, 112]) == (is_border, not is_border)
+    assert (tinted[~is_orange] == 90).all()
+
+
+@pytest.mark.parametrize(("paper", "ink"), [(0, 255), (255, 0)])
+def test_a_difference_lies_over_the_pale_picture(paper, ink):
+    before = np.array([[paper, paper, paper, ink, ink]], np.uint8)
+    after = np.array([[paper, paper, ink, paper, ink]], np.uint8)
+    blank, _, added, removed, kept = strips.difference(after, before)[0].astype(int)
+    assert (np.ptp(blank), np.ptp(kept), blank[0] - kept[0] > 30) == (0, 0, True)
+    assert (added[0] > added[2], removed[0] > removed[2]) == (ink > paper, ink < paper)
+
+
+def test_a_failure_is_framed_as_no_answer_and_shows_only_what_it_changed(
+    mnist_bundle, digits, drawn
+):
+    def in_a_square(start, end):
+        (region := np.zeros((28, 28), bool))[start:end, start:end] = True
+        return cfx.load(mnist_bundle).explain(digits[3], 8, method="edit", region=region)
+
+    def red_rows(result):
+        return (np.asarray(result.figure()) == (202, 58, 44)).all(2).sum(1).max()
+
+    tried, found = in_a_square(8, 12), in_a_square(0, 28)
+    assert "best attempt: not an answer" in drawn(tried)[0]
+    assert red_rows(found) < strips.PANEL_SIDE <= red_rows(tried)
+    unchanged = in_a_square(0, 3)
+    assert [*drawn(unchanged)[0]] == ["original", "the region"]
+    assert drawn(cfx.Explanation.from_dict(unchanged.to_dict()))[0] == {}
+
+
 def test_the_figure_outlasts_the_input_and_a_pickle_and_a_notebook_shows_it(mnist_bundle, digits):
     frame = digits[3].copy()
     result = cfx.load(mnist_bundle).explain(frame, 8)
@@ -99,7 +148,7 @@ def test_what_was_added_has_its_own_colour_and_names_its_source(drawn):
     halves = np.split(panels["where it changed"], 2)
     assert [(has(x, CHANGED), has(x, ADDED)) for x in halves] == [(True, False), (False, True)]
     assert "1. Erased a place, filled from elsewhere in this image: b is then at 30%." in text
-    assert "2. Added a patch from b/4: b is then at 80%." in text
+    assert "2. Added a patch from the training image b/4: b is then at 80%." in text
 
 
 def test_a_warning_added_later_keeps_the_image_and_is_drawn_whole(drawn):

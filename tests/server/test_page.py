@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 import cfx_runtime as cfx
 from cfx_runtime import warning_codes
+from cfx_runtime.figure_maps import figure
 from tests.explainers import same_answer
 from tests.server.servers import COUNTEX_BUNDLE, PREFIX, edited_bundle, encoded, serving
 from tests.tiny_runs import shape_cases
@@ -22,7 +23,17 @@ MARKUP = '<img src=x onerror="document.title=1">'
 
 @pytest.fixture
 def page(browser, tmp_path):
-    page, problems = browser.new_page(viewport={"width": 960, "height": 720}), []
+    yield from watched(browser.new_page(viewport={"width": 960, "height": 720}), tmp_path)
+
+
+@pytest.fixture
+def phone(browser, tmp_path):
+    screen = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True}
+    yield from watched(browser.new_page(**screen), tmp_path)
+
+
+def watched(page, tmp_path):
+    problems = []
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda line: "Security Policy" in line.text and problems.append(line.text))
     page.on("request", lambda request: "//127.0.0.1:" in request.url or problems.append(request))
@@ -60,6 +71,32 @@ def drag(page, start, end, **button):
     page.mouse.up(**button)
 
 
+def swipe(page, start, end):
+    """As `drag`, with a finger."""
+    box = page.get_by_role("img", name="original").bounding_box()
+    places = np.linspace(start, end, 6) * (box["width"], box["height"]) + (box["x"], box["y"])
+    touches = [[{"x": x, "y": y}] for x, y in places.tolist()]
+    session = page.context.new_cdp_session(page)
+    for kind, points in zip(["Start", *["Move"] * 5, "End"], [*touches, []], strict=True):
+        session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+
+
+def edit_a_three(page, server, digits):
+    """Into an 8. Returns the list that each later search's address is added to."""
+    page.goto(f"http://{server.address}{server.prefix}/")
+    page.get_by_label("Method").select_option("edit")
+    page.get_by_label("Target").select_option("8")
+    drop(page, "three.png", encoded(digits[3]))
+    expect_answer(page, "3", "8")
+    searches = []
+    page.on("request", lambda request: "/explain/" in request.url and searches.append(request.url))
+    return searches
+
+
+def as_file(name, content):
+    return {"name": name, "mimeType": "image/png", "buffer": content}
+
+
 def log_in(page, token):
     page.get_by_label("Token").fill(token)
     page.get_by_role("button", name="Connect").click()
@@ -93,14 +130,10 @@ def test_a_dropped_digit_shows_the_counterfactual_and_its_difference(page, serve
 
 
 def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, server, digits):
-    page.goto(f"http://{server.address}")
-    page.get_by_label("Method").select_option("edit")
-    page.get_by_label("Target").select_option("8")
-    drop(page, "three.png", encoded(digits[3]))
-    expect_answer(page, "3", "8")
+    edit_a_three(page, server, digits)
     expect(page.get_by_role("img", name="reconstruction")).to_have_count(0)
     change = drawn(page, "counterfactual")[..., 0].astype(int) - digits[3]
-    assert (drawn(page, "difference")[change == 0] == 245).all()
+    assert not np.ptp(drawn(page, "difference"), axis=2)[change == 0].any()
     assert change[:, 16:].any()
     assert (drawn(page, "original")[..., 0] == digits[3]).all()
     assert (abs(drawn(page, "where it changes") - (255, 170, 0)) < 16).all(2).any()
@@ -111,9 +144,27 @@ def test_an_edit_is_shown_against_the_input_and_keeps_to_a_dragged_region(page, 
     change = drawn(page, re.compile("counterfactual|best attempt"))[..., 0] != digits[3]
     assert change[:, :16].any()
     assert not change[:, 16:].any()
-    small = {"name": "m.png", "mimeType": "image/png", "buffer": encoded(digits[3][:5])}
-    page.set_input_files("#region", small)
-    expect(page.get_by_role("alert")).to_contain_text("Choose a mask of the picture's size")
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        (b"", "m.png is empty"),
+        (b"junk", "The mask cannot be used"),
+        (encoded(np.ones((5, 28), np.uint8)), "Choose a mask of the picture's size"),
+        (bytes(1 << 21), "The mask is larger than the server accepts"),
+    ],
+    ids=["empty", "junk", "small", "huge"],
+)
+def test_after_a_bad_mask_the_next_file_is_a_mask_too(page, proxy, digits, mask, message):
+    edit_a_three(page, proxy, digits)
+    page.set_input_files("#region", as_file("m.png", mask))
+    expect(page.get_by_role("alert")).to_contain_text(message)
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Choose another mask").click()
+    chooser.value.set_files(as_file("left.png", encoded(np.tile(np.arange(28) < 16, (28, 1)))))
+    expect(page.locator("#evidence")).to_contain_text("green: allowed")
+    assert (drawn(page, "original")[..., 0] == digits[3]).all()
 
 
 @pytest.mark.parametrize(("number", "target"), [(0, "post"), (2, "bar")])
@@ -290,6 +341,7 @@ def test_maps_lie_over_the_picture_and_words_without_evidence_are_marked(page, s
         expect(page.locator("#sentence")).to_have_text((result := results[index]).sentence)
         expect(page.locator(".bar.ungrounded")).to_have_count(len(result.ungrounded))
         expect(page.get_by_role("img", name="where:")).to_have_count(len(result.maps))
+    expect(page.locator("#meaning")).to_contain_text("Do not rely on it for a part")
     expect(page.locator("#seen")).to_contain_text(", ".join(dict(result.seen)))
     name = max(result.maps, key=lambda name: np.ptp(result.maps[name]))
     change = abs(drawn(page, f'where: "{name}"') - drawn(page, "original")).sum(2)
@@ -304,11 +356,7 @@ def test_maps_lie_over_the_picture_and_words_without_evidence_are_marked(page, s
 
 
 def test_a_slip_sets_no_region_and_a_region_without_an_answer_is_named(page, server, digits):
-    page.goto(f"http://{server.address}")
-    page.get_by_label("Method").select_option("edit")
-    page.get_by_label("Target").select_option("8")
-    drop(page, "three.png", encoded(digits[3]))
-    expect_answer(page, "3", "8")
+    edit_a_three(page, server, digits)
     page.evaluate("""() => {
         const toBlob = HTMLCanvasElement.prototype.toBlob;
         window.masks = 0;
@@ -321,21 +369,91 @@ def test_a_slip_sets_no_region_and_a_region_without_an_answer_is_named(page, ser
     expect(page.locator("#sentence")).to_contain_text("was found inside the region")
     assert page.evaluate("masks") == 1
     assert not re.search("step_limit|stalled|out of steps", page.inner_text("body"))
-    assert downloaded(page, "Download the best attempt")[0] == "three-to-8-best-attempt.png"
+    # That corner is black in any digit, so the search changed nothing.
+    expect(page.locator("figure canvas")).to_have_count(2)
+    expect(page.get_by_role("img", name="the region")).to_be_visible()
+    expect(page.get_by_role("button", name="Download")).to_have_text(
+        [re.compile("figure"), re.compile("JSON")]
+    )
     page.get_by_role("button", name="Clear the region").click()
     expect_answer(page, "3", "8")
 
 
-def test_a_failed_download_is_reported_in_view(page, server, digits):
-    page.set_viewport_size({"width": 360, "height": 400})
-    page.goto(f"http://{server.address}")
-    drop(page, "three.png", encoded(digits[3]))
-    expect_answer(page, "3")
-    page.route("**/explain/**", lambda route: route.abort())
-    page.get_by_role("button", name="Download the figure").click()
-    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
-    expect(page.locator("#problem")).to_be_in_viewport(ratio=1)
-    expect(page.locator("#answer")).to_be_visible()
+def test_a_failed_search_does_not_look_like_an_answer(page, server, digits):
+    edit_a_three(page, server, digits)
+    expect(page.get_by_text("No answer was found")).to_be_hidden()
+    expect(page.get_by_role("img", name="counterfactual")).to_have_css("outline-style", "solid")
+    drag(page, (0.3, 0.3), (0.42, 0.42))
+    expect(page.get_by_text("No answer was found")).to_be_visible()
+    expect(page.get_by_role("img", name="not an answer")).to_have_css("outline-style", "dashed")
+    assert "counterfactual" not in page.inner_text("#answer")
+    assert downloaded(page, "Download the best attempt")[0] == "three-to-8-no-answer.png"
+
+
+def test_the_saved_figure_is_of_the_answer_on_screen(page, server, library, digits):
+    searches = edit_a_three(page, server, digits)
+    name, saved = downloaded(page, "Download the figure")
+    result = library["mnist"].explain(digits[3], 8, method="edit")
+    expected = figure("three.png", result, digits[3], library["mnist"])
+    assert (name, searches) == ("three-to-8-figure.png", [])
+    assert np.array_equal(Image.open(io.BytesIO(saved)), expected)
+
+
+def test_a_finger_scrolls_from_the_original_until_it_is_asked_to_draw(phone, server, digits):
+    searches = edit_a_three(phone, server, digits)
+    for name in ("original", "counterfactual"):
+        expect(phone.get_by_role("img", name=name)).to_be_in_viewport(ratio=1)
+    before = phone.evaluate("scrollY")
+    swipe(phone, (0.4, 0.1), (0.6, 0.9))
+    phone.wait_for_function("before => scrollY < before", arg=before)
+    assert searches == []
+
+    phone.get_by_role("button", name="Draw a region").click()
+    expect(phone.get_by_role("img", name="original")).to_be_in_viewport(ratio=1)
+    swipe(phone, (0.02, 0.02), (0.6, 0.98))
+    expect(phone.locator("#evidence")).to_contain_text("green: allowed")
+    expect(phone.locator("#sentence")).to_be_in_viewport(ratio=1)
+    expect(phone.get_by_role("button", name="Draw a region", pressed=False)).to_be_visible()
+
+
+def test_waiting_and_problems_are_in_view_on_a_phone(phone, server):
+    phone.set_viewport_size({"width": 360, "height": 400})
+    phone.goto(f"http://{server.address}")
+    phone.route("**/explain/**", lambda route: None)
+    with phone.expect_request("**/explain/**"):
+        phone.get_by_role("button", name="example-3.png").click()
+    phone.evaluate("scrollTo(0, 0)")
+    expect(phone.get_by_role("progressbar")).to_be_in_viewport(ratio=1)
+    phone.route("**/explain/**", lambda route: route.abort())
+    phone.get_by_label("Target").select_option("8")
+    expect(phone.get_by_role("alert")).to_contain_text("cannot be reached")
+    expect(phone.locator("#problem")).to_be_in_viewport(ratio=1)
+
+
+def test_the_keyboard_keeps_its_place(page, server, digits):
+    edit_a_three(page, server, digits)
+    for button in page.get_by_role("button", name="Download").all():
+        with page.expect_download():
+            button.press("Enter")
+        expect(button).to_be_focused()
+    drag(page, (0.02, 0.02), (0.6, 0.98))
+    expect(page.locator("#evidence")).to_contain_text("green: allowed")
+    page.route("**/explain/**", lambda route: route.abort(), times=1)
+    # Each of these buttons is gone once it has been pressed.
+    page.get_by_role("button", name="Clear the region").press("Enter")
+    expect(page.get_by_role("button", name="Try again")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#sentence")).to_be_focused()
+
+
+def test_a_time_has_the_unit_that_suits_it(page, server, digits):
+    edit_a_three(page, server, digits)
+    answer = server.call("/explain/mnist?originals=true&pictures=png", encoded(digits[3]))[1]
+    for seconds, shown in ((0.00123, "1.2 ms"), (0.35, "350 ms"), (0.999, "1 s"), (18.2, "18 s")):
+        timed = answer | {"seconds": seconds}
+        page.route("**/explain/**", lambda route, _, timed=timed: route.fulfill(json=timed))
+        drop(page, "three.png", encoded(digits[3]))
+        expect(page.locator("#facts")).to_contain_text(f"· {shown} on the server")
 
 
 def test_a_click_on_an_example_outlasts_a_change_of_target(page, server):
@@ -414,7 +532,9 @@ def test_a_patch_bundle_offers_its_pictures_and_shows_each_change(page, plates, 
     page.locator("#examples button").first.click()
     expect_answer(page, "pass", "dark")
     expect(page.locator("#sentence")).to_contain_text("patch added from another image")
-    expect(page.locator("#steps")).to_contain_text("Added a patch from dark/")
+    expect(page.locator("#steps")).to_contain_text(
+        re.compile("from the training image [0-9a-f]{12}:")
+    )
     expect(page.locator("#evidence")).to_contain_text("purple: added from another image")
     drag(page, (0.5, 0.01), (1.03, 1.03))
     expect(page.locator("#evidence")).to_contain_text("green: allowed")

@@ -13,12 +13,27 @@ from cfx_runtime.answers.fields import MOST_NAMED, Fields
 from cfx_runtime.answers.status import Status
 from cfx_runtime.drawing import strips
 from cfx_runtime.drawing.strips import Panel
-from cfx_runtime.drawing.whole_pictures import ADDED, ALLOWED, CHANGED, Outline, WholePicture
+from cfx_runtime.drawing.whole_pictures import (
+    ADDED,
+    ALLOWED,
+    CHANGED,
+    GREYED,
+    Outline,
+    WholePicture,
+)
 from cfx_runtime.inputs.images import USUAL_READING, ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
 
-MOST_MAPS = 3
 MAP_KEY = ("bright: evidence for the word", "orange: the strongest")
+DIFFERENCE_KEY = "red brighter, blue darker"
+
+_ABOUT_MAPS = (
+    "A map can show where an object is. Do not rely on it for a part of one, such as an ear."
+)
+_ABOUT_WORDS = "The words are changes to what the model sees in the picture; no picture was edited."
+_ABOUT_SCORES = (
+    "Percentages are the model's own scores, not the chance that it, or this answer, is right."
+)
 
 Maps = Mapping[str, NDArray[np.float32]]
 
@@ -42,19 +57,50 @@ def figure(
     """`redrawn` is the reconstruction that the search began from, at the model's size."""
     whole = whole_picture(result, given, image, strips.PANEL_SIDE)
     panels = [Panel(whole.plain(), "original", original_caption(result, whole))] if whole else []
+    maps = maps or result.maps
     if whole:
-        lit = [*(maps or result.maps).items()][:MOST_MAPS]
-        panels += [Panel(whole.lit(x), f'where: "{name}"', MAP_KEY) for name, x in lit]
-    if result.image is not None and result.status is not Status.ALREADY_TARGET:
-        if whole and given:
-            panels += _beside_the_input(result, whole, given, redrawn)
-        else:
-            panels += _answer_alone(result)
+        panels += [Panel(whole.lit(x), f'where: "{name}"', MAP_KEY) for name, x in maps.items()]
+    if whole and given:
+        panels += _beside_the_input(result, whole, given, redrawn)
+    elif has_picture(result):
+        panels += _answer_alone(result)
     named = sorted(result.concepts[:MOST_NAMED], key=lambda pair: -pair[1])
     bars = [(name + sentences.concept_note(result, name, x), x) for name, x in named]
     steps = [f"{n}. {step_in_words(result, x)}" for n, x in enumerate(result.changes, 1)]
     warnings = [f"Warning: {text}" for text in result.warnings]
-    return strips.strip(title, sentences.sentence(result), panels, bars, steps, warnings)
+    caveats = small_print(result, has_maps=bool(whole and maps))
+    return strips.strip(title, sentences.sentence(result), panels, bars, steps, caveats, warnings)
+
+
+def has_failed(result: Fields) -> bool:
+    return result.status not in (Status.FOUND, Status.ALREADY_TARGET)
+
+
+def has_picture(result: Fields) -> bool:
+    """Whether the answer is a picture that differs from the one given."""
+    if result.image is None or result.status is Status.ALREADY_TARGET:
+        return False
+    return not changed_nothing(result)
+
+
+def changed_nothing(result: Fields) -> bool:
+    """Whether a search that edits the picture failed, and left it as it was, to the eye."""
+    if result.mask is None or result.status is Status.FOUND:
+        return False
+    # An edit may fill black with black. Its distance is a sum over pixels of 0..1.
+    return not result.mask.any() or (result.distance is not None and result.distance < 0.1)
+
+
+def small_print(result: Fields, has_maps: bool) -> list[str]:
+    """How to read an answer. It goes wherever the answer does, since a figure is passed on."""
+    lines = []
+    if has_maps:
+        lines.append(_ABOUT_MAPS)
+    if result.concepts and result.image is None:
+        lines.append(_ABOUT_WORDS)
+    if result.status is not Status.INVALID_INPUT:
+        lines.append(_ABOUT_SCORES)
+    return lines
 
 
 def whole_picture(
@@ -81,8 +127,8 @@ def outlines(result: Fields, given: Given | None) -> dict[str, Outline]:
     found = {}
     if given and given.region is not None and not given.region.all():
         # This line lies inside the region, and the others outside what changed.
-        found["green: allowed to change"] = Outline(~given.region, ALLOWED)
-    if result.mask is not None:
+        found["green: allowed to change"] = Outline(~given.region, ALLOWED, GREYED)
+    if result.mask is not None and not changed_nothing(result):
         changed, added = result.mask > 0, np.zeros(result.mask.shape, bool)
         for left, top, right, bottom in (x.box for x in result.changes if x.kind == "added"):
             added[top:bottom, left:right] = changed[top:bottom, left:right]
@@ -97,38 +143,45 @@ def outlines(result: Fields, given: Given | None) -> dict[str, Outline]:
 
 
 def step_in_words(result: Fields, change: Change) -> str:
-    source = change.source or "elsewhere in this image"
+    source = f"the training image {change.source}" if change.source else "elsewhere in this image"
     done = "Added a patch from" if change.kind == "added" else "Erased a place, filled from"
     return f"{done} {source}: {result.target} is then at {sentences.percent(change.probability)}."
 
 
 def answer_caption(result: Fields) -> tuple[str, list[str]]:
     if result.status is Status.FOUND:
-        name, said = (
-            "counterfactual",
-            f"called {sentences.surely(result.target, result.probability)}",
-        )
+        name = "counterfactual"
+        said = f"called {sentences.surely(result.target, result.probability)}"
     else:
-        name, said = "best attempt", f"{result.target} at {sentences.percent(result.probability)}"
+        name = "best attempt: not an answer"
+        said = f"{result.target} reaches only {sentences.percent(result.probability)}"
     return name, [said] + ["holds another image's pixels"] * sentences.is_pasted(result)
+
+
+def marks_name(result: Fields) -> str:
+    if not has_picture(result):
+        return "the region"
+    return "where it was tried" if has_failed(result) else "where it changes"
 
 
 def _beside_the_input(
     result: Fields, whole: WholePicture, given: Given, redrawn: Pixels | None
 ) -> list[Panel]:
-    assert result.image is not None
-    answer, start = given.preprocessing.unframed(result.image), without_grey_axis(given.pixels)
     panels, compared = [], "from the original"
     if marks := outlines(result, given):
-        panels.append(Panel(whole.marked(marks.values()), "where it changes", [*marks]))
+        panels.append(Panel(whole.tinted(marks.values()), marks_name(result), [*marks]))
+    if not has_picture(result):
+        return panels
+    assert result.image is not None
+    answer, start = given.preprocessing.unframed(result.image), without_grey_axis(given.pixels)
     if redrawn is not None:
         start, compared = without_grey_axis(redrawn), "from the reconstruction"
         panels.append(Panel(whole.showing(start), "reconstruction", ["redrawn, before any change"]))
     change = whole.showing(strips.difference(answer, start, given.preprocessing.white))
     return [
         *panels,
-        Panel(whole.showing(answer), *answer_caption(result)),
-        Panel(change, "difference", [compared, "red brighter, blue darker"]),
+        Panel(whole.showing(answer), *answer_caption(result), has_failed(result)),
+        Panel(change, "difference", [compared, DIFFERENCE_KEY]),
     ]
 
 
@@ -136,7 +189,7 @@ def _answer_alone(result: Fields) -> list[Panel]:
     """A stored answer does not say how wide its border is, so it cannot be laid over the image."""
     assert result.image is not None
     answer = WholePicture(result.image, None, strips.PANEL_SIDE, USUAL_READING)
-    panels = [Panel(answer.plain(), *answer_caption(result))]
+    panels = [Panel(answer.plain(), *answer_caption(result), has_failed(result))]
     if marks := outlines(result, None):
-        panels.append(Panel(answer.marked(marks.values()), "where it changed", [*marks]))
+        panels.append(Panel(answer.tinted(marks.values()), "where it changed", [*marks]))
     return panels

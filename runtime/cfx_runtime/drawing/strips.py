@@ -17,6 +17,9 @@ INK, FAINT = (30, 30, 30), (105, 105, 105)
 _MORE, _LESS = (202, 58, 44), (38, 104, 188)
 # A difference is stretched to its strongest pixel, unless that is too weak to matter.
 _LEAST_FULL_CHANGE = 48
+# The greys of the picture that lies under a difference.
+_PAPER, _PALE_INK = 245, 195
+_FRAME = 3
 
 
 class Panel(NamedTuple):
@@ -25,6 +28,7 @@ class Panel(NamedTuple):
     picture: Image.Image
     name: str
     caption: Sequence[str]
+    is_failure: bool = False
 
 
 def strip(
@@ -33,6 +37,7 @@ def strip(
     panels: Sequence[Panel],
     bars: Sequence[tuple[str, float]],
     notes: Sequence[str],
+    small_print: Sequence[str],
     warnings: Sequence[str],
 ) -> Image.Image:
     """From top to bottom. The bars, one for each name and weight, go beside a single panel."""
@@ -45,7 +50,7 @@ def strip(
     else:
         parts += [_panels(panels[n : n + _COLUMNS]) for n in range(0, len(panels), _COLUMNS)]
         parts += [_bars(bars, _GAP)] if bars else []
-    parts += [_text(notes, INK), _text(warnings, _MORE)]
+    parts += [_text(notes, INK), _text(small_print, FAINT), _text(warnings, _MORE)]
     return stacked([_blank(_GAP), *(part for part in parts if part.height), _blank(_GAP)])
 
 
@@ -54,12 +59,18 @@ def stacked(strips: Sequence[Image.Image]) -> Image.Image:
 
 
 def difference(after: Pixels, before: Pixels, white: int = 255) -> Pixels:
-    """Strength shows the channel that changed most, so a change of hue alone is seen too."""
+    """Red where it got brighter and blue where darker, over `before` in pale grey.
+
+    Strength shows the channel that changed most, so a change of hue alone is seen too.
+    """
+    grey = (np.atleast_3d(before).mean(axis=2, keepdims=True) / white).clip(0, 1)
+    ink = grey if np.median(grey) < 0.5 else 1 - grey  # The background becomes paper.
+    under = _PAPER + (_PALE_INK - _PAPER) * ink
     change = np.atleast_3d(after.astype(np.float32) - before)
     colour = np.where(change.sum(axis=2, keepdims=True) > 0, _MORE, _LESS)
     strength = np.abs(change).max(axis=2, keepdims=True)
     strength /= max(strength.max(), _LEAST_FULL_CHANGE * white / 255)
-    shaded: Pixels = (245 + (colour - 245) * strength).round().astype(np.uint8)
+    shaded: Pixels = (under + (colour - under) * strength).round().astype(np.uint8)
     return shaded
 
 
@@ -84,9 +95,13 @@ def _panels(panels: Sequence[Panel]) -> Image.Image:
     for column, (panel, caption) in enumerate(zip(panels, captions, strict=True)):
         left = _GAP + column * (PANEL_SIDE + _GAP)
         part.paste(panel.picture, (left, 0))
-        for row, text in enumerate([panel.name, *caption]):
-            place = left, height + 3 + row * _LINE
-            write(ImageDraw.Draw(part), place, text, PANEL_SIDE, FAINT if row else INK)
+        draw = ImageDraw.Draw(part)
+        if panel.is_failure:
+            frame = left, 0, left + panel.picture.width - 1, panel.picture.height - 1
+            draw.rectangle(frame, outline=_MORE, width=_FRAME)
+        write(draw, (left, height + 3), panel.name, PANEL_SIDE, _MORE if panel.is_failure else INK)
+        for row, text in enumerate(caption, 1):
+            write(draw, (left, height + 3 + row * _LINE), text, PANEL_SIDE, FAINT)
     return part
 
 

@@ -13,7 +13,9 @@ from cfx_runtime.inputs.views import Box
 Colour = tuple[int, int, int]
 
 CHANGED, ADDED, ALLOWED = (255, 170, 0), (200, 60, 255), (0, 200, 120)
+GREYED = (128, 128, 128)
 _SHADE = (12, 22, 52)
+_TINT = 0.4
 _FADED, _DARKEST = 0.65, 0.6
 _FAINT_PEAK, _NEAR_THE_PEAK = 0.35, 0.85
 # An outline is 2 pixels wide, or wider in a picture that a page will shrink.
@@ -21,10 +23,11 @@ _OUTLINE, _PIXELS_FOR_EACH = 2, 112
 
 
 class Outline(NamedTuple):
-    """A line around an area of the model's input."""
+    """A line around an area of the model's input. A tint has its colour too, or else `tint`."""
 
     area: NDArray[np.bool_]
     colour: Colour
+    tint: Colour | None = None
 
 
 class WholePicture:
@@ -68,17 +71,35 @@ class WholePicture:
         shade = Image.fromarray((255 * _DARKEST * (1 - light**2)).astype(np.uint8))
         picture = self._picture.copy()
         picture.paste(_SHADE, self._corner, shade.resize(self._size, Image.Resampling.BILINEAR))
-        _draw_around(picture, light > _NEAR_THE_PEAK, self._corner, self._size, CHANGED)
+        _draw_around(picture, self._placed(light > _NEAR_THE_PEAK), CHANGED)
         return picture
 
     def outlined(self, mask: NDArray[Any] | None) -> Image.Image:
         return self.marked([] if mask is None else [Outline(mask > 0, CHANGED)])
 
     def marked(self, outlines: Iterable[Outline]) -> Image.Image:
+        """Lines alone, which hide nothing inside them."""
         picture = self._picture.copy()
-        for area, colour in outlines:
-            _draw_around(picture, area, self._corner, self._size, colour)
+        for outline in outlines:
+            _draw_around(picture, self._placed(outline.area), outline.colour)
         return picture
+
+    def tinted(self, outlines: Iterable[Outline]) -> Image.Image:
+        """A line does not show which side of it is meant, once the area is half of the picture."""
+        picture, areas = self._picture.copy(), [(self._placed(x.area), x) for x in outlines]
+        for placed, outline in areas:
+            strength = placed.point(lambda level: round(level * _TINT))
+            picture.paste(outline.tint or outline.colour, None, strength)
+        for placed, outline in areas:
+            _draw_around(picture, placed, outline.colour)
+        return picture
+
+    def _placed(self, area: NDArray[np.bool_]) -> Image.Image:
+        """An area of the model's input, as a mask of this picture."""
+        scaled = Image.fromarray(area).convert("L").resize(self._size, Image.Resampling.BOX)
+        placed = Image.new("L", self._picture.size)
+        placed.paste(scaled, self._corner)
+        return placed
 
 
 def _scaled(image: Image.Image, size: tuple[int, int]) -> Image.Image:
@@ -86,15 +107,7 @@ def _scaled(image: Image.Image, size: tuple[int, int]) -> Image.Image:
     return image.resize(size, Image.Resampling.NEAREST if grows else Image.Resampling.LANCZOS)
 
 
-def _draw_around(
-    picture: Image.Image,
-    area: NDArray[np.bool_],
-    corner: tuple[int, int],
-    size: tuple[int, int],
-    colour: Colour,
-) -> None:
-    placed = Image.new("L", picture.size)
-    placed.paste(Image.fromarray(area).convert("L").resize(size, Image.Resampling.BOX), corner)
+def _draw_around(picture: Image.Image, placed: Image.Image, colour: Colour) -> None:
     width = max(_OUTLINE, max(picture.size) // _PIXELS_FOR_EACH)
     grown = placed.filter(ImageFilter.MaxFilter(2 * width + 1))
     picture.paste(

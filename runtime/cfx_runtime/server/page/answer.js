@@ -1,39 +1,38 @@
 // An answer, in words and pictures.
 
-import { byId, canvasOf, difference, element, figure } from "./drawing.js";
+import { byId, canvasOf, element, figure } from "./drawing.js";
 
 const MOST_NAMED = 16;
-const ABOUT_MAPS = "A map finds objects, and is unreliable for their parts.";
-const ABOUT_WORDS = "The words are changes to what the model sees in the picture; no picture was edited.";
-const ABOUT_SCORES = "Percentages are the model's own scores, not the chance that it, or this answer, is right.";
+
+export const hasFailed = ({ status }) => !["found", "already_target"].includes(status);
 
 // Every picture is decoded first, so that the page changes at once or not at all.
 export async function figuresOf(result) {
-  const { status, image, whole, marked, crop, words } = result;
+  const { whole, marked, difference, crop, words } = result;
   const original = await canvasOf(result.original, crop);
   const figures = [figure(whole ? await canvasOf(whole) : original, "original", words.original)];
-  const maps = Object.entries(result.lit);
-  for (const [name, lit] of maps) figures.push(figure(await canvasOf(lit), `where: "${name}"`, words.lit));
-  if (maps.length) figures.push(element("p", "", ABOUT_MAPS));
-  if (!image || status === "already_target") return figures;
-  if (marked) figures.push(figure(await canvasOf(marked), "where it changes", words.marked));
+  for (const [name, lit] of Object.entries(result.lit)) {
+    figures.push(figure(await canvasOf(lit), `where: "${name}"`, words.lit));
+  }
+  if (marked) figures.push(figure(await canvasOf(marked), ...words.marked));
+  if (!difference) return figures;
   const redrawn = result.compared_with === "reconstruction";
   const start = redrawn ? await canvasOf(result.reconstruction, crop) : original;
-  const answer = await canvasOf(result.viewable ?? image, crop);
   if (redrawn) figures.push(figure(start, "reconstruction", ["redrawn, before any change"]));
   else if (whole) figures.push(figure(start, "what the model saw", [`${start.width} × ${start.height} pixels`]));
+  const answer = figure(await canvasOf(result.viewable ?? result.image, crop), ...words.answer);
+  answer.classList.toggle("no-answer", hasFailed(result));
   const compared = `from the ${redrawn ? "reconstruction" : "original"}`;
-  return figures.concat(
-    figure(answer, ...words.answer),
-    figure(difference(answer, start), "difference", [compared, "red brighter, blue darker"]),
-  );
+  return [...figures, answer, figure(await canvasOf(difference), "difference", [compared, words.difference])];
 }
 
 export function show(result, figures, asked) {
   const { status, steps, concepts, words } = result;
   const items = (texts) => texts.map((text) => element("li", "", text));
   byId("sentence").textContent = words.sentence;
-  byId("meaning").textContent = meaning(result);
+  byId("failure").hidden = !hasFailed(result);
+  byId("next").hidden = status !== "already_target";
+  byId("meaning").textContent = words.small_print.join(" ");
   byId("warnings").replaceChildren(...items(words.warnings.map((text) => `${text}.`)));
   byId("steps").replaceChildren(...items(words.steps));
   byId("steps").hidden = !words.steps.length;
@@ -47,18 +46,22 @@ export function show(result, figures, asked) {
     ...asked,
     `method ${result.method}`,
     `a search of ${steps} ${steps === 1 ? "step" : "steps"}`,
-    `${Number((result.seconds * 1000).toPrecision(2))} ms on the server`,
+    `${duration(result.seconds)} on the server`,
   ].join(" · ");
-  byId("save-picture").textContent = `Download the ${words.answer[0]}`;
-  byId("save-picture").hidden = !result.image || status === "already_target";
+  byId("save-picture").textContent = `Download the ${hasFailed(result) ? "best attempt" : "counterfactual"}`;
+  byId("save-picture").hidden = !result.difference;
   byId("concepts").hidden = !concepts.length && !seen.length;
-  byId("answer").className = result.image ? "" : "in-words";
+  byId("answer").classList.toggle("in-words", !result.image);
+  byId("answer").classList.toggle("failed", hasFailed(result));
   byId("answer").hidden = false;
+  // On a phone, the question alone fills the screen.
+  const { top, bottom } = figures[0].getBoundingClientRect();
+  if (top < 0 || bottom > innerHeight) byId("answer").scrollIntoView({ block: "nearest" });
 }
 
-function meaning({ status, concepts }) {
-  if (status === "already_target") return "Choose another target to see a change.";
-  return concepts.length ? `${ABOUT_WORDS} ${ABOUT_SCORES}` : ABOUT_SCORES;
+function duration(seconds) {
+  const rounded = (number) => Number(number.toPrecision(2));
+  return rounded(seconds) < 1 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`;
 }
 
 function bars({ concepts, words }) {

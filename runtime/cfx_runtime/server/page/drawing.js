@@ -1,11 +1,6 @@
 // Elements and canvases. Names come from bundles and users, so they are only ever text nodes.
 
-const MORE = [202, 58, 44];
-const LESS = [38, 104, 188];
-const PAPER = 245;
 const COARSE_WIDTH = 100;
-// A difference is stretched to its strongest pixel, unless that is too weak to matter.
-const LEAST_FULL_CHANGE = 48;
 // A shorter drag, in the screen's pixels, is a click that slipped.
 const LEAST_DRAG = 8;
 
@@ -40,24 +35,8 @@ export function figure(canvas, name, caption) {
   return element("figure", "", canvas, element("figcaption", "", name, ...lines));
 }
 
-const pixelsOf = (canvas) => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-
-// Strength shows the channel that changed most, so a change of hue alone is seen too.
-export function difference(after, before) {
-  const [pixels, old] = [after, before].map(pixelsOf);
-  const full = old.data.reduce((most, value, at) => Math.max(most, Math.abs(pixels.data[at] - value)), LEAST_FULL_CHANGE);
-  for (let at = 0; at < old.data.length; at += 4) {
-    const change = [0, 1, 2].map((channel) => pixels.data[at + channel] - old.data[at + channel]);
-    const colour = change[0] + change[1] + change[2] > 0 ? MORE : LESS;
-    const strength = Math.max(...change.map(Math.abs)) / full;
-    pixels.data.set(colour.map((value) => PAPER + (value - PAPER) * strength), at);
-  }
-  const canvas = blank(after.width, after.height);
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
-  return canvas;
-}
-
-// A dragged rectangle becomes a mask picture of the image's own size.
+// A dragged rectangle becomes a mask picture of the image's own size. A finger or a pen scrolls
+// the page, unless the canvas is `ready`.
 export function drawRegionsOn(canvas, size, onRegion) {
   const band = Object.assign(element("div", "dragged"), { hidden: true });
   const shownSize = () => [canvas.clientWidth, canvas.clientHeight];
@@ -69,6 +48,7 @@ export function drawRegionsOn(canvas, size, onRegion) {
   canvas.after(band);
   canvas.onpointerdown = (event) => {
     if (event.button !== 0 || event.ctrlKey || !event.isPrimary) return;
+    if (event.pointerType !== "mouse" && !canvas.classList.contains("ready")) return;
     start = place(event);
     canvas.setPointerCapture(event.pointerId);
   };

@@ -4,7 +4,7 @@ import { figuresOf, show } from "./answer.js";
 import { call, contentOf, Problem, session } from "./calls.js";
 import { byId, canvasOf, drawRegionsOn, element, fileOf } from "./drawing.js";
 
-const REMEDIES = { retry: "Try again", choose: "Choose a file", reload: "Reload the page" };
+const REMEDIES = { retry: "Try again", choose: "Choose a file", mask: "Choose another mask", reload: "Reload the page" };
 const METHODS = {
   patch: "erase or add real pixels",
   edit: "a small edit",
@@ -13,30 +13,56 @@ const METHODS = {
 };
 // The options that have a checkbox, and the label that holds it.
 const SWITCHES = { grounded: "grounding", add: "adding" };
+const HOW_TO_LIMIT = matchMedia("(any-pointer: coarse)").matches
+  ? "To limit the change, press “Draw a region” and drag a rectangle on the original."
+  : "To limit the change, drag a rectangle on the original.";
 
 // `model` is the metadata of the model whose targets and examples are listed. `file` is a File, or
 // an example's name and `path`.
 let [model, file, region, shown] = [null, null, null, null];
+// The control that had the keyboard's focus when the action in progress began.
+let focused = null;
 
 const modelName = () => encodeURIComponent(byId("model").value);
 const takes = (option) => model?.methods[byId("method").value].includes(option) ?? false;
+const isShown = (control) => control.getClientRects().length > 0;
 const fill = (id, names, text = (name) => name) => byId(id).replaceChildren(...names.map((x) => new Option(text(x), x)));
 
 // Each action cancels the last, so a slow answer never replaces a newer one.
 async function act(action, words = "Explaining…") {
   session.pending.abort();
   const mine = (session.pending = new AbortController());
+  if (document.activeElement !== document.body) focused = document.activeElement;
   byId("problem").hidden = true;
+  setDrawing(false);
   setBusy(words);
   try {
     await action(mine.signal);
   } catch (error) {
     if (mine !== session.pending) return;
-    byId("answer").hidden ||= action !== saveFigure; // Otherwise it answers an older question.
+    byId("answer").hidden = true; // It answers an older question.
     setBusy("");
     report(error, () => act(action, words));
   }
-  if (mine === session.pending) setBusy("");
+  if (mine !== session.pending) return;
+  setBusy("");
+  keepFocus();
+}
+
+// A control loses the focus when it is hidden, which would send a keyboard back to the page's top.
+function keepFocus() {
+  const isLost = document.activeElement === document.body || !isShown(document.activeElement);
+  const heirs = [focused, byId("retry"), byId("sentence"), byId("model")];
+  if (focused && isLost) heirs.find(isShown)?.focus({ preventScroll: true });
+  focused = null;
+}
+
+// While this is on, a finger on the original draws a region and does not scroll.
+function setDrawing(isOn) {
+  const original = document.querySelector(".draws");
+  byId("draw-region").ariaPressed = isOn;
+  original?.classList.toggle("ready", isOn);
+  if (isOn) original.parentNode.scrollIntoView({ block: "center" });
 }
 
 function setBusy(words) {
@@ -53,7 +79,12 @@ function report(error, again) {
   byId("error").textContent = error.message;
   byId("retry").textContent = REMEDIES[error.remedy] ?? "";
   byId("retry").hidden = !REMEDIES[error.remedy];
-  byId("retry").onclick = { retry: again, choose: () => byId("file").click(), reload: () => location.reload() }[error.remedy];
+  byId("retry").onclick = {
+    retry: again,
+    choose: () => byId("file").click(),
+    mask: () => byId("region").click(),
+    reload: () => location.reload(),
+  }[error.remedy];
   byId("problem").hidden = !error.message;
   byId("problem").scrollIntoView({ block: "nearest" });
   if (!(error instanceof Problem)) reportError(error);
@@ -108,26 +139,26 @@ async function exampleButton({ name, thumbnail, id }) {
   return Object.assign(button, { title: name, ariaLabel: name, onclick });
 }
 
-async function explain(signal, more = {}) {
+async function explain(signal) {
   if (!model) await openModel(signal);
   const hasRegion = region !== null && takes("region");
   for (const [option, label] of Object.entries(SWITCHES)) byId(label).hidden = !takes(option);
   byId("regions").hidden = !(file && takes("region"));
   byId("anywhere").hidden = !region;
-  byId("region-name").textContent = region
-    ? "Only the region may change."
-    : "To limit the change, drag a rectangle on the original.";
+  byId("region-name").textContent = region ? "Only the region may change." : HOW_TO_LIMIT;
   if (!file) return;
-  const query = new URLSearchParams({ originals: true, pictures: "png", ...more });
+  // The figure comes with the answer, since a second search could end otherwise.
+  const query = new URLSearchParams({ originals: true, pictures: "png", figure: file.name });
   query.set("method", byId("method").value);
   query.set("preprocessed", byId("preprocessed").checked);
   if (byId("target").value) query.set("target_index", byId("target").value);
   if (takes("maps")) query.set("maps", true);
   for (const option of Object.keys(SWITCHES).filter(takes)) query.set(option, byId(option).checked);
   if (hasRegion) query.set("region_bytes", region.size);
-  const parts = await Promise.all([file.path ? call(file.path) : contentOf(file), hasRegion ? contentOf(region) : ""]);
+  const picture = file.path ? call(file.path) : contentOf(file, "choose");
+  const body = new Blob(await Promise.all([picture, hasRegion ? contentOf(region, "mask") : ""]));
   signal.throwIfAborted();
-  const result = await call(`explain/${modelName()}?${query}`, new Blob(parts));
+  const result = await call(`explain/${modelName()}?${query}`, body, hasRegion && region.size > body.size / 2);
   if (result.bundle_id !== model.parameters.bundle_id) {
     throw new Problem("The server now has another version of this model, whose classes may differ.", "reload");
   }
@@ -164,7 +195,7 @@ function choose([first, ...rest]) {
 
 // The name keeps a failed search's best attempt from passing for an answer.
 function save(content, ending) {
-  const outcome = { found: "", already_target: "-unchanged" }[shown.status] ?? "-best-attempt";
+  const outcome = { found: "", already_target: "-unchanged" }[shown.status] ?? "-no-answer";
   const download = `${file.name.replace(/\.\w+$/, "")}-to-${shown.target}${outcome}${ending}`;
   const link = Object.assign(element("a", ""), { href: URL.createObjectURL(content), download });
   link.click();
@@ -172,13 +203,8 @@ function save(content, ending) {
 }
 
 function saveJson() {
-  const { original, reconstruction, viewable, whole, marked, lit, figure, compared_with, size, crop, words, ...stored } = shown;
+  const { original, reconstruction, viewable, whole, marked, difference, lit, figure, compared_with, size, crop, words, ...stored } = shown;
   save(new Blob([JSON.stringify({ file: file.name, ...stored })], { type: "application/json" }), ".json");
-}
-
-async function saveFigure(signal) {
-  await explain(signal, { figure: file.name });
-  save(fileOf(shown.figure), "-figure.png");
 }
 
 const on = (id, type, listener) => byId(id).addEventListener(type, listener);
@@ -193,11 +219,12 @@ on("model", "change", () => {
 });
 for (const id of ["method", "target", "preprocessed", ...Object.keys(SWITCHES)]) on(id, "change", () => act(explain));
 on("file", "change", ({ target }) => target.files.length && choose(target.files));
+on("draw-region", "click", ({ target }) => setDrawing(target.ariaPressed !== "true"));
 on("choose-region", "click", () => byId("region").click());
 on("region", "change", ({ target }) => target.files.length && limitTo(target.files[0]));
 on("anywhere", "click", () => limitTo(null));
 on("save-picture", "click", () => save(fileOf(shown.image), ".png"));
-on("save-figure", "click", () => act(saveFigure, "Drawing the figure…"));
+on("save-figure", "click", () => save(fileOf(shown.figure), "-figure.png"));
 on("save-json", "click", saveJson);
 document.addEventListener("dragover", (event) => event.preventDefault());
 document.addEventListener("drop", (event) => {
