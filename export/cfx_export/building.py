@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.datasets.labels import Labelling, LabelMap, Location
 from cfx_runtime.errors import InputError
 from cfx_runtime.folders import check_replaceable
-from cfx_training.countex.clip import MEASURED_CLIP
 from cfx_training.countex.concepts import ConceptSource
 from cfx_training.countex.training import train_countex
 from cfx_training.data.sources import DataSource
@@ -36,6 +36,7 @@ def build(
     words: bool = False,
     clip: str | None = None,
     concepts: ConceptSource | None = None,
+    domains: Sequence[str] = (),
     device: str = "cpu",
     labels: Location | None = None,
     file_column: str | None = None,
@@ -55,8 +56,7 @@ def build(
         expect: A CSV of files with the probabilities that production gave them.
         pictures: Keep those pictures. Without them, `patch` fills from the image itself.
         words: Add the method `countex`.
-        clip, concepts, device: With `words`, as for `train_countex`. The default CLIP is SigLIP's
-            base.
+        clip, concepts, domains, device: With `words`, as for `train_countex`.
         labels, file_column, label_column, label_map: As for `cfx_runtime.audit`.
 
     Raises:
@@ -65,8 +65,8 @@ def build(
         ValueError: A setting, the data or the model cannot be used.
         cfx_runtime.Error: The model cannot be exported, or disagrees with PyTorch or `expect`.
     """
-    if not words and (clip is not None or concepts is not None):
-        raise InputError("clip and concepts are for answers in words; add --words")
+    if not words and (clip is not None or concepts is not None or domains):
+        raise InputError("clip, concepts and domains are for answers in words; add --words")
     if not words and device not in ("cpu", "auto"):
         raise InputError("only --words trains on a device; a build without it runs on the CPU")
     check_replaceable(Path(out), MANIFEST_FILE)
@@ -82,8 +82,8 @@ def build(
     }
     with private_folder() as run:
         if words:
-            settings |= {"clip": clip or MEASURED_CLIP, "concepts": concepts, "patches": True}
-            train_countex(data, run, classifier, device=device, **settings)
+            settings |= {"clip": clip, "concepts": concepts, "domains": domains}
+            train_countex(data, run, classifier, patches=True, device=device, **settings)
         else:
             train_patches(data, run, classifier, **settings)
         return export(

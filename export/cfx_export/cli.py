@@ -58,6 +58,12 @@ def main(run: Path, bundle: Path, methods: str | None, **settings: Any) -> None:
     help="With --words: open_clip:MODEL/WEIGHTS or hf:NAME. Default: SigLIP.",
 )
 @click.option("--concepts", type=Path, help="With --words: a text file or a name,category CSV.")
+@click.option(
+    "--domain",
+    "domains",
+    multiple=True,
+    help="With --words: a domain of the library, such as birds. Repeatable.",
+)
 @training_device_option
 @label_flags
 def build(data: Path, out: Path, **settings: Any) -> None:

@@ -1,4 +1,7 @@
-"""An audit finds a cue that was planted in real photographs, with ResNet18 and SigLIP."""
+"""An audit finds a cue that was planted in real photographs, with ResNet18.
+
+`CUES_CLIP` names another CLIP than the default one.
+"""
 
 import os
 import subprocess
@@ -40,7 +43,7 @@ def planted(request, data_folder, tmp_path_factory):
         folder,
         folder / "run",
         "timm:resnet18.a1_in1k",
-        clip="hf:google/siglip-base-patch16-224",
+        clip=os.environ.get("CUES_CLIP"),
         fit_head=True,
         features=data_folder / "features",
     )

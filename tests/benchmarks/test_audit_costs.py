@@ -25,7 +25,7 @@ print(time.perf_counter() - started, peak_memory_mb())
 def test_an_audit_against_a_prediction(race, report, data_folder, tmp_path):
     """With a fence, a third of the images are errors, and findings need their maps."""
     planted_cues.plant(planted_cues.fence, "cow", data_folder / "animals", tmp_path)
-    settings = {"clip": "hf:google/siglip-base-patch16-224", "features": data_folder / "features"}
+    settings = {"features": data_folder / "features"}
     run, data = tmp_path / "run", tmp_path / "audited"
     cfx_training.train_countex(tmp_path, run, "timm:resnet18.a1_in1k", fit_head=True, **settings)
     cfx_export.export(run, tmp_path / "bundle")

@@ -29,7 +29,6 @@ def model(request, data_folder, tmp_path_factory):
     train = partial(
         cfx_training.train_countex,
         data,
-        clip="hf:google/siglip-base-patch16-224",
         concepts=data_folder / "concepts" / "broden.csv",
         subject="object",
         features=data_folder / "features",

@@ -17,11 +17,13 @@ from cfx_export.exporting import plan_run
 from cfx_export.search.plans import Choices
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.images import Reading
-from cfx_training.countex import clip_space, library, training
+from cfx_training.countex import clip_space, domain_fit, library
+from cfx_training.countex.clip import OPENAI_CLIP, SIGLIP
 from cfx_training.countex.stored import CountexRun
 from cfx_training.countex.word_sheet import word_sheet
 from cfx_training.data.data_sets import fingerprint
 from cfx_training.runs import read_run
+from tests.commands import cfx_command, refusal
 from tests.shapes import shapes, write_class_folders
 from tests.tiny_clip import CONCEPTS
 
@@ -35,16 +37,59 @@ def test_images_fit_if_one_cue_stands_out_whatever_the_clips_scale(offset, scale
     known = zip(library.cue_prompts(), functional.normalize(cues * scale + offset), strict=True)
     space = clip_space.ClipSpace("not loaded", known={fingerprint(x): y for x, y in known})
     foreign, familiar = (noise + share * cues[3] for share in (0, 0.4))
-    fits = [library.domain_fit(space, x - x.mean(1, keepdim=True)) for x in (foreign, familiar)]
-    assert fits[0] < library.LEAST_FIT < fits[1]
+    fits = [domain_fit.domain_fit(space, x - x.mean(1, keepdim=True)) for x in (foreign, familiar)]
+    assert fits[0] < domain_fit.least_fit(space.spec) < fits[1]
 
 
 @pytest.mark.parametrize("fit", [2.4, 2.6])
 def test_training_warns_and_records_it(tiny, tmp_path, monkeypatch, caplog, fit):
-    monkeypatch.setattr(training, "domain_fit", lambda *_: fit)
+    monkeypatch.setattr(domain_fit, "domain_fit", lambda *_: fit)
     cfx_training.train_countex(shapes(40), tmp_path, tiny.described(), reuse=tiny.countex_run)
     recorded = CountexRun.read(read_run(tmp_path)).warnings
     assert (WARNING in caplog.text, bool(recorded)) == (fit < 2.5, fit < 2.5)
+
+
+@pytest.mark.parametrize(("clip", "warns"), [(SIGLIP, False), (OPENAI_CLIP, True)])
+def test_a_stored_fit_is_held_to_the_limit_of_its_own_clip(tiny, clip, warns):
+    run = read_run(tiny.countex_run)
+    run.index.model["domain_fit"] = 2.52
+    run.index.model["vocabulary"]["clip"] = clip
+    assert bool(CountexRun.read(run).warnings) == warns
+
+
+@pytest.fixture
+def embedded_by_a_poor_fit(tiny, monkeypatch):
+    """Any CLIP loads as the tiny one, and fits no domain. It lists each batch of images."""
+    batches, clip = [], clip_space.load_clip(tiny.clip)
+    clip.image_encoder.network.register_forward_hook(lambda _, x, y: batches.append(len(y)))
+    monkeypatch.setattr(clip_space, "load_clip", lambda _: clip)
+    monkeypatch.setattr(domain_fit, "domain_fit", lambda *_: 2.1)
+    return batches
+
+
+def test_a_measured_clip_refuses_to_choose_words_after_a_sample(
+    tiny, tmp_path, monkeypatch, embedded_by_a_poor_fit
+):
+    monkeypatch.setenv("CFX_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(ValueError, match=r"2\.10.*patch and adjust.*--domain.*--concepts"):
+        cfx_export.build(shapes(400), tmp_path / "bundle", tiny.described(), words=True)
+    assert sum(embedded_by_a_poor_fit) == 128
+    assert not (tmp_path / "bundle").exists()
+
+
+@pytest.mark.usefixtures("embedded_by_a_poor_fit")
+@pytest.mark.parametrize(
+    "settings", [{"concepts": CONCEPTS}, {"domains": ["goods"]}, {"clip": "hf:unmeasured"}]
+)
+def test_the_users_own_words_or_clip_get_only_the_warning(tiny, tmp_path, settings):
+    cfx_training.train_countex(shapes(40), tmp_path, tiny.described(), **settings)
+    assert [x.code for x in CountexRun.read(read_run(tmp_path)).warnings] == ["unknown_domain"]
+
+
+def test_a_build_hands_its_domains_to_training(tmp_path):
+    flags = ("build", tmp_path, "--classifier", "linear", "--out", tmp_path / "bundle")
+    assert "add --words" in refusal(cfx_command(*flags, "--domain", "birds"))
+    assert "'birds'" in refusal(cfx_command(*flags, "--words", "--domain", "brids"))
 
 
 @torch.no_grad()
@@ -82,13 +127,12 @@ def test_the_sheet_shows_each_word_beside_its_extremes(browser, tmp_path):
     assert seen == pytest.approx(high + low + low + high, abs=3)
 
 
-def test_build_takes_the_measured_clip_and_training_names_it(tiny, tmp_path, monkeypatch, caplog):
+def test_building_and_training_load_the_same_clip(tiny, tmp_path, monkeypatch):
     def refuse(spec):
         raise LookupError(spec)
 
     monkeypatch.setattr(clip_space, "load_clip", refuse)
-    with pytest.raises(LookupError, match="hf:google/siglip-base-patch16-224"):
+    with pytest.raises(LookupError, match=SIGLIP):
         cfx_export.build(shapes(40), tmp_path / "bundle", tiny.described(), words=True)
-    with caplog.at_level("INFO"), pytest.raises(LookupError, match="ViT-B-32"):
+    with pytest.raises(LookupError, match=SIGLIP):
         cfx_training.train_countex(shapes(40), tmp_path / "run", tiny.described())
-    assert "measured with hf:google/siglip-base-patch16-224" in caplog.text

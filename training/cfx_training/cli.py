@@ -55,12 +55,7 @@ def clarity(data: Path, out: Path, **settings: Any) -> None:
 @_data
 @_out
 @classifier_option
-@click.option(
-    "--clip",
-    metavar="SPEC",
-    help="open_clip:MODEL/WEIGHTS or hf:NAME. Default: the paper's ViT-B/32. The published figures "
-    "were measured with hf:google/siglip-base-patch16-224.",
-)
+@click.option("--clip", metavar="SPEC", help="open_clip:MODEL/WEIGHTS or hf:NAME. Default: SigLIP.")
 @click.option("--concepts", type=Path, help="A text file or a name,category CSV.")
 @click.option("--domain", "domains", multiple=True, help="A domain of the library. Repeatable.")
 @click.option(
@@ -90,7 +85,7 @@ def countex(data: Path, out: Path, templates: tuple[str, ...], **settings: Any) 
 
     The classifier is timm:NAME, torchvision:NAME, hf:NAME, linear (a probe on CLIP),
     package.module:factory, or a TOML file. Without --concepts or --domain, the library's concepts
-    that suit the images are used.
+    that suit the images are used, and images that fit none of its domains are refused.
     """
     matches = (re.fullmatch(r"(?:([\w-]+)=)?(.*)", text, re.DOTALL) for text in templates)
     by_category = {match[1] or "": match[2] for match in matches if match}

@@ -17,9 +17,10 @@ from cfx_training.user_model.loading.hubs import from_processor, loading
 from cfx_training.user_model.onnx_graphs.modules import quiet
 from cfx_training.user_model.storing.programs import module_digest
 
-DEFAULT_CLIP = "open_clip:ViT-B-32-quickgelu/openai"
-# The one behind every published figure.
-MEASURED_CLIP = "hf:google/siglip-base-patch16-224"
+SIGLIP = "hf:google/siglip-base-patch16-224"
+# The paper's.
+OPENAI_CLIP = "open_clip:ViT-B-32-quickgelu/openai"
+DEFAULT_CLIP = SIGLIP
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,6 @@ log = logging.getLogger(__name__)
 _GENERAL, _SHORTCUTS = "general", "shortcuts"
 _SHARE_TO_COUNT = 0.08
 _SHARE_TO_NAME_THE_SUBJECT = 0.8
-# Halfway between SigLIP's fit for the magnetic tiles and for the animals.
-LEAST_FIT = 2.5
 _TOP_CONCEPTS_OF_AN_IMAGE = 8
 _SHARE_OF_IMAGES_WITH_A_CONCEPT = 0.005
 
@@ -61,15 +59,6 @@ def subject_of(domains: Sequence[str]) -> str:
 def cue_prompts() -> dict[str, str]:
     """Each with its domain."""
     return {f"a photo of {cue}": name for name, x in read_library().items() for cue in x.cues}
-
-
-def domain_fit(space: ClipSpace, images: Tensor) -> float:
-    """How far the median image's best cue stands above all cues, in their standard deviations.
-
-    That is free of each CLIP's own scale. The best of as many random numbers has about 2.2.
-    """
-    likeness = images @ space.of_prompts([*cue_prompts()]).T
-    return float(((likeness.amax(1) - likeness.mean(1)) / likeness.std(1, correction=0)).median())
 
 
 def domains_seen(space: ClipSpace, images: Tensor) -> list[str]:

@@ -12,8 +12,8 @@ from cfx_runtime.warning_codes import UNKNOWN_DOMAIN, Warnings
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.concept_scores import Evidence
 from cfx_training.countex.concepts import Concept, Prompts
+from cfx_training.countex.domain_fit import least_fit
 from cfx_training.countex.grounding import Grounding
-from cfx_training.countex.library import LEAST_FIT
 from cfx_training.countex.projectors import Projector
 from cfx_training.runs import Run, tensor_file
 from cfx_training.user_model.decisions import Decision
@@ -103,5 +103,5 @@ class CountexRun:
             cce,
             tuple(run.index.model["places"]),
             Grounding.read(run, space.known),
-            (UNKNOWN_DOMAIN,) if fit is not None and fit < LEAST_FIT else (),
+            (UNKNOWN_DOMAIN,) if fit is not None and fit < least_fit(vocabulary.clip) else (),
         )

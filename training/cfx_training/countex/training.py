@@ -12,19 +12,18 @@ from torch import Tensor, nn
 
 from cfx_runtime.datasets.labels import Labelling, LabelMap
 from cfx_runtime.errors import InputError, unknown_name
-from cfx_runtime.warning_codes import SHEET_FILE, UNKNOWN_DOMAIN
+from cfx_runtime.warning_codes import SHEET_FILE
 from cfx_training.countex import concepts as wording
 from cfx_training.countex.activation_vectors import ConceptImages
-from cfx_training.countex.clip import DEFAULT_CLIP, MEASURED_CLIP
+from cfx_training.countex.clip import DEFAULT_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.concept_scores import Evidence
+from cfx_training.countex.domain_fit import checked_fit, sample_to_judge
 from cfx_training.countex.embeddings import archives_in, readable
 from cfx_training.countex.grounding import GROUNDING_FILE, Grounding, fit_at_positions
 from cfx_training.countex.library import (
-    LEAST_FIT,
     cue_prompts,
     domain_concepts,
-    domain_fit,
     domains_seen,
     relevant_concepts,
     subject_of,
@@ -86,9 +85,10 @@ def train_countex(
         out: A new or empty folder, or an earlier run, which is replaced once training ends.
         classifier: The model to explain: a SPEC, a module, or a mapping with the keys of a TOML
             file. `"linear"` fits a probe on CLIP.
-        clip: `open_clip:MODEL/WEIGHTS` or `hf:NAME`. By default the paper's ViT-B/32.
+        clip: `open_clip:MODEL/WEIGHTS` or `hf:NAME`. By default SigLIP B/16.
         concepts: A text file, a `name,category` CSV, or the names themselves. Without these or
-            `domains`, the library's concepts that suit the images are used.
+            `domains`, the library's concepts that suit the images are used. Images that fit none
+            of its domains, such as scans, are then refused.
         domains: Domains of the library to take whole, such as `"animals"`.
         templates: A prompt with `{}` for the concept, or one for each category.
         neutral: The prompt that concept directions start from.
@@ -130,8 +130,6 @@ def train_countex(
             prompts.templates or earlier.prompts.templates,
             prompts.subject or earlier.prompts.subject,
         )
-    elif clip is None:
-        log.info(f"using {DEFAULT_CLIP}; the published figures were measured with {MEASURED_CLIP}")
     space.device = place
     prompts.check_categories(chosen)
     texts = [prompts.neutral_prompt, *map(prompts.of, chosen)]
@@ -158,13 +156,20 @@ def train_countex(
     model.compare_with_the_file(train.images)
 
     images = dict(zip(train_keys + held_keys, [*train.images, *held_out.images], strict=True))
+    fit = None
+    # A run can be reused where its CLIP is not at hand, and an early one has no cues.
+    if reuse is None or clip is not None or space.knows(cue_prompts()):
+        judged = {key: images[key] for key in sample_to_judge(train_keys)}
+        sample = _stacked(space.of_images(judged, archives, reading), [*judged])
+        fit = checked_fit(space, sample, has_concepts=bool(chosen))
+    else:
+        log.warning("warning: to check that CLIP knows the field of these images, add --clip")
     embedded = space.of_images(images, archives, reading)
     pooled = embedded if on_clip else model.pooled_embedder().all(images, archives, unit=False)
     train, train_keys = _with_a_class(model, train, train_keys, pooled)
     held_out, held_keys = _with_a_class(model, held_out, held_keys, pooled)
     p, held_p = _stacked(embedded, train_keys), _stacked(embedded, held_keys)
     f, held_f = _stacked(pooled, train_keys), _stacked(pooled, held_keys)
-    fit = _checked_fit(space, p, may_load=reuse is None or clip is not None)
     if not (chosen and prompts.subject):
         seen = domains_seen(space, p)
         prompts = replace(prompts, subject=prompts.subject or subject_of(seen))
@@ -254,18 +259,6 @@ def add_concepts(
     write_run(folder, index, trained.files | files)
     if SHEET_FILE in trained.files:
         log.info(f"{SHEET_FILE} lacks the new words; for them, train again with --reuse")
-
-
-def _checked_fit(space: ClipSpace, images: Tensor, may_load: bool) -> float | None:
-    """A run can be reused where its CLIP is not at hand, and an early one has no cues."""
-    if not (may_load or space.knows(cue_prompts())):
-        log.warning("warning: to check that CLIP knows the field of these images, add --clip")
-        return None
-    fit = domain_fit(space, images)
-    log.info(f"the images fit the library's domains at {fit:.2f}, where {LEAST_FIT} is needed")
-    if fit < LEAST_FIT:
-        log.warning(f"warning: {UNKNOWN_DOMAIN.text}")
-    return fit
 
 
 def _check_count(images: int, smaller_split: int) -> None:
