@@ -1,5 +1,6 @@
 """`python -m reproduce.countex`."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ import click
 
 import cfx_training
 from cfx_runtime.commands.reporting import Command
+from cfx_training.countex.clip import DEFAULT_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in
 from cfx_training.data.sources import read_data
@@ -15,6 +17,7 @@ from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.intervals import as_cells
 from reproduce import concept_studies as studies
 from reproduce.charts import Series, line_chart
+from reproduce.clips import BIRD_NEUTRAL, BIRD_TEMPLATE, CLIPS, clips_option
 from reproduce.concept_models import ConceptModel, embedded
 from reproduce.concept_studies import Row
 from reproduce.page import Page, page_option, runs_option
@@ -32,7 +35,7 @@ _WORDINGS = {
         ("A picture of an animal that is {}", "A picture of an animal"),
     ),
     "birds": (
-        ("A photo of a bird containing {}", "A photo of a bird"),
+        (BIRD_TEMPLATE, BIRD_NEUTRAL),
         ("An image of a bird having {}", "An image of a bird"),
         ("A picture of a bird with {}", "A picture of a bird"),
     ),
@@ -57,7 +60,14 @@ _SHARES_OF_THE_IMAGES = (16, 4, 1)
 @click.argument("animals", type=Path)
 @click.argument("birds", type=Path)
 @click.argument("imagenet", type=Path)
-@click.option("--clip", default="hf:google/siglip-base-patch16-224")
+@clips_option
+@click.option(
+    "--classifier",
+    "classifiers",
+    type=click.Choice(_CLASSIFIERS),
+    multiple=True,
+    default=[*_CLASSIFIERS],
+)
 @click.option("--features", type=Path, multiple=True, help="Precomputed embeddings.")
 @runs_option
 @page_option
@@ -65,23 +75,28 @@ def main(
     animals: Path,
     birds: Path,
     imagenet: Path,
-    clip: str,
+    clips: Sequence[str],
+    classifiers: Sequence[str],
     features: Sequence[Path],
     runs: Path,
     page: Path,
 ) -> None:
-    """Regenerate the CounTEX paper's results. ANIMALS and BIRDS may be AwA2 and CUB."""
+    """Regenerate the CounTEX paper's results. ANIMALS and BIRDS may be AwA2 and CUB.
+
+    The table against CCE has each CLIP, and the other studies only the default one.
+    """
     archives, tables = archives_in(features), defaultdict[str, list[Row]](list)
     for data_name, folder in {"animals": animals, "birds": birds}.items():
         table, (train, _) = read_attributes(folder), read_data(folder).splits(seed=0)
         (template, neutral), *others = _WORDINGS[data_name]
-        for name, classifier in _CLASSIFIERS.items():
+        for name, clip in itertools.product(classifiers, clips):
+            classifier = _CLASSIFIERS[name]
             run = runs / f"{data_name}-{classifier.rpartition(':')[2]}"
             cfx_training.train_countex(
                 folder,
                 run,
                 classifier,
-                clip=clip,
+                clip=CLIPS[clip],
                 concepts=table.attributes,
                 templates=template,
                 neutral=neutral,
@@ -92,7 +107,10 @@ def main(
             about: Row = {"data": data_name, "classifier": name}
             control = as_cells({"shuffled names": studies.shuffled_names(model)})
             paper: Row = {"paper: CCE / CounTEX": _PAPERS_AUROC[data_name][name]}
-            tables["concepts auroc"].append(about | studies.against_cce(model) | control | paper)
+            measured: Row = {"CLIP": clip, **studies.against_cce(model)}
+            tables["concepts auroc"].append(about | measured | control | paper)
+            if CLIPS[clip] != DEFAULT_CLIP:
+                continue
             if model.run.projectors:
                 tables["concepts anchoring"].append(about | studies.anchoring(model))
             if name == "ResNet18":
@@ -103,7 +121,8 @@ def main(
                 tables["concepts refits"] += (about | row for row in studies.refits(model))
     for name, rows in tables.items():
         Page(page).table(name, rows)
-    _projectors(imagenet, ClipSpace(clip), archives, Page(page))
+    if DEFAULT_CLIP in map(CLIPS.get, clips):
+        _projectors(imagenet, ClipSpace(DEFAULT_CLIP), archives, Page(page))
 
 
 def _projectors(imagenet: Path, space: ClipSpace, archives: Sequence[Path], page: Page) -> None:

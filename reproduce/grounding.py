@@ -21,6 +21,7 @@ from cfx_training.evaluation.attributes import AttributeTable, read_attributes
 from cfx_training.evaluation.concept_metrics import concept_metrics
 from cfx_training.evaluation.intervals import Metrics, as_cells
 from cfx_training.evaluation.subjects import Subject, other_targets
+from reproduce.clips import BIRD_NEUTRAL, BIRD_TEMPLATE, CLIPS, clips_option
 from reproduce.concept_studies import Row
 from reproduce.page import Page, page_option, runs_option
 
@@ -30,7 +31,7 @@ VISUAL = """black white blue brown gray orange red yellow patches spots stripes 
     horns claws tusks flys swims bipedal arctic coastal desert plains forest fields jungle mountains
     ocean water tree cave""".split()
 
-_BIRDS = {"templates": "A photo of a bird containing {}", "neutral": "A photo of a bird"}
+_BIRDS = {"templates": BIRD_TEMPLATE, "neutral": BIRD_NEUTRAL}
 _OTHER_PHOTOGRAPHS = 3
 _STRANGERS = 40
 
@@ -120,44 +121,60 @@ class Photographs:
 @click.argument("animals", type=Path)
 @click.argument("birds", type=Path)
 @click.argument("mnist", type=Path)
-@click.option("--clip", default="hf:google/siglip-base-patch16-224")
+@clips_option
 @click.option("--features", type=Path, multiple=True, help="Precomputed embeddings.")
 @runs_option
 @page_option
 def main(
-    animals: Path, birds: Path, mnist: Path, clip: str, features: list[Path], runs: Path, page: Path
+    animals: Path,
+    birds: Path,
+    mnist: Path,
+    clips: Sequence[str],
+    features: list[Path],
+    runs: Path,
+    page: Path,
 ) -> None:
     """Regenerate the tables on grounded answers. ANIMALS and BIRDS may be AwA2 and CUB."""
 
-    def trained(name: str, folder: Path, **settings: Any) -> Photographs:
-        settings |= {"clip": clip, "features": features, "fit_head": True}
+    def trained(name: str, folder: Path, clip: str, **settings: Any) -> Photographs:
+        settings |= {"clip": CLIPS[clip], "features": features, "fit_head": True}
         cfx_training.train_countex(folder, runs / name, "timm:resnet18.a1_in1k", **settings)
         cfx_export.export(runs / name, runs / f"{name}-b")
         return Photographs(runs / f"{name}-b", folder)
 
-    usual, of_birds = trained("animals", animals), read_attributes(birds)
+    of_birds = _BIRDS | {"concepts": read_attributes(birds).attributes}
     rows: list[Row] = []
-    for name, photographs in {
-        "birds, 312 attributes": trained("birds", birds, concepts=of_birds.attributes, **_BIRDS),
-        "animals, 45 attributes": trained("visual", animals, concepts=VISUAL),
-    }.items():
-        for grounded in (True, False):
-            metrics = photographs.denied(read_attributes(photographs.folder), grounded)
-            wanted = ("denied", "flipped", "concepts", *["ungrounded"] * grounded)
-            about: Row = {"data": name, "grounded": "yes" if grounded else "no", "ungrounded": None}
-            rows.append(about | as_cells({key: metrics[key] for key in wanted}))
+    for clip in clips:
+        rows += _denied("birds, 312 attributes", clip, trained("birds", birds, clip, **of_birds))
+    for clip in clips:
+        photographs = trained("visual", animals, clip, concepts=VISUAL)
+        rows += _denied("animals, 45 attributes", clip, photographs)
     Page(page).table("grounding denied", rows)
-    outcomes = {
+
+    digits = read_data(mnist).splits(seed=0)[1].images
+    checks: dict[str, Row] = {}
+    for clip in clips:
+        for name, outcomes in _checks(trained("animals", animals, clip), digits).items():
+            row = checks.setdefault(name, {"measure": name})
+            row[clip] = f"{sum(outcomes)} of {len(outcomes)}"
+    Page(page).table("grounding checks", [*checks.values()])
+
+
+def _denied(name: str, clip: str, photographs: Photographs) -> Iterator[Row]:
+    for grounded in (True, False):
+        metrics = photographs.denied(read_attributes(photographs.folder), grounded)
+        wanted = ("denied", "flipped", "concepts", *["ungrounded"] * grounded)
+        about: Row = {"data": name, "CLIP": clip, "grounded": "yes" if grounded else "no"}
+        yield about | {"ungrounded": None} | as_cells({key: metrics[key] for key in wanted})
+
+
+def _checks(usual: Photographs, digits: Sequence[Any]) -> dict[str, list[bool]]:
+    return {
         "errors with only generic words, grounded": usual.generic(grounded=True),
         "errors with only generic words, not grounded": usual.generic(grounded=False),
         "maps that peak in the right one of four photographs": [*usual.peaks(250)],
+        **{f"warned of: {name}": each for name, each in usual.warned(digits).items()},
     }
-    digits = read_data(mnist).splits(seed=0)[1].images
-    outcomes |= {f"warned of: {name}": each for name, each in usual.warned(digits).items()}
-    rows = [
-        {"measure": name, "count": f"{sum(each)} of {len(each)}"} for name, each in outcomes.items()
-    ]
-    Page(page).table("grounding checks", rows)
 
 
 if __name__ == "__main__":
