@@ -15,7 +15,7 @@ from cfx_training.clarity.networks import Ensemble
 from cfx_training.clarity.stored import ClarityRun
 from cfx_training.data.sources import read_data
 from cfx_training.evaluation import image_metrics
-from cfx_training.evaluation.evaluating import referees_for
+from cfx_training.evaluation.evaluating import metric_networks_for
 from cfx_training.evaluation.intervals import as_cells, bootstrap, share
 from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.settings import Settings
@@ -49,7 +49,7 @@ def measure_digits(mnist: Path, runs: Path, settings: Settings, page: Page) -> N
     train, test = read_data(mnist).splits(settings.seed)
     pixels, readable = test.read(subject.manifest.preprocessing)
     labels, said = readable.indices(subject.manifest.classes), subject.explainer.predict(pixels)
-    metric_networks, said = referees_for(subject, train, settings), said.argmax(1)
+    metric_networks, said = metric_networks_for(subject, train, settings), said.argmax(1)
     seen = metric_networks.sees(torch.tensor(pixels)).numpy()
     accuracies = {
         "ensemble's accuracy": share(said == labels),

@@ -12,7 +12,7 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.search.options import Options
 from cfx_training.data.arrays import array_split
 from cfx_training.evaluation import image_metrics
-from cfx_training.evaluation.evaluating import referees_for
+from cfx_training.evaluation.evaluating import metric_networks_for
 from cfx_training.evaluation.intervals import Metrics, as_cells, mean, share
 from cfx_training.evaluation.settings import Settings
 from cfx_training.evaluation.subjects import Subject
@@ -45,7 +45,7 @@ def train_hair(train: Faces, runs: Path, epochs: int) -> None:
 
 def measure_hair(train: Faces, test: Faces, runs: Path, settings: Settings, page: Page) -> None:
     subject = Subject(runs / "faces-bundle", "cpu")
-    metric_networks = referees_for(subject, array_split(*train[:2], "the faces"), settings)
+    metric_networks = metric_networks_for(subject, array_split(*train[:2], "the faces"), settings)
     (pixels, labels, _), classes = test, np.array(subject.manifest.classes)
     said = classes[subject.explainer.predict(pixels).argmax(1)]
     seen = classes[metric_networks.sees(torch.tensor(pixels)).numpy()]

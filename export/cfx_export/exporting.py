@@ -28,7 +28,7 @@ from cfx_runtime.bundle import records
 from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import Bundle, array_file
-from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.errors import InputError, check_known, unknown_name
 from cfx_runtime.expectations import read_expectations
 from cfx_runtime.explainer import Explainer, open_explainer
 from cfx_runtime.folders import check_replaceable, replacing
@@ -140,7 +140,7 @@ def _with_normalisation(run: Run) -> Run:
 
 def plan_run(run: Run, choices: Choices) -> BundlePlan:
     if run.index.kind == "clarity":
-        return plan_clarity(ClarityRun.read(run), run.index.format_version, choices)
+        return plan_clarity(ClarityRun.read(run), choices)
     if run.index.kind == "patches":
         return plan_patch(run, choices, None)
     return plan_patch(run, choices, plan_countex(CountexRun.read(run), run.index, choices))
@@ -156,8 +156,7 @@ def _chosen_methods(
         methods = [*plan.methods][: plan.usual_methods]
     if not methods or isinstance(methods, str):
         raise InputError(f"methods must be a list of one name or more, not {methods!r}")
-    for name in set(methods) - {*plan.methods, *objectives}:
-        raise unknown_name("method", name, [*plan.methods, *objectives])
+    check_known("method", methods, [*plan.methods, *objectives])
     return {
         name: plan.custom(objectives[name]) if name in objectives else plan.methods[name]()
         for name in dict.fromkeys([*methods, *objectives])

@@ -1,7 +1,7 @@
 """Every error that cfx raises on purpose."""
 
 import difflib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -64,3 +64,10 @@ def unknown_name(kind: str, name: object, known: Collection[str]) -> InputError:
         return InputError(f"unknown {kind} {name!r}; did you mean {by_folded_name[close[0]]!r}?")
     listed = ", ".join(list(known)[:12]) + (", ..." if len(known) > 12 else "")
     return InputError(f"unknown {kind} {name!r}; choose from {listed}")
+
+
+def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    """Raise `unknown_name` for the first of `names` that is not among the `known`."""
+    for name in names:
+        if name not in known:
+            raise unknown_name(kind, name, known)

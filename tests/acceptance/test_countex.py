@@ -11,6 +11,7 @@ import transformers
 from PIL import Image
 
 import cfx_runtime as cfx
+from cfx_runtime.bundle.reading import read_bundle
 from cfx_training.countex.stored import CountexRun
 from cfx_training.evaluation.attributes import read_attributes
 from cfx_training.evaluation.concept_metrics import concept_metrics, weight_matrix
@@ -114,13 +115,25 @@ def test_the_onnx_file_alone_gives_the_same_words(
         assert dict(one.concepts) == pytest.approx(dict(other.concepts), abs=1e-3)
 
 
+def share_of_signs_right(results, concepts, truth):
+    """Among the listed concepts by which the table tells the two classes apart."""
+    changes = np.nan_to_num([truth[r.target_index] - truth[r.source_index] for r in results])
+    products = weight_matrix(results, concepts) * changes
+    return (products > 0).sum() / (products != 0).sum()
+
+
 def test_resnet_answers_agree_with_the_attribute_table(animals, data_folder):
     data = data_folder / "animals"
     run = succeeded(cfx_eval(animals.bundle, data, "--attributes", data, "--json"))
     by_rule = {row["step_rule"]: row for row in json.loads(run.stdout)["methods"]}
-    print("AUROC", by_rule["adaptive"]["AUROC"], "signs", by_rule["sparse"]["signs right"])
+    print("AUROC", by_rule["adaptive"]["AUROC"], "denied", by_rule["sparse"]["denied"])
     assert by_rule["adaptive"]["AUROC"]["value"] >= 0.72
-    assert by_rule["sparse"]["signs right"]["value"] >= 0.9
+    explainer = cfx.load(animals.bundle)
+    concepts = read_bundle(animals.bundle).manifest.methods["countex"].concepts
+    truth = read_attributes(data).aligned(explainer.classes, concepts)
+    targets = other_classes(explainer.predict(animals.files).argmax(1), len(explainer.classes))
+    sparse = explainer.explain_batch(animals.files, targets, step_rule="sparse")
+    assert share_of_signs_right(sparse, concepts, truth) >= 0.9
 
 
 def test_linear_probe_answers_agree_with_the_attribute_table(train, data_folder, attributes):
@@ -129,14 +142,11 @@ def test_linear_probe_answers_agree_with_the_attribute_table(train, data_folder,
     truth = read_attributes(data_folder / "animals").aligned(explainer.classes, run.concepts)
     targets = other_classes(run.top(run.held_out).argmax(1), len(explainer.classes))
     dense, sparse = (
-        concept_metrics(
-            explainer.explain_features(run.held_out, targets, step_rule=rule), run.concepts, truth
-        )
+        explainer.explain_features(run.held_out, targets, step_rule=rule)
         for rule in ("adaptive", "sparse")
     )
-    print("AUROC", dense["AUROC"], "signs", sparse["signs right"])
-    assert dense["AUROC"].value >= 0.8
-    assert sparse["signs right"].value >= 0.9
+    assert concept_metrics(dense, run.concepts, truth)["AUROC"].value >= 0.8
+    assert share_of_signs_right(sparse, run.concepts, truth) >= 0.9
 
 
 def test_imagenet_with_the_models_own_classes(train, data_folder):

@@ -94,7 +94,8 @@ def test_the_commands_take_labels(tiny, tmp_path):
     files = write_class_folders(tmp_path / "data", *shapes(30))
     out = ("--target", "no wide", "--out", tmp_path / "out")
     line = succeeded(cfx_command("explain", tiny.label_pictures, files[0], *out)).stdout
-    assert line.startswith(f"{files[0]}: no wide: probability")
+    assert line.startswith(f"{files[0]}: Called wide")
+    assert "It would be no wide (" in line
     assert probabilities(tiny, [Image.open(tmp_path / "out" / "000-to-no_wide.png")])[0, 0] < 0.3
     for bundle, found in ((tiny.label_pictures, "found"), (tiny.label_concepts, "flipped")):
         assert "wide, tall" in succeeded(cfx_command("inspect", bundle, "--check")).stdout

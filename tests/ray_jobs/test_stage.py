@@ -94,21 +94,26 @@ def test_a_batch_of_bad_images_has_the_same_schema_as_any_other(mnist_bundle, di
 
 @pytest.mark.parametrize(
     ("columns", "message"),
-    [(["images"], "did you mean 'images'"), (["image", "source"], "overwrite the column 'source'")],
+    [
+        (["images"], "did you mean 'images'"),
+        (["image", "source", "cfx_source"], "overwrite the column 'cfx_source'"),
+    ],
 )
 def test_a_wrong_column_is_named(mnist_bundle, columns, message):
     with pytest.raises(cfx.Error, match=message):
         Explain(mnist_bundle)(pa.table({name: [b""] for name in columns}))
 
 
-def test_a_data_sets_own_box_mask_and_extras_are_kept(mnist_bundle):
+def test_a_data_sets_own_columns_are_kept_under_their_names(mnist_bundle):
     own = {"box": ["shelf 3"], "mask": [True], "extras": [7], "method": ["scan"], "options": [1]}
+    own |= {"source": ["camera 2"], "status": ["new"], "error": ["none"]}
     file = encoded(np.zeros((30, 40), np.uint8))
     (row,) = Explain(mnist_bundle)(pa.table({"image": [file]} | own)).to_pylist()
     assert {name: [row[name]] for name in own} == own
     assert (row["cfx_box"], row["cfx_mask"], row["cfx_extras"]) == ([0, 0, 40, 30], None, None)
     assert (row["cfx_method"], "step_rule" in row["cfx_options"]) == ("clarity", True)
     stored = cfx.Explanation.from_dict(row)
+    assert (stored.source, stored.status, stored.error) == (row["cfx_source"], "found", None)
     assert (stored.box, stored.mask, stored.image.shape) == ((0, 0, 40, 30), None, (28, 28))
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from cfx_training.evaluation.concept_metrics import auroc, concept_metrics
 from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.subjects import Subject
 from tests.commands import cfx_eval, refusal, succeeded
+from tests.flawed_parts import SPOTS, spotted
 from tests.shapes import shapes, write_class_folders
 
 ATTRIBUTES = "class,wide,tall,thin\nbar,1,0,1\nbox,1,1,0\npost,0,1,1\n"
@@ -54,7 +56,6 @@ def test_concepts_are_judged_where_the_table_tells_the_classes_apart():
     result = cfx.Explanation(cfx.Status.FOUND, "", "", 0, 1, concepts=weights, distance=1)
     metrics = concept_metrics([result], "abcde", truth)
     assert metrics["AUROC"].value == 0.5
-    assert metrics["signs right"].value == pytest.approx(2 / 3)
 
 
 def test_every_listed_concept_counts_toward_those_denied():
@@ -96,13 +97,32 @@ def test_pictures_are_evaluated_with_intervals(tiny, data):
     assert min(row["found"]["value"], report["judge's accuracy"]["value"]) >= 0.9
 
 
-def test_an_edit_is_evaluated_where_it_is_the_default_or_is_named(tiny, mnist_bundle):
-    def methods(bundle, *names):
-        return {variant.method for variant in Subject(bundle, "cpu").variants(names)}
+def test_every_method_is_evaluated_unless_some_are_named(mnist_bundle):
+    def methods(*names):
+        return {variant.method for variant in Subject(mnist_bundle, "cpu").variants(names)}
 
-    assert methods(mnist_bundle) == {"clarity"}
-    assert methods(mnist_bundle, "edit") == {"edit"}
-    assert "edit" in methods(tiny.marks)
+    assert methods() == {"clarity", "edit"}
+    assert methods("edit") == {"edit"}
+
+
+def test_a_built_bundle_is_evaluated_in_pictures_and_in_words(tiny, tmp_path):
+    images, labels = spotted(90, seed=2)
+    write_class_folders(tmp_path, images, np.array(SPOTS)[labels])
+    run = succeeded(cfx_eval(tiny.words_and_patches, tmp_path, "--count", 8, "--json"))
+    rows = {row["method"]: row for row in json.loads(run.stdout)["methods"]}
+    assert rows.keys() == {*cfx.load(tiny.words_and_patches).methods}
+    assert "flipped" in rows["countex"]
+    assert not rows["patch"].keys() & {"L1 z", "IM1", "IM2", "spread"}
+    assert rows["patch"]["found"]["value"] > 0.5
+    assert 0 < rows["patch"]["area"]["value"] < 0.5
+    (epochs,) = re.findall(r"judge epoch (\d+)/1500: .* nothing to learn", run.stderr)
+    assert int(epochs) < 400
+
+
+def test_the_judge_takes_large_pictures_of_sixteen_bits():
+    labels = torch.arange(4) % 2
+    pictures = (1000 + 2000 * labels).to(torch.uint16).view(4, 1, 1, 1).expand(4, 31, 260, 1)
+    assert MetricNetworks(pictures, labels, 2, steps=500, seed=0).sees(pictures).equal(labels)
 
 
 def test_concepts_are_evaluated_against_a_table(tiny, data, tmp_path):

@@ -22,14 +22,19 @@ log = logging.getLogger(__name__)
 
 # An epoch of a small set takes less time than saving it, or than reading a line about it.
 _SECONDS_BETWEEN_REPORTS = 5
+# A loss must stay negligible this long, so that batch norm's running statistics have settled.
+_STEPS_TO_SETTLE = 150
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """Training ends early once each epoch's mean loss stays below `negligible_loss`."""
+
     epochs: int
     batch_size: int
     learning_rate: float
     weight_decay: float = 0.01
+    negligible_loss: float = -math.inf
 
     @classmethod
     def of_steps(cls, steps: int, count: int, batch_size: int, learning_rate: float) -> "Schedule":
@@ -91,6 +96,7 @@ def fit(
             optimiser.load_state_dict(state["optimiser"])
         log.info(f"{name}: resuming after epoch {done}")
     model.train()
+    settled_steps = 0
     started = reported = time.monotonic()
     for epoch in range(done, schedule.epochs):
         torch.manual_seed(seed * 100_003 + epoch)  # A resumed run then equals an unbroken one.
@@ -107,6 +113,11 @@ def fit(
             total = total + loss.detach()
         if not total.isfinite():
             raise InputError(f"{title}: the loss is not finite; try another --seed")
+        mean_loss = total.item() / batches
+        settled_steps = settled_steps + batches if mean_loss < schedule.negligible_loss else 0
+        if settled_steps >= _STEPS_TO_SETTLE:
+            log.info(f"{title}: loss {mean_loss:.4g}, which leaves nothing to learn")
+            break
         now, left = time.monotonic(), schedule.epochs - epoch - 1
         if left and now < reported + _SECONDS_BETWEEN_REPORTS and (epoch or not checkpoint):
             continue
@@ -115,7 +126,7 @@ def fit(
             state["optimiser"] = optimiser.state_dict() if left else {}
             checkpoint.save({name: state | {"epochs": epoch + 1}})
         wait = in_words((now - started) / (epoch + 1 - done) * left)
-        log.info(f"{title}: loss {total.item() / batches:.4g}" + f", {wait} left" * bool(left))
+        log.info(f"{title}: loss {mean_loss:.4g}" + f", {wait} left" * bool(left))
         reported = time.monotonic()
     model.eval()
 

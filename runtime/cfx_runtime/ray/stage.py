@@ -15,7 +15,7 @@ from cfx_runtime.answers.pngs import as_png
 from cfx_runtime.answers.strict_json import strict
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.errors import InputError, check_known
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.search.options import resolve_options
@@ -56,11 +56,6 @@ _FIELDS = pa.schema(
         "changes": pa.list_(pa.struct(_CHANGE)),
     }
 )
-# A data set may have columns of these names from before they were fields, so they give way.
-_GIVE_WAY = (
-    *("mask", "box", "extras", "method", "options", "source_probability"),
-    *("seen", "faint", "ungrounded", "maps", "warning_codes", "changes"),
-)
 _TYPES = {"array": pa.float64(), "count": pa.int64(), "flag": pa.bool_(), "number": pa.float64()}
 
 
@@ -77,9 +72,8 @@ class Explain:
     """Gives one row for each row, with the fields of `Explanation`. Each actor loads once.
 
     With `num_gpus`, Ray requires a `batch_size`. The columns that are read are dropped, and the
-    others are kept. `options` is JSON text. Beside a kept column with the name of `extras`, `mask`
-    or a later field, that field gets the prefix `cfx_`. A bad image, target or option in a row
-    gives an `invalid_input` row.
+    others are kept. `options` is JSON text. A field that has the name of a kept column gets the
+    prefix `cfx_`. A bad image, target or option in a row gives an `invalid_input` row.
 
     Args:
         bundle: The folder that `cfx-export` wrote, on every node.
@@ -118,8 +112,9 @@ class Explain:
         opened = read_bundle(bundle).for_preprocessed() if preprocessed else read_bundle(bundle)
         self._explainer = open_explainer(opened, device, threads)
         self._option_columns = dict(option_columns or {})
-        for name in self._option_columns.keys() & options.keys():
-            raise InputError(f"pass {name} or a column for it, not both")
+        twice = self._option_columns.keys() & options.keys()
+        if twice:
+            raise InputError(f"pass {min(twice)} or a column for it, not both")
         self._schema = result_schema(resolve_options(opened.manifest, options).method)
         self._column, self._target, self._target_column = column, target, target_column
         self._options = options | {"preprocessed": False} if preprocessed is False else options
@@ -132,10 +127,11 @@ class Explain:
     def __call__(self, batch: Any) -> pa.Table:
         table = BlockAccessor.for_block(BlockAccessor.batch_to_block(batch)).to_arrow()
         used = {self._column, self._target_column or self._column, *self._option_columns.values()}
-        for name in used - {*table.column_names}:
-            raise unknown_name("column", name, table.column_names)
+        check_known("column", sorted(used), table.column_names)
         kept = table.drop_columns(list(used))
-        for name in {*kept.column_names} & {*self._added_names(kept)}:
+        clashes = {*kept.column_names} & {*self._added_names(kept)}
+        if clashes:
+            name = min(clashes)
             raise InputError(f"the explanations would overwrite the column {name!r}; rename it")
         images = list(BlockAccessor.for_block(table).to_numpy(self._column))
         targets = [self._target] * len(images)
@@ -178,7 +174,7 @@ class Explain:
         return pa.table([*table.columns, *added.columns], names)
 
     def _added_names(self, kept: pa.Table) -> list[str]:
-        taken = {*kept.column_names}.intersection(_GIVE_WAY)
+        taken = kept.column_names
         return [f"cfx_{name}" if name in taken else name for name in self._schema.names]
 
 

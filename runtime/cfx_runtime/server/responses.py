@@ -34,6 +34,7 @@ _FIELDS = {
     "steps": ("INT64", 0),
     "distance": ("FP32", 0),
     "warnings": ("BYTES", ""),
+    "warning_codes": ("BYTES", ""),
     "error": ("BYTES", ""),
     "method": ("BYTES", ""),
     "options": ("BYTES", ""),
@@ -59,8 +60,6 @@ def output_types(manifest: Manifest, method: Method, as_files: bool = False) -> 
     types: _Types = {
         **_FIELD_TYPES,
         "box": ("INT64", (4,)),
-        # The answer stays at the end, where a client may read it without parsing the rest.
-        "warning_codes": ("BYTES", ()),
         **({"changes": ("BYTES", ())} if method.patches or method.added_column else {}),
         **_types_of_the_answer(manifest, method),
         **({MASK: ("FP32", framed)} if MASK in method.outputs else {}),
@@ -209,7 +208,8 @@ def _field_columns(results: list[Explanation]) -> dict[str, Sequence[Any]]:
     for name, values in zip(_FIELDS, zip(*map(_field_values, results), strict=True), strict=True):
         absent = _FIELDS[name][1]
         columns[name] = [absent if x is None else x for x in values] if None in values else values
-    columns["warnings"] = [*map("\n".join, columns["warnings"])]
+    for name in ("warnings", "warning_codes"):
+        columns[name] = [*map("\n".join, columns[name])]
     columns["options"] = [*map(json.dumps, columns["options"])]
     return columns
 
@@ -232,8 +232,6 @@ def _column(
 
 
 def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanation]) -> list[Any]:
-    if name == "warning_codes":
-        return ["\n".join(result.warning_codes) for result in results]
     if name == "changes":
         return [compact_json(strict(result.changes)) for result in results]
     if name == "box":

@@ -19,12 +19,7 @@ from cfx_training.evaluation.subjects import Subject
 @click.command(cls=Command, context_settings={"show_default": True})
 @click.argument("bundle", type=Path)
 @click.argument("data", type=Path)
-@click.option(
-    "--method",
-    "methods",
-    multiple=True,
-    help="Repeatable. By default all, but edit only as the default.",
-)
+@click.option("--method", "methods", multiple=True, help="By default, all. Repeatable.")
 @click.option("--step-rule", "rules", multiple=True, help="By default, all. Repeatable.")
 @click.option("--attributes", type=Path, help="The folder of AwA2 or CUB, or a CSV, for AUROC.")
 @click.option("--count", type=click.IntRange(1), default=Settings.count, help="Images to explain.")
@@ -33,7 +28,7 @@ from cfx_training.evaluation.subjects import Subject
     "network_steps",
     type=click.IntRange(1),
     default=Settings.network_steps,
-    help="Training steps for the judge and for each autoencoder.",
+    help="The most training steps for the judge and for each autoencoder.",
 )
 @click.option("--seed", type=click.IntRange(0, 2**31), default=Settings.seed)
 @label_flags
@@ -66,5 +61,11 @@ def main(
     click.echo(f"images: {result.images}")
     for name, estimate in result.overall.items():
         click.echo(f"{name}: {estimate}")
-    cells = [{"method": str(name)} | as_cells(each) for name, each in result.methods.items()]
-    click.echo(f"\n{markdown_table(cells)}")
+    for in_words in (False, True):  # Pictures and words have different metrics.
+        cells = [
+            {"method": str(variant)} | as_cells(metrics)
+            for variant, metrics in result.methods.items()
+            if subject.answers_in_words(variant) == in_words
+        ]
+        if cells:
+            click.echo(f"\n{markdown_table(cells)}")

@@ -40,8 +40,7 @@ def concept_metrics(
         for w, change in zip(weights, changes, strict=True)
         if change.min() < 0 < change.max()
     ]
-    agreeing, judged = (weights * changes > 0).sum(1), (weights * changes != 0).sum(1)
-    metrics |= {"AUROC": mean(areas), "signs right": _pooled_share(agreeing, judged)}
+    metrics["AUROC"] = mean(areas)
     if not len(labels):
         return metrics
     # "More" is a claim about the target, and "less" one about the image's own class.

@@ -31,6 +31,16 @@ class Evaluation:
     methods: dict[Variant, Metrics]
 
 
+@dataclass(frozen=True)
+class _Questions:
+    """`sources` are the predicted classes and `labels` the true ones, unless it is multi-label."""
+
+    pixels: Pixels
+    targets: Sequence[int]
+    sources: Sequence[int] = ()
+    labels: Sequence[int] = ()
+
+
 @plain_torch()
 def evaluate(
     subject: Subject,
@@ -40,58 +50,66 @@ def evaluate(
     settings: Settings,
 ) -> Evaluation:
     """Each held-out image is asked for a random other class of those that the data has."""
-    in_words = subject.manifest.methods[variants[0].method].answer == "concepts"
+    in_words = [variant for variant in variants if subject.answers_in_words(variant)]
+    in_pictures = [variant for variant in variants if variant not in in_words]
     if table and not in_words:
-        raise InputError("an attribute table judges concepts, and this bundle answers in pictures")
+        raise InputError("an attribute table judges concepts, and these methods answer in pictures")
+    if table and subject.manifest.multi_label:
+        raise InputError("an attribute table compares two classes, and this bundle has labels")
     train, held_out = data.splits(subject.manifest.producer.get("training seed", 0))
     if subject.manifest.multi_label:
-        if table:
-            raise InputError("an attribute table compares two classes, and this bundle has labels")
-        return _turning_labels(subject, held_out, variants, settings, in_words)
-    pixels, labels = _sample(subject, held_out, settings.count, settings.seed)
+        questions = _label_questions(subject, held_out, settings)
+    else:
+        # An answer in pictures is judged by networks that know the training images' classes.
+        among = _labels(subject, train if in_pictures else held_out).tolist()
+        questions = _class_questions(subject, held_out, among, settings)
+        if in_pictures and subject.has_a_vae:
+            _check_trained_on(subject, questions.sources, among)
+    pixels, labels = questions.pixels, questions.labels
+    overall: Metrics = {"accuracy": share(np.equal(questions.sources, labels))} if labels else {}
+    methods: dict[Variant, Metrics] = {}
+    if in_words:
+        methods |= _concept_methods(subject, questions, in_words, table)
+        overall |= _projector_errors(subject)
+    if in_pictures:
+        # A multi-label model's data has one label an image at most, which trains no judge.
+        networks = metric_networks_for(subject, train, settings) if labels else None
+        answers = ask_in_turns(subject, in_pictures, pixels, questions.targets)
+        if networks:
+            seen = networks.sees(torch.tensor(pixels)).numpy()
+            overall["judge's accuracy"] = share(seen == labels)
+        for variant, given in answers.items():
+            methods[variant] = outcome_metrics(subject, given, networks)
+            methods[variant] |= picture_metrics(subject, pixels, given, networks)
+    return Evaluation(len(pixels), overall, {variant: methods[variant] for variant in variants})
+
+
+def _class_questions(
+    subject: Subject, split: Split, among: Sequence[int], settings: Settings
+) -> _Questions:
+    pixels, labels = _sample(subject, split, settings.count, settings.seed)
     images = subject.manifest.preprocessing.framed(pixels)
     sources = subject.explainer.predict(images).argmax(1).tolist()
-    overall = {"accuracy": share(sources == labels)}
-    if in_words:
-        among = _labels(subject, held_out).tolist()
-        targets = other_targets(sources, among, settings.seed)
-        methods = _concept_methods(subject, pixels, targets, variants, table, labels.tolist())
-        return Evaluation(len(pixels), overall | _projector_errors(subject), methods)
-    metric_networks = referees_for(subject, train, settings)
-    among = _labels(subject, train).tolist()
-    for source in set(sources) - set(among):
-        raise InputError(f"IM1 needs training images of class {subject.manifest.classes[source]!r}")
-    answers = ask_in_turns(subject, variants, pixels, other_targets(sources, among, settings.seed))
-    overall["judge's accuracy"] = share(
-        metric_networks.sees(torch.tensor(pixels)).numpy() == labels
-    )
-    methods = {
-        variant: outcome_metrics(subject, given, metric_networks)
-        | picture_metrics(subject, pixels, given, metric_networks)
-        for variant, given in answers.items()
-    }
-    return Evaluation(len(pixels), overall, methods)
+    targets = other_targets(sources, among, settings.seed)
+    return _Questions(pixels, targets, sources, labels.tolist())
 
 
-def _turning_labels(
-    subject: Subject, split: Split, variants: Sequence[Variant], settings: Settings, in_words: bool
-) -> Evaluation:
-    """Each image has a random label turned over. The data's one label an image trains no judge."""
+def _label_questions(subject: Subject, split: Split, settings: Settings) -> _Questions:
+    """Each image has a random label turned over."""
     pixels, _ = _read(subject, split, settings.count, settings.seed)
     random = np.random.default_rng(settings.seed)
-    targets = random.integers(len(subject.manifest.classes), size=len(pixels)).tolist()
-    if in_words:
-        methods = _concept_methods(subject, pixels, targets, variants, None)
-        return Evaluation(len(pixels), _projector_errors(subject), methods)
-    methods = {
-        variant: outcome_metrics(subject, given, None)
-        | picture_metrics(subject, pixels, given, None)
-        for variant, given in ask_in_turns(subject, variants, pixels, targets).items()
-    }
-    return Evaluation(len(pixels), {}, methods)
+    targets = random.integers(len(subject.manifest.classes), size=len(pixels))
+    return _Questions(pixels, targets.tolist())
 
 
-def referees_for(subject: Subject, train: Split, settings: Settings) -> MetricNetworks:
+def _check_trained_on(subject: Subject, sources: Sequence[int], trained: Sequence[int]) -> None:
+    missing = set(sources) - set(trained)
+    if missing:
+        name = subject.manifest.classes[min(missing)]
+        raise InputError(f"IM1 needs training images of class {name!r}")
+
+
+def metric_networks_for(subject: Subject, train: Split, settings: Settings) -> MetricNetworks:
     most = _TRAINING_BYTES // math.prod(subject.manifest.preprocessing.shape)
     pixels, labels = map(torch.from_numpy, _sample(subject, train, most, settings.seed))
     classes = len(subject.manifest.classes)
@@ -102,21 +120,19 @@ def referees_for(subject: Subject, train: Split, settings: Settings) -> MetricNe
 
 def _concept_methods(
     subject: Subject,
-    pixels: Pixels,
-    targets: list[int],
+    questions: _Questions,
     variants: Sequence[Variant],
     table: AttributeTable | None,
-    labels: Sequence[int] = (),
 ) -> dict[Variant, Metrics]:
     offered, classes = subject.manifest.methods, subject.manifest.classes
     if table:
         table.check_covers(classes, [c for each in variants for c in offered[each.method].concepts])
-    features, methods = subject.inside("features", pixels), {}
+    features, methods = subject.inside("features", questions.pixels), {}
     for variant in variants:
         concepts = offered[variant.method].concepts
         truth = table.aligned(classes, concepts) if table else None
-        results = subject.explainer.explain_features(features, targets, **vars(variant))
-        methods[variant] = concept_metrics(results, concepts, truth, labels)
+        results = subject.explainer.explain_features(features, questions.targets, **vars(variant))
+        methods[variant] = concept_metrics(results, concepts, truth, questions.labels)
     return methods
 
 

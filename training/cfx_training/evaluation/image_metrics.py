@@ -60,9 +60,8 @@ def outcome_metrics(
     targets = [result.target_index for result in found]
     judged = {}
     if metric_networks:
-        judged["judge agrees"] = share(
-            metric_networks.sees(torch.tensor(pictures)).numpy() == targets
-        )
+        seen = metric_networks.sees(torch.tensor(pictures)).numpy() if found else np.empty(0)
+        judged["judge agrees"] = share(seen == targets)
     return {
         "rule met": share(np.isin(statuses, [Status.FOUND, Status.NOT_CONFIRMED])),
         "found": share(statuses == Status.FOUND),
@@ -75,29 +74,41 @@ def outcome_metrics(
 def picture_metrics(
     subject: Subject, pixels: Pixels, answers: Answers, metric_networks: MetricNetworks | None
 ) -> Metrics:
-    """Means over the answers found. z is that of each picture encoded again, whatever drew it."""
+    """Means over the answers found."""
     found, pictures = _found(subject, answers)
+    originals = pixels[[result.status is Status.FOUND for result in answers.results]]
+    change = np.abs(pictures.astype(np.float32) - originals) / subject.manifest.preprocessing.white
+    metrics = {"L1 pixels": mean(change.sum((1, 2, 3)))}
+    if any(result.mask is not None for result in answers.results):
+        metrics["area"] = mean(change.any(3).mean((1, 2)))
+    if subject.has_a_vae:
+        metrics |= _claritys_metrics(subject, found, originals, pictures, metric_networks)
+    return metrics
+
+
+def _claritys_metrics(
+    subject: Subject,
+    found: Sequence[Explanation],
+    originals: Pixels,
+    pictures: Pixels,
+    metric_networks: MetricNetworks | None,
+) -> Metrics:
+    """z is that of each picture encoded again, whatever drew it."""
     if not found:
         realism = ("IM1", "IM2") if metric_networks else ()
-        return dict.fromkeys(("L1 pixels", "L1 z", *realism, "spread"))
-    originals = pixels[[result.status is Status.FOUND for result in answers.results]]
+        return dict.fromkeys(("L1 z", *realism, "spread"))
     sources, targets = torch.tensor([(r.source_index, r.target_index) for r in found]).T
     move = subject.inside("latents", pictures) - subject.inside("latents", originals)
     members = subject.inside("members", pictures)[np.arange(len(found)), :, targets.numpy()]
-    judged = {}
+    metrics = {"L1 z": mean(np.abs(move).sum(1))}
     if metric_networks:
-        judged["IM1"] = mean(metric_networks.im1(torch.tensor(pictures), sources, targets).numpy())
-        judged["IM2"] = mean(metric_networks.im2(torch.tensor(pictures), targets).numpy())
-    return {
-        "L1 pixels": mean(np.abs(pictures / 255 - originals / 255).sum((1, 2, 3))),
-        "L1 z": mean(np.abs(move).sum(1)),
-        **judged,
-        "spread": mean(members.std(1)),
-    }
+        metrics["IM1"] = mean(metric_networks.im1(torch.tensor(pictures), sources, targets).numpy())
+        metrics["IM2"] = mean(metric_networks.im2(torch.tensor(pictures), targets).numpy())
+    return metrics | {"spread": mean(members.std(1))}
 
 
 def _found(subject: Subject, answers: Answers) -> tuple[list[Explanation], Pixels]:
     preprocessing = subject.manifest.preprocessing
     found = [result for result in answers.results if result.status is Status.FOUND]
     pictures = [preprocessing.apply(result.image) for result in found if result.image is not None]
-    return found, np.array(pictures, np.uint8).reshape(-1, *preprocessing.shape)
+    return found, np.array(pictures, preprocessing.dtype).reshape(-1, *preprocessing.shape)

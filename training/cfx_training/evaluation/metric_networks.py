@@ -4,6 +4,7 @@ The judge has a design of its own. The autoencoders of IM1 and IM2 have Clarity'
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -17,10 +18,14 @@ from cfx_training.pixels import to_unit
 from cfx_training.torch_devices import CPU
 
 _JUDGE_BATCH, _AUTOENCODER_BATCH = 128, 32
+# The judge has then learnt its training images, which a small set teaches in a few dozen steps.
+_NEGLIGIBLE_LOSS = 0.01
+# The judge averages a larger picture down to this, which keeps its training to minutes on a CPU.
+_JUDGES_LARGEST_SIDE = 128
 
 
 class MetricNetworks:
-    """Each network is trained on first use, for about `steps` steps."""
+    """Each network is trained on first use, for about `steps` steps at most."""
 
     def __init__(
         self,
@@ -56,6 +61,7 @@ class MetricNetworks:
         torch.manual_seed(self._seed)
         judge = pooling_cnn(tuple(self._pixels.shape[1:]), self._classes)
         schedule = Schedule.of_steps(self._steps, len(self._pixels), _JUDGE_BATCH, 4e-3)
+        schedule = replace(schedule, negligible_loss=_NEGLIGIBLE_LOSS)
         labels = self._labels.to(self._device)
         fit_image_classifier("judge", judge, self._pixels, labels, schedule, 0, self._seed)
         return judge
@@ -102,6 +108,10 @@ def pooling_cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
     """Unlike any network in a bundle, it has 3x3 kernels, batch norm and max pooling."""
     *sides, before = shape
     layers: list[nn.Module] = []
+    shrink = math.ceil(max(sides) / _JUDGES_LARGEST_SIDE)
+    if shrink > 1:
+        layers.append(nn.AvgPool2d(shrink, ceil_mode=True))
+        sides = [math.ceil(side / shrink) for side in sides]
     for level in range(max(2, math.ceil(math.log2(max(sides) / 4)))):
         after = min(16 << level, 64)
         layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True)]

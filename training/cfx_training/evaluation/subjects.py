@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.devices import open_driver
-from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.errors import InputError, check_known
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs.images import Pixels
 from cfx_training.torch_devices import training_device
@@ -39,21 +38,20 @@ class Subject:
         self.explainer = Explainer(self.bundle, self._driver)
 
     def variants(self, methods: Sequence[str] = (), rules: Sequence[str] = ()) -> list[Variant]:
-        """The methods and rules named or, without names, the usual methods under every rule."""
+        """The methods and rules named or, without names, all of them."""
         offered = self.manifest.methods
-        for name in set(methods) - offered.keys():
-            raise unknown_name("method", name, offered)
-        # Every Clarity bundle can edit, and scripts expect rows for the methods they exported.
-        usual = [
-            name
-            for name, method in offered.items()
-            if MASK not in method.outputs or name == self.manifest.default_method
-        ]
-        every = [Variant(name, rule) for name in methods or usual for rule in offered[name].rules]
-        known = dict.fromkeys(variant.step_rule for variant in every)
-        for name in set(rules) - known.keys():
-            raise unknown_name("step rule", name, known)
+        check_known("method", methods, offered)
+        every = [Variant(name, rule) for name in methods or offered for rule in offered[name].rules]
+        check_known("step rule", rules, dict.fromkeys(variant.step_rule for variant in every))
         return [variant for variant in every if not rules or variant.step_rule in rules]
+
+    def answers_in_words(self, variant: Variant) -> bool:
+        return self.manifest.methods[variant.method].answer == "concepts"
+
+    @property
+    def has_a_vae(self) -> bool:
+        """Only then are there latents and an ensemble, which the Clarity paper's metrics need."""
+        return "latents" in self.manifest.probes
 
     def inside(self, name: str, pixels: Pixels) -> NDArray[Any]:
         """`features`, `latents` or the ensemble's `members`, for pixels of the input size."""

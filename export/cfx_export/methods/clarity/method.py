@@ -138,7 +138,7 @@ class Clarity:
         return self.reference.outcome(pixels, picture, offset, answer)
 
 
-def plan_clarity(run: ClarityRun, run_format: int, choices: Choices) -> BundlePlan:
+def plan_clarity(run: ClarityRun, choices: Choices) -> BundlePlan:
     clarity, size = Clarity(run, choices), run.model.size
     graphs, reference, method = clarity.graphs, clarity.reference, clarity.method()
 
@@ -158,8 +158,7 @@ def plan_clarity(run: ClarityRun, run_format: int, choices: Choices) -> BundlePl
         return logits.sigmoid() if run.multi_label else logits.softmax(-1)
 
     usual = [("clarity", lambda: method), ("edit", edit)]
-    # Programs were written against the default of format 1, so those runs keep it.
-    if run_format > 1 and (run.classifier or size.for_photographs):
+    if run.classifier or size.for_photographs:
         usual.reverse()
     members = op("Sigmoid" if run.multi_label else "Softmax", graphs.ensemble(graphs.encoded))
     return BundlePlan(
