@@ -90,7 +90,8 @@ def export(
     """
     if gradient not in get_args(Gradient):
         raise unknown_name("gradient", gradient, get_args(Gradient))
-    check_replaceable(folder := Path(bundle), MANIFEST_FILE)
+    folder = Path(bundle)
+    check_replaceable(folder, MANIFEST_FILE)
     trained = _with_normalisation(read_run(run))
     decision = records.parse(Decision, trained.index.model.get("decision", {}), "decision")
     classes = trained.index.classes
@@ -115,7 +116,8 @@ def export(
         if pictures and has_words and SHEET_FILE in trained.files:
             sheet = without_names(trained.files[SHEET_FILE])
             built = replace(built, files=built.files | {SHEET_FILE: sheet})
-        explainer = open_explainer(built := plan.with_data(built), "cpu")
+        built = plan.with_data(built)
+        explainer = open_explainer(built, "cpu")
     quality = trained.index.quality | share_found(explainer, plan, built.manifest)
     producer = {"cfx-runtime": VERSION, "torch": str(torch.__version__), "onnx": onnx.__version__}
     precision = built.manifest.precision

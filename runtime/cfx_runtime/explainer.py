@@ -314,16 +314,16 @@ class Explainer:
 
     @cached_property
     def _feature_shape(self) -> tuple[int, ...]:
-        if (
-            method := next((x for x in self._manifest.methods.values() if x.concepts), None)
-        ) is None:
+        method = next((x for x in self._manifest.methods.values() if x.concepts), None)
+        if method is None:
             raise InputError(_NEEDS_IMAGES)
         return self._driver.row_shape(method.prepare, "features")
 
     def _read(self, image: ImageSource) -> Pixels:
         """For a call whose result has no place for warnings."""
         pixels, view = self._preprocessing.read(image)
-        (summary := WarningSummary()).add("item 0", view.warnings)
+        summary = WarningSummary()
+        summary.add("item 0", view.warnings)
         summary.warn(depth=2)
         return pixels
 

@@ -113,7 +113,8 @@ def scratch_in(folder: Path) -> Iterator[Path]:
 
 def _settle(folder: Path) -> None:
     """Finish a replacement that was ready, undo any other, and remove the scratch folder."""
-    if (scratch := folder / _SCRATCH).exists():
+    scratch = folder / _SCRATCH
+    if scratch.exists():
         kept = scratch / ("new" if (scratch / "ready").exists() else "old")
         for name in _names(kept):
             (kept / name).replace(folder / name)

@@ -92,7 +92,8 @@ def fit(
     if checkpoint and (state := checkpoint.fits.get(name)):
         model.load_state_dict(state["model"])
         torch.set_rng_state(state["random"])
-        if (done := state["epochs"]) < schedule.epochs:
+        done = state["epochs"]
+        if done < schedule.epochs:
             optimiser.load_state_dict(state["optimiser"])
         log.info(f"{name}: resuming after epoch {done}")
     model.train()

@@ -56,7 +56,8 @@ def _geometry(s: NodeContext) -> tuple[dict[str, Any], list[int]]:
         "pads": s.attribute("pads", [0] * 2 * len(kernel)),
     }
     reach = [d * (k - 1) for d, k in zip(settings["dilations"], kernel, strict=True)]
-    if (padding := s.attribute("auto_pad", b"")).startswith(b"SAME") or s.attribute("output_shape"):
+    padding = s.attribute("auto_pad", b"")
+    if padding.startswith(b"SAME") or s.attribute("output_shape"):
         if s.node.op_type == "ConvTranspose":
             raise NoRuleError("its padding is automatic")
         covered = (np.array(s.y_shape[2:]) - 1) * settings["strides"] + reach + 1

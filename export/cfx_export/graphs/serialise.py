@@ -91,7 +91,8 @@ class _Writer:
 
     def _node(self, node: Node) -> onnx.NodeProto:
         attributes = dict(node.attributes)
-        if isinstance(body := attributes.get("body"), Body):
+        body = attributes.get("body")
+        if isinstance(body, Body):
             self._names |= {(port, 0): port.name for port in body.inputs}
             attributes["body"] = helper.make_graph(
                 self.nodes(_inside(body), body.outputs),
@@ -121,7 +122,8 @@ class _Writer:
 def _needs(node: Node) -> list[Value]:
     """A node's inputs and, for a loop, everything that its body takes from outside."""
     values = [value for value in node.inputs if value is not None]
-    if isinstance(body := node.attributes.get("body"), Body):
+    body = node.attributes.get("body")
+    if isinstance(body, Body):
         inside = _inside(body)
         used = [value for inner in inside for value in _needs(inner)] + [*body.outputs.values()]
         values += [value for value in used if value.node not in inside]

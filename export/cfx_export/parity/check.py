@@ -49,7 +49,8 @@ def check_parity(
     for name, method in bundle.manifest.methods.items():
         advice = f"try --gradient analytic or autodiff, or leave {name} out with --methods"
         with _advising(halved + advice):
-            if isinstance(reference := methods[name], HostPlan):
+            reference = methods[name]
+            if isinstance(reference, HostPlan):
                 check_hosted(bundle, method, reference, pixels[:2], tolerance)
                 continue
             check = _MethodCheck(bundle, method, reference, fed, tolerance)

@@ -87,7 +87,8 @@ class PathCheck:
                 self._compare(name, end, exact, *spread)
                 break
             except DisagreementError:
-                if not (spread := next(spreads, None)):
+                spread = next(spreads, None)
+                if not spread:
                     raise
         self._known = self._known or exact
 
@@ -157,7 +158,8 @@ class PathCheck:
 
 @torch.enable_grad()
 def _gradients(objective: TorchObjective, vector: Tensor) -> Gradients[Tensor]:
-    result = objective(leaf := vector.clone().requires_grad_())
+    leaf = vector.clone().requires_grad_()
+    result = objective(leaf)
     if isinstance(result, Gradients):
         return result
     loss, score = result

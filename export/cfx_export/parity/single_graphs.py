@@ -44,13 +44,15 @@ class Graph:
 
 def with_graph(bundle: Bundle, name: str, outputs: Mapping[Port, Value]) -> Bundle:
     """A bundle that holds only this graph, which is made for the check alone."""
-    graph = serialise(outputs, weights := Weights())
+    weights = Weights()
+    graph = serialise(outputs, weights)
     return replace(bundle, files={name: graph, WEIGHTS_FILE: bytes(weights.content)})
 
 
 def showing_its_vector(bundle: Bundle, fused: str) -> Bundle:
     """The same nodes, with the first output of the search's `Loop` among the graph's outputs."""
-    graph = (model := onnx.load_from_string(bundle.files[fused])).graph
+    model = onnx.load_from_string(bundle.files[fused])
+    graph = model.graph
     (loop,) = (node for node in graph.node if node.op_type == "Loop")
     graph.node.append(onnx.helper.make_node("Identity", loop.output[:1], [NEXT + "vector"]))
     graph.output.add(name=NEXT + "vector")

@@ -117,7 +117,8 @@ def first_steps(objective: Objective, rule: Rule, width: int, count: int) -> tup
     for earlier in range(count):
         # A row that moves now has moved at every step, so the moves are counted once, at the end.
         move, memory = step.move(state)
-        moves.append(move := where(lowerings.may_move(state[_SCORE], state["steps"]), move, 0.0))
+        move = where(lowerings.may_move(state[_SCORE], state["steps"]), move, 0.0)
+        moves.append(move)
         vector = state["vector"] + move if earlier else move
         state |= {**step.scored(state, vector), **memory, "steps": Constant(earlier + 1)}
     moved = lowerings.is_a_move(op("Concat", *moves, axis=1).reshape_rows(width))

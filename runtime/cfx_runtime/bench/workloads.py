@@ -71,7 +71,8 @@ def read_images(inputs: Sequence[Path], bundle: Bundle) -> list[ImageSource]:
     images: list[ImageSource] = []
     for index in np.random.default_rng(0).permutation(len(files))[:_MOST_FILES]:
         try:
-            open_image(image := rereadable(files[index]))
+            image = rereadable(files[index])
+            open_image(image)
             images.append(image if isinstance(image, bytes) else image.read_bytes())
         except Error as error:
             log.warning(f"skipped: {error}")

@@ -148,6 +148,7 @@ def _check_options(
 
 def _shared_methods(bundles: Sequence[Bundle]) -> list[str]:
     first, last = bundles[0].manifest.methods, bundles[-1].manifest.methods
-    if not (shared := [name for name in first if name in last]):
+    shared = [name for name in first if name in last]
+    if not shared:
         raise InputError("the two bundles have no method in common")
     return shared

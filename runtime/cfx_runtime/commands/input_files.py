@@ -43,13 +43,15 @@ class ArrayFiles:
         for image in images:
             root = next((item for item in reversed(image.parents) if item in roots), image.parent)
             namesake = self.path / image.relative_to(root)
-            found = by_stem.get(stem := namesake.with_suffix(""), [])
+            stem = namesake.with_suffix("")
+            found = by_stem.get(stem, [])
             if not found:
                 kinds = ".npy" if len(self.suffixes) == 1 else ".png, or another picture or .npy"
                 raise MissingFileError(f"there is no file {stem}{kinds}, for {image}")
             if len(found) > 1 and namesake not in found:
                 raise InputError(f"{found[0]} or {found[1]} may belong to {image}; remove one")
-            files.append(file := namesake if namesake in found else found[0])
+            file = namesake if namesake in found else found[0]
+            files.append(file)
             if owners.setdefault(file, image) != image:
                 raise InputError(f"{file} may belong to {owners[file]} or to {image}; rename one")
         return files

@@ -29,7 +29,8 @@ class OutputFolder:
     def __init__(self, path: Path, explainer: Explainer) -> None:
         check_writable(path)
         # An audit or a Ray job lists its files in the marker, and would not run there again.
-        if not (marker := path / OUTPUT_MARKER).exists() or marker.stat().st_size:
+        marker = path / OUTPUT_MARKER
+        if not marker.exists() or marker.stat().st_size:
             check_empty(path)
         self._path = path
         self._explainer = explainer

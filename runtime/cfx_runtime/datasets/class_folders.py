@@ -29,7 +29,8 @@ def masks_among(pictures: Sequence[Path], root: Path, labelling: Labelling) -> s
     beside_images = {x.parent for x in folders if _IMAGE_FOLDER.fullmatch(x.name.lower())}
 
     def holds_masks(folder: Path) -> bool:
-        if not (match := _MASK_FOLDER.fullmatch(folder.name)) or labelling.is_class(folder.name):
+        match = _MASK_FOLDER.fullmatch(folder.name)
+        if not match or labelling.is_class(folder.name):
             return False
         if folder.parent in beside_images or 2 * counts[folder.parent] >= counts[folder] > 0:
             return True
@@ -118,7 +119,8 @@ def _by_classes(levels: list[set[str]], root: Path, labelling: Labelling) -> int
         named = sum(map(labelling.is_class, names))
         count = named or sum(classes.index(name) is not None for name in names)
         scores.append((bool(named), count == len(names) == len(classes.names), count / len(names)))
-    if not any(best := max(scores)):
+    best = max(scores)
+    if not any(best):
         return None
     tied = [level for level, score in enumerate(scores) if score == best]
     if len(tied) > 1 and all(len(levels[x]) > 1 and levels[x] != levels[tied[0]] for x in tied[1:]):

@@ -51,7 +51,8 @@ class Folder:
         """A table that is surely the folder's comes first, then class folders, then any table."""
         unread = []
         for table in filter(self._is_own, self._tables):
-            if (listing := self._by_table(table)).labels is not None:
+            listing = self._by_table(table)
+            if listing.labels is not None:
                 self._check_against_folders(listing)
                 return listing
             unread.append(listing)
@@ -137,7 +138,8 @@ class Folder:
         return Listing(self.path, files, labels, unread + loose, notes, lost_folders=sorted(lost))
 
     def _are_classes(self, names: set[str]) -> bool:
-        if (classes := self._labelling.classes).names:
+        classes = self._labelling.classes
+        if classes.names:
             return any(self._labelling.is_class(x) or classes.index(x) is not None for x in names)
         return len(names) > 1 and not are_parts(names)
 

@@ -230,7 +230,8 @@ def _of_place(place: Place, labelling: Labelling) -> Listing:
         tables = tables or [*filter(is_parquet, folder.contents.others)]
         if folder.contents.pictures or not tables:
             return folder.listing()
-    if not (shards := [*filter(is_parquet, tables)]):
+    shards = [*filter(is_parquet, tables)]
+    if not shards:
         listings = [_of_table(table, labelling) for table in tables]
         first, *rivals = [x for x in listings if x.labels is not None] or listings[:1]
         if any((x.files, x.labels) != (first.files, first.labels) for x in rivals):

@@ -77,7 +77,8 @@ def _delimited(path: Path, known_names: Callable[[list[str]], int]) -> Table:
 
 def _as_a_header(cells: list[str], under: list[str], known: int) -> int:
     """From 0 to 3. `known` counts the kinds of column that it names: of files, and of labels."""
-    if (filled := sum(map(bool, cells))) < 2:
+    filled = sum(map(bool, cells))
+    if filled < 2:
         return min(known, 1)
     # A title has fewer cells than the line below it. pandas leaves its index unnamed.
     is_full = len(cells) == len(under) and filled + (not cells[0]) >= sum(map(bool, under))

@@ -44,7 +44,8 @@ def strip(
     parts = [_text([title], FAINT), _text([sentence], INK), _blank(6)]
     if bars and len(panels) == 1:
         left, right = _panels(panels), _bars(bars, _GAP + PANEL_SIDE + _GAP)
-        parts.append(both := _blank(max(left.height, right.height)))
+        both = _blank(max(left.height, right.height))
+        parts.append(both)
         both.paste(right)
         both.paste(left.crop((0, 0, _GAP + PANEL_SIDE, left.height)))
     else:
@@ -106,7 +107,8 @@ def _panels(panels: Sequence[Panel]) -> Image.Image:
 
 
 def _bars(bars: Sequence[tuple[str, float]], left: int) -> Image.Image:
-    draw = ImageDraw.Draw(part := _blank((len(bars) + 1) * _BAR + 7))
+    part = _blank((len(bars) + 1) * _BAR + 7)
+    draw = ImageDraw.Draw(part)
     half = (_WIDTH - _GAP - left) // 2
     axis, longest = left + half, max(abs(weight) for _, weight in bars)
     write(draw, (axis - 6, 0), "less", half, _LESS, "ra")

@@ -131,7 +131,8 @@ class _OpenGraphs:
         return self._sessions[graph, rows]
 
     def forward(self, graphs: Names, outputs: Names, rows: int) -> ForwardPipeline:
-        if (key := (graphs, outputs, rows)) not in self._forwards:
+        key = (graphs, outputs, rows)
+        if key not in self._forwards:
             sessions = [self.session(graph, rows) for graph in graphs]
             self._forwards[key] = ForwardPipeline(sessions, outputs, rows, self._provider.gpu)
         return self._forwards[key]
@@ -139,7 +140,8 @@ class _OpenGraphs:
     def search(
         self, graphs: tuple[str, ...], method: Method, search: Search, rows: int
     ) -> SearchPipeline:
-        if (key := (graphs, search.opening, rows)) not in self._searches:
+        key = (graphs, search.opening, rows)
+        if key not in self._searches:
             sessions = [self.session(graph, rows) for graph in graphs]
             opening = self.session(search.opening, rows) if search.opening else None
             self._searches[key] = SearchPipeline(

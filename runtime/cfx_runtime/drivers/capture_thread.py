@@ -35,7 +35,8 @@ class DeviceThread:
 
     def run(self, turns: Turns[Result | Exception]) -> Result:
         """Wait for the work's result. An exception that it returns is raised here."""
-        self._jobs.put(job := _Job(turns))
+        job = _Job(turns)
+        self._jobs.put(job)
         try:
             outcome: Result | Exception = job.outcome.get()
         finally:

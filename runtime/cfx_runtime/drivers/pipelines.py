@@ -166,7 +166,8 @@ class SearchPipeline:
                 run()
             outputs, side = block.download(self._read, rows), 1
             pace.record(opening, rows, started)
-            if not (running := outputs["running"]).any():
+            running = outputs["running"]
+            if not running.any():
                 return outputs
             yield from self._pause()
         else:

@@ -63,7 +63,8 @@ class _CudaStream:
     def allocate(self, size: int, owner: object) -> tuple[int, int]:
         addresses = []
         for allocate, free in (("cudaMallocHost", "cudaFreeHost"), ("cudaMalloc", "cudaFree")):
-            addresses.append(address := self._create(allocate, c_size_t(size)))
+            address = self._create(allocate, c_size_t(size))
+            addresses.append(address)
             weakref.finalize(owner, getattr(self._cudart, free), c_void_p(address)).atexit = False
         return addresses[0], addresses[1]
 

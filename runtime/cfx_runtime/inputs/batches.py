@@ -118,7 +118,8 @@ def read_each(
 
 def raise_first(errors: dict[int, Error]) -> None:
     if errors:
-        error = errors[index := min(errors)]
+        index = min(errors)
+        error = errors[index]
         raise type(error)(f"item {index}: {error}") from error
 
 

@@ -78,7 +78,8 @@ def _picture(source: Any, reading: Reading) -> NDArray[Any]:
 
 def _array(value: Any) -> NDArray[Any]:
     try:
-        array = np.asarray(value) if (viewed := as_array(value)) is None else viewed
+        viewed = as_array(value)
+        array = np.asarray(value) if viewed is None else viewed
     except ValueError as error:
         raise InputTypeError(f"it is not an array: {error}") from error
     if array.dtype.kind not in "buif" or not array.ndim:

@@ -125,7 +125,8 @@ def concept_indices(name: str, concepts: tuple[str, ...], value: Any) -> list[in
     position = {concept.casefold(): index for index, concept in enumerate(concepts)}
     indices = []
     for concept in [value] if isinstance(value, str) else value:
-        if (key := str(concept).casefold()) not in position:
+        key = str(concept).casefold()
+        if key not in position:
             raise unknown_name("concept", concept, concepts)
         indices.append(position[key])
     return indices

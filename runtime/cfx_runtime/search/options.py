@@ -95,7 +95,8 @@ def resolve_options(
     values: dict[str, Any] = dict(search.defaults)
     each, reading = {}, manifest.preprocessing.reading
     for name, value in given.items():
-        if name not in (taken := [*search.defaults, *method.inputs]):
+        taken = [*search.defaults, *method.inputs]
+        if name not in taken:
             raise InputError(
                 f"{method_name} with the {rule} rule does not use {name}; "
                 f"it takes {', '.join(taken)}{_where_to_get(manifest, method, name)}"

@@ -121,7 +121,8 @@ class Batcher:
             await self._search(jobs)
         finally:
             timer.cancel()
-            if (task := asyncio.current_task()) in self._slow:
+            task = asyncio.current_task()
+            if task in self._slow:
                 self._slow.remove(task)
             else:
                 del self._holding[lane]

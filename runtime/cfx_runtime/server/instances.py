@@ -23,7 +23,8 @@ def read_instances(model: Model, body: bytes, with_pictures: bool) -> Question:
     fields, _ = protocol.split(body, None)
     for key in fields.keys() - _KEYS:
         raise unknown_name("key", key[:100], _KEYS)
-    if not (isinstance(listed := fields.get("instances"), list) and listed):
+    listed = fields.get("instances")
+    if not (isinstance(listed, list) and listed):
         raise InputError("'instances' must be a list of one image or more")
     model.check_count(len(listed))
     options = dict(protocol.parameters_of(fields))
@@ -58,7 +59,8 @@ def _value(model: Model, name: str, value: Any) -> Any:
 
 
 def _picture(name: str, value: Any, datatypes: tuple[str, ...]) -> bytes | NDArray[Any]:
-    if isinstance(text := value.get("b64") if isinstance(value, dict) else value, str):
+    text = value.get("b64") if isinstance(value, dict) else value
+    if isinstance(text, str):
         return tensors.from_base64(name, text)
     if not isinstance(value, list):
         raise InputError(f'{name} must be nested lists of pixels, or a file as {{"b64": "..."}}')

@@ -97,7 +97,8 @@ def _named(fields: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
 
 
 def parameters_of(fields: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(parameters := fields.get("parameters"), dict | None):
+    parameters = fields.get("parameters")
+    if not isinstance(parameters, dict | None):
         raise InputError("'parameters' must be an object")
     return parameters or {}
 
@@ -196,7 +197,8 @@ def _options(model: Model, parameters: dict[str, Any]) -> dict[str, Any]:
             raise InputError("timeout and time_limit set the same limit; pass one of them")
     for name in model.name_lists:
         # The protocol's parameters are scalars, so typed clients cannot send a list as such.
-        if isinstance(text := parameters.get(name), str) and text.startswith("["):
+        text = parameters.get(name)
+        if isinstance(text, str) and text.startswith("["):
             try:
                 parameters[name] = json.loads(text)
             except (ValueError, RecursionError) as error:

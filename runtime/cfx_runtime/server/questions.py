@@ -97,7 +97,8 @@ class Question:
             tensors, own = request.own_row(index, view) if request.each else ({}, {})
             return Row(pixels, view, targets[index], tensors, request.stated | own)
 
-        if not (rows := read_each(range(len(self.images)), row, errors)):
+        rows = read_each(range(len(self.images)), row, errors)
+        if not rows:
             raise errors[0]
         return rows, errors
 

@@ -80,7 +80,8 @@ def writing_to(descriptor: int, on_loss: Callable[[int], None]) -> Iterator[Reco
                     log.error(f"cannot write the request log: {error}")
                 has_failed = True
 
-    (writer := threading.Thread(target=write, name="cfx-log", daemon=True)).start()
+    writer = threading.Thread(target=write, name="cfx-log", daemon=True)
+    writer.start()
     try:
         yield lambda line: lines.put(line) if lines.qsize() < _MOST_UNWRITTEN else on_loss(1)
     finally:

@@ -225,7 +225,8 @@ def _column(
         files = [[*map(as_png, result.maps.values())] for result in results]
         return "BYTES", _padded(files, b"")
     manifest, method = question.bundle.manifest, question.request.method
-    if name in (types := answer_types(model, question)):
+    types = answer_types(model, question)
+    if name in types:
         return types[name][0], _rows(manifest, method, name, results)
     datatype, shape = all_output_types(manifest)[name]
     return datatype, [np.zeros(shape)] * len(results)

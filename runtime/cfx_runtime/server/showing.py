@@ -94,7 +94,8 @@ def _originals(
 
 
 def _preview(picture: Image.Image) -> str:
-    picture.save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=88, subsampling=0)
     return base64.b64encode(file.getvalue()).decode()
 
 

@@ -35,7 +35,8 @@ class Workers:
     async def run(self, pixels: int, deadline: float, work: Callable[[], Result]) -> Result:
         """Work that has not begun by the deadline, or when this is cancelled, is dropped."""
         pool = self._pools[bisect.bisect_left((SMALL_PIXELS, _PHOTOGRAPH_PIXELS), pixels)]
-        done = asyncio.wrap_future(submitted := pool.submit(work))
+        submitted = pool.submit(work)
+        done = asyncio.wrap_future(submitted)
         try:
             await asyncio.wait([done], timeout=max(deadline - time.monotonic(), _SECONDS_TO_START))
             if submitted.cancel():  # Work that has begun cannot be stopped. The limits bound it.

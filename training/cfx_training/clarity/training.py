@@ -78,7 +78,8 @@ def train_clarity(
     if size is not None and classifier is not None:
         raise InputError("the classifier's own input settles the size; leave size out")
     place = training_device(device)
-    check_run_folder(folder := Path(out))
+    folder = Path(out)
+    check_run_folder(folder)
     earlier = None if reuse is None else read_run(reuse)
     labelling = Labelling(labels, file_column, label_column, label_map)
     if classifier is None:

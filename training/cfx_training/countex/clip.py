@@ -40,7 +40,8 @@ class Clip:
         return fingerprint(module_digest(self.model), transform)
 
     def check_length(self, prompt: str) -> None:
-        if (count := self.count_tokens(prompt)) > self.context_length:
+        count = self.count_tokens(prompt)
+        if count > self.context_length:
             raise InputError(
                 f"the prompt {prompt[:60]!r}... has {count} tokens, and this CLIP reads "
                 f"{self.context_length}; shorten the concept"

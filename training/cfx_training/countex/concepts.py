@@ -132,7 +132,8 @@ def _category(written: str) -> str:
 
 
 def _file_concepts(path: Path) -> list[Concept]:
-    rows = find_table(path, ("name", "category"), text := read_text(path))
+    text = read_text(path)
+    rows = find_table(path, ("name", "category"), text)
     if rows is None and path.suffix.lower() in (".csv", ".tsv") and text.strip():
         rows = read_table(path, ("name",), text)
     if rows is not None:

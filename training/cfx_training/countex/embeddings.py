@@ -50,7 +50,8 @@ def readable(split: Split, reading: Reading) -> tuple[Split, list[str]]:
             digests.append(fingerprint(levels, reading.white_level))
             return warnings + blank_warnings(eight_bits(levels, reading.white_level))
         image, warnings = read_image(source, reading)
-        digests.append(fingerprint(pixels := np.asarray(image)))
+        pixels = np.asarray(image)
+        digests.append(fingerprint(pixels))
         return warnings + blank_warnings(np.atleast_3d(pixels))
 
     return split.kept_by(read), digests

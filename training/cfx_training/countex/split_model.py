@@ -99,7 +99,8 @@ class SplitModel:
             ImageEmbedder("", each, preprocessing, "")(some).flatten()
             for each in (network, nn.Sequential(self.bottom, self.top.onnx))
         )
-        if (gap := (whole - parts).abs().max()) > _MOST_GAP * (whole.max() - whole.min()):
+        gap = (whole - parts).abs().max()
+        if gap > _MOST_GAP * (whole.max() - whole.min()):
             log.warning(
                 f"warning: the bundle's outputs will differ from the ONNX file's by up to "
                 f"{gap:.2g}. On an x86 CPU without VNNI, ONNX Runtime's 8-bit products can "

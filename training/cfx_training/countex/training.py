@@ -249,7 +249,8 @@ def add_concepts(
         FileNotFoundError: The run or the file of concepts is not there.
         FileExistsError: `out` holds files that cfx did not write.
     """
-    check_run_folder(folder := Path(out or run))
+    folder = Path(out or run)
+    check_run_folder(folder)
     trained = read_run(run)
     vocabulary, space = Vocabulary.read(trained)
     chosen = wording.merged([*vocabulary.concepts, *wording.read_concepts(concepts)])

@@ -107,7 +107,8 @@ class Data:
     def label_names(self) -> tuple[str, ...]:
         """Like `classes`, for work that can do without labels."""
         names = set(self.train.labels or ())
-        if (parts := {x for name in names for x in name.split("|")}) <= set(self.order):
+        parts = {x for name in names for x in name.split("|")}
+        if parts <= set(self.order):
             names = parts
         return self._ordered(names) if len(names) > 1 else ()
 

@@ -166,6 +166,7 @@ def _read(subject: Subject, split: Split, count: int, seed: int) -> tuple[Pixels
 def _labels(subject: Subject, split: Split) -> NDArray[np.int64]:
     if not split.labels:
         raise InputError("evaluation needs labelled images, for training and held out")
-    if isinstance(indices := class_indices(split, subject.manifest.classes), InputError):
+    indices = class_indices(split, subject.manifest.classes)
+    if isinstance(indices, InputError):
         raise indices
     return np.array(indices, np.int64)

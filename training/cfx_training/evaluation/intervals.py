@@ -28,7 +28,8 @@ Metrics = dict[str, Estimate | None]
 
 
 def share(outcomes: ArrayLike) -> Estimate | None:
-    if not (count := np.size(outcomes)):
+    count = np.size(outcomes)
+    if not count:
         return None
     p = float(np.asarray(outcomes).mean())
     return Estimate(p, *wilson_interval(p, count))

@@ -66,7 +66,8 @@ class Subject:
 
 def other_targets(sources: Sequence[int], among: Sequence[int], seed: int) -> list[int]:
     """For each source, a random one of the other classes."""
-    if len(classes := np.unique(among)) < 2:
+    classes = np.unique(among)
+    if len(classes) < 2:
         raise InputError("the data needs images of two of the bundle's classes, or more")
     random = np.random.default_rng(seed)
     return [int(random.choice(classes[classes != source])) for source in sources]

@@ -65,7 +65,8 @@ def train_patches(
     log.info("turning the classifier into a graph")
     if fit_head:
         loaded, headless, shape = without_head(loaded, classes)
-        observer = Observer(bottom := stored_bottom(loaded, headless), loaded.preprocessing)
+        bottom = stored_bottom(loaded, headless)
+        observer = Observer(bottom, loaded.preprocessing)
         observed = observer.observe(dataset.train, lambda features: features)
         truths = torch.from_numpy(observed.split.indices(classes))
         head = fit_linear_head(observed.kept, truths, len(classes))

@@ -36,7 +36,8 @@ def labelled_accuracy(
     if predictions.ndim == 2:
         log.warning("the classifier's accuracy is not checked: it gives several labels an image")
         return {}
-    if isinstance(truths := class_indices(split, classes), InputError):
+    truths = class_indices(split, classes)
+    if isinstance(truths, InputError):
         log.warning(f"the classifier's accuracy is not checked: {truths}")
         return {}
     return {"accuracy": float(np.mean(predictions.numpy() == truths))}
@@ -109,7 +110,8 @@ def one_answer(predictions: Tensor, split: Split, classes: Sequence[str]) -> str
     if predictions.ndim == 2:
         answer, may_be_right = "the same labels", is_one_kind and not predictions.any()
     else:
-        answer, truths = repr(classes[index := int(predictions[0])]), class_indices(split, classes)
+        index = int(predictions[0])
+        answer, truths = repr(classes[index]), class_indices(split, classes)
         if isinstance(truths, InputError):
             may_be_right = is_one_kind and len(classes) == 2
         else:

@@ -141,7 +141,8 @@ def position_axes(bottom: Bottom, input_shape: tuple[int, ...]) -> tuple[int, ..
     at_the_cut: list[int] = []
 
     def record(layer: nn.Module, *_: object) -> None:
-        if isinstance(weight := getattr(layer, "weight", None), Tensor):
+        weight = getattr(layer, "weight", None)
+        if isinstance(weight, Tensor):
             widths.append(getattr(layer, "out_channels", len(weight)))
 
     def cut(features: Tensor) -> Tensor:

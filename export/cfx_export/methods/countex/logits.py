@@ -35,7 +35,8 @@ class ConceptLogits:
 
     def __call__(self, w: Tensor, features: Tensor) -> Tensor:
         g_proj, g_inv = self.run.projectors or (nn.Identity(), nn.Identity())
-        p = g_proj(pooled := Pool(self.run.spatial_axes)(features))
+        pooled = Pool(self.run.spatial_axes)(features)
+        p = g_proj(pooled)
         shift = g_inv(p + w @ self.run.bank) - (g_inv(p) if self.anchored else pooled)
         return self.shifted(shift, features)
 

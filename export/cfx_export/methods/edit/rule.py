@@ -136,7 +136,8 @@ class EditRule:
         """A proximity step: along the level set of the weaker score, and back onto that set."""
         weaker, phase = s.ensemble < s.margin, s.parts.phase
         g = where(weaker, s.score_gradient, s.margin_gradient)
-        up = g / (length := op("Sqrt", dot(g, g)) + _TINY)
+        length = op("Sqrt", dot(g, g)) + _TINY
+        up = g / length
         back = op("Min", op("Max", -where(weaker, s.ensemble, s.margin) / length, -1.0), 1.0)
         if not self.approaches:
             return up * back

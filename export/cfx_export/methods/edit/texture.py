@@ -15,7 +15,8 @@ _SURROUNDINGS = 13
 
 def filling_in_torch(model: ClarityModel, pixels: Tensor, offset: Tensor | float = 0) -> Tensor:
     original = to_unit(pixels)
-    filling: Tensor = model.decoder((start := model.encoder(original)) + offset)
+    start = model.encoder(original)
+    filling: Tensor = model.decoder(start + offset)
     if model.size.for_photographs:
         return filling + ordinary_detail(model.decoder(start) * 255, original * 255) / 255
     return filling

@@ -31,7 +31,8 @@ class Part:
 
 def patterns_among(descriptions: Floats) -> list[list[Part]]:
     """The largest first. K-means cuts a common cue into several parts, which are joined again."""
-    if not (count := min(_PARTS, len(descriptions) // FEWEST_MEMBERS)):
+    count = min(_PARTS, len(descriptions) // FEWEST_MEMBERS)
+    if not count:
         return []
     nearest = _k_means(descriptions, count)
     found = (_part(descriptions, np.flatnonzero(nearest == x)) for x in range(count))
@@ -73,7 +74,8 @@ def _part(descriptions: Floats, rows: Rows) -> Part | None:
         return None
     own = descriptions[rows]
     cosines = (own * unit(own.sum(0) - own)).sum(1)
-    if (bar := _NEAR_ENOUGH * float(np.median(cosines))) <= 0 or (cosines >= bar).sum() < 2:
+    bar = _NEAR_ENOUGH * float(np.median(cosines))
+    if bar <= 0 or (cosines >= bar).sum() < 2:
         return None
     return Part(rows[cosines >= bar], unit(own[cosines >= bar].sum(0)), bar)
 

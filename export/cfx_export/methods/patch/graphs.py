@@ -60,7 +60,8 @@ class PatchGraphs:
         )
         # Where the model rounds, gradients come from a second pass, without that.
         smooth = Network(bottom.dequantised if rounds else summarised)
-        self._tensors, self._to_inner = smooth.with_inner_pullback(unit := unit_value(pictures))
+        unit = unit_value(pictures)
+        self._tensors, self._to_inner = smooth.with_inner_pullback(unit)
         output, summary = (
             Network(summarised).outputs(unit) if rounds else (self._tensors[x] for x in names)
         )
@@ -68,7 +69,8 @@ class PatchGraphs:
             trace(Function(model.logits), bottom.output_row),
             self._tensors[names[0]],
         )
-        self.prediction = said = prediction_value(logits := self._top(output), self.boundary)
+        logits = self._top(output)
+        self.prediction = said = prediction_value(logits, self.boundary)
         ports = (Port(name, (1 if name == "novelty" else classes,)) for name in PREDICTION)
         values = said.probabilities, logits, said.scores, ood_score(patches.distribution, summary)
         self.predict = dict(zip(ports, values, strict=True))

@@ -76,7 +76,8 @@ class Patch:
         """The bundle's own graphs find the evidence in the pictures."""
         manifest = bundle.manifest
         classifier = Classifier(manifest, manifest.methods[PATCH], open_driver(bundle, "cpu", None))
-        candidates = survey(sample := self.patches.sample, classifier, len(manifest.classes))
+        sample = self.patches.sample
+        candidates = survey(sample, classifier, len(manifest.classes))
         patterns = find_patterns(sample, candidates) if self.graphs.described else None
         taken = len(patterns.file() if patterns else b"") + len(bundle.files.get(SHEET_FILE, b""))
         bank = choose_donors(sample, candidates, taken)

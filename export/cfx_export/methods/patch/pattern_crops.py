@@ -53,7 +53,8 @@ def _crops(sample: Bank, members: Sequence[Sequence[Member]]) -> tuple[Bank, lis
         picture = sample.picture(index)
         pair = crop_above_control(picture, box, random)
         file = encoded(pair, exact=area * picture.shape[2] <= _MOST_BYTES)
-        if (size := size + len(file)) > _MOST_BYTES:
+        size = size + len(file)
+        if size > _MOST_BYTES:
             break
         uses.append((pattern, len(files)))
         sources.append(sample.sources[index])

@@ -133,7 +133,8 @@ def _paired(images: int, before: Set[Hashable], now: Set[Hashable]) -> Rise:
 
 def _unpaired(*counts: Counter[Hashable]) -> Iterator[Rise]:
     """Fisher's test within strata. `counts` are the images before and now, and then the errors."""
-    if not (strata := [*(counts[0] & counts[1])]):
+    strata = [*(counts[0] & counts[1])]
+    if not strata:
         return
     old, new, was, are = np.array([[each[x] for x in strata] for each in counts])[..., None]
     tables = Tables(old + new, was + are, new, are)

@@ -94,7 +94,8 @@ def described_classifier(fields: Mapping[str, Any], folder: Path, where: str) ->
     plain |= {key: str(plain[key]).strip().lower() for key in _KEYWORDS if key in plain}
     if plain.get("channel_order") in ("rgba", "bgra", "cmyk"):
         raise InputError(f"{where}: {ONLY_PICTURES}")
-    if isinstance(file := plain.get("onnx"), str):
+    file = plain.get("onnx")
+    if isinstance(file, str):
         plain = with_stated_keys(_existing(folder / file, where), plain)
     model = records.parse(Description, plain, where)
     channels: Literal[1, 3] = 3 if model.channel_order in ("rgb", "bgr") else 1

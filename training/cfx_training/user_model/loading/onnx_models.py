@@ -66,7 +66,8 @@ def check_ending(module: OnnxModule, output: OutputKind | None) -> None:
 def with_stated_keys(path: Path, keys: Mapping[str, Any]) -> dict[str, Any]:
     """A description's `keys`, completed by what the file states. They may not disagree."""
     with loading(str(path)):
-        port = image_input(model := onnx.load(path, "protobuf", load_external_data=False))
+        model = onnx.load(path, "protobuf", load_external_data=False)
+        port = image_input(model)
     keys = with_metadata(model, keys, path.name)
     row = stated_shape(port)[1:] or (None, None, None)
     first, last = (size is not None and size <= _MOST_CHANNELS for size in (row[0], row[2]))

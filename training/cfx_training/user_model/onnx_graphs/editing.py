@@ -111,11 +111,13 @@ class Builder:
             return source if name == graph.input[0].name else name and prefix + name
 
         for tensor in graph.initializer:
-            (weight := TensorProto()).CopyFrom(tensor)
+            weight = TensorProto()
+            weight.CopyFrom(tensor)
             weight.name = renamed(tensor.name)
             self.weights[weight.name] = weight
         for node in graph.node:
-            (copy := onnx.NodeProto()).CopyFrom(node)
+            copy = onnx.NodeProto()
+            copy.CopyFrom(node)
             copy.input[:], copy.output[:] = map(renamed, node.input), map(renamed, node.output)
             copy.name = node.name and prefix + node.name
             self.nodes.append(copy)

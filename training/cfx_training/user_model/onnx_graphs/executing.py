@@ -78,7 +78,8 @@ def one_node(node: onnx.NodeProto, arrays: Arrays) -> Callable[[Arrays], list[ND
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
         for name, array in given.items()
     ]
-    (alone := Builder("node")).nodes.append(node)
+    alone = Builder("node")
+    alone.nodes.append(node)
     results = [helper.make_empty_tensor_value_info(name) for name in node.output]
     session = open_session(alone.model(ports, results), as_written=True)
     return lambda changed: list(session.run(None, {**given, **changed}))

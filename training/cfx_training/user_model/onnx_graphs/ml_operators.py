@@ -80,7 +80,8 @@ def _normalizer(new: Builder, node: onnx.NodeProto) -> None:
     if norm == b"L1" and any(x.op_type == "Softmax" and source in x.output for x in new.nodes):
         new.add("Identity", source, output=node.output[0])
         return
-    length = new.add(_NORMS[norm], rows := _floats(new, node), new.constant([-1]))
+    rows = _floats(new, node)
+    length = new.add(_NORMS[norm], rows, new.constant([-1]))
     if norm != b"MAX":
         length = new.add("Max", length, new.constant(_LEAST_NORM))
     new.add("Div", rows, length, output=node.output[0])
@@ -106,7 +107,8 @@ def _floats(new: Builder, node: onnx.NodeProto) -> str:
 
 
 def _transform(node: onnx.NodeProto) -> str:
-    if (name := attributes(node).get("post_transform", b"NONE")) not in _TRANSFORMS:
+    name = attributes(node).get("post_transform", b"NONE")
+    if name not in _TRANSFORMS:
         raise _unsupported(node, f"its post_transform is {name.decode()}")
     return _TRANSFORMS[name]
 

@@ -13,7 +13,8 @@ def packed(model: onnx.ModelProto, weights_file: str) -> tuple[bytes, bytes]:
     graph, weights = onnx.ModelProto(), bytearray(_ALIGNMENT)
     graph.CopyFrom(model)
     for tensor in graph.graph.initializer:
-        if len(raw := tensor.raw_data) > _INLINE_BYTES:
+        raw = tensor.raw_data
+        if len(raw) > _INLINE_BYTES:
             external_data_helper.set_external_data(tensor, weights_file, len(weights), len(raw))
             tensor.ClearField("raw_data")
             weights += raw + bytes(-len(raw) % _ALIGNMENT)

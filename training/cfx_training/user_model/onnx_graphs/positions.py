@@ -105,9 +105,11 @@ def by_fineness(maps: Sequence[FeatureMap], height: int, width: int) -> list[Fea
 
 def with_positions(model: onnx.ModelProto, height: int, width: int) -> onnx.ModelProto | None:
     """With its last map as a second output, [N, channels, rows, columns]. `None` if it has none."""
-    if not (maps := feature_maps(model, height, width)):
+    maps = feature_maps(model, height, width)
+    if not maps:
         return None
-    (new := Builder("positions", model.graph.initializer)).nodes.extend(model.graph.node)
+    new = Builder("positions", model.graph.initializer)
+    new.nodes.extend(model.graph.node)
     cells, sides = _averaged_down(new, _as_grid(new, maps[-1]), maps[-1].grid, _MOST_CELLS)
     new.add("Identity", cells, output=_POSITIONS)
     result = batch_port(_POSITIONS, fixed_batch(model), (maps[-1].channels, *sides))
@@ -116,7 +118,8 @@ def with_positions(model: onnx.ModelProto, height: int, width: int) -> onnx.Mode
 
 def with_summary(model: onnx.ModelProto, maps: Sequence[FeatureMap]) -> onnx.ModelProto:
     """With a vector as a second output: the maps' means or, without any, a tiny picture."""
-    (new := Builder("summary", model.graph.initializer)).nodes.extend(model.graph.node)
+    new = Builder("summary", model.graph.initializer)
+    new.nodes.extend(model.graph.node)
     parts = [new.add("GlobalAveragePool", _as_grid(new, each)) for each in maps]
     width, source = sum(each.channels for each in maps), model.graph.input[0]
     if not maps:
@@ -130,7 +133,8 @@ def with_summary(model: onnx.ModelProto, maps: Sequence[FeatureMap]) -> onnx.Mod
 
 def only_positions(model: onnx.ModelProto) -> onnx.ModelProto:
     """Of what `with_positions` gives."""
-    (new := Builder("positions", model.graph.initializer)).nodes.extend(model.graph.node)
+    new = Builder("positions", model.graph.initializer)
+    new.nodes.extend(model.graph.node)
     return new.model(model.graph.input, model.graph.output[1:])
 
 

@@ -147,7 +147,8 @@ def _in_order(model: onnx.ModelProto, row: Sequence[int]) -> onnx.ModelProto:
     """
     from onnxscript import ir, optimizer
 
-    (editable := ir.from_proto(model)).graph.sort()
+    editable = ir.from_proto(model)
+    editable.graph.sort()
     copy: onnx.ModelProto = ir.to_proto(editable)
     if not any(map(_has_body, copy.graph.node)):
         return copy

@@ -36,7 +36,8 @@ def freeze(program: ExportedProgram) -> bytes:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It holds the paths of the machine that trained.
     with quiet():
-        torch.export.save(program, file := io.BytesIO())
+        file = io.BytesIO()
+        torch.export.save(program, file)
     return file.getvalue()
 
 

@@ -103,12 +103,14 @@ def _refusal(error: Exception) -> str:
 def _as_graph(module: nn.Module, program: ExportedProgram, row: tuple[int, ...]) -> OnnxModule:
     outline = translated(program)
     model = spliced(outline)
-    check_operators(graph := model.graph)
+    graph = model.graph
+    check_operators(graph)
     probe = torch.rand(2, *row, generator=torch.Generator().manual_seed(0))
     expected, rows = module(probe), fixed_batch(model)
     source = batch_port(graph.input[0].name, rows, row)
     result = batch_port(graph.output[0].name, rows, expected.shape[1:])
-    (new := Builder("stored", graph.initializer)).nodes.extend(graph.node)
+    new = Builder("stored", graph.initializer)
+    new.nodes.extend(graph.node)
     translation = OnnxModule(new.model([source], [result]))
     if not modules_in(outline):  # An ONNX file was checked when it was read.
         _check_translation(translation, probe, expected)
