@@ -58,6 +58,7 @@ def test_the_reading_that_fits_is_taken(header, row, settings):
         ("prediction", "{label}", {}, "--label-column"),
         ("is_pet", "{cat}", {"label_column": "is_pet"}, "--map 1=CLASS"),
         ("label,true_label", "cat,{label}", {}, "'label' or 'true_label', which differ"),
+        ("label,relabel", "cat,{label}", {}, "'label' or 'relabel', which differ"),
         ("label,target", "{cat},{dog}", {}, "'label' or 'target', which differ"),
         ("label,label_name", "{cat},a {label}", {}, "'label' or 'label_name', which differ"),
     ],

@@ -104,6 +104,7 @@ def test_a_target_and_labels_are_not_both_taken(mnist_bundle, folder):
     ("labels", "classes", "expected"),
     [
         (["Cat", "sea  lion"], ["sea lion", "cat"], [1, 0]),
+        (["cat.", "\uff44og"], ["dog", "cat"], [1, 0]),
         (["a", "A"], ["A", "a"], [1, 0]),
         (["1", "0"], ["cat", "dog"], [1, 0]),
         (["1", "2"], ["cat", "dog"], [None, None]),

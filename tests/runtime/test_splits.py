@@ -34,7 +34,9 @@ def with_splits(header, trained, held_out):
 
 
 @pytest.mark.parametrize("classes", [ANIMALS, Classes()])
-@pytest.mark.parametrize("name", ["eval", "dev", "hold-out", "val2017", "test1", "Held_Out_Set"])
+@pytest.mark.parametrize(
+    "name", ["eval", "dev", "hold-out", "val2017", "test1", "Held_Out_Set", "testset", "valimages"]
+)
 def test_a_held_out_folder_has_many_names(name, classes):
     lay_out([*TRAINED, *folders(f"{name}/"), "unsorted/x.png"])
     assert stems(".", classes) == [["a", "b"], IDS]
@@ -79,6 +81,8 @@ def test_a_class_with_folders_of_its_own_is_not_taken_for_the_training_split():
         ("split", "\uff54rain", "\uff56al"),
         ("Usage", "Training", "PublicTest"),
         ("group", "TRAIN", "dev"),
+        ("part", "trainset", "testdata"),
+        ("test_only", "0", "1"),
         ("is_valid", "False", "True"),
         ("is_training_image", "1.0", "0.0"),
         ("test", "", "yes"),
@@ -112,6 +116,8 @@ def test_a_tables_paths_give_the_splits():
         (("split", "train", "unseen"), "has the splits 'train', 'unseen'"),
         (("train_test", "0", "1"), "has the splits '0', '1'"),
         (("is_valid", "FAUX", "VRAI"), "has the splits 'FAUX', 'VRAI'"),
+        (("source", "train", "external_test"), "has the splits 'train', 'external_test'"),
+        (("validation", "", "x"), "has the splits '', 'x'"),
         (("split", "fit", "val"), "has the splits 'val', 'fit'"),
         (("split_1,split_2", "train,val", "val,train"), "train by 'split_1' and val by 'split_2'"),
     ],

@@ -232,6 +232,8 @@ def truth_value(cell: str) -> bool | None:
 
 
 def _loose(name: str) -> str:
-    """Folders have underscores for spaces, and a number has many spellings."""
+    """Folders have underscores for spaces, people add a full stop, and a number has many forms."""
     number = whole_number(name)
-    return folded(name.replace("_", " ")) if number is None else str(number)
+    if number is not None:
+        return str(number)
+    return folded(normalize("NFKC", name).replace("_", " ")).removesuffix(".")

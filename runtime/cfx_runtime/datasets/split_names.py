@@ -27,8 +27,9 @@ SPLIT_OF_WORD = {word: split for split, words in _SPELLINGS.items() for word in 
 # Words that may stand beside a split's own, as in train_images, trainLabels.csv or is_valid.
 _FILLERS = {
     *"image images img imgs jpg jpeg png label labels metadata data dataset set split".split(),
-    *"seg v is in for use used flag sample public private".split(),
+    *"seg v is in for use used flag only sample public private".split(),
 }
+_JOINED_FILLER = re.compile(r"(data)?(set)?$|(images|imgs)$")
 
 
 class Place(NamedTuple):
@@ -70,13 +71,13 @@ def split_name(path: Path) -> str | None:
 @functools.lru_cache(256)  # It is asked of every row.
 def split_in(name: str) -> str | None:
     """The split that a folder, a column or a cell is named as: `val` for Validation2017."""
-    return SPLIT_OF_WORD.get("".join(word for word in words_of(name) if word not in _FILLERS))
+    joined = "".join(word for word in words_of(name) if word not in _FILLERS)
+    return SPLIT_OF_WORD.get(_JOINED_FILLER.sub("", joined, count=1))
 
 
 def split_mentioned(name: str) -> str | None:
     """Like `split_in`, whatever words stand beside the split's own: `train` for train_small."""
-    mentioned = [SPLIT_OF_WORD[word] for word in words_of(name) if word in SPLIT_OF_WORD]
-    return mentioned[0] if mentioned else split_in(name)
+    return next(filter(None, map(split_in, words_of(name))), split_in(name))
 
 
 def words_of(name: str) -> list[str]:

@@ -141,10 +141,11 @@ def _split_columns(listing: Listing) -> tuple[list[str], list[str]]:
             if None not in states:
                 continue
         is_few = len(values) <= _MOST_SPELLINGS
-        splits = {*map(split_in, values)} - {None} if is_few else set()
+        splits = {*map(split_mentioned, values)} - {None} if is_few else set()
         has_both = TRAIN in splits and len(splits) > 1 and len(values) < 2 * len(splits) + 2
-        # Such as train_test in 0 and 1, or is_valid in another language.
-        is_a_flag = TRAIN in map(split_in, words) or ("is" in words and split_in(column))
+        # Such as train_test in 0 and 1, is_valid in another language, or a cross under val.
+        is_marked = "is" in words or (len(values) == 2 and "" in values)
+        is_a_flag = TRAIN in map(split_in, words) or (is_marked and split_in(column))
         is_sure = len(values) > 1 and (words & _SPLIT_WORDS or (is_a_flag and len(values) <= 3))
         if has_both or is_sure or (splits and words & (_SPLIT_WORDS | _LIKELY_WORDS)):
             named.append(column)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.datasets.csv_files import Row, read_table, read_text
+from cfx_runtime.datasets.labels import truth_value
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_training.data.name_lists import listed_names
 
@@ -18,7 +19,6 @@ _OFFICIAL = (
     ("predicates.txt", "predicate-matrix-binary.txt", 1),
     ("attributes.txt", "class_attribute_labels_continuous.txt", 50),
 )
-_TRUTH = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,10 @@ def _csv_table(path: Path) -> AttributeTable:
 
 
 def _truth(row: Row, column: str) -> bool:
-    cell = re.sub(r"([.,]0+)?(e\+?0+)?$", "", row.cells[column].casefold())
-    if cell not in _TRUTH:
+    is_present = truth_value(row.cells[column])
+    if is_present is None:
         raise InputError(f"{row.where}: {column!r} must be 1 or 0, not {row.cells[column]!r}")
-    return _TRUTH[cell]
+    return is_present
 
 
 def _in_words(name: str) -> str:
