@@ -213,3 +213,18 @@ def test_dicom_is_refused_by_name_under_any_suffix(mnist_bundle, tmp_path):
     (scan := tmp_path / "scan.png").write_bytes(bytes(128) + b"DICM")
     with pytest.raises(ValueError, match="DICOM; convert it to PNG as production does"):
         cfx.load(mnist_bundle).predict([scan])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "metadata": {"axes": "CYX"}},
+        {"ome": True, "metadata": {"axes": "CYX"}, "photometric": "minisblack"},
+        {"photometric": "minisblack"},
+    ],
+)
+def test_a_tiff_with_a_page_for_each_channel_is_not_read_as_its_first(options):
+    tifffile.imwrite(file := io.BytesIO(), COLOUR.transpose(2, 0, 1), **options)
+    with pytest.raises(cfx.Error, match="channels as separate pages"):
+        read(file.getvalue())
+    assert (read(tiff(COLOUR))[0] == COLOUR).all()

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -34,6 +35,8 @@ _HEIC_BRANDS = tuple(
 )
 _TIFF_MARKS = (b"II*\0", b"MM\0*")
 _WHITE_IS_ZERO = 0
+# How ImageJ, OME and tifffile say that a picture has several channels, or planes that may be those.
+_CHANNELS = re.compile(r'(?:\bchannels=|\bSizeC="|"shape": \[(?=[34], \d+, \d+\]))(\d+)')
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -92,6 +95,14 @@ def turn_upright(image: Image.Image) -> Image.Transpose | None:
 def has_several_pages(image: Image.Image) -> bool:
     """A camera's further pictures are previews and depth maps of the one that it marks."""
     return image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
+
+
+def has_channels_as_pages(image: Image.Image) -> bool:
+    """Microscopes store a picture so. Its first page is then only a part of it."""
+    description = getattr(image, "tag_v2", {}).get(Tag.ImageDescription, "")
+    channels = _CHANNELS.search(str(description))
+    is_one_band = len(image.getbands()) == 1
+    return bool(channels and int(channels[1]) > 1 and is_one_band and has_several_pages(image))
 
 
 def at_full_range(image: Image.Image) -> Image.Image:

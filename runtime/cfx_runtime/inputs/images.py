@@ -20,7 +20,13 @@ from cfx_runtime.inputs.depths import (
     deepened,
     eight_bits,
 )
-from cfx_runtime.inputs.formats import at_full_range, has_several_pages, opened, turn_upright
+from cfx_runtime.inputs.formats import (
+    at_full_range,
+    has_channels_as_pages,
+    has_several_pages,
+    opened,
+    turn_upright,
+)
 from cfx_runtime.inputs.profiles import Handling, in_srgb, is_not_srgb
 from cfx_runtime.limits import MAX_PIXELS
 from cfx_runtime.warning_codes import SEVERAL_PAGES, Warnings
@@ -38,6 +44,10 @@ _NOT_OPAQUE = (
     "is not opaque, and pipelines differ in what they do then; in the model's description, set "
     'transparency = "drop" if production uses Pillow\'s convert("RGB") or OpenCV\'s imread, or '
     '"white" or "black" if it blends onto that, and build again'
+)
+_CHANNELS_AS_PAGES = (
+    "has its channels as separate pages, and pipelines differ in which they take; save what "
+    "production gives the model as one grey or RGB picture, or pass it as an array"
 )
 
 
@@ -160,6 +170,8 @@ def _decoded(source: ImageSource, reading: Reading) -> Iterator[_Decoded]:
     try:
         with nullcontext(file) if isinstance(file, Image.Image) else opened(file) as image:
             check_size(*image.size)
+            if image is not file and has_channels_as_pages(image):
+                raise InputError(f"{name} {_CHANNELS_AS_PAGES}")
             warnings = (SEVERAL_PAGES,) * (image is not file and has_several_pages(image))
             colours = None if image is file else deep_colours(image)
             image.load()
