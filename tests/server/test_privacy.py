@@ -39,8 +39,9 @@ def with_defects(mnist_bundle, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def private(scans, with_defects):
-    with serving(scans, STORED, with_defects) as running:
+def private(scans, with_defects, tiny):
+    cfx_export.export(tiny.patches_run, scans.with_name("bare"), pictures=False)
+    with serving(scans, scans.with_name("bare"), STORED, with_defects) as running:
         yield running
 
 
@@ -114,3 +115,13 @@ def test_an_edit_that_would_paste_stored_defects_is_refused(private, digits):
     status, answer = private.call(path, json_request(digits[:1], method="edit"))
     assert (status, "does not share training pixels" in answer["error"]) == (400, True)
     assert outputs(private.call(path, json_request(digits[:1]))[1])["status"] == ["found"]
+
+
+def test_a_bundle_without_pictures_is_not_said_to_withhold_them(private):
+    instances = [{"image": IMAGES[0].tolist(), "target": (int(LABELS[0]) + 1) % 3}]
+    body = {"instances": instances, "parameters": {"max_steps": 0}}
+    for model, is_withheld in (("scans", True), ("bare", False)):
+        (answer,) = private.call(f"/v1/models/{model}:explain", body)[1]["explanations"]
+        result = cfx.Explanation.from_dict(answer)
+        assert result.status != "found"
+        assert ("training_pixels_not_shared" in result.warning_codes) == is_withheld

@@ -15,6 +15,12 @@ _NOT_SHARED = "this server does not share training pixels"
 _HOW_TO_SHARE = "its owner can allow that with cfx serve --share-training-pixels"
 
 
+def has_training_pixels(bundle: Bundle) -> bool:
+    """For `patch` to copy from. A bundle from `--no-pictures` has none."""
+    method = bundle.manifest.methods.get(PATCH)
+    return bool(method and method.patches and Bank.read(bundle.files[method.patches]).has_pictures)
+
+
 def without_training_pixels(bundle: Bundle) -> Bundle:
     """The bundle with no picture for `patch` to copy from, so that no request can reach one."""
     method = bundle.manifest.methods.get(PATCH)

@@ -29,7 +29,7 @@ from cfx_runtime.server.admission import (
     MAX_NAME_LENGTH,
     check_limit,
 )
-from cfx_runtime.server.privacy import check_request, without_training_pixels
+from cfx_runtime.server.privacy import check_request, has_training_pixels, without_training_pixels
 from cfx_runtime.server.questions import Images, Question, Row, are_ready
 
 _PICTURE_FORMS = ("arrays", "png")
@@ -40,6 +40,7 @@ class Model:
         self, name: str, path: Path, device: str, threads: int | None, shares_pixels: bool
     ) -> None:
         bundle = read_bundle(path)
+        self.withholds_pixels = not shares_pixels and has_training_pixels(bundle)
         if not shares_pixels:
             bundle = without_training_pixels(bundle)
         self.bundle, self.shares_pixels = bundle, shares_pixels

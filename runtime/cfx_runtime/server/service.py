@@ -200,7 +200,7 @@ class Service:
         found = await queues[model.name].explain(question, [*rows.values()], deadline)
         for row, result in zip(rows.values(), found, strict=True):
             result.options.update(row.options)
-        if not model.shares_pixels:
+        if model.withholds_pixels:
             found = with_reason_for_failures(question.request, found)
         if found[0].error and all(result.error for result in found):  # The model gave NaN.
             raise InputError(found[0].error)
