@@ -80,7 +80,7 @@ def patch_bundle(images, tiny, plan):
 
 
 def patch_timings(bundle, images, provider, plan):
-    """Of one image, since a batch is only a loop. The matching is on the CPU either way."""
+    """Of one image, and of a batch, whose rows share each call. The matching is on the CPU."""
     cases = [(images[i : i + 1], None) for i in range(4)]
     explainers = {"cfx": on_provider(bundle, provider), "cfx on the CPU": cfx.load(bundle, "cpu")}
     for name, explainer in explainers.items():
@@ -95,6 +95,9 @@ def patch_timings(bundle, images, provider, plan):
             for what, call in calls.items()
         }
         yield from _side_by_side(contenders, cases, plan)
+        together = partial(explainer.explain_batch, max_steps=_PATCH_STEPS)
+        in_a_batch = {f"{name}, a batch": lambda images, _, call=together: (call(images), None)}
+        yield from _side_by_side(in_a_batch, [(images[: min(plan.cases, 16)], None)], plan)
 
 
 def _cases(digits, rows):
