@@ -1,5 +1,7 @@
 """Each library's own transform and model are the reference. The weights are random, and local."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -8,12 +10,15 @@ from PIL import Image
 from torchvision import models
 from torchvision.transforms.functional import center_crop
 
+import cfx_export
 import cfx_runtime as cfx
 from cfx_training.data.data_sets import Split
 from cfx_training.pixels import to_unit
 from cfx_training.user_model.heads import without_head
 from cfx_training.user_model.loading import hubs
 from cfx_training.user_model.loading.specs import load_classifier
+from tests.conftest import ROOT
+from tests.shapes import shapes
 
 PHOTOGRAPH = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 41, 3), np.uint8))
 
@@ -146,3 +151,30 @@ def test_a_hugging_face_model_without_a_head_can_be_given_one(tmp_path):
     with pytest.raises(cfx.Error, match=r"no trained classifier.*--fit-head.*zero-shot.*factory"):
         loaded(f"hf:{tmp_path}").class_names()
     assert without_head(loaded(f"hf:{tmp_path}"), ["a", "b", "c"])[2] == (8,)
+
+
+def test_the_documented_zero_shot_module_gives_clips_own_probabilities(tmp_path):
+    torch.manual_seed(0)
+    small = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    small |= {"intermediate_size": 8}
+    words = {"<|startoftext|>": 0, "a</w>": 1, "b</w>": 2, "<|endoftext|>": 3}
+    config = transformers.CLIPConfig(
+        text_config=small | {"vocab_size": 4, "bos_token_id": 0, "eos_token_id": 3},
+        vision_config=small | {"image_size": 16, "patch_size": 8},
+        projection_dim=8,
+    )
+    clip, tokenizer = transformers.CLIPModel(config).eval(), transformers.CLIPTokenizer(words, [])
+    for part in (clip, tokenizer):
+        part.save_pretrained(tmp_path / "clip")
+    page = (ROOT / "docs/classifiers.md").read_text()
+    (tmp_path / "zero_shot.py").write_text(re.search(r"(?s)python\n(import torch.*?)```", page)[1])
+    (tmp_path / "model.toml").write_text(
+        'factory = "zero_shot:ZeroShot"\nclasses = ["a", "b"]\nheight = 16\nwidth = 16\n'
+        f'arguments = {{ name = "{tmp_path}/clip", prompts = ["a", "a b"] }}'
+    )
+    images = shapes(12, 16, 16)[0]
+    cfx_export.build((images, None), tmp_path / "bundle", tmp_path / "model.toml")
+    prompts = tokenizer(["a", "a b"], padding=True, return_tensors="pt")
+    logits = clip(pixel_values=to_unit(torch.tensor(images)), **prompts).logits_per_image
+    ours = cfx.load(tmp_path / "bundle").predict(images)
+    np.testing.assert_allclose(ours, logits.softmax(1).detach(), atol=1e-4)
