@@ -63,7 +63,7 @@ def test_the_library_and_the_command_import_no_extra(tmp_path):
     script = "import sys, cfx_runtime.commands.main; print(*sys.modules)"
     loaded = set(run(sys.executable, "-c", script, cwd=tmp_path).stdout.split())
     assert "cfx_runtime.commands.serve" in loaded
-    assert not loaded & set.union(*EXTRAS.values())
+    assert not loaded & {"jinja2", *set.union(*EXTRAS.values())}
 
 
 def test_the_wheel_runs_the_demo_without_torch_and_names_missing_extras(tmp_path):
@@ -91,6 +91,9 @@ def test_the_wheel_runs_the_demo_without_torch_and_names_missing_extras(tmp_path
     for command in (["serve", "a"], ["ray", "a", "b", "--out", "c"]):
         (line,) = run(scripts / "cfx", *command, cwd=tmp_path).stderr.splitlines()
         assert f"'{command[0]}' extra" in line
-    assert "cfx_runtime/server/page/index.html" in zipfile.ZipFile(wheel).namelist()
+    pages = [x for x in ROOT.glob("[rt]*/cfx_*/**/*") if x.suffix in (".html", ".css", ".js")]
+    names = {Path(*page.relative_to(ROOT).parts[1:]).as_posix() for page in pages}
+    assert "cfx_runtime/auditing/report/templates/page.html" in names
+    assert names <= {*zipfile.ZipFile(wheel).namelist()}
     on_gpu = run(scripts / "cfx", "demo", "--device", "cuda", cwd=tmp_path)
     assert "built for the CPU only" in on_gpu.stderr

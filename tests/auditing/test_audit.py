@@ -76,7 +76,7 @@ def test_bad_files_and_unknown_labels_are_named_and_left_out(tiny, tmp_path):
     assert "no class 'posts'; the nearest is 'post'" in run.stderr
     assert "junk.png" in run.stderr
     assert "2 files could not be used" in run.stdout
-    assert "No finding has statistical support" in run.stdout or "no errors" in run.stdout
+    assert "What was not tested" in run.stdout
     found = json.loads((tmp_path / "out" / "audit.json").read_text())
     assert [Path(row["file"]).name for row in found["skipped"]] == ["junk.png", "008.png"]
     assert found["images"] == 9
@@ -134,7 +134,7 @@ def test_a_clarity_bundle_shows_edits_and_where_they_fall(tiny, mislabelled, tmp
     )
     assert [row["sentence"] for row in edits] == [*map(str, results)]
     rows = (tmp_path / "report.html").read_text().partition('id="rows"')[2]
-    assert rows.count("<img") == 2 * len(found["errors"])
+    assert rows.count("<img") == 3 * len(found["errors"])
 
 
 @pytest.mark.parametrize("name", ["label_concepts", "label_pictures"])

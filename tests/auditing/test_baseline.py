@@ -20,7 +20,7 @@ def test_known_findings_pass_wherever_the_data_lies(tiny, mislabelled, tmp_path)
     succeeded(cfx_command("audit", tiny.concepts, mislabelled[0], "--out", out := tmp_path / "out"))
     shutil.copytree(mislabelled[0], tmp_path / "moved")
     run, compared = gate(tiny.concepts, tmp_path / "moved", tmp_path / "new", out / "audit.json")
-    assert "1. " in run.stdout
+    assert "that it wrongly predicts as bar" in run.stdout
     assert (run.exit_code, compared["passed"], compared["same_files"]) == (0, True, True)
 
 

@@ -70,7 +70,8 @@ def test_groups_span_both_sets_and_the_leaked_leave_the_accuracy(built, audited)
     said = np.array(SPOTS)[cfx.load(built[0]).predict(others).argmax(1)]
     assert found["accuracy_without_leaked"] == np.mean(said == [x.parent.name for x in others])
     assert found["images"] == 34
-    assert "2 with two labels. 3 of the 34 images have a duplicate in training" in printed
+    assert "At least 3 of the 34 images have a duplicate in the training set" in printed
+    assert "In 2 groups, the duplicates have different labels" in printed
 
 
 def test_an_error_has_its_nearest_and_they_speak_against_a_wrong_label(built, audited):

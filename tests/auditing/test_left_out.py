@@ -99,7 +99,7 @@ def test_an_accuracy_names_a_lost_class_wherever_it_is_shown(mnist_bundle, digit
     if cause != "left_out":
         succeeded(cfx_command(*command, "--leave-out", cause))
     summary = run.stdout.splitlines()[0]
-    assert summary.startswith("0 of 20 images are wrong")
+    assert summary.startswith("The model gets 0 of 20 images wrong")
     assert f"which leaves out all of {name}. Another 1 file could not be used: 1 " in summary
     assert summary in (out / "report.html").read_text()
     gate = "--out", tmp_path / "new", "--baseline", out / "audit.json"

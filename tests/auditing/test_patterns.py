@@ -57,7 +57,7 @@ def test_the_spot_behind_the_errors_is_the_one_finding(found, plates, explainer)
     (finding,) = found["findings"]
     assert (finding["kind"], finding["predicted"]) == ("pattern", "bright")
     assert {*finding["files"]} == plates[1]
-    assert finding["sentence"].startswith("At least 10 of the 10 images wrongly called bright")
+    assert finding["sentence"].endswith("in all 10 images that it wrongly predicts as bright")
     assert (finding["erased"]["flipped"], finding["erased"]["control"]) == (10, 0)
     assert finding["pasted"]["flipped"] > 15  # Of 40, but half have a dark spot as strong.
     assert finding["pasted"]["control"] == 0
@@ -172,7 +172,7 @@ def test_a_cue_is_set_against_its_control(tiny, plates, tmp_path):
     assert not any(map(beats_its_control, cues[str(grey)].values()))
     assert "black.png sways the model" in printed
     assert "grey.png does not clearly sway" in printed
-    assert "Erasing it from 10 errors mends 10; erasing another window mends 0." in printed
+    assert "corrects 10 of them, while erasing another part corrects 0." in printed
     assert 'alt="With the cue: ' in (tmp_path / "out/report.html").read_text()
 
 
@@ -183,7 +183,7 @@ def test_an_older_bundle_tests_a_cue_and_says_how_to_get_the_rest(mislabelled, t
     assert {(x["tried"] > 0, x["flipped"]) for x in found["cues"][str(cue)].values()} == {(True, 0)}
     assert found["patterns"] == []
     assert any("need a bundle from cfx build" in note for note in found["notes"])
-    assert all(x["sentence"].endswith("(association only)") for x in found["findings"])
+    assert all(x["sentence"].endswith("not a proven cause)") for x in found["findings"])
 
 
 @pytest.mark.parametrize(
@@ -247,7 +247,7 @@ def test_a_word_that_fails_its_test_comes_last_and_names_nothing(found):
         ("text", ["blue"]),
         ("smooth", []),
     ]
-    assert ["association only" in x["sentence"] for x in listed] == [False, True]
+    assert ["not a proven cause" in x["sentence"] for x in listed] == [False, True]
 
 
 @pytest.mark.parametrize("seed", range(5))

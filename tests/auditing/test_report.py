@@ -12,12 +12,12 @@ import pytest
 from playwright.sync_api import expect
 
 import cfx_runtime as cfx
-from cfx_runtime.auditing.report import labels
 from tests.server.servers import edited_bundle
 from tests.shapes import write_class_folders
 
 MARKUP = """<img src=x onerror='document.title=1'>"&amp;"""
 BAR, BOX, POST = (name + MARKUP for name in ("bar", "box", "post"))
+JARGON = "method countex|corrected p|error rate|rest on|called so|windows? turn|its control|mends"
 CAUTION = f"the words cannot be trusted; {MARKUP}"
 
 
@@ -61,8 +61,8 @@ def files_of(found, **wanted):
 def test_it_has_its_parts_in_order_and_names_stay_text(page, report):
     found = report[0]
     titles = ["Findings", "Accuracy by class", "Labels to check", "Files left out", "Every error"]
-    expect(page.locator("h2")).to_contain_text(titles)
-    expect(page.locator("nav a")).to_have_text(page.locator("h2").all_text_contents())
+    expect(page.locator("main h2")).to_contain_text(titles)
+    expect(page.locator("nav a")).to_have_text(page.locator("main h2").all_text_contents())
     assert MARKUP in page.title()
     rows = [f"Labelled {x['label']}. Called {x['predicted']} (" for x in found["errors"]]
     expect(page.locator("#rows li")).to_contain_text(rows)
@@ -74,14 +74,14 @@ def test_it_has_its_parts_in_order_and_names_stay_text(page, report):
 
 
 def test_it_names_the_model_and_the_date_and_leaves_no_jargon_unexplained(page, report):
-    expect(page.locator("h1")).to_contain_text("shapes-model")
+    expect(page.locator("h1")).to_have_text(f"Audit of shapes-model on val{MARKUP}")
     made = datetime.fromisoformat(page.locator("time").get_attribute("datetime"))
     assert abs(datetime.now().astimezone() - made) < timedelta(hours=1)
     expect(page.locator("time")).to_contain_text(f"{made.day} {made:%B %Y}")
     expect(page.locator("#about")).to_contain_text(report[0]["bundle_id"])
     text = page.locator("body").inner_text()
     assert re.search(r"bundle[^.]*a bundle is a folder", text).start() == text.index("bundle")
-    assert not re.search("method countex|corrected p|error rate", text, re.IGNORECASE)
+    assert not re.search(JARGON, text, re.IGNORECASE)
     assert "Chance alone would give" in text
 
 
@@ -107,9 +107,8 @@ def test_each_accuracy_says_what_it_leaves_out_if_that_is_much(
 
 
 def test_the_saved_list_has_every_label_to_check_and_no_formula(
-    tiny, mislabelled, tmp_path, audited, monkeypatch
+    tiny, mislabelled, tmp_path, audited
 ):
-    monkeypatch.setattr(labels, "_MOST_PICTURES", 8)
     classes = {"bar": "=1+1", "box": "box", "post": '@pöst, "x";-2'}
     with (table := tmp_path / "labels.csv").open("w", newline="") as file:
         rows = csv.writer(file)
@@ -126,7 +125,7 @@ def test_the_saved_list_has_every_label_to_check_and_no_formula(
     text = Path(saving.value.path()).read_bytes().decode()
     assert text[0] == "\ufeff"  # Without it, Excel takes UTF-8 for the local code page.
     saved = [*csv.DictReader(io.StringIO(text[1:]))]
-    assert len(saved) > page.locator("#suspects figure").count() == 8
+    assert len(saved) == page.locator("#suspects figure").count() > 0
     assert [[x[key].replace("'", "") for key in ("file", "label", "predicted")] for x in saved] == [
         [Path(x["file"]).name, x["label"], x["predicted"]] for x in found["labels_to_check"]
     ]
@@ -150,6 +149,7 @@ def test_a_click_or_a_key_enlarges_a_picture(page, part):
     assert large.bounding_box()["width"] > 2 * small.bounding_box()["width"]
     page.get_by_role("button", name="Close").click()
     expect(large).to_be_hidden()
+    page.wait_for_function("() => !history.state")
     page.locator(f"{part} .pictures").first.press("Enter")
     expect(large).to_be_visible()
     page.keyboard.press("Escape")
@@ -173,10 +173,10 @@ def test_every_picture_has_alt_text_and_a_map_follows_its_untouched_image(page, 
 def test_a_class_a_confusion_and_a_finding_each_list_their_errors(page, report):
     for text, wanted in {
         POST: {"label": POST},
-        f"Labelled {BOX}, called {POST}": {"label": BOX, "predicted": POST},
-        f"List all {report[0]['findings'][0]['count']}": {"finding": 1},
+        f"Labelled {BOX}, predicted as {POST}": {"label": BOX, "predicted": POST},
+        f"List its {report[0]['findings'][0]['count']} errors": {"finding": 1},
     }.items():
-        page.get_by_role("link", name=text, exact=True).click()
+        page.locator("main").get_by_role("link", name=text, exact=True).click()
         assert listed_files(page) == files_of(report[0], **wanted)
         expect(page.locator("#rows li:visible").first).to_be_in_viewport()
 
@@ -184,7 +184,7 @@ def test_a_class_a_confusion_and_a_finding_each_list_their_errors(page, report):
 def test_a_findings_table_adds_up_and_says_what_it_counts(page, report):
     found, card = report[0], page.locator(".finding").first
     expect(card.locator("h3")).to_have_text(f"Finding 1: {found['findings'][0]['sentence']}.")
-    heads = [f"Images not labelled {BAR}", f"Called {BAR}", "Share (95% interval)"]
+    heads = [f"Images not labelled {BAR}", f"Predicted as {BAR}", "Share (95% interval)"]
     expect(card.locator("th")).to_have_text(heads)
     cells = card.locator("td:nth-child(2)").all_text_contents()
     *parts, whole = counts = [[*map(int, text.split(" of "))] for text in cells]
@@ -224,6 +224,39 @@ def test_a_filter_is_cleared_undone_by_back_and_named_on_paper(page, report):
     page.emulate_media(media="screen")
     clear.click()
     assert listed_files(page) == everything
+
+
+def test_a_link_followed_by_keyboard_takes_the_focus_along(page):
+    page.get_by_role("link", name=POST, exact=True).press("Enter")
+    expect(page.locator("#rows")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(page.locator("#rows li:visible .pictures").first).to_be_focused()
+    page.get_by_text("Clear the filters").press("Enter")
+    expect(page.locator("#filters select").first).to_be_focused()
+    page.locator("nav").get_by_text("Accuracy by class").press("Enter")
+    page.keyboard.press("Tab")
+    expect(page.locator("#accuracy a").first).to_be_focused()
+
+
+@pytest.mark.parametrize("way", ["Back", "Close", "Escape"])
+def test_closing_a_picture_stays_in_the_report_and_leaves_no_step_to_go_back(page, report, way):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.get_by_role("link", name=POST, exact=True).click()
+    picture = page.locator("#rows li:visible img").first
+    picture.click()
+    expect(page.locator("dialog")).to_be_visible()
+    if way == "Back":
+        page.go_back()
+    elif way == "Close":
+        page.get_by_role("button", name="Close").click()
+    else:
+        page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_be_hidden()
+    page.wait_for_function("() => !history.state")
+    expect(picture).to_be_in_viewport()
+    assert listed_files(page) == files_of(report[0], label=POST)
+    page.go_back()
+    assert page.url == report[1]
 
 
 def test_nothing_is_cut_off_on_a_phone(page):

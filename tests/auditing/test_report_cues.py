@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import cfx_runtime as cfx
-from cfx_runtime.auditing.findings.verdicts import cue_sentence
+from cfx_runtime.auditing.findings.verdicts import cue_proofs
 from tests.flawed_parts import spotted
 from tests.shapes import write_class_folders
 
@@ -35,7 +35,17 @@ def test_an_errors_own_file_does_not_read_as_one_of_its_nearest(report, visit):
     row = visit(report).locator("#rows figcaption").first
     own, nearest = row.locator("small").all_inner_texts()
     assert own.startswith("dark/")
-    assert nearest.startswith("Nearest in training: ")
+    assert nearest.startswith("Most alike in training: ")
+
+
+def test_a_printed_row_leaves_its_sentences_room(report, visit):
+    page = visit(report)
+    page.set_viewport_size({"width": 688, "height": 1000})  # A4, within its margins.
+    page.emulate_media(media="print")
+    row = page.locator("#rows li").first
+    assert row.locator("img").count() == 5
+    assert row.locator("figcaption").bounding_box()["width"] > 300
+    assert row.locator("img").first.bounding_box()["width"] > 85
 
 
 @pytest.mark.parametrize(
@@ -43,4 +53,4 @@ def test_an_errors_own_file_does_not_read_as_one_of_its_nearest(report, visit):
 )
 def test_a_cue_is_not_cleared_on_few_images(tried, p_value, warns):
     trial = {"tried": tried, "flipped": 5, "control": 0, "p_value": p_value}
-    assert ("can miss a cue" in cue_sentence("logo.png", {"benign": trial})) == warns
+    assert ("can miss a cue" in cue_proofs({"benign": trial})[-1]) == warns

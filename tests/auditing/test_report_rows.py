@@ -28,12 +28,16 @@ def row_of(page, file):
     return page.locator("#rows li", has=page.locator(".file", has_text=file.name))
 
 
+def pixels_of(image):
+    jpeg = base64.b64decode(image.get_attribute("src").partition(",")[2])
+    return np.asarray(Image.open(io.BytesIO(jpeg)).convert("RGB"), int)
+
+
 def outline_colours(row):
     """Of each of the row's pictures."""
 
     def colours(image):
-        jpeg = base64.b64decode(image.get_attribute("src").partition(",")[2])
-        pixels = np.asarray(Image.open(io.BytesIO(jpeg)).convert("RGB"), int)
+        pixels = pixels_of(image)
         return [x for x in (CHANGED, ADDED) if (abs(pixels - x).max(2) < 70).sum() > 20]
 
     return [*map(colours, row.locator("img").all())]
@@ -48,7 +52,13 @@ def test_a_digits_row_says_what_it_is_labelled_and_called_and_what_the_edit_does
         r"^Labelled 8\. Called 9 \(.*%\)\. It would be 8 \(.*%\) with \d+% of the picture edited"
     )
     expect(page.locator("#rows figcaption")).to_contain_text(re.compile(words))
-    expect(page.locator("#rows .pictures small")).to_have_text(["The image", "Edited: called 8"])
+    captions = ["The image", "Edited: called 8", "Red: ink added. Blue: ink removed"]
+    expect(page.locator("#rows .pictures small")).to_have_text(captions)
+    before, after, key = map(pixels_of, page.locator("#rows img").all())
+    ink, redness = (after - before).mean(2), key[..., 0] - key[..., 2]
+    assert np.median(redness[ink > 100]) > 50
+    assert np.median(redness[ink < -100]) < -50
+    assert np.median(abs(redness[abs(ink) < 5])) < 5
     assert found["errors"][0]["sentence"].startswith("Called 9")
 
 
@@ -69,8 +79,48 @@ def test_patches_say_what_was_erased_or_added_and_only_erasing_shows_a_place(tin
     assert outline_colours(added) == [[], [ADDED], [], [], []]
     assert [(x["predicted"], x["count"]) for x in found["places"]] == [("bright", 2)]
     expect(page.locator("#places .pictures small")).to_have_text(
-        ["Average image", "Where it changes"]
+        ["Average image", "Where the edits are"]
     )
+
+
+def test_an_average_says_how_many_of_the_errors_behind_its_link_it_has(tiny, tmp_path, audited):
+    """The third error needs a patch added, which says nothing of a place."""
+    plates = spotted(9, seed=5)[0][[1, 4, 7]]
+    write_class_folders(tmp_path / "plates", plates, ["pass", "pass", "dark"])
+    page = audited(tiny.patches, tmp_path / "plates")[1]
+    expect(page.locator("#places figcaption")).to_contain_text("average of 2 of the 3 images")
+    page.locator("#places a").click()
+    expect(page.locator("#rows li:visible")).to_have_count(3)
+
+
+def test_every_confusion_is_shown_or_counted(mnist_bundle, digits, tmp_path, audited):
+    labels = [str((digit + shift) % 10) for shift in (1, 2, 3) for digit in range(10)]
+    write_class_folders(tmp_path / "digits", np.tile(digits, (3, 1, 1)), labels)
+    found, page = audited(mnist_bundle, tmp_path / "digits")
+    page.locator("#confusions summary").click()
+    expect(page.locator("#confusions a:visible")).to_have_count(len(found["confusions"]))
+    expect(page.locator("#confusions")).to_contain_text("20 confusions hold 20 of the 30 errors")
+
+
+def test_a_long_name_never_breaks_within_a_number(mnist_bundle, digits, tmp_path, audited):
+    (file,) = write_class_folders(tmp_path / "digits", digits[[9]], ["8"])
+    file.rename(file.with_name("ISIC_0024306_scan20240131_v1.25_exp1num123456.png"))
+    name = audited(mnist_bundle, tmp_path / "digits")[1].locator("#rows .file")
+    broken_numbers = """(name, width) => {
+        name.style.width = `${width}px`;
+        const texts = [...name.childNodes].filter((node) => node.nodeType === Node.TEXT_NODE);
+        const lines = texts.flatMap((text) => [...text.data].map((_, place) => {
+            const range = new Range();
+            range.setStart(text, place);
+            range.setEnd(text, place + 1);
+            return range.getBoundingClientRect().top;
+        }));
+        const numbers = [...name.textContent.matchAll(/\\d[\\d.]*\\d/g)];
+        const broken = numbers.filter((x) => lines[x.index] !== lines[x.index + x[0].length - 1]);
+        return [numbers.length, new Set(lines).size > 1, broken.map((x) => x[0])];
+    }"""
+    for width in range(90, 250, 20):
+        assert name.evaluate(broken_numbers, width) == [4, True, []]
 
 
 def test_a_bundle_with_words_and_patches_gives_both(tiny, plates, audited):

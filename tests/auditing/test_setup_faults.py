@@ -1,5 +1,6 @@
 """The warnings of accuracy near chance, and of classes in another order."""
 
+import html
 import json
 
 import numpy as np
@@ -73,4 +74,4 @@ def test_the_terminal_the_report_and_the_json_all_warn(mislabelled, tmp_path):
     assert found["warning_codes"] == ["class_order", "near_chance"]
     for text in found["warnings"]:
         assert f"Warning: {text}" in run.stderr
-        assert text in (out / "report.html").read_text().partition("</header>")[0]
+        assert text in html.unescape((out / "report.html").read_text()).partition("</header>")[0]

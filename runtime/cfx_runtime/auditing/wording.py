@@ -1,10 +1,11 @@
 """The sentences of an audit, which the page, the JSON and the terminal share."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.sentences import surely
-from cfx_runtime.auditing.schema import Audit, Comparison, Fall, Finding
+from cfx_runtime.auditing.schema import Audit, Comparison, Fall, Finding, Neighbour
 from cfx_runtime.bundle.declarations import MASK
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.datasets.walking import CAUSE_WORDS
@@ -25,15 +26,31 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def as_sentence(text: str) -> str:
+    """Of a note, which the JSON and the terminal give without its capital and full stop."""
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def quoted(names: Iterable[str]) -> str:
+    return " or ".join(f'"{name}"' for name in names)
+
+
+def how_often(p_value: float) -> str:
+    return "fewer than 1 in 1,000" if p_value < 0.001 else f"about 1 in {round(1 / p_value):,}"
+
+
 def summary(audit: Audit) -> str:
     low, high = audit["interval"]
     wrong, images = audit["images"] - audit["correct"], counted(audit["images"], "image")
-    is_one = 1 in (wrong, audit["images"])
-    errors = f"{wrong:,} of {images} {'has' if is_one else 'have'} a wrong label"
-    if not audit["multi_label"]:
-        errors = f"{wrong:,} of {images} {'is' if is_one else 'are'} wrong"
-    text = f"{errors}: accuracy {audit['accuracy']:.1%} ({low:.1%} to {high:.1%}){caveat(audit)}."
-    if causes := Counter(row["cause"] for row in audit["skipped"]).most_common():
+    errors = f"The model gets {wrong:,} of {images} wrong"
+    if audit["multi_label"]:
+        errors = f"The model gets at least one label wrong in {wrong:,} of {images}"
+    text = (
+        f"{errors}. Its accuracy is {audit['accuracy']:.1%} (95% interval: {low:.1%} to "
+        f"{high:.1%}){caveat(audit)}."
+    )
+    causes = Counter(row["cause"] for row in audit["skipped"]).most_common()
+    if causes:
         counts = ", ".join(f"{count:,} {CAUSE_WORDS[cause]}" for cause, count in causes)
         text += f" Another {counted(len(audit['skipped']), 'file')} could not be used: {counts}."
     return text
@@ -55,79 +72,112 @@ def error_sentences(result: Explanation, words: Explanation | None = None) -> st
     return text
 
 
-def duplicates_summary(audit: Audit) -> str:
+def nearest_in_words(nearest: Sequence[Neighbour]) -> str:
     """Empty if there are none."""
-    groups, leaked, rest = audit["duplicates"], audit["leaked"], audit["accuracy_without_leaked"]
-    text = ""
-    if groups:
-        among = "these images" + " and the training images" * bool(audit["training_images"])
-        text = f"{counted(len(groups), 'group')} of duplicates among {among}"
-        conflicts = sum(group["conflict"] for group in groups)
-        text += f", {conflicts:,} with two labels." if conflicts else "."
-    if leaked and rest is None:
-        text += " Every image has a duplicate in training, so the accuracy says little of new ones."
-    elif leaked:
-        verb, them = ("has", "it") if len(leaked) == 1 else ("have", "them")
-        text += (
-            f" {len(leaked):,} of the {audit['images']:,} images {verb} a duplicate in training; "
-            f"without {them} the accuracy is {rest:.1%}."
-        )
-    return text.strip()
+    names = (f"{x['file']} ({x['label']})" if x["label"] else x["file"] for x in nearest)
+    return f"Most alike in training: {', '.join(names)}" if nearest else ""
 
 
-def data_faults(audit: Audit) -> list[str]:
-    suspects = len(audit["labels_to_check"])
-    labels = f"The report lists {counted(suspects, 'label')} to check." if suspects else ""
-    return [*filter(None, [duplicates_summary(audit), labels])]
+def duplicates_summary(audit: Audit) -> str:
+    return " ".join([*leaks(audit), *duplicate_groups(audit)])
+
+
+def leaks(audit: Audit) -> list[str]:
+    """How many audited images the model was trained on, and what that means. Empty if none."""
+    leaked, rest = audit["leaked"], audit["accuracy_without_leaked"]
+    if not leaked:
+        return []
+    if rest is None:
+        return [
+            "Every image has a duplicate in the training set.",
+            "So the accuracy says little about new images.",
+        ]
+    verb, them = ("has", "it") if len(leaked) == 1 else ("have", "them")
+    return [
+        f"At least {len(leaked):,} of the {audit['images']:,} images {verb} a duplicate in the "
+        "training set.",
+        f"Without {them} the accuracy is {rest:.1%}.",
+    ]
+
+
+def duplicate_groups(audit: Audit) -> list[str]:
+    """Empty if there are none."""
+    groups = audit["duplicates"]
+    if not groups:
+        return []
+    among = "the audited and training images" if audit["training_images"] else "the audited images"
+    sentences = [f"cfx found {counted(len(groups), 'group')} of duplicates among {among}."]
+    conflicts = sum(group["conflict"] for group in groups)
+    if conflicts:
+        sentences.append(f"In {counted(conflicts, 'group')}, the duplicates have different labels.")
+    return sentences
+
+
+def labels_summary(audit: Audit) -> str:
+    count = len(audit["labels_to_check"])
+    return f"{counted(count, 'label')} {'is' if count == 1 else 'are'} worth a second look."
 
 
 def finding_words(finding: Finding) -> tuple[str, str]:
-    """Its sentence and its advice."""
+    """The sentence and the advice of a pattern or a word."""
     concept, predicted = f'"{finding["concept"]}"', finding["predicted"]
-    share, traces = finding["training_share"], ", or a trace of it," * finding["counts_traces"]
-    errors = f"At least {finding['count']:,} of the {finding['of']:,} images wrongly called"
     labels = listed([*finding["labels"]])
+    # An image has only one strongest place, and a word may be missed, so there may be more.
+    how_many = (
+        "all" if finding["count"] == finding["of"] else f"at least {finding['count']:,} of the"
+    )
+    errors = f"{how_many} {finding['of']:,} images that it wrongly predicts as {predicted}"
     if finding["kind"] == "pattern":
         return (
-            f"{errors} {predicted} rest on {concept}, as do {percent(share)} of the training "
-            "images that are called so",
-            f"Look at the crops. If this should not decide for {predicted}, the model has learned "
-            f"a shortcut: remove it from the images, or add images of {labels} with it and of "
-            f"{predicted} without. If it should, check these images' labels, and add more like "
+            f"The model relies on {concept} in {errors}",
+            f"Look at the pattern's crops. If what they show should not count as a sign of "
+            f"{predicted}, the model has learned a shortcut. Remove it from the training images, "
+            f"or add images of {labels} with it and of {predicted} without it, and train again. If "
+            "it is a real sign, check the labels of these errors, and train on more images like "
             "them.",
         )
-    sentence = (
-        f"{errors} {predicted} show {concept}{traces.rstrip(',')}; {percent(share)} of the "
-        f"training images of {predicted} show it"
-    ) + " (association only)" * finding["association_only"]
+    trace = ", or a trace of it," if finding["counts_traces"] else ""
+    sentence = f"The model sees {concept}{trace} in {errors}"
+    if finding["association_only"]:
+        sentence += " (an association, not a proven cause)"
     advice = f"Add training images of {labels} that show {concept}"
-    if lacking := finding["lacking"]:
+    elsewhere = finding["training_share_elsewhere"] or 0
+    if finding["lacking"]:
         advice = (
-            f'Most of them also lack "{lacking}", which the model expects of their own class: '
-            f"add images of that class without it. {advice}, too, and check these images' labels."
+            f'Most of these images also lack "{finding["lacking"]}", which the model expects of '
+            f"their own class: add images of that class without it. {advice}, too, and check the "
+            "labels of these errors."
         )
-    elif share >= max(_COMMON, _COMMONER * (finding["training_share_elsewhere"] or 0)):
+    elif finding["training_share"] >= max(_COMMON, _COMMONER * elsewhere):
         advice += (
-            f". If {concept} should not decide for {predicted}, the model has learned a shortcut: "
-            f"also add images of {predicted} without it. If it should, check these images' labels."
+            f". If {concept} should not count as a sign of {predicted}, the model has learned a "
+            f"shortcut: also add images of {predicted} without it. If it is a real sign, check the "
+            "labels of these errors."
         )
     else:
-        advice += ", and check these images' labels."
+        advice += ", and check the labels of these errors."
     return sentence, advice
 
 
 def no_findings(audit: Audit) -> str:
     if not audit["errors"]:
         return "There are no errors to explain."
-    if audit["patterns"]:
-        words = ", and no word goes with the errors" * (audit["pairs_tried"] is not None)
-        return f"No finding has statistical support: no pattern passes both of its tests{words}."
-    if audit["pairs_tried"] is None:
-        return "This bundle cannot say which concepts an image shows, so there are no findings."
-    return (
-        "No finding has statistical support: no concept goes with the errors more than chance "
-        "allows. More images, or concepts that suit them better, may show one."
-    )
+    tests = []
+    if any(pattern["pasted"] for pattern in audit["patterns"]):
+        tests.append(
+            "No pattern both flips other images when it is pasted in, and corrects errors when it "
+            "is erased."
+        )
+    if audit["adjustments"] is not None:
+        tests.append("No change of colour, light or sharpness was shown to sway the model.")
+    if audit["pairs_tried"] is not None:
+        tests.append(
+            "No word is commoner in the errors than chance can explain, though more images or "
+            "other words might show one."
+        )
+    if not tests:
+        return "There are no findings, since this audit could not test any cause of the errors."
+    return " ".join(["No cause of the errors was proven, which does not clear the model.", *tests])
 
 
 def gate_details(compared: Comparison) -> list[str]:
@@ -138,6 +188,7 @@ def gate_details(compared: Comparison) -> list[str]:
     return [
         *compared["shortfalls"],
         *(f"New finding: {x['sentence']}." for x in compared["new_findings"]),
+        *(f"{x['sentence']}." for x in compared["grown_adjustments"]),
         *(f"{what} {_fell(x)}." for what, x in falls),
         *(
             f"The baseline lacks this finding, but its errors did not rise beyond chance: "
@@ -190,19 +241,22 @@ def limits(method: Method, sees: bool) -> list[str]:
     notes = [*method.cautions]
     if method.concepts and not sees:
         notes.append(
-            "findings, maps and images unlike the training set need a bundle that knows what an "
-            "image shows; train again with this release's cfx-train countex (--reuse RUN keeps the "
+            "no cause was sought in words, because this older bundle cannot tell what an image "
+            "shows; train again with this release's cfx-train countex (--reuse RUN keeps the "
             "embeddings), and export"
         )
     if not method.concepts:
         how = "cfx-train countex"
         if method.patches:
             how = "cfx build --words (a job of cfx ray then needs --method countex)"
-        notes.append(f"findings in words need concepts; make a bundle with {how}")
+        notes.append(
+            'no cause was sought in words, such as "a fence", because this bundle has no words; '
+            f"for everyday photographs, make one with {how}"
+        )
         if MASK not in method.outputs:
             notes.append(
-                "this bundle redraws the whole picture; for edits of your own pixels and their "
-                "masks, export its run again with --methods edit"
+                "this bundle redraws the whole picture, so it cannot show which part decides; to "
+                "edit only a part, export its run again with --methods edit"
             )
     return notes
 

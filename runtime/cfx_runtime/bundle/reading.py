@@ -32,7 +32,7 @@ class Bundle:
     id: str
     manifest: Manifest
     files: dict[str, bytes]
-    name: str = field(default="", compare=False)  # The end of its path, for people.
+    name: str = field(default="", compare=False)  # Its folder's name, for people.
 
     def array(self, name: str) -> NDArray[Any]:
         array: NDArray[Any] = np.load(io.BytesIO(self.files[name]), allow_pickle=False)
@@ -84,7 +84,7 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
         manifest = format_2.with_added_column(manifest, files)
     if manifest.precision is None:
         manifest = format_3.with_precision(manifest, files)
-    bundle = Bundle(bundle_id, manifest, files, "/".join(folder.parts[-2:]).lstrip("/"))
+    bundle = Bundle(bundle_id, manifest, files, folder.name)
     _check_sizes(bundle, folder)
     return bundle
 

@@ -2,14 +2,13 @@
 
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
 import click
 
-from cfx_runtime.auditing import auditor, wording
-from cfx_runtime.auditing.findings import verdicts
-from cfx_runtime.auditing.report.page import REPORT_FILE
+from cfx_runtime.auditing import overview, wording
 from cfx_runtime.auditing.schema import AUDIT_FILE, Audit
 from cfx_runtime.commands.label_flags import label_flags
 from cfx_runtime.commands.reporting import Command, device_option, note
@@ -70,6 +69,10 @@ def audit(
 
     DATA is class folders, a table of labels, or the output of cfx ray.
     """
+    # Here, so that the other commands start without the report's templates.
+    from cfx_runtime.auditing import auditor
+    from cfx_runtime.auditing.report.page import REPORT_FILE
+
     explainer = load(path, device, threads)
     found = cast(
         Audit,
@@ -77,31 +80,43 @@ def audit(
             explainer, data, out, baseline, train=train, cues=cues, leave_out=leave_out, **labelling
         ),
     )
-    click.echo("\n".join([wording.summary(found), *wording.data_faults(found)]))
+    _note_the_files(found)
+    click.echo("\n\n".join(_paragraphs(found)))
+    note(f"wrote {out / REPORT_FILE} and {out / AUDIT_FILE}")
+    is_worse = found["baseline"] is not None and not found["baseline"]["passed"]
+    sys.exit(1 if is_worse or found["too_much_left_out"] else 0)
+
+
+def _note_the_files(found: Audit) -> None:
     printed = Counter[str]()
     for row in found["skipped"]:
         printed[row["cause"]] += 1
         if row["label"] is None and printed[row["cause"]] <= _MOST_PRINTED:
             note(f"Warning: left out: {row['error']}")
     for text in found["notes"]:
-        note(f"Note: {text}")
-    findings, compared = found["findings"], found["baseline"]
-    lines = [
-        "\n   ".join([f"{n}. {x['sentence']}.", *verdicts.proofs(x)])
-        for n, x in enumerate(findings[:_MOST_PRINTED], 1)
-    ]
-    if len(findings) > _MOST_PRINTED:
-        lines.append(f"The report has {len(findings) - _MOST_PRINTED} more.")
-    if not findings:
-        lines.append(wording.no_findings(found))
-    if found["patterns"]:
-        lines.append(verdicts.patterns_summary(found))
-    lines += [verdicts.cue_sentence(*each) for each in found["cues"].items()]
+        if text not in found["not_tested"]:
+            note(f"Note: {text}")
+
+
+def _paragraphs(found: Audit) -> Iterator[str]:
+    """What decides the exit status comes last, where the reader of a CI log looks."""
+    yield wording.summary(found)
+    main, *others = overview.points(found)
+    yield "\n".join(["What matters most", f"  {main.problem}", *_details(main)])
+    if others:
+        lines = ["Also worth knowing"]
+        for point in others:
+            lines += [f"- {point.problem}", *_details(point)]
+        yield "\n".join(lines)
+    yield "\n".join(["What was not tested", *(f"- {x}" for x in overview.not_tested(found))])
+    compared = found["baseline"]
     if compared:
-        lines += [wording.gate_sentence(compared), *wording.gate_details(compared)]
+        yield "\n".join([wording.gate_sentence(compared), *wording.gate_details(compared)])
     if found["too_much_left_out"]:
-        lines.append(f"{found['too_much_left_out']}.")
-    click.echo("\n".join(lines))
-    note(f"wrote {out / REPORT_FILE} and {out / AUDIT_FILE}")
-    is_worse = compared is not None and not compared["passed"]
-    sys.exit(1 if is_worse or found["too_much_left_out"] else 0)
+        yield f"{found['too_much_left_out']}."
+
+
+def _details(point: overview.Point) -> list[str]:
+    lines = [*point.size, f"What to do: {point.next_step}"]
+    lines += [f"    {line}" for line in point.code.splitlines()]
+    return [f"  {line}" for line in lines]

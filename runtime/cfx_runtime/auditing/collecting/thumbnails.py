@@ -18,15 +18,18 @@ from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.collecting.observing import Observation
 from cfx_runtime.auditing.schema import Mistake, Place
 from cfx_runtime.auditing.wording import error_sentences
+from cfx_runtime.drawing.strips import difference
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import Error
-from cfx_runtime.inputs.images import Pixels, Reading, as_image
+from cfx_runtime.inputs.images import Pixels, as_image
+from cfx_runtime.inputs.preprocessing import Preprocessing
 
 # Twice what the page shows, so that a picture can be enlarged.
 SIDE = 224
 UNTOUCHED = "The image"
 
 _MOST_ERRORS = 1000
+_NEAR_AN_END, _PAPER_OR_INK = 0.25, 0.8
 _PLACE_SIDE = 32
 _PLACES_IN_WORDS = (
     *("top left", "top", "top right"),
@@ -103,7 +106,8 @@ class Thumbnails:
             self._place(row, pixels, result.image, result.mask)
         if is_kept:
             untouched = Picture.of(sized(pixels, self._preprocessing.white), UNTOUCHED)
-            self._pictures[id(row)] = [untouched, *_answer(result, self._preprocessing.reading)]
+            answer = _answer(result, pixels, self._preprocessing)
+            self._pictures[id(row)] = [untouched, *answer]
             heapq.heappush(self._least_sure, entry)
             if len(self._least_sure) > _MOST_ERRORS:
                 del self._pictures[heapq.heappop(self._least_sure)[-1]]
@@ -113,7 +117,7 @@ class Thumbnails:
         return self._pictures.get(id(row), [])
 
     def sentences(self, row: Mistake) -> str:
-        """For people. The row's own `sentence` is for programs."""
+        """The row's own `sentence`, with the source of a patch and any second answer."""
         return self._sentences[id(row)]
 
     def read(self, file: str) -> Pixels | None:
@@ -139,12 +143,31 @@ class Thumbnails:
             place.changes += np.asarray(small) / total
 
 
-def _answer(result: Explanation, reading: Reading) -> list[Picture]:
+def _answer(result: Explanation, pixels: Pixels, preprocessing: Preprocessing) -> list[Picture]:
     """None for an answer in words, or for an attempt that changed nothing."""
     if result.image is None or (result.mask is not None and not result.mask.any()):
         return []
     kinds = " and ".join(dict.fromkeys(change.kind for change in result.changes))
     done = kinds.capitalize() or ("Redrawn" if result.mask is None else "Edited")
     outcome = f"called {result.target}" if result.status is Status.FOUND else "not enough"
-    whole = WholePicture(result.image, None, SIDE, reading)
-    return [Picture.of(whole.marked(outlines(result, None).values()), f"{done}: {outcome}")]
+    whole = WholePicture(result.image, None, SIDE, preprocessing.reading)
+    caption = f"{done}: {outcome}"
+    if result.changes:
+        return [Picture.of(whole.marked(outlines(result, None).values()), caption)]
+    # Such an edit both adds and removes within one area, which a line around it would not show.
+    white = preprocessing.white
+    change = difference(np.atleast_3d(result.image), pixels, white)
+    return [
+        Picture.of(whole.plain(), caption),
+        Picture.of(sized(change, 255), _key_of_a_difference(pixels / white)),
+    ]
+
+
+def _key_of_a_difference(levels: NDArray[Any]) -> str:
+    """`levels` are from 0 to 1. A drawing is grey, and nearly all of it is paper or full ink."""
+    dark, light = np.mean(levels < _NEAR_AN_END), np.mean(levels > 1 - _NEAR_AN_END)
+    if levels.shape[2] > 1 or dark + light < _PAPER_OR_INK or not min(dark, light):
+        return "Red: made brighter. Blue: made darker"
+    if dark > light:
+        return "Red: ink added. Blue: ink removed"
+    return "Blue: ink added. Red: ink removed"

@@ -1,53 +1,114 @@
 """The sentences on patterns, cues and their tests, which the page and the terminal share."""
 
 from collections.abc import Mapping
+from enum import Enum
+from pathlib import Path
 
 from cfx_runtime.auditing.findings.pixel_tests import HOSTS
 from cfx_runtime.auditing.findings.trials import beats_its_control
-from cfx_runtime.auditing.schema import Audit, Finding, Pattern, Trial
-from cfx_runtime.auditing.wording import counted
+from cfx_runtime.auditing.schema import Finding, Pattern, Trial
+from cfx_runtime.auditing.wording import counted, percent
+
+# A cue's test for each class.
+CueTrials = Mapping[str, Trial | None]
+
+
+class Verdict(Enum):
+    """What a test says of a change, the strongest first."""
+
+    SWAYS = "sways the model"
+    PUSHES = "pushes the model, but seldom flips it"
+    UNCLEAR = "no clear effect"
+    UNTESTED = "not tested"
+
+
+def verdict(trial: Trial | None) -> Verdict:
+    if trial is None:
+        return Verdict.UNTESTED
+    if beats_its_control(trial):
+        return Verdict.SWAYS
+    return Verdict.UNCLEAR
+
+
+def strength(trial: Trial | None) -> tuple[int, float, float]:
+    """A key that sorts the strongest first: by verdict, then by flips, then by log-odds."""
+    rank = [*Verdict].index(verdict(trial))
+    if trial is None:
+        return rank, 0, 0
+    shift = trial.get("log_odds")
+    flips = (trial["flipped"] - trial["control"]) / trial["tried"]
+    return rank, -flips, shift["control"] - shift["change"] if shift else 0
 
 
 def proofs(tested: Pattern | Finding) -> list[str]:
     """Of the tests that were run."""
-    sentences = []
-    if pasted := tested["pasted"]:
+    sentences, pasted, erased = [], tested["pasted"], tested["erased"]
+    if pasted:
+        sentences += _pasting(pasted, tested["predicted"])
+    if erased:
         sentences.append(
-            f"Pasted into {counted(pasted['tried'], 'other image')}, it turns {pasted['flipped']} "
-            f"to {tested['predicted']}; other windows turn {pasted['control']}."
-        )
-    if erased := tested["erased"]:
-        sentences.append(
-            f"Erasing it from {counted(erased['tried'], 'error')} mends {erased['flipped']}; "
-            f"erasing another window mends {erased['control']}."
+            f"Erasing it from {counted(erased['tried'], 'wrongly predicted image')} corrects "
+            f"{erased['flipped']} of them, while erasing another part corrects {erased['control']}."
         )
     return sentences
 
 
-def patterns_summary(audit: Audit) -> str:
-    patterns = audit["patterns"]
-    tested = [x["pasted"] for x in patterns if x["pasted"]]
-    few = f" With fewer than {HOSTS} images of other classes the test can miss one, so audit more."
+def _pasting(trial: Trial, predicted: str) -> list[str]:
+    sentences = [
+        f"Pasting it into {counted(trial['tried'], 'image')} of other classes flips "
+        f"{trial['flipped']} of them to {predicted}, while pasting an unrelated crop flips "
+        f"{trial['control']}."
+    ]
+    shift = trial.get("log_odds")
+    if shift:
+        sentences.append(
+            f"On average it changes the log-odds of {predicted} by {_signed(shift['change'])}, "
+            f"against {_signed(shift['control'])} for the unrelated crop."
+        )
+    return sentences
+
+
+def _signed(number: float) -> str:
+    return f"{number:+z.1f}".replace("-", "\N{MINUS SIGN}")
+
+
+def pattern_use(pattern: Pattern) -> str:
+    images, errors = len(pattern["files"]), pattern["errors"]
+    in_training = (
+        f"The model relies on this in {percent(pattern['training_share'])} of the training images "
+        f"that it predicts as {pattern['predicted']}"
+    )
+    if not images:
+        return f"{in_training}, but in none of the audited images."
     return (
-        f"The report shows what the model looks at, in {counted(len(patterns), 'pattern')}. Of the "
-        f"{len(tested)} that were pasted into other images, those that beat their control: "
-        f"{sum(map(beats_its_control, tested))}. Look for a shortcut among their crops."
-    ) + few * (audit["images"] < 2 * HOSTS)
+        f"{in_training}. It relies on it in {images:,} of the audited images, and gets "
+        f"{errors or 'none'} of them wrong."
+    )
 
 
-def cue_sentence(name: str, trials: Mapping[str, Trial | None]) -> str:
-    if not (ranked := strongest_first(trials)):
-        return f"The cue {name} was not tested: no image that the model gets right could be read."
-    outcome, trial = ranked[0]
-    sways = beats_its_control(trial)
-    verdict = "sways the model" if sways else "does not clearly sway the model"
-    few = f" With fewer than {HOSTS} images the test can miss a cue, so audit more."
-    return (
-        f"The cue {name} {verdict}: pasted into {counted(trial['tried'], 'image')}, it turns "
-        f"{trial['flipped']} to {outcome}; its control turns {trial['control']}."
-    ) + few * (not sways and trial["tried"] < HOSTS)
+def cue_headline(file: str, trials: CueTrials) -> str:
+    ranked = strongest_first(trials)
+    outcomes = {
+        Verdict.SWAYS: "sways the model",
+        Verdict.PUSHES: "pushes the model, but seldom flips its prediction",
+        Verdict.UNCLEAR: "does not clearly sway the model",
+        Verdict.UNTESTED: "was not tested: no image that the model gets right could be read",
+    }
+    return f"The cue {Path(file).name} {outcomes[verdict(ranked[0][1] if ranked else None)]}."
 
 
-def strongest_first(trials: Mapping[str, Trial | None]) -> list[tuple[str, Trial]]:
+def cue_proofs(trials: CueTrials) -> list[str]:
+    """Of the class that it favours most."""
+    ranked = strongest_first(trials)
+    if not ranked:
+        return []
+    predicted, trial = ranked[0]
+    sentences = _pasting(trial, predicted)
+    if trial["tried"] < HOSTS and not beats_its_control(trial):
+        sentences.append(f"With fewer than {HOSTS} images the test can miss a cue, so audit more.")
+    return sentences
+
+
+def strongest_first(trials: CueTrials) -> list[tuple[str, Trial]]:
     run = [(name, trial) for name, trial in trials.items() if trial]
-    return sorted(run, key=lambda x: (x[1]["p_value"], x[1]["control"] - x[1]["flipped"]))
+    return sorted(run, key=lambda each: strength(each[1]))

@@ -2,76 +2,90 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
+from datetime import datetime
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
 
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.tally import short_name
 from cfx_runtime.auditing.collecting.thumbnails import Thumbnails
 from cfx_runtime.auditing.collecting.training_images import TrainingImages
-from cfx_runtime.auditing.report.accuracy import accuracy
-from cfx_runtime.auditing.report.duplicates import duplicates
-from cfx_runtime.auditing.report.errors import every_error
+from cfx_runtime.auditing.report.errors import fitting_rows
 from cfx_runtime.auditing.report.filters import Filters
-from cfx_runtime.auditing.report.findings import findings
 from cfx_runtime.auditing.report.gallery import Gallery
-from cfx_runtime.auditing.report.header import header
-from cfx_runtime.auditing.report.labels import labels_to_check
-from cfx_runtime.auditing.report.markup import Markup, size, tag
-from cfx_runtime.auditing.report.patterns import cues, patterns
-from cfx_runtime.auditing.report.places import places
-from cfx_runtime.auditing.report.sections import Section, Sources
-from cfx_runtime.auditing.report.skipped import skipped_files
+from cfx_runtime.auditing.report.rendering import rendered, size
 from cfx_runtime.auditing.schema import Audit
+from cfx_runtime.datasets.split_names import split_name
 
 REPORT_FILE = "report.html"
 
-# In the page's order. One with nothing to say gives None. The errors follow, in the room left.
-_SECTIONS: tuple[Callable[[Sources], Section | None], ...] = (
-    findings,
-    cues,
-    patterns,
-    accuracy,
-    places,
-    duplicates,
-    labels_to_check,
-    skipped_files,
-)
+# Each template's title, in the page's order. One with nothing to say is blank, and is left out.
+# The errors follow, in the room that is left.
+_SECTIONS = {
+    "findings": "Findings",
+    "cues": "Your cues",
+    "patterns": "What the model looks at",
+    "adjustments": "Colour, light and sharpness",
+    "accuracy": "Accuracy by class",
+    "groups": "Accuracy by group",
+    "places": "Where the edits are",
+    "duplicates": "Duplicates",
+    "labels": "Labels to check",
+    "skipped": "Files left out",
+}
 # Mail servers commonly stop at 20 MB.
 _MOST_BYTES = 19_000_000
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+class Section(NamedTuple):
+    anchor: str
+    title: str
+    content: Markup
 
 
 def page(
     audit: Audit, thumbnails: Thumbnails, model: AuditedModel, training: TrainingImages | None
 ) -> str:
-    sources = Sources(audit, model, Gallery(thumbnails, model, training), Filters(audit))
-    sections = [section for make in _SECTIONS if (section := make(sources))]
-    room = _MOST_BYTES - size(_whole(audit, model, sections))
-    return _whole(audit, model, [*sections, every_error(sources, room)])
+    gallery, filters = Gallery(audit, thumbnails, model, training), Filters(audit)
+    sources: dict[str, Any] = {
+        "audit": audit,
+        "model": model,
+        "gallery": gallery,
+        "filters": filters,
+        "name_of": partial(short_name, folder=audit["folder"]),
+    }
+    every = [Section(x, title, rendered(f"{x}.html", **sources)) for x, title in _SECTIONS.items()]
+    sections = [each for each in every if each.content.strip()]
+    opening = rendered("opening.html", **sources)
+
+    def whole(rows: list[Markup], pictured: int) -> str:
+        errors = rendered("errors.html", rows=rows, pictured=pictured, **sources)
+        return rendered(
+            "page.html",
+            title=f"Audit of {model.name} on {_data_name(Path(audit['folder']).absolute())}",
+            now=datetime.now().astimezone(),
+            opening=opening,
+            sections=[*sections, Section("errors", "Every error", errors)],
+            **_style_and_script(),
+            **sources,
+        )
+
+    room = _MOST_BYTES - size(whole([], 0))
+    return str(whole(*fitting_rows(audit, gallery, filters, room)))
 
 
-def _whole(audit: Audit, model: AuditedModel, sections: list[Section]) -> str:
-    style, script = (
-        Markup(files(__package__).joinpath(name).read_text("utf-8"))
-        for name in ("report.css", "report.js")
-    )
+def _data_name(folder: Path) -> str:
+    """`val` alone would not say of what. Any other parent is nothing to the page's reader."""
+    return f"{folder.parent.name}/{folder.name}" if split_name(folder) else folder.name
+
+
+def _style_and_script() -> dict[str, str]:
+    """The page's policy lets no script run but the one with this digest."""
+    folder = files(__package__) / "templates"
+    style, script = ((folder / name).read_text("utf-8") for name in ("report.css", "report.js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"{_POLICY}; script-src 'sha256-{digest}'"
-    title = f"Audit of {model.name} on {'/'.join(Path(audit['folder']).absolute().parts[-2:])}"
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", http_equiv="Content-Security-Policy", content=policy),
-        tag("title", title),
-        tag("style", style),
-    )
-    body = tag(
-        "body",
-        header(title, audit, model, sections),
-        tag("main", [tag("section", tag("h2", x.title), x.content, id=x.anchor) for x in sections]),
-        tag("dialog", tag("button", "Close", type="button"), tag("figure"), aria_label="Enlarged"),
-        tag("script", script),
-    )
-    return f'<!doctype html><html lang="en">{head}{body}</html>\n'
+    return {"style": Markup(style), "script": Markup(script), "script_digest": digest}

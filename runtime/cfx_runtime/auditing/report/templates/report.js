@@ -1,21 +1,60 @@
 "use strict";
 
+const dialog = document.querySelector("dialog");
+
+// An enlarged picture has an entry in the history, so that Back closes it and stays on the page.
 function enlargeOnClick() {
-  const dialog = document.querySelector("dialog");
   addEventListener("click", ({ target }) => {
     if (dialog.open) {
-      if (!target.closest("figcaption") || target.closest("a")) dialog.close();
+      if (!target.closest("figcaption")) dialog.close();
     } else if (target.closest(".pictures")) {
       const figure = target.closest("figure").cloneNode(true);
       figure.querySelector(".pictures").removeAttribute("title");
       dialog.querySelector("figure").replaceWith(figure);
+      history.pushState({ enlarged: true }, "");
       dialog.showModal();
     }
   });
-  addEventListener("popstate", () => dialog.close());
+  dialog.addEventListener("close", () => {
+    if (history.state?.enlarged) history.back();
+  });
+  addEventListener("popstate", () => {
+    if (!history.state?.enlarged) dialog.close();
+    else if (dialog.querySelector("img")) dialog.showModal();
+  });
+}
+
+// A link that is followed from an enlarged picture takes over the picture's entry.
+function goTo(hash) {
+  if (dialog.open) history.replaceState(null, "", hash);
+  else history.pushState(null, "", hash);
+  dialog.close();
+}
+
+// The keyboard goes where the eye does, so that the next Tab carries on from there.
+function reveal(top, focused = top) {
+  const folded = top.closest("details");
+  if (folded) folded.open = true;
+  top.scrollIntoView();
+  focused.tabIndex = -1;
+  focused.focus({ preventScroll: true });
+}
+
+function followLinks(showErrors) {
+  addEventListener("click", (event) => {
+    const link = event.target.closest("a[href^='#']");
+    if (!link) return;
+    event.preventDefault();
+    const keys = link.dataset.filter;
+    goTo(keys ? `#errors:${keys}` : link.hash);
+    showErrors?.();
+    if (keys) reveal(document.forms.filters, document.getElementById("rows"));
+    else reveal(document.querySelector(link.hash));
+  });
 }
 
 // The choice is kept in the address, as #errors:KEY,KEY, so that Back undoes it.
+// Returns the function that makes the list fit the address.
 function filterErrors(form) {
   const menus = [...form.querySelectorAll("select")];
   const options = [...form.querySelectorAll("option:not([value=''])")];
@@ -54,7 +93,7 @@ function filterErrors(form) {
   }
 
   function choose(keys) {
-    history.pushState(null, "", keys ? `#errors:${keys}` : "#errors");
+    goTo(keys ? `#errors:${keys}` : "#errors");
     show();
   }
 
@@ -62,23 +101,18 @@ function filterErrors(form) {
   form.addEventListener("reset", (event) => {
     event.preventDefault();
     choose("");
-  });
-  addEventListener("click", (event) => {
-    const link = event.target.closest("[data-filter]");
-    if (!link) return;
-    event.preventDefault();
-    choose(link.dataset.filter);
-    form.parentNode.scrollIntoView();
+    menus[0].focus(); // The button that had the focus is hidden now.
   });
   addEventListener("popstate", show);
   show();
-  if (location.hash.startsWith("#errors:")) form.parentNode.scrollIntoView();
+  if (location.hash.startsWith("#errors:")) form.scrollIntoView();
+  return show;
 }
 
 function unfoldForPrint() {
   let folded = [];
   addEventListener("beforeprint", () => {
-    folded = [...document.querySelectorAll("details:not([open])")];
+    folded = [...document.querySelectorAll("details:not([open], .images)")];
     for (const details of folded) details.open = true;
     for (const image of document.images) image.loading = "eager";
   });
@@ -88,4 +122,4 @@ function unfoldForPrint() {
 document.body.classList.add("scripted");
 enlargeOnClick();
 unfoldForPrint();
-if (document.forms.filters) filterErrors(document.forms.filters);
+followLinks(document.forms.filters && filterErrors(document.forms.filters));

@@ -1,0 +1,57 @@
+"""The templates, and what they may call. Whatever they write is escaped."""
+
+import re
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from cfx_runtime.auditing import overview, wording
+from cfx_runtime.auditing.collecting.thumbnails import UNTOUCHED
+from cfx_runtime.auditing.findings import verdicts
+from cfx_runtime.auditing.report import duplicates, findings, patterns, spreadsheets
+from cfx_runtime.warning_codes import without_advice
+
+# After a folder or an underscore, before a number, and before the extension.
+_PLACES_TO_BREAK = re.compile(r"(?<=[/\\_])|(?<=[^\W\d])(?=\d)|(?=\.[^\W\d])")
+
+
+def rendered(template: str, **values: Any) -> Markup:
+    return Markup(TEMPLATES.get_template(template).render(values))
+
+
+def size(text: str) -> int:
+    """In bytes of the page."""
+    return len(text.encode(errors="backslashreplace"))
+
+
+def _breakable(name: str) -> Markup:
+    """Without such hints, a browser breaks a long name at the line's end, even in a number."""
+    return Markup("<wbr>").join(_PLACES_TO_BREAK.split(name))
+
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {
+    "breakable": _breakable,
+    "counted": wording.counted,
+    "number": "{:,}".format,
+    "percent": wording.percent,
+    "sentence": wording.as_sentence,
+    "without_advice": without_advice,
+}
+TEMPLATES.globals.update(
+    UNTOUCHED=UNTOUCHED,
+    duplicates=duplicates,
+    findings=findings,
+    overview=overview,
+    patterns=patterns,
+    spreadsheets=spreadsheets,
+    verdicts=verdicts,
+    wording=wording,
+)
