@@ -45,6 +45,13 @@ def test_a_failure_claims_nothing_and_names_no_status(status):
     assert "would be" not in sentence
 
 
+@pytest.mark.parametrize(("mask", "distance"), [(0, None), (1, 0.0), (1, 1 / 255)])
+def test_a_failure_that_left_the_picture_as_it_was_has_no_best_attempt(mask, distance):
+    edit = {"mask": np.full((4, 4), mask, np.float32), "distance": distance}
+    sentence = scan("stalled", probability=0.2, **edit).sentence
+    assert sentence.endswith("Nothing was changed, so benign stays at 20%.")
+
+
 def test_a_failure_names_the_region_and_the_confidence_that_it_was_held_to():
     sentence = scan("step_limit", options={"region": True, "confidence": 0.9}).sentence
     assert "No way to benign at 90% was found inside the region" in sentence

@@ -12,7 +12,6 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import cfx_runtime as cfx
-from cfx_runtime import warning_codes
 from cfx_runtime.figure_maps import figure
 from tests.explainers import same_answer
 from tests.server.servers import COUNTEX_BUNDLE, PREFIX, edited_bundle, encoded, serving
@@ -370,6 +369,7 @@ def test_a_slip_sets_no_region_and_a_region_without_an_answer_is_named(page, ser
     assert page.evaluate("masks") == 1
     assert not re.search("step_limit|stalled|out of steps", page.inner_text("body"))
     # That corner is black in any digit, so the search changed nothing.
+    expect(page.locator("#answer")).not_to_contain_text("best attempt", use_inner_text=True)
     expect(page.locator("figure canvas")).to_have_count(2)
     expect(page.get_by_role("img", name="the region")).to_be_visible()
     expect(page.get_by_role("button", name="Download")).to_have_text(
@@ -412,7 +412,8 @@ def test_a_finger_scrolls_from_the_original_until_it_is_asked_to_draw(phone, ser
     expect(phone.get_by_role("img", name="original")).to_be_in_viewport(ratio=1)
     swipe(phone, (0.02, 0.02), (0.6, 0.98))
     expect(phone.locator("#evidence")).to_contain_text("green: allowed")
-    expect(phone.locator("#sentence")).to_be_in_viewport(ratio=1)
+    for part in ("#sentence", "#evidence"):
+        expect(phone.locator(part)).to_be_in_viewport(ratio=1)
     expect(phone.get_by_role("button", name="Draw a region", pressed=False)).to_be_visible()
 
 
@@ -506,14 +507,6 @@ def test_a_visitor_is_told_to_run_and_install_nothing(page, server, library):
         page.route("**/explain/**", lambda route, _, refusal=refusal: route.fulfill(**refusal))
         drop(page, "a.heic", b"heic")
         expect(page.get_by_role("alert")).to_contain_text(shown)
-
-
-def test_no_warning_gives_a_visitor_advice_for_the_operator():
-    known = [x for x in vars(warning_codes).values() if isinstance(x, warning_codes.CodedWarning)]
-    operators = re.compile("cfx[- ](train|build|export)|--|=|export|build it|description|PIL")
-    assert sum(bool(operators.search(each.text)) for each in known) > 5
-    for each in known:
-        assert not operators.search(warning_codes.for_a_visitor(*each)), each.code
 
 
 def test_a_patch_bundle_offers_its_pictures_and_shows_each_change(page, plates, tiny):

@@ -80,15 +80,7 @@ def has_picture(result: Fields) -> bool:
     """Whether the answer is a picture that differs from the one given."""
     if result.image is None or result.status is Status.ALREADY_TARGET:
         return False
-    return not changed_nothing(result)
-
-
-def changed_nothing(result: Fields) -> bool:
-    """Whether a search that edits the picture failed, and left it as it was, to the eye."""
-    if result.mask is None or result.status is Status.FOUND:
-        return False
-    # An edit may fill black with black. Its distance is a sum over pixels of 0..1.
-    return not result.mask.any() or (result.distance is not None and result.distance < 0.1)
+    return not sentences.changed_nothing(result)
 
 
 def small_print(result: Fields, has_maps: bool) -> list[str]:
@@ -128,7 +120,7 @@ def outlines(result: Fields, given: Given | None) -> dict[str, Outline]:
     if given and given.region is not None and not given.region.all():
         # This line lies inside the region, and the others outside what changed.
         found["green: allowed to change"] = Outline(~given.region, ALLOWED, GREYED)
-    if result.mask is not None and not changed_nothing(result):
+    if result.mask is not None and not sentences.changed_nothing(result):
         changed, added = result.mask > 0, np.zeros(result.mask.shape, bool)
         for left, top, right, bottom in (x.box for x in result.changes if x.kind == "added"):
             added[top:bottom, left:right] = changed[top:bottom, left:right]

@@ -21,6 +21,9 @@ def sentence(result: Fields) -> str:
     called = f"Called {surely(result.source, result.source_probability)}"
     if result.status is Status.ALREADY_TARGET:
         return f"{called}, which is the target already."
+    if changed_nothing(result):
+        stays = f"{result.target} stays at {percent(result.probability)}"
+        return f"{called}. {_failure(result)}. Nothing was changed, so {stays}."
     change = _change(result)
     if result.status is not Status.FOUND:
         best = f"The best attempt, with {change}, gives" if change else "The best attempt gives"
@@ -43,6 +46,14 @@ def percent(share: float | None) -> str:
     if share is None or math.isnan(share):
         return "unknown"
     return "under 1%" if share <= 0.005 else "over 99%" if share >= 0.995 else f"{share:.0%}"
+
+
+def changed_nothing(result: Fields) -> bool:
+    """Whether a search that edits the picture failed, and left it as it was, to the eye."""
+    if result.mask is None or result.status is Status.FOUND:
+        return False
+    # An edit may fill black with black. Its distance is a sum over pixels of 0..1.
+    return not result.mask.any() or (result.distance is not None and result.distance < 0.1)
 
 
 def is_pasted(result: Fields) -> bool:

@@ -55,8 +55,8 @@ export function show(result, figures, asked) {
   byId("answer").classList.toggle("failed", hasFailed(result));
   byId("answer").hidden = false;
   // On a phone, the question alone fills the screen.
-  const { top, bottom } = figures[0].getBoundingClientRect();
-  if (top < 0 || bottom > innerHeight) byId("answer").scrollIntoView({ block: "nearest" });
+  const [top, bottom] = [byId("words").getBoundingClientRect().top, byId("evidence").getBoundingClientRect().bottom];
+  if (top < 0 || bottom > innerHeight) byId("answer").scrollIntoView();
 }
 
 function duration(seconds) {
