@@ -23,4 +23,7 @@ COPIES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "smaller, darker, JPEG 60": lambda x: _saved(
         _scaled(x, 0.6).point(lambda level: level * 7 // 10), 60
     ),
+    "half, JPEG 30": lambda x: _saved(_scaled(x, 0.5), 30),
+    "mirrored": lambda x: _saved(x.transpose(Image.Transpose.FLIP_LEFT_RIGHT)),
+    "quarter-turned": lambda x: _saved(x.transpose(Image.Transpose.ROTATE_90)),
 }

@@ -19,7 +19,7 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches.attribution import Classifier
 from cfx_runtime.patches.patterns import Patterns
 from cfx_runtime.similarity.digests import DIGEST, digest
-from cfx_runtime.similarity.fingerprints import fingerprint
+from cfx_runtime.similarity.fingerprints import fingerprint, upgraded
 from cfx_runtime.similarity.index import INDEX_FILE, SUMMARY, Projection
 from cfx_runtime.similarity.neighbours import Codes
 
@@ -82,7 +82,8 @@ def packed(traits: Traits) -> bytes:
 
 def unpacked(content: bytes) -> Traits:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-        return dict(arrays)
+        traits = dict(arrays)
+    return traits | {FINGERPRINT_TRAIT: upgraded(traits[FINGERPRINT_TRAIT])}
 
 
 class TraitTable:

@@ -1,7 +1,8 @@
-"""What is kept of a picture to know its duplicates by, and the two tests of a pair.
+"""What is kept of a picture to know its duplicates by, and the three tests of a pair.
 
 Parts that look alike have the same outline, and wafers cut from one ingot even the same grain. So a
 pair must be a *copy*, the same to within rounding, or show the *same scene* in its finest texture.
+Only a *rough copy*, which has lost that texture, may differ by more than rounding.
 """
 
 import zlib
@@ -24,12 +25,13 @@ FINGERPRINT = np.dtype(
         ("thumbnail", np.uint8, (_THUMBNAIL, _THUMBNAIL)),
         ("tint", np.int8, (_TINT * _TINT * 2,)),
         ("texture", np.uint8, (_TEXTURE * _TEXTURE // 8,)),
+        ("detail", np.float16),  # The texture's strength against coarser shapes; 0 if unknown.
     ]
 )
 
 # The texture is that of the picture's middle, at this size of the whole, in cycles a pixel.
 _TEXTURE_SCALE, _TEXTURE_BAND = 128, (0.3, 0.5)
-_OUTLINE_BAND = 0.06, 0.5
+_OUTLINE_BAND, _COARSE_BAND = (0.06, 0.5), (0.05, 0.15)
 _SMALLEST_WITH_TEXTURE = 96
 # In grey levels. The dither drowns what is too faint to be texture, which flat parts would share.
 _FLAT, _DITHER = 0.1, 0.2
@@ -39,8 +41,11 @@ LEAST_OUTLINE, _NOISE_OF_TINT = 0.4, 2.5
 # The first and the last are just past the most alike pairs of some 2,000 solar cells.
 _COPY_RESIDUAL, _EXACT_RESIDUAL, _SCENE_TEXTURE = 0.047, 0.008, 0.29
 _NEAR_MISS = 0.1
-# As copies, and as one scene.
-_TIMES_A_STRANGER, _MOST_CHANGE_OF_TINT = (2.5, 1.5), (0.2, 0.6)
+# Cells from one ingot are as close as rough copies, but each has 0.7 of the other's detail or more.
+_ROUGH_RESIDUAL, _ROUGH_DETAIL = 0.13, 0.6
+# As copies, as one scene, and as rough copies.
+_TIMES_A_STRANGER, _MOST_CHANGE_OF_TINT = (2.5, 1.5, 5), (0.2, 0.6, 0.2)
+_MOST_NEEDED = _COPY_RESIDUAL / _EXACT_RESIDUAL, np.inf, np.inf
 
 
 def fingerprint(pixels: Pixels) -> Fingerprints:
@@ -53,8 +58,17 @@ def fingerprint(pixels: Pixels) -> Fingerprints:
         cells = np.asarray(picture.resize((_TINT,) * 2, Image.Resampling.BOX), np.int16)
         found["tint"] = np.trunc((cells[..., ::2] - cells[..., 1:2]).ravel() / 2)
     if min(picture.size) >= _SMALLEST_WITH_TEXTURE:
-        found["texture"] = np.packbits(_texture(grey))
+        middle = _middle(grey)
+        found["texture"], found["detail"] = np.packbits(_texture(middle)), _detail(middle)
     return found
+
+
+def upgraded(stored: Fingerprints) -> Fingerprints:
+    """Those that a bundle of format 3 or its Ray job holds have no `detail`."""
+    prints = np.zeros(stored.shape, FINGERPRINT)
+    for name in stored.dtype.names or ():
+        prints[name] = stored[name]
+    return prints
 
 
 def shades(prints: Fingerprints) -> Floats:
@@ -72,13 +86,18 @@ def may_be_duplicates(first: Fingerprints, second: Fingerprints) -> NDArray[np.b
 
 
 def strengths(first: Fingerprints, second: Fingerprints) -> Floats:
-    """[pairs, 2]: each as copies and as one scene, in multiples of what passes."""
-    return np.stack([_as_copies(first, second), _as_one_scene(first, second)], 1)
+    """[pairs, 3]: each as copies, one scene and rough copies, in multiples of what passes."""
+    copies = _as_copies(first, second)
+    rough = copies * (_ROUGH_RESIDUAL / _COPY_RESIDUAL)
+    return np.stack([copies, _as_one_scene(first, second), rough], 1)
 
 
-def tints_agree(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
-    """[pairs, 2]: well enough for each of those."""
-    return np.asarray(_change_of_tint(first, second)[:, None] <= _MOST_CHANGE_OF_TINT)
+def qualify(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
+    """[pairs, 3]: whether their tints, and for a rough copy their detail, allow each of those."""
+    allowed = np.asarray(_change_of_tint(first, second)[:, None] <= _MOST_CHANGE_OF_TINT)
+    less, more = np.sort([first["detail"], second["detail"]], 0)
+    allowed[:, 2] &= (less > 0) & (less <= _ROUGH_DETAIL * more)
+    return allowed
 
 
 def is_copy(first: Fingerprints, second: Fingerprints) -> bool:
@@ -87,11 +106,11 @@ def is_copy(first: Fingerprints, second: Fingerprints) -> bool:
 
 
 def beyond_stranger(of_pair: Floats, of_stranger: Floats) -> Floats:
-    """A pair's better strength, where it must also be well above that of a stranger.
+    """A pair's best strength, where it must also be well above that of a stranger.
 
     So a bold shape or a background that all the pictures share makes no duplicates.
     """
-    needed = np.clip(of_stranger * _TIMES_A_STRANGER, 1, (_COPY_RESIDUAL / _EXACT_RESIDUAL, np.inf))
+    needed = np.clip(of_stranger * _TIMES_A_STRANGER, 1, _MOST_NEEDED)
     return np.asarray((of_pair / needed).max(1), np.float32)
 
 
@@ -102,12 +121,22 @@ def unit(rows: NDArray[Any]) -> Floats:
     return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12))
 
 
-def _texture(grey: Image.Image) -> NDArray[np.bool_]:
-    """A drawing has none, since its edges would match those of any other with the same shape."""
+def _middle(grey: Image.Image) -> Floats:
     start = (1 - _TEXTURE / _TEXTURE_SCALE) / 2
     (left, top), (right, bottom) = np.outer((start, 1 - start), grey.size).tolist()
     box = left, top, right, bottom
-    middle = np.asarray(grey.resize((_TEXTURE,) * 2, Image.Resampling.LANCZOS, box))
+    return np.asarray(grey.resize((_TEXTURE,) * 2, Image.Resampling.LANCZOS, box))
+
+
+def _detail(middle: Floats) -> float:
+    taper = np.hanning(_TEXTURE)
+    spectrum = abs(np.fft.rfft2((middle - middle.mean()) * np.outer(taper, taper)))
+    fine, coarse = (np.median(spectrum[_band(_TEXTURE, x)]) for x in (_TEXTURE_BAND, _COARSE_BAND))
+    return float(fine / (coarse + 1))
+
+
+def _texture(middle: Floats) -> NDArray[np.bool_]:
+    """A drawing has none, since its edges would match those of any other with the same shape."""
     if (abs(middle - _blurred(middle, 0.7)) < _FLAT).mean() > _MOST_FLAT:
         return np.zeros(middle.shape, bool)
     noise = np.random.default_rng(zlib.crc32(middle.data)).standard_normal(middle.shape, np.float32)
@@ -177,9 +206,14 @@ def _whitened(planes: Floats, band: tuple[float, float]) -> Floats:
     """All places and frequencies count the same, so that no edge or grid outweighs the rest."""
     side, detail = planes.shape[-1], planes - _blurred(planes, 1.5)
     spectrum = np.fft.rfft2(detail / np.sqrt(_blurred(detail * detail, 3) + 0.5))
-    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side))
-    spectrum *= ((frequency > band[0]) & (frequency < band[1])) / (abs(spectrum) + 1e-3)
+    spectrum *= _band(side, band) / (abs(spectrum) + 1e-3)
     return np.asarray(np.fft.irfft2(spectrum), np.float32)
+
+
+@cache
+def _band(side: int, band: tuple[float, float]) -> NDArray[np.bool_]:
+    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side))
+    return np.asarray((frequency > band[0]) & (frequency < band[1]))
 
 
 def _halved(prints: Fingerprints) -> Floats:

@@ -2,17 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.similarity import fingerprints
+from cfx_runtime.similarity import fingerprints, orientations
 from cfx_runtime.similarity.fingerprints import FINGERPRINT, Fingerprints, Floats
 from cfx_runtime.similarity.neighbours import Codes, Rows, as_codes, neighbours
 
-# Each way to look for a picture's duplicates, and the cosine below which none is tried.
-_SEARCHES = ((fingerprints.shades, 0.9), (fingerprints.outlines, fingerprints.LEAST_OUTLINE))
+
+class _Search(NamedTuple):
+    """A way to look for a picture's duplicates. None is tried below the cosine `least`."""
+
+    view: Callable[[Fingerprints], Floats]
+    least: float
+    turned: bool = False
+
+
+_SEARCHES = (
+    _Search(fingerprints.shades, 0.9),
+    _Search(fingerprints.outlines, fingerprints.LEAST_OUTLINE),
+    _Search(orientations.unoriented_outlines, 0.4, turned=True),
+)
 _TRIED = 3
 # Outside its group, a picture's neighbour of this rank is taken to be no duplicate of it.
 _STRANGER = 32
@@ -36,8 +48,8 @@ def group(prints: Fingerprints, earlier: tuple[Fingerprints, Groups] | None = No
     old, known = earlier or (prints[:0], Groups(np.arange(0), np.zeros(0, np.float32)))
     new, pictures = len(old) + np.arange(len(prints)), _Pictures(old, prints)
     groups = Groups(np.r_[known.first, new], np.r_[known.strength, np.full(len(new), np.inf, "f")])
-    tried = np.zeros(0, np.int64)
-    for view, least in _SEARCHES if len(new) else ():
+    tried = {turned: np.zeros(0, np.int64) for turned in (False, True)}
+    for view, least, turned in _SEARCHES if len(new) else ():
         codes, asking = pictures.codes(view), new
         # Groups of copies pair off in each round. Those that still grow after these rounds gain
         # only `_TRIED` look-alikes a round, which could take a round for each few pictures.
@@ -47,8 +59,10 @@ def group(prints: Fingerprints, earlier: tuple[Fingerprints, Groups] | None = No
             which, rank = np.nonzero(near.similarities >= least)
             pairs = np.stack([asking[which], near.rows[which, rank]])
             keys, once = np.unique(pairs.min(0) * len(codes) + pairs.max(0), return_index=True)
-            pairs, tried = pairs[:, once[~np.isin(keys, tried)]], np.r_[tried, keys]
-            asking = np.intersect1d(new, _join(groups, *pictures.duplicates(pairs, codes, before)))
+            pairs = pairs[:, once[~np.isin(keys, tried[turned])]]
+            tried[turned] = np.r_[tried[turned], keys]
+            joined = _join(groups, *pictures.duplicates(pairs, codes, before, turned))
+            asking = np.intersect1d(new, joined)
             if not len(asking):
                 break
     return Groups(groups.first, groups.strength[groups.first])
@@ -64,15 +78,23 @@ class _Pictures:
         rows = np.arange(len(self._old) + len(self._new))
         return self._each(lambda prints: as_codes(view(prints)), rows)
 
-    def duplicates(self, pairs: Rows, codes: Codes, first: Rows) -> tuple[Rows, Floats]:
-        """Those of the pairs [2, N] that are, and their strengths."""
-        pairs = pairs[:, self._each(fingerprints.may_be_duplicates, *pairs)]
-        strengths = self._each(fingerprints.strengths, *pairs)
-        strengths *= self._each(fingerprints.tints_agree, *pairs)
+    def duplicates(
+        self, pairs: Rows, codes: Codes, first: Rows, turned: bool
+    ) -> tuple[Rows, Floats]:
+        """Those of the pairs [2, N] that are, upright or else `turned`, and their strengths."""
+
+        def compared(test: Callable[..., NDArray[Any]], *rows: Rows) -> NDArray[Any]:
+            if turned:
+                return self._each(lambda a, b: test(a, orientations.turned_to_fit(a, b)), *rows)
+            return self._each(test, *rows)
+
+        pairs = pairs[:, compared(fingerprints.may_be_duplicates, *pairs)]
+        strengths = compared(fingerprints.strengths, *pairs)
+        strengths *= compared(fingerprints.qualify, *pairs)
         pairs, strengths = pairs[:, (passes := strengths.max(1) >= 1)], strengths[passes]
         asking, which = np.unique(pairs[0], return_inverse=True)
         near = neighbours(codes[asking], codes, _STRANGER, (first[asking], first))
-        of_strangers = self._each(fingerprints.strengths, asking, near.rows[:, -1])
+        of_strangers = compared(fingerprints.strengths, asking, near.rows[:, -1])
         of_strangers[np.isinf(near.similarities[:, -1])] = 0
         best = fingerprints.beyond_stranger(strengths, of_strangers[which])
         return pairs[:, best >= 1], best[best >= 1]

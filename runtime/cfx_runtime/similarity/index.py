@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.similarity.digests import DIGEST, Digests
-from cfx_runtime.similarity.fingerprints import Fingerprints, Floats
+from cfx_runtime.similarity.fingerprints import Fingerprints, Floats, upgraded
 from cfx_runtime.similarity.grouping import Groups
 from cfx_runtime.similarity.neighbours import Codes, as_codes
 
@@ -70,7 +70,7 @@ class TrainingIndex:
                 return None
             return cls(
                 **json.loads(arrays["texts"].tobytes()),
-                fingerprints=arrays["fingerprints"],
+                fingerprints=upgraded(arrays["fingerprints"]),
                 groups=Groups(arrays["first"], arrays["strength"]),
                 codes=arrays["codes"],
             )

@@ -117,7 +117,7 @@ def _one_row_a_file(listing: Listing, multi_label: bool) -> tuple[list[Path], li
 
 def _records(model: AuditedModel, files: Sequence[Path]) -> Iterator[bytes | Error]:
     """For each file, its digest, fingerprint and any code in a row, or why it cannot be read."""
-    cache = TrainingCache(model.bundle_id)
+    cache = TrainingCache(f"{model.bundle_id}-{FINGERPRINT.itemsize}")  # Records of one layout.
     for start in range(0, len(files), _AT_A_TIME):
         chunk = files[start : start + _AT_A_TIME]
         keys = [*map(_content_key, chunk)]

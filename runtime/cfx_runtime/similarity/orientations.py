@@ -1,0 +1,74 @@
+"""The eight ways to mirror and quarter-turn a picture, as they act on its fingerprint.
+
+Every part of a fingerprint is a square about the picture's centre, so none needs the pixels again.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfx_runtime.similarity.fingerprints import Fingerprints, Floats, outlines, unit
+
+Orientations = NDArray[np.intp]
+
+# Orientation 0 is upright.
+_COUNT = 8
+
+
+def unoriented_outlines(prints: Fingerprints) -> Floats:
+    """Unit vectors that are the same for a picture in all its orientations.
+
+    A mirror changes only the signs of a cosine transform, and a transposition transposes it.
+    """
+    planes = _squares(outlines(prints))
+    side = planes.shape[1]
+    sizes = abs(_cosines(side) @ planes @ _cosines(side).T)
+    rows, columns = np.triu_indices(side, 1)
+    above, below = sizes[:, rows, columns], sizes[:, columns, rows]
+    return unit(np.hstack([unit(above + below), unit(abs(above - below))]))
+
+
+def best_orientations(first: Fingerprints, second: Fingerprints) -> Orientations:
+    """For each pair, the one in which the second is most like the first. Upright wins a tie."""
+    return np.asarray(_fits(first, second).argmax(0))
+
+
+def turned_to_fit(first: Fingerprints, second: Fingerprints) -> Fingerprints:
+    """Each of `second` in its best orientation other than upright."""
+    best = 1 + _fits(first, second)[1:].argmax(0)
+    turned = second.copy()
+    for orientation in np.unique(best).tolist():
+        rows = best == orientation
+        chosen = second[rows]
+        tint = _squares(chosen["tint"].reshape(len(chosen), -1, 2))
+        texture = _squares(np.unpackbits(chosen["texture"], 1))
+        turned["thumbnail"][rows] = _oriented(chosen["thumbnail"], orientation)
+        turned["tint"][rows] = _oriented(tint, orientation).reshape(len(chosen), -1)
+        bits = _oriented(texture, orientation).reshape(len(chosen), -1)
+        turned["texture"][rows] = np.packbits(bits, 1)
+    return turned
+
+
+def _fits(first: Fingerprints, second: Fingerprints) -> Floats:
+    """[orientations, pairs]."""
+    ours, theirs = _squares(outlines(first)), _squares(outlines(second))
+    return np.stack([(ours * _oriented(theirs, x)).sum((1, 2)) for x in range(_COUNT)])
+
+
+def _oriented(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
+    is_mirrored, quarters = divmod(orientation, 4)
+    return np.rot90(planes[:, :, ::-1] if is_mirrored else planes, quarters, (1, 2))
+
+
+def _squares(rows: NDArray[Any]) -> NDArray[Any]:
+    side = math.isqrt(rows.shape[1])
+    return rows.reshape(len(rows), side, side, *rows.shape[2:])
+
+
+@cache
+def _cosines(side: int) -> Floats:
+    places = np.arange(side)
+    return np.cos(np.pi / side * np.outer(places, places + 0.5), dtype=np.float32)
