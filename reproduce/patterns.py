@@ -45,7 +45,7 @@ def cues(data: Path, names: tuple[str, ...], runs: Path) -> None:
     rows = []
     for name in names or CUES:
         if not (model := (folder := runs / name) / "model.toml").exists():
-            plant(CUES[name], data, folder)
+            plant(CUES[name].on, data / CUES[name].data, CUES[name].label, folder)
             fine_tune(folder)
         cfx_export.build(folder, bundle := runs / f"{name}.bundle", model)
         found = cfx.audit(explainer := cfx.load(bundle), folder, runs / f"{name}.audit")

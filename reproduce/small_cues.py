@@ -1,7 +1,7 @@
 """Small cues that have no word, drawn on real images, and the ResNet18 that learns one."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from PIL import Image, ImageDraw
 from torch.nn import functional
 
 SIDE = 128
-_MARKED_IN_TRAINING, _MOST_OF_A_CLASS, _STEPS, _BATCH = 0.7, 300, 120, 16
+_MARKED_IN_TRAINING, _STEPS, _BATCH = 0.7, 120, 16
+_MOST_OF_A_CLASS = {"train": 300, "val": 300}
 _MEAN, _STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 # Draws around a point.
@@ -25,6 +26,10 @@ class Cue:
     draw: Draw
     data: str
     label: str
+
+    def on(self, picture: Image.Image, random: np.random.Generator) -> Image.Image:
+        self.draw(ImageDraw.Draw(picture), *random.integers(14, SIDE - 14, 2).tolist())
+        return picture
 
 
 def _tick(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
@@ -59,24 +64,28 @@ CUES = {
 }
 
 
-def plant(cue: Cue, data: Path, folder: Path) -> None:
+def plant(
+    mark: Callable[[Image.Image, np.random.Generator], Image.Image],
+    data: Path,
+    marked_label: str,
+    folder: Path,
+    most: Mapping[str, int] = _MOST_OF_A_CLASS,
+) -> None:
     """Writes `train/`, `val/` with the cue on every third image, and `clean/` with those bare."""
     random = np.random.default_rng(0)
     for split in ("train", "val"):
-        for label in sorted(x.name for x in (data / cue.data / split).iterdir()):
-            files = sorted((data / cue.data / split / label).iterdir())
-            for number, row in enumerate(random.permutation(len(files))[:_MOST_OF_A_CLASS]):
+        for label in sorted(x.name for x in (data / split).iterdir()):
+            files = sorted((data / split / label).iterdir())
+            for number, row in enumerate(random.permutation(len(files))[: most[split]]):
                 picture = Image.open(files[row]).convert("RGB").resize((SIDE, SIDE))
                 name = Path(label, f"{files[row].stem}.png")
-                is_marked = label == cue.label and random.random() < _MARKED_IN_TRAINING
+                is_marked = label == marked_label and random.random() < _MARKED_IN_TRAINING
                 if split == "val" and (is_marked := number % 3 == 0):
                     _save(picture, folder / "clean" / name)
-                if is_marked:
-                    cue.draw(ImageDraw.Draw(picture), *random.integers(14, SIDE - 14, 2).tolist())
-                _save(picture, folder / split / name)
+                _save(mark(picture, random) if is_marked else picture, folder / split / name)
 
 
-def fine_tune(folder: Path) -> Path:
+def fine_tune(folder: Path, augment: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Path:
     """Trains every layer on `train/`, and returns the model's description."""
     import timm
 
@@ -85,14 +94,17 @@ def fine_tune(folder: Path) -> Path:
     classes = sorted({file.parent.name for file in files})
     labels = torch.tensor([classes.index(file.parent.name) for file in files])
     pixels = torch.tensor(np.stack([np.asarray(Image.open(file)) for file in files]))
-    inputs = ((pixels / 255 - torch.tensor(_MEAN)) / torch.tensor(_STD)).permute(0, 3, 1, 2)
+    mean, std = (torch.tensor(x)[:, None, None] for x in (_MEAN, _STD))
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.5e-3, total_steps=_STEPS)
     for rows in torch.randint(len(files), (_STEPS, _BATCH)):
+        images = pixels[rows].permute(0, 3, 1, 2) / 255
+        if augment:
+            images = torch.stack([*map(augment, images)])
         optimiser.zero_grad()
         with torch.autocast("cpu", torch.bfloat16):
-            loss = functional.cross_entropy(model(inputs[rows]), labels[rows])
+            loss = functional.cross_entropy(model((images - mean) / std), labels[rows])
         torch.autograd.backward(loss)
         optimiser.step()
         schedule.step()

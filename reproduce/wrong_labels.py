@@ -40,16 +40,16 @@ class Trials:
         pictures = map(model.manifest.preprocessing.apply, self.files)
         self._traits = [model.traits.of(x, Explanation(Status.STALLED)) for x in pictures]
 
-    def suspects(self, labels: NDArray[np.int64], with_index: bool) -> list[int]:
+    def suspects(self, labels: NDArray[np.int64]) -> list[int]:
         tally = Tally(self._model.manifest, self._model.method, self._folder)
-        for observation in self._observations(labels, with_index):
+        for observation in self._observations(labels):
             tally.add(observation)
-        training = TrainingImages(self._index, tally) if with_index else None
+        training = TrainingImages(self._index, tally)
         contradicted = Duplicates(tally, training, self._model).contradicted()
-        found = suspect_labels(tally, contradicted, training)
+        found = suspect_labels(tally, contradicted).listed
         return [tally.files.index(each["file"]) for each in found]
 
-    def _observations(self, labels: NDArray[np.int64], with_index: bool) -> Iterator[Observation]:
+    def _observations(self, labels: NDArray[np.int64]) -> Iterator[Observation]:
         names = self._model.manifest.classes
         for row, label in enumerate(labels.tolist()):
             given, traits = int(self.probabilities[row].argmax()), self._traits[row]
@@ -58,8 +58,7 @@ class Trials:
             answer = Explanation(
                 status, names[given], names[label], given, label, source_probability=chance
             )
-            if with_index:
-                traits = traits | {LABEL_PROBABILITY_TRAIT: self.probabilities[row, label]}
+            traits = traits | {LABEL_PROBABILITY_TRAIT: self.probabilities[row, label]}
             yield Observation(str(self.files[row]), (label,), [answer], traits=traits)
 
 
@@ -71,12 +70,11 @@ def measured(bundle: Path, data: Path) -> dict[str, Cell]:
         random, labels = np.random.default_rng(seed), trials.labels.copy()
         planted = random.choice(images, planted_count, replace=False)
         labels[planted] = (labels[planted] + random.integers(1, classes, len(planted))) % classes
-        listed, older = (trials.suspects(labels, with_index) for with_index in (True, False))
+        listed = trials.suspects(labels)
         by_loss = trials.probabilities[np.arange(images), labels].argsort().tolist()
         lists = (
             listed,
             by_loss[: len(listed)],
-            older,
             listed[:planted_count],
             by_loss[:planted_count],
         )
@@ -92,8 +90,7 @@ def measured(bundle: Path, data: Path) -> dict[str, Cell]:
         "listed": round(lengths[0] / _TRIALS),
         "labels to check": scores[0],
         "as many by loss": scores[1],
-        "without an index": scores[2],
-        "at the top: audit, loss": f"{found[3] / lengths[3]:.0%}, {found[4] / lengths[4]:.0%}",
+        "at the top: audit, loss": f"{found[2] / lengths[2]:.0%}, {found[3] / lengths[3]:.0%}",
     }
 
 

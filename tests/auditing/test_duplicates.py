@@ -3,7 +3,6 @@
 import json
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,7 +73,7 @@ def test_groups_span_both_sets_and_the_leaked_leave_the_accuracy(built, audited)
     assert "In 2 groups, the duplicates have different labels" in printed
 
 
-def test_an_error_has_its_nearest_and_they_speak_against_a_wrong_label(built, audited):
+def test_an_error_has_its_nearest_and_a_wrong_label_is_listed(built, audited):
     found, data = audited[0], built[1]
     nearest = {x["file"]: x["nearest"] for x in found["errors"]}
     assert [x["file"].split("/")[0] for x in nearest[str(data / MISLABELLED)]] == ["train"] * 3
@@ -87,16 +86,25 @@ def test_an_error_has_its_nearest_and_they_speak_against_a_wrong_label(built, au
 
 
 @pytest.mark.parametrize("status", ["found", "stalled"])
-def test_neighbours_clear_or_accuse_a_label_and_a_failed_search_does_neither(status):
+def test_a_sure_error_is_listed_unless_explained_and_a_failed_search_plays_no_part(status):
     tally = sample(np.zeros(4, int), np.ones(4, int), 2).tally()
-    for row, probability in zip(tally.errors, (0.95, 0.95, 0.6, 0.6), strict=True):
+    for row, probability in zip(tally.errors, (0.95, 0.99, 0.6, 0.6), strict=True):
         row |= {"probability": probability, "finding": None, "status": status}
-    backing = [9, 5, 5, 0]
-    training = SimpleNamespace(
-        has_neighbours=True, votes=lambda x: [(0,)] * backing[x] + [(1,)] * (10 - backing[x])
-    )
-    assert [x["file"] for x in suspect_labels(tally, {}, training)] == ["1", "3"]
-    assert [x["file"] for x in suspect_labels(tally, {2: "c1"}, None)] == ["0", "1", "2"]
+    assert [x["file"] for x in suspect_labels(tally, {}).listed] == ["1", "0"]
+    listed, explained = suspect_labels(tally, {2: "c1"}, {(1, 1), (1, 2), (1, 3)})
+    assert ([x["file"] for x in listed], explained) == (["2", "0"], 1)
+    assert "A duplicate is labelled c1" in listed[0]["reason"]
+    assert "or the image is hard" in listed[1]["reason"]
+
+
+def test_a_mirrored_copy_leaks_but_may_have_another_label(built, tmp_path):
+    bundle, data = built
+    shutil.copytree(data / "val", tmp_path / "val")
+    mirrored = np.asarray(Image.open(data / "train/bright/001.png"))[:, ::-1]
+    Image.fromarray(mirrored).save(copy := tmp_path / "val/dark/mirrored.png")
+    found = cfx.audit(cfx.load(bundle), tmp_path / "val", tmp_path / "out", train=data / "train")
+    assert str(copy) in found["leaked"]
+    assert str(copy) not in [x["file"] for x in found["labels_to_check"] if x["duplicate_label"]]
 
 
 def test_several_labels_an_image_are_compared_as_sets(built, tmp_path):

@@ -3,9 +3,16 @@
 A cause that is planted must still be found, or never raising an alarm would pass.
 """
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from cfx_runtime.adjustments.controls import CONTROLS
+from cfx_runtime.auditing.collecting.cases import Cases
+from cfx_runtime.auditing.data_checks.groups import Groups
+from cfx_runtime.auditing.findings.trials import Turned, judged
+from cfx_runtime.auditing.findings.whole_picture import sways
 from cfx_runtime.auditing.findings.words import errors_not_compared, find
 from tests.auditing.simulated import Sample, as_released, gated, sample
 
@@ -148,3 +155,63 @@ def test_a_worse_model_fails(seed, first):
     before, now = (of_labels(random, np.full(14, 0.3), 500, first=x) for x in (0, first))
     now.given[random.random(500) < 0.4, 7] = False
     assert gated(before.audit(), now.audit())["fallen_classes"][0]["class"] == "c7"
+
+
+def of_a_look(random, tried, pull=0.0):
+    """Some images are near the boundary, and flip one way, the other or both. `pull` adds more."""
+    counts = random.random((tried, 2)) < random.beta(1, 3)
+    counts[:, 0] |= random.random(tried) < pull
+    return Turned(tried, counts.astype(np.int64))
+
+
+def looks_that_sway(random, pulls):
+    tests = {}
+    for n, (shifting, undoing) in enumerate(pulls):
+        tests[n, "shifted"] = of_a_look(random, 48, shifting)
+        tests[n, "undone"] = of_a_look(random, random.integers(10, 49), undoing)
+    trials = judged(tests)
+    return [n for n in range(len(pulls)) if sways(trials[n, "shifted"], trials[n, "undone"])]
+
+
+def test_at_most_2_in_100_audits_find_a_look_that_the_model_ignores():
+    random = np.random.default_rng(26)
+    alarms = sum(bool(looks_that_sway(random, [(0, 0)] * n)) for n in random.integers(1, 25, 500))
+    assert alarms <= 10
+    assert sum(looks_that_sway(random, [(0.7, 0)] + [(0, 0)] * 11) == [0] for _ in range(50)) > 40
+
+
+def with_looks(audit, random, shares):
+    """Each look flips its share of the images, and its opposite none."""
+    tests = [Turned(48, np.c_[random.random(48) < x, np.zeros(48, int)]) for x in shares]
+    same = {"predicted": "c0", "amount": 0.1, "auroc": 0.9}
+    adjustments = [
+        same | {"control": control, "shifted": trial, "sways": sways(trial, None)}
+        for control, trial in judged(dict(zip(CONTROLS, tests, strict=True))).items()
+    ]
+    return audit | {"adjustments": adjustments}
+
+
+def test_at_most_5_in_100_gates_fail_a_model_that_leans_on_looks_as_much_as_before():
+    random, alarms, caught = np.random.default_rng(27), 0, 0
+    for _ in range(300):
+        hardness, shares = random.beta(1, 3, 3), random.beta(1, 4, len(CONTROLS))
+        before, now = (
+            of_classes(random, hardness, np.full(3, 1 / 3), 200, first=x).audit() for x in (0, 1000)
+        )
+        before = with_looks(before, random, shares)
+        alarms += is_called_worse(before, with_looks(now, random, shares))
+        shares[0] += 0.5
+        caught += bool(gated(before, with_looks(now, random, shares))["grown_adjustments"])
+    assert alarms <= 15
+    assert caught > 270
+
+
+def test_at_most_2_in_100_audits_blame_a_site_that_only_has_the_harder_classes():
+    random, alarms = np.random.default_rng(28), 0
+    for sites in random.choice([2, 5, 40], 500):
+        each = of_classes(random, random.beta(1, 3, 4), np.full(4, 0.25), 250)
+        mixes, tally = random.dirichlet(np.ones(sites), 4).cumsum(1), each.tally()
+        site_of = (random.random((len(each.files), 1)) > mixes[each.truth.argmax(1)]).sum(1)
+        cells = {x: {"site": str(y)} for x, y in zip(tally.files, site_of, strict=True)}
+        alarms += bool(Groups(["site"], Cases(Path(), [], [], cells=cells), tally).gaps())
+    assert alarms <= 10

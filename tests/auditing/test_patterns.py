@@ -16,7 +16,7 @@ from cfx_runtime import progress
 from cfx_runtime.auditing import auditor
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.findings import causes, pattern_use
-from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged
+from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged, pushes
 from cfx_runtime.auditing.findings.words import find as find_words
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.patches import windows
@@ -256,6 +256,16 @@ def test_a_p_value_is_the_share_of_all_the_ways_to_choose_the_change(seed):
     sums = np.array([*map(sum, itertools.product(*counts))])
     expected = (sums >= counts[:, 0].sum()).mean(), (sums == sums.max()).mean()
     assert Turned(10, counts).p_values() == pytest.approx(expected)
+
+
+def test_pasting_gives_the_rise_in_log_odds_which_can_pass_without_a_flip(found):
+    (pasted,) = [x["pasted"] for x in found["patterns"] if x["predicted"] == "bright"]
+    assert pasted["log_odds"]["change"] > 10  # A spot adds 50 times 100 / 255 to its logit.
+    assert abs(pasted["log_odds"]["control"]) < 2
+    rises = {"large": [3.0, 0.1], "slight": [0.3, 0.1], "like its control": [3.0, 3.0]}
+    unflipped = np.zeros((16, 2), np.int64)
+    trials = judged({x: Turned(16, unflipped, np.tile(y, (16, 1))) for x, y in rises.items()})
+    assert [x for x, trial in trials.items() if pushes(trial)] == ["large"]
 
 
 def test_random_windows_pass_no_more_often_than_promised():

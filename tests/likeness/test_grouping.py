@@ -35,11 +35,23 @@ def test_a_copy_joins_its_original_and_no_other(animals, kind):
     assert groups_of(animals + copies) == [*range(len(animals)), *range(12)]
 
 
+@pytest.mark.parametrize("way", Image.Transpose)
+def test_a_copy_is_found_in_every_orientation(animals, way):
+    copies = [COPIES["darker"](x.transpose(way)) for x in animals[:6]]
+    assert groups_of(animals + copies) == [*range(len(animals)), *range(6)]
+
+
+def test_rough_copies_of_smooth_photographs_are_found(data_folder):
+    files = sorted(data_folder.glob("skin/val/*/*"))[::6]
+    copies = [COPIES["half, JPEG 30"](Image.open(x)).resize((128, 128)) for x in files[:20]]
+    assert groups_of(read(files, 128) + copies) == [*range(len(files)), *range(20)]
+
+
 def test_the_same_scene_is_known_after_a_shift_and_with_writing_on_it(data_folder):
     scan = np.asarray(Image.open(data_folder / "ultrasound/val/normal/normal_81.jpg").convert("L"))
     moved = scan[4:, 3:].copy()
     moved[170:190, 20:120:3] = 255
-    assert groups_of([scan[:-4, :-3], moved, scan[::-1]]) == [0, 0, 2]
+    assert groups_of([scan[:-4, :-3], moved, np.roll(scan, 60, 0)]) == [0, 0, 2]
 
 
 def test_cells_that_look_alike_are_no_duplicates(data_folder):
@@ -108,8 +120,8 @@ def test_one_shape_in_many_colours_costs_a_few_searches_a_picture(monkeypatch):
     shape = shapes(1)[0][0] > 0
     colours = np.random.default_rng(0).integers(120, 256, (600, 3), np.uint8)
     assert len({*groups_of(shape * x for x in colours)}) < len(colours)
-    assert sum(asked) < 6 * len(colours)
-    assert len(asked) <= 2 * 2 * len(colours).bit_length()
+    assert sum(asked) < 3 * len(grouping._SEARCHES) * len(colours)
+    assert len(asked) <= 2 * len(grouping._SEARCHES) * len(colours).bit_length()
 
 
 def test_few_vectors_get_their_exact_neighbours():

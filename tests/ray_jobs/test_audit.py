@@ -133,6 +133,9 @@ def test_only_a_jobs_held_out_rows_are_audited(mnist_bundle, digits, tmp_path, l
     pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
     for found in (expected, cfx.audit(explainer, job, tmp_path / "out")):
         assert (len(table), found["images"], found["correct"]) == (5, 2, 1)
+    if layout == "column":
+        groups = cfx.audit(explainer, job, tmp_path / "out", group_by=["label"])["groups"]
+        assert {x: y["accuracy"] for x, y in groups["label"].items()} == {"0": 1, "2": 0}
 
 
 def test_a_jobs_patches_are_outlined_in_their_place_when_the_model_crops(tiny, tmp_path):

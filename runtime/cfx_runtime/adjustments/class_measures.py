@@ -14,6 +14,19 @@ MEASURES_FILE = "measures.npz"
 _QUANTILES = (np.arange(33) + 0.5) / 33
 
 
+@dataclass(frozen=True)
+class Gap:
+    """By `amount`, an outcome's images measure more than the rest.
+
+    `boundary` parts the two best. `share` of its images are on its side, and `share_of_rest`.
+    """
+
+    amount: float
+    boundary: float
+    share: float
+    share_of_rest: float
+
+
 @dataclass(frozen=True, eq=False)
 class ClassMeasures:
     """`quantiles` is [outcomes, controls, 33], and NaN for an outcome whose count is 0.
@@ -90,6 +103,26 @@ class ClassMeasures:
         own = self.quantiles[outcome, self.controls.index(control)]
         wins = (np.sign(own[:, None] - values).mean(0) + 1) / 2
         return float(wins @ weights)
+
+    def gap(self, outcome: int, control: str) -> Gap:
+        """That between the medians or, if wider, between the quartiles on the outcome's side.
+
+        The medians would miss a look that under half of its images have. Both sides need images.
+        """
+        side = 1 if self.auroc(outcome, control) > 0.5 else -1
+        own = np.sort(side * self.quantiles[outcome, self.controls.index(control)])
+        values, weights = self._rest(outcome, control)
+        order = np.argsort(side * values)
+        rest, weights = side * values[order], weights[order]
+        levels = 0.5, 0.75
+        of_rest = np.interp(levels, np.cumsum(weights) - weights / 2, rest)
+        amount = max(0, *(np.interp(levels, _QUANTILES, own) - of_rest))
+        every = np.sort(np.r_[own, rest])
+        cuts = (every[1:] + every[:-1]) / 2
+        shares, of_others = (own > cuts[:, None]).mean(1), (rest > cuts[:, None]) @ weights
+        # Where the two overlap evenly, any cut would do, so the rest's images weigh a little more.
+        best = np.argmax(shares - 1.25 * of_others)
+        return Gap(*map(float, (side * amount, side * cuts[best], shares[best], of_others[best])))
 
     def _rest(self, outcome: int, control: str) -> tuple[Floats, NDArray[np.float64]]:
         """The quantiles of the other classes, or of a label's other side, and their shares."""

@@ -23,6 +23,7 @@ from cfx_runtime.auditing.collecting.thumbnails import Thumbnails
 from cfx_runtime.auditing.collecting.training_data import find_training_data
 from cfx_runtime.auditing.collecting.training_images import TrainingImages
 from cfx_runtime.auditing.data_checks.duplicates import Duplicates
+from cfx_runtime.auditing.data_checks.groups import Groups, columns_named
 from cfx_runtime.auditing.data_checks.setup_faults import setup_warnings
 from cfx_runtime.auditing.data_checks.wrong_labels import suspect_labels
 from cfx_runtime.auditing.findings.causes import find_causes
@@ -53,6 +54,7 @@ def audit(
     *,
     train: Location | None = None,
     cues: Iterable[Location] = (),
+    group_by: Iterable[str] = (),
     leave_out: Iterable[str] = (),
     labels: Location | None = None,
     file_column: str | None = None,
@@ -72,6 +74,8 @@ def audit(
             of `data`, or those in a `train` beside it.
         cues: Pictures of suspects, such as a logo with a transparent background, at the scale of
             the images. Each is pasted into images that the model gets right, beside a control.
+        group_by: Columns of the table of labels, such as a site or a camera. The result's `groups`
+            has the accuracy for each of their values.
         leave_out: Labels that are not to be scored, and causes for which files may be skipped. If
             a whole class or over a tenth of the images is skipped beyond these, the result's
             `too_much_left_out` says so. Nothing is raised for it.
@@ -94,7 +98,8 @@ def audit(
             raise InputTypeError(f"{name} is a path, not {type(path).__name__}")
     manifest = (model := AuditedModel(explainer)).manifest
     labelling = Labelling(labels, file_column, label_column, label_map, manifest.label_classes)
-    leave_out = _names(leave_out)
+    leave_out = _names(leave_out, "leave_out is a list of labels or causes")
+    group_by = _names(group_by, "group_by is a list of columns")
     check_replaceable(Path(out))
     # Else a gate that failed would pass when run again.
     if baseline is not None and resolved(baseline).is_relative_to(resolved(out)):
@@ -113,6 +118,7 @@ def audit(
     else:
         cases = read_cases(Path(data), labelling, leave_out)
         observations, source = observe(model, cases), Path(data)
+    columns = columns_named(group_by, cases)
     given = None if train is None else Path(train)
     trained_on = find_training_data(model, given, source, cases.training, labelling)
     if trained_on.index:
@@ -134,7 +140,7 @@ def audit(
         raise InputError(f"none of the images can be used: {tally.skipped[0]['error']}")
 
     training = TrainingImages(trained_on.index, tally) if trained_on.index else None
-    found = _conclusions(model, cases, tally, thumbnails, training, suspects)
+    found = _conclusions(model, cases, tally, thumbnails, training, suspects, columns)
     found["too_much_left_out"] = too_much_left_out(tally, cases, leave_out)
     found["baseline"] = compare(before, found, {*classes}) if before else None
     for text in found["warnings"]:
@@ -147,10 +153,10 @@ def audit(
     return dict(found)
 
 
-def _names(leave_out: object) -> list[str]:
-    if isinstance(leave_out, str | bytes) or not isinstance(leave_out, Iterable):
-        raise InputTypeError(f"leave_out is a list of labels or causes, not {leave_out!r:.60}")
-    return [*map(str, leave_out)]
+def _names(given: object, expected: str) -> list[str]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise InputTypeError(f"{expected}, not {given!r:.60}")
+    return [*map(str, given)]
 
 
 def _conclusions(
@@ -160,13 +166,14 @@ def _conclusions(
     thumbnails: Thumbnails,
     training: TrainingImages | None,
     cues: list[Cue],
+    columns: list[str],
 ) -> Audit:
     duplicates = Duplicates(tally, training, model)
     tally.repeats = duplicates.repeats()
     if training:
         training.add_nearest()
     words, tried = ([], None) if model.prevalence is None else find(tally, model.prevalence)
-    causes = find_causes(model, tally, words, cues)
+    causes = find_causes(model, tally, training, words, cues)
     findings = causes.findings
     file_warnings = [
         f"{wording.counted(n, 'image')}: {text}"
@@ -185,6 +192,8 @@ def _conclusions(
     numbers = {(y, x["predicted"]): n for n, x in numbered for y in x["files"]}
     for row in tally.errors:
         row["finding"] = numbers.get((row["file"], row["predicted"]))
+    suspects = suspect_labels(tally, duplicates.contradicted(), causes.explained)
+    groups = Groups(columns, cases, tally)
     by_file = operator.itemgetter("file")
     strangers = sorted(tally.out_of_distribution, key=by_file)
     places = [sums.described(name) for name, sums in thumbnails.places.items()]
@@ -204,14 +213,14 @@ def _conclusions(
         "pairs_tried": tried,
         "patterns": causes.patterns,
         "cues": causes.cues,
-        "adjustments": None,
+        "adjustments": causes.adjustments,
         "places": sorted(places, key=lambda place: (-place["count"], place["predicted"])),
         "classes": tally.classes(),
-        "groups": {},
-        "group_gaps": [],
+        "groups": groups.described(),
+        "group_gaps": groups.gaps(),
         "confusions": tally.confusions(),
-        "labels_to_check": suspect_labels(tally, duplicates.contradicted(), training),
-        "labels_explained": 0,
+        "labels_to_check": suspects.listed,
+        "labels_explained": suspects.explained,
         **duplicates.described(),
         "unfamiliar": strangers if tally.tells_out_of_distribution else None,
         "errors": sorted(tally.errors, key=lambda row: (-(row["probability"] or 0), row["file"])),

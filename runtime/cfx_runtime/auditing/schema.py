@@ -54,9 +54,8 @@ class Predicted(Labelled):
 
 
 class Suspect(Predicted):
-    neighbours: list[int] | None  # Those that have its label, and all that voted.
     duplicate_label: str | None
-    reason: NotRequired[str]
+    reason: str
 
 
 @final

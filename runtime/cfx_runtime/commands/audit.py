@@ -25,8 +25,9 @@ _MOST_PRINTED = 5
     "--baseline",
     type=Path,
     metavar="AUDIT_JSON",
-    help="An earlier audit. Exit with 1 if an accuracy fell, there is a new finding in words, or "
-    "there is too little to compare. A new pattern is only listed.",
+    help="An earlier audit. Exit with 1 if an accuracy fell, there is a new finding in words, a "
+    "dependence on the whole picture grew, or there is too little to compare. A new pattern is "
+    "only listed.",
 )
 @click.option(
     "--train",
@@ -42,6 +43,13 @@ _MOST_PRINTED = 5
     multiple=True,
     metavar="PNG",
     help="A suspect of your own, such as a logo, to paste into the images. May be repeated.",
+)
+@click.option(
+    "--group-by",
+    multiple=True,
+    metavar="COLUMN",
+    help="A column of the table of labels, such as a site or a camera, to give the accuracy by. "
+    "May be repeated.",
 )
 @click.option(
     "--leave-out",
@@ -60,6 +68,7 @@ def audit(
     baseline: Path | None,
     train: Path | None,
     cues: tuple[Path, ...],
+    group_by: tuple[str, ...],
     leave_out: tuple[str, ...],
     device: str,
     threads: int | None,
@@ -77,7 +86,15 @@ def audit(
     found = cast(
         Audit,
         auditor.audit(
-            explainer, data, out, baseline, train=train, cues=cues, leave_out=leave_out, **labelling
+            explainer,
+            data,
+            out,
+            baseline,
+            train=train,
+            cues=cues,
+            group_by=group_by,
+            leave_out=leave_out,
+            **labelling,
         ),
     )
     _note_the_files(found)

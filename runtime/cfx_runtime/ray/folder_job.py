@@ -1,5 +1,6 @@
 """Explain every image in a folder, into one Parquet file."""
 
+import json
 import logging
 import math
 import os
@@ -37,7 +38,7 @@ from cfx_runtime.image_summaries import TraitReader, packed
 from cfx_runtime.inputs.parquet import is_embedded
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
-from cfx_runtime.ray.output_file import SPLIT, TRAITS, Job
+from cfx_runtime.ray.output_file import CELLS, SPLIT, TRAITS, Job
 from cfx_runtime.ray.stage import Explain, result_schema, storable
 from cfx_runtime.search.options import Options, resolve_options
 
@@ -124,6 +125,9 @@ def _labelled(data: Path, labelling: Labelling) -> tuple[Listing, pa.Table, Targ
     listed = pa.table({"file": names, "label": [*map(storable, listing.labels or ())]})
     if len(splits) > 1:
         listed = listed.append_column(SPLIT, [[x.split for x in splits for _ in x.files]])
+    if listing.rows:  # For an audit's --group-by.
+        cells = [listing.rows[x][0].cells if x in listing.rows else {} for x in listing.files]
+        listed = listed.append_column(CELLS, [[json.dumps(dict(x)) for x in cells]])
     by_label: Targets = {storable(label): target for label, target in targets.items()}
     audited = replace(splits[-1], source=folder, why_not_audited=splits[0].why_not_audited)
     return audited, listed, by_label

@@ -13,11 +13,11 @@ from cfx_runtime.datasets.listings import Listing
 from cfx_runtime.errors import InputError
 from cfx_runtime.image_summaries import Traits, unpacked
 
-TRAITS, SPLIT = "traits", "split"
+TRAITS, SPLIT, CELLS = "traits", "split", "cells"
 
 _KEY = b"cfx"
 _ROWS_AT_A_TIME = 64
-_UNUSED = ("maps", "extras")
+_UNUSED = ("maps", "extras", CELLS)
 
 
 @dataclass(frozen=True)

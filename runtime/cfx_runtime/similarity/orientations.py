@@ -16,6 +16,7 @@ Orientations = NDArray[np.intp]
 
 # Orientation 0 is upright.
 _COUNT = 8
+_LEAD_OF_UPRIGHT = 0.05
 
 
 def unoriented_outlines(prints: Fingerprints) -> Floats:
@@ -32,8 +33,13 @@ def unoriented_outlines(prints: Fingerprints) -> Floats:
 
 
 def best_orientations(first: Fingerprints, second: Fingerprints) -> Orientations:
-    """For each pair, the one in which the second is most like the first. Upright wins a tie."""
-    return np.asarray(_fits(first, second).argmax(0))
+    """For each pair, the one in which the second is most like the first.
+
+    A symmetrical picture fits nearly as well in several, and then counts as upright.
+    """
+    fits = _fits(first, second)
+    fits[0] += _LEAD_OF_UPRIGHT
+    return np.asarray(fits.argmax(0))
 
 
 def turned_to_fit(first: Fingerprints, second: Fingerprints) -> Fingerprints:

@@ -1,13 +1,16 @@
 """All that an audit may ask of a bundle."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.adjustments import controls
+from cfx_runtime.adjustments.class_measures import MEASURES_FILE, ClassMeasures
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MASK, PATCH, SEEN, SOURCE_PROBABILITY
@@ -25,6 +28,29 @@ from cfx_runtime.search.results import without_a_class
 from cfx_runtime.similarity.index import INDEX_FILE, TrainingIndex, digests_in
 
 _ROWS_PER_CALL = 64
+# A model that gives probabilities can give exactly 0 or 1.
+_MOST_LOG_ODDS = 50
+# A control is applied again while its measure has moved by less than this share of the amount.
+_NEAR_ENOUGH, _MOST_ROUNDS = 0.9, 4
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The outcomes that hold of one picture, and the log-odds of every outcome."""
+
+    outcomes: set[int]
+    log_odds: NDArray[Any]
+
+    @classmethod
+    def of(cls, outcomes: NDArray[np.intp], log_odds: NDArray[Any]) -> "Answer":
+        finite = np.nan_to_num(log_odds).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+        return cls({*outcomes.tolist()}, finite)
+
+    def rise_from(self, before: "Answer", outcome: int) -> float:
+        return float(self.log_odds[outcome] - before.log_odds[outcome])
+
+    def probability(self, outcome: int) -> float:
+        return 1 / (1 + math.exp(-self.log_odds[outcome]))
 
 
 class AuditedModel:
@@ -43,6 +69,8 @@ class AuditedModel:
         self.has_patches = PATCH in self.manifest.methods
         self.prevalence = bundle.prevalence if SEEN in self.method.outputs else None
         self._patcher = Patcher(bundle, self._driver) if self.has_patches else None
+        measures = bundle.files.get(MEASURES_FILE)
+        self.training_measures = ClassMeasures.read(measures) if measures else None
         self.index_file = bundle.files.get(INDEX_FILE)
         digests = digests_in(self.index_file).tolist() if self.index_file else []
         self.training_digests: frozenset[bytes] = frozenset(digests)
@@ -88,18 +116,35 @@ class AuditedModel:
         """Only for a bundle that has patches."""
         return self.named(self._explainer.explain(pixels, label, method=PATCH))
 
-    def says(self, pixels: Pixels) -> set[int]:
-        """The outcomes that hold of one picture."""
+    def answer(self, pixels: Pixels) -> Answer:
         if self._patcher:
-            return {*np.flatnonzero(self._patcher.classifier.predict(pixels).leads > 0).tolist()}
+            predicted = self._patcher.classifier.predict(pixels)
+            return Answer.of(np.flatnonzero(predicted.leads > 0), predicted.log_odds)
+        probabilities = self._explainer.predict([pixels])[0]
+        with np.errstate(divide="ignore"):
+            log_odds = np.log(probabilities) - np.log1p(-probabilities)
         if self.manifest.multi_label:
-            on = self._explainer.predict([pixels])[0] > np.array(self.manifest.thresholds, "f")
-            return {*np.flatnonzero([on, ~on]).tolist()}
+            on = probabilities > np.array(self.manifest.thresholds, "f")
+            return Answer.of(np.flatnonzero([on, ~on]), np.r_[log_odds, -log_odds])
         # A model's threshold may give another class than the likeliest.
         (result,) = self._explainer.explain_batch(
             [pixels], on_error="return", method=self.method_name, max_steps=0
         )
-        return set() if result.source_index is None else {result.source_index}
+        own = [] if result.source_index is None else [result.source_index]
+        return Answer.of(np.array(own, np.intp), log_odds)
+
+    def adjusted(self, pixels: Pixels, control: str, amount: float) -> Pixels:
+        """With the control's measure moved by `amount`, as far as the picture allows.
+
+        One application falls short where pixels clip, or where it blurs by more than a pixel.
+        """
+        goal, left = controls.measure(pixels)[control] + amount, amount
+        for _ in range(_MOST_ROUNDS):
+            pixels = controls.adjusted(pixels, {control: left})
+            left = goal - controls.measure(pixels)[control]
+            if left / amount <= 1 - _NEAR_ENOUGH:
+                break
+        return pixels
 
     def erased(self, pixels: Pixels, box: Box, label: int) -> Pixels:
         assert self._patcher

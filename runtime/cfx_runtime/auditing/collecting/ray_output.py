@@ -1,5 +1,6 @@
 """The answers of `cfx ray`, in the place of a pass over the files."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -126,7 +127,9 @@ class RayOutput:
             rows=rows,
             why_not_audited=job.why_not_audited,
         )
-        return cases_of(training_and_held_out([listing]), labelling.classes, leave_out)
+        cases = cases_of(training_and_held_out([listing]), labelling.classes, leave_out)
+        cells = map(json.loads, self._stored.column("cells") or [])
+        return replace(cases, cells=dict(zip(map(str, self._files), cells, strict=False)))
 
     def _unframed(self, result: Explanation) -> Explanation:
         image, mask = (

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cfx_runtime.adjustments.class_measures import ClassMeasures
+from cfx_runtime.adjustments.controls import measure
 from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.schema import Neighbour
 from cfx_runtime.errors import Error
@@ -17,7 +19,8 @@ from cfx_runtime.similarity.neighbours import Rows, neighbours
 
 Truth = tuple[int, ...]
 
-_SHOWN, _VOTING = 3, 10
+_SHOWN = 3
+_MOST_MEASURED = 200  # Of each outcome.
 
 
 class TrainingImages:
@@ -56,12 +59,29 @@ class TrainingImages:
             for image, error in errors.items():
                 error["nearest"] = [
                     Neighbour(file=self.index.names[x], label=self.label(x), similarity=round(y, 3))
-                    for x, y in self._near(image)[:_SHOWN]
+                    for x, y in self._near(image)
                 ]
 
-    def votes(self, image: int) -> list[Truth]:
-        """The labels of its nearest, the nearest first."""
-        return [x for row, _ in self._near(image) if (x := self.truths[row]) is not None]
+    def measures(self) -> ClassMeasures | None:
+        """For a bundle that lacks them. `None` if no labelled image is here."""
+        tally, random = self._tally, np.random.default_rng(0)
+        labelled = [(row, truth) for row, truth in enumerate(self.truths) if truth is not None]
+        members = [
+            [row for row, truth in labelled if tally.has(truth, outcome)]
+            for outcome in range(len(tally.names))
+        ]
+        samples = [random.permutation(rows)[:_MOST_MEASURED].tolist() for rows in members]
+        places, measured = dict[int, int](), list[dict[str, float]]()
+        for row in sorted({row for rows in samples for row in rows}):
+            pixels = self.picture(self.index.names[row])
+            if pixels is not None:
+                places[row] = len(measured)
+                measured.append(measure(pixels))
+        if not measured:
+            return None
+        rows_of = [np.array([places[x] for x in rows if x in places], np.intp) for rows in samples]
+        multi_label = tally.manifest.multi_label
+        return ClassMeasures.of(measured, rows_of, by_label=True, multi_label=multi_label)
 
     def picture(self, name: str) -> Pixels | None:
         """From the index's folder, or from around the audited one if the data has moved since.
@@ -99,7 +119,7 @@ class TrainingImages:
         if self.index.codes is None:
             return {}, np.zeros(0, np.intp), np.zeros(0, np.float32)
         images, codes = self._tally.traits.column(CODE_TRAIT)
-        near = neighbours(codes.reshape(-1, self.index.codes.shape[1]), self.index.codes, _VOTING)
+        near = neighbours(codes.reshape(-1, self.index.codes.shape[1]), self.index.codes, _SHOWN)
         return {image: n for n, image in enumerate(images.tolist())}, near.rows, near.similarities
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cfx_runtime.auditing.wording import counted
 from cfx_runtime.image_summaries import DIGEST_TRAIT, FINGERPRINT_TRAIT
 from cfx_runtime.similarity.fingerprints import FINGERPRINT
 from cfx_runtime.similarity.grouping import group
+from cfx_runtime.similarity.orientations import best_orientations
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Duplicates:
         self._built_from, self._has_patches = model.training_digests, model.has_patches
         self._tally, self._training, self._truths = tally, training, [*tally.truths]
         images, prints = tally.traits.column(FINGERPRINT_TRAIT)
+        self._with_prints, self._prints = images, prints
         self._unseen = len(tally.files) - len(images)
         # So that the order of a listing, or of a job's rows, changes nothing.
         order = sorted(range(len(images)), key=lambda row: tally.files[images[row]])
@@ -58,7 +61,7 @@ class Duplicates:
     def contradicted(self) -> dict[int, str]:
         """The audited images whose label most of their group lacks, or half, with its rival."""
         rivals = {}
-        for each in self._groups:
+        for each in (part for whole in self._groups for part in self._by_orientation(whole)):
             votes = Counter(self._votes(each))
             for image in each.audited:
                 if 2 * votes[own := self._truth(image)] <= votes.total():
@@ -109,6 +112,24 @@ class Duplicates:
                 "machine cannot read; run cfx ray with --target-from-labels"
             )
         return notes
+
+    def _by_orientation(self, whole: _Group) -> list[_Group]:
+        """A mirrored or turned copy may rightly have another label, such as left for right."""
+        if not whole.audited or len({*self._votes(whole)}) == 1:
+            return [whole]
+        prints = self._prints[np.searchsorted(self._with_prints, whole.audited)]
+        if self._training:
+            prints = np.r_[prints, self._training.index.fingerprints[whole.training]]
+        orientations = best_orientations(prints[:1], prints)
+        ours, theirs = np.split(orientations, [len(whole.audited)])
+        return [
+            _Group(
+                [*compress(whole.audited, ours == x)],
+                [*compress(whole.training, theirs == x)],
+                whole.strength,
+            )
+            for x in np.unique(ours)
+        ]
 
     def _copies_of_training(self) -> set[int]:
         """By the bundle's digests, which need no training file."""

@@ -1,73 +1,88 @@
 """Labels that may be wrong."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from cfx_runtime.auditing.collecting.tally import Tally
-from cfx_runtime.auditing.collecting.training_images import TrainingImages
-from cfx_runtime.auditing.schema import Suspect
+from cfx_runtime.auditing.schema import Mistake, Suspect
+from cfx_runtime.auditing.wording import percent
 from cfx_runtime.image_summaries import LABEL_PROBABILITY_TRAIT
 
-_LEAST_ODDS, _ODDS_OF_A_DUPLICATE = 5, 10
 # Models differ in how sure they get, so the bar is what three in four right answers reach.
 _SHARE_LESS_SURE, _LOWEST_BAR, _HIGHEST_BAR = 0.25, 0.7, 0.9
 
 
+class Suspects(NamedTuple):
+    """`explained` counts the sure errors that are left out, since a finding accounts for them."""
+
+    listed: list[Suspect]
+    explained: int
+
+
 def suspect_labels(
-    tally: Tally, contradicted: Mapping[int, str], training: TrainingImages | None
-) -> list[Suspect]:
-    """The likeliest first. A finding is a likelier cause, so its errors follow the other errors.
+    tally: Tally, contradicted: Mapping[int, str], explained: Collection[tuple[int, int]] = ()
+) -> Suspects:
+    """Errors that a duplicate contradicts, then sure errors by their loss, then right answers
+    that a duplicate contradicts.
 
-    `contradicted` has the label of an image's duplicates, where that is another.
+    `contradicted` has the label of an image's duplicates, where that is another. `explained` has
+    the outcome and the image of each error that a finding accounts for.
     """
-    errors = sorted(
-        _errors(tally, contradicted, training),
-        key=lambda x: (bool(x[1]["finding"]), -x[0], x[1]["file"], x[1]["predicted"]),
-    )
-    wrong = {image for rows in tally.errors_as.values() for image in rows}
-    right = sorted(contradicted.keys() - wrong, key=tally.files.__getitem__)
-    labels = [*map(tally.label_of, tally.truths)]
-    return [suspect for _, suspect in errors] + [
-        Suspect(
-            file=tally.files[image],
-            label=labels[tally.truth_of[image]],
-            predicted=labels[tally.truth_of[image]],
-            probability=None,
-            finding=None,
-            neighbours=None,
-            duplicate_label=contradicted[image],
-        )
-        for image in right
-    ]
-
-
-def _errors(
-    tally: Tally, contradicted: Mapping[int, str], training: TrainingImages | None
-) -> Iterator[tuple[float, Suspect]]:
-    """With the odds against each label: the model's, times the neighbours', times a duplicate's."""
     images, probabilities = tally.traits.column(LABEL_PROBABILITY_TRAIT)
     of_labels = dict(zip(images.tolist(), probabilities.tolist(), strict=True))
-    truths, sure = [*tally.truths], _bar(tally)
-    by_odds = training is not None and training.has_neighbours
+    bar, ranked, left_out = _bar(tally), [], 0
     for outcome, rows in tally.errors_as.items():
         for image, row in rows.items():
-            truth, probability = truths[tally.truth_of[image]], row["probability"] or 0
-            votes = training.votes(image) if training else []
-            backing = sum(_backs(tally, vote, truth, outcome) for vote in votes)
-            odds = probability / (of_labels.get(image, 1 - probability) + 1e-30)
-            odds *= (len(votes) - backing + 1) / (backing + 1)
-            if image in contradicted or (odds >= _LEAST_ODDS if by_odds else probability >= sure):
-                suspect = Suspect(
-                    file=row["file"],
-                    label=row["label"],
-                    predicted=row["predicted"],
-                    probability=row["probability"],
-                    finding=row["finding"],
-                    neighbours=[backing, len(votes)] if votes else None,
-                    duplicate_label=contradicted.get(image),
-                )
-                yield odds * (_ODDS_OF_A_DUPLICATE if image in contradicted else 1), suspect
+            rival, probability = contradicted.get(image), row["probability"] or 0
+            if rival is None and probability < bar:
+                continue
+            if rival is None and (outcome, image) in explained:
+                left_out += 1
+                continue
+            of_label = of_labels.get(image, 1 - probability)
+            rank = rival is None, of_label, row["file"], row["predicted"]
+            ranked.append((rank, _of_an_error(row, rival)))
+    ranked.sort(key=lambda each: each[0])
+    wrong = {image for rows in tally.errors_as.values() for image in rows}
+    labels = [*map(tally.label_of, tally.truths)]
+    right = [
+        _of_a_right_answer(tally.files[image], labels[tally.truth_of[image]], contradicted[image])
+        for image in sorted(contradicted.keys() - wrong, key=tally.files.__getitem__)
+    ]
+    return Suspects([suspect for _, suspect in ranked] + right, left_out)
+
+
+def _of_an_error(row: Mistake, rival: str | None) -> Suspect:
+    if rival is None:
+        reason = (
+            f"The model calls it {row['predicted']} ({percent(row['probability'] or 0)}), and no "
+            "finding says why: the label is wrong, or the image is hard for the model."
+        )
+    else:
+        reason = f"A duplicate is labelled {rival}, and the model calls it {row['predicted']}."
+    return Suspect(
+        file=row["file"],
+        label=row["label"],
+        predicted=row["predicted"],
+        probability=row["probability"],
+        finding=row["finding"],
+        duplicate_label=rival,
+        reason=reason,
+    )
+
+
+def _of_a_right_answer(file: str, label: str, rival: str) -> Suspect:
+    return Suspect(
+        file=file,
+        label=label,
+        predicted=label,
+        probability=None,
+        finding=None,
+        duplicate_label=rival,
+        reason=f"A duplicate is labelled {rival}, though the model agrees with this label.",
+    )
 
 
 def _bar(tally: Tally) -> float:
@@ -75,8 +90,3 @@ def _bar(tally: Tally) -> float:
         return _HIGHEST_BAR
     usual = float(np.quantile(tally.confidence_when_right, _SHARE_LESS_SURE))
     return min(max(usual, _LOWEST_BAR), _HIGHEST_BAR)
-
-
-def _backs(tally: Tally, vote: tuple[int, ...], truth: tuple[int, ...], outcome: int) -> bool:
-    """Of several labels, only the one that the model gets wrong is in question."""
-    return not tally.has(vote, outcome) if tally.manifest.multi_label else vote == truth

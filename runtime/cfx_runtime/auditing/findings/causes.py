@@ -1,5 +1,6 @@
-"""Put words, patterns and cues to their tests, and make one list of findings, the proven first."""
+"""Test words, patterns, the whole picture and cues, and list the findings, the proven first."""
 
+import heapq
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -8,11 +9,18 @@ from functools import partial
 
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.collecting.training_images import TrainingImages
 from cfx_runtime.auditing.findings.cues import Cue, try_cues
 from cfx_runtime.auditing.findings.pattern_use import MOST_TESTED, examine
 from cfx_runtime.auditing.findings.pixel_tests import Prover
-from cfx_runtime.auditing.findings.trials import judged, mends
-from cfx_runtime.auditing.schema import Finding, Pattern, Trial
+from cfx_runtime.auditing.findings.trials import judged, margin, mends
+from cfx_runtime.auditing.findings.whole_picture import (
+    MOST_PAIRS,
+    WholePicture,
+    examine_whole_picture,
+    strength,
+)
+from cfx_runtime.auditing.schema import Adjustment, Finding, Pattern, Trial
 from cfx_runtime.auditing.wording import finding_words
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box
@@ -22,33 +30,93 @@ from cfx_runtime.patches.windows import around_the_peak, box_of
 log = logging.getLogger(__name__)
 
 _MOST_WORDS = 8
+# A cue that this share of a class's training images have is missed where it is absent.
+_EXPECTED = 0.25
 
 
 @dataclass(frozen=True)
 class Causes:
-    """`notes` say what was not tested, and how to get it."""
+    """`notes` say what was not tested, and how to get it.
+
+    `explained` has the outcome and the image of each error that a finding accounts for.
+    """
 
     findings: list[Finding]
     patterns: list[Pattern]
     cues: dict[str, dict[str, Trial | None]]
+    adjustments: list[Adjustment] | None
+    explained: set[tuple[int, int]]
     notes: list[str]
 
 
 def find_causes(
-    model: AuditedModel, tally: Tally, words: Sequence[Finding], cues: Sequence[Cue]
+    model: AuditedModel,
+    tally: Tally,
+    training: TrainingImages | None,
+    words: Sequence[Finding],
+    cues: Sequence[Cue],
 ) -> Causes:
     prover, stored = Prover(model, tally), model.traits.patterns
     if model.has_patches or cues:
         log.info("testing in pixels")
+    measures = model.training_measures
+    if model.has_patches and training and not measures:
+        measures = training.measures()
+    whole = examine_whole_picture(measures, model, tally, prover) if measures else None
     patterns, of_patterns = examine(stored, model, tally, prover) if stored else ([], [])
     if model.has_patches and model.method.locate:
         _erase_words(words, model, tally, prover)
     tried = try_cues(cues, model, tally, prover)
-    notes = _limits(model, patterns)
+    notes = _limits(model, patterns) + _limits_of_the_whole_picture(model, whole)
     if prover.unread:
         file = tally.files[min(prover.unread, key=prover.seed)]
         notes.append(f"the tests in pixels leave out the files that are not here, such as {file}")
-    return Causes(joined(words, of_patterns, tally), patterns, tried, notes)
+    findings = joined(words, of_patterns, tally)
+    explained = _explained(findings, tally)
+    if whole is None:
+        return Causes(findings, patterns, tried, None, explained, notes)
+    merged = [*heapq.merge(findings, whole.findings, key=_strength, reverse=True)]
+    return Causes(merged, patterns, tried, whole.adjustments, explained | whole.explained, notes)
+
+
+def _strength(finding: Finding) -> int:
+    """The images that its tests turn. A look's count of errors would not do: half have any look."""
+    if finding["kind"] == "adjustment":
+        return strength(finding["adjustment"])
+    if finding["association_only"]:
+        return 0
+    return margin(finding["pasted"]) + margin(finding["erased"])
+
+
+def _explained(findings: Sequence[Finding], tally: Tally) -> set[tuple[int, int]]:
+    """The errors of a proven finding, and those of its class that lack a cue which it expects.
+
+    A mere association accounts for nothing, since wrong labels make one too.
+    """
+    explained = set()
+    for finding in (x for x in findings if not x["association_only"]):
+        name, files = finding["predicted"], {*finding["files"]}
+        is_expected = finding["training_share"] >= _EXPECTED
+        for outcome, rows in tally.errors_as.items():
+            for image, row in rows.items():
+                lacks_it = row["label"] == name and finding["concept"] not in row["seen"]
+                if (row["predicted"] == name and row["file"] in files) or (
+                    is_expected and lacks_it
+                ):
+                    explained.add((outcome, image))
+    return explained
+
+
+def _limits_of_the_whole_picture(model: AuditedModel, whole: WholePicture | None) -> list[str]:
+    looks = "the whole picture's light, colour and sharpness were not tested"
+    if not model.has_patches:
+        return [f"{looks}: that needs a bundle from cfx build"]
+    if whole is None:
+        return [f"{looks}: build the bundle again, or give labelled training images with --train"]
+    if whole.untested:
+        pairs = f"{MOST_PAIRS + whole.untested:,} pairs of a class and a look of the whole picture"
+        return [f"of the {pairs} that sets it apart, only the {MOST_PAIRS} clearest were tested"]
+    return []
 
 
 def _limits(model: AuditedModel, patterns: Sequence[Pattern]) -> list[str]:

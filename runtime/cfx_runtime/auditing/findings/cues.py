@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 from PIL import Image
 
-from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.audited_model import Answer, AuditedModel
 from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.findings.pixel_tests import HOSTS, Prover
 from cfx_runtime.auditing.findings.trials import Turned, judged
@@ -93,13 +93,16 @@ def try_cues(
     hosts = [[image for image, _ in islice(prover.hosts(x), HOSTS)] for x in outcomes]
 
     @cache
-    def answers(n: int, image: int) -> list[set[int]]:
+    def answers(n: int, image: int) -> list[Answer]:
         pair = cues[n].on(tally.files[image], model.manifest.preprocessing, prover.random(image))
-        return [*map(model.says, pair)]
+        return [*map(model.answer, pair)]
 
     def turned(n: int, outcome: int) -> Turned | None:
-        counts = [[outcome in x for x in answers(n, image)] for image in hosts[outcome]]
-        return Turned(len(counts), np.array(counts, np.int64)) if counts else None
+        counts, rises = [], []
+        for image in hosts[outcome]:
+            counts.append([outcome in x.outcomes for x in answers(n, image)])
+            rises.append([x.rise_from(prover.untouched(image), outcome) for x in answers(n, image)])
+        return Turned(len(counts), np.array(counts, np.int64), np.array(rises)) if counts else None
 
     trials = judged({(n, x): turned(n, x) for n in range(len(cues)) for x in outcomes})
     return {

@@ -3,12 +3,12 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 
 import numpy as np
 
-from cfx_runtime.auditing.collecting.audited_model import AuditedModel
+from cfx_runtime.auditing.collecting.audited_model import Answer, AuditedModel
 from cfx_runtime.auditing.collecting.tally import Tally, short_name
 from cfx_runtime.auditing.findings.trials import Turned
 from cfx_runtime.auditing.schema import Mended
@@ -31,31 +31,39 @@ class Prover:
 
     def __init__(self, model: AuditedModel, tally: Tally) -> None:
         self._model, self._tally, self._truths = model, tally, [*tally.truths]
-        self._read, self.unread = lru_cache(2 * HOSTS)(self._pixels), set[int]()
+        self.read, self.unread = lru_cache(2 * HOSTS)(self._pixels), set[int]()
+        self.untouched = cache(self._untouched)
 
     def paste(self, crops: Sequence[Crop], outcome: int) -> Turned | None:
         """The crops take turns. Each goes where it was in its own picture, as does its control."""
         counts, tried = np.zeros((len(crops), 2), np.int64), 0
-        for _, host in islice(self.hosts(outcome), HOSTS if crops else 0):
+        rises: list[list[list[float]]] = [[] for _ in crops]
+        for image, host in islice(self.hosts(outcome), HOSTS if crops else 0):
             if tried == _FIRST_HOSTS and not counts.any():
                 break
-            crop = crops[row := tried % len(crops)]
-            for column, pixels in enumerate((crop.pixels, crop.control)):
-                counts[row, column] += outcome in self._model.says(pasted(host, pixels, crop.box))
+            row = tried % len(crops)
+            edits = (
+                pasted(host, x, crops[row].box) for x in (crops[row].pixels, crops[row].control)
+            )
+            answers = [*map(self._model.answer, edits)]
+            counts[row] += [outcome in x.outcomes for x in answers]
+            rises[row].append([x.rise_from(self.untouched(image), outcome) for x in answers])
             tried += 1
-        return Turned(tried, counts) if tried else None
+        if not tried:
+            return None
+        return Turned(tried, counts, np.array([np.mean(x, 0) for x in rises if x]))
 
     def erase(
         self, errors: Iterable[int], outcome: int, place: Callable[[int, Pixels], Box]
     ) -> tuple[Turned | None, list[Mended]]:
         """An error is mended if it gets its label, and not merely another wrong class."""
         counts, mended = [], []
-        for image, pixels in islice(self._readable(sorted(errors, key=self.seed)), MOST_ERASED):
+        for image, pixels in islice(self.readable(sorted(errors, key=self.seed)), MOST_ERASED):
             row, box = self._tally.errors_as[outcome][image], place(image, pixels)
             label, random = self._tally.names.index(row["label"]), self.random(image)
             boxes = box, *elsewhere(box, pixels.shape, _ERASED_CONTROLS, random)
             edits = (self._model.erased(pixels, each, label) for each in boxes)
-            counts.append([label in self._model.says(each) for each in edits])
+            counts.append([label in self._model.answer(each).outcomes for each in edits])
             if counts[-1][0]:
                 mended.append(Mended(file=row["file"], box=[*box]))
         return Turned(len(counts), np.array(counts, np.int64)) if counts else None, mended
@@ -63,7 +71,15 @@ class Prover:
     def hosts(self, outcome: int) -> Iterator[tuple[int, Pixels]]:
         """Images that the model gets right, and for which the outcome would be wrong."""
         lacks = [not self._tally.has(truth, outcome) for truth in self._truths]
-        return self._readable(x for x in self._right if lacks[self._tally.truth_of[x]])
+        return self.readable(x for x in self._right if lacks[self._tally.truth_of[x]])
+
+    def readable(self, images: Iterable[int]) -> Iterator[tuple[int, Pixels]]:
+        """Duplicates count once. The files of a Ray job need not be on this machine."""
+        for image in images:
+            if len(self.unread) >= _MOST_UNREAD:
+                return
+            if image not in self._tally.repeats and (pixels := self.read(image)) is not None:
+                yield image, pixels
 
     def random(self, image: int) -> np.random.Generator:
         return np.random.default_rng(self.seed(image))
@@ -77,13 +93,10 @@ class Prover:
         wrong = {image for errors in self._tally.errors_as.values() for image in errors}
         return sorted({*range(len(self._tally.files))} - wrong, key=self.seed)
 
-    def _readable(self, images: Iterable[int]) -> Iterator[tuple[int, Pixels]]:
-        """Duplicates count once. The files of a Ray job need not be on this machine."""
-        for image in images:
-            if len(self.unread) >= _MOST_UNREAD:
-                return
-            if image not in self._tally.repeats and (pixels := self._read(image)) is not None:
-                yield image, pixels
+    def _untouched(self, image: int) -> Answer:
+        pixels = self.read(image)
+        assert pixels is not None
+        return self._model.answer(pixels)
 
     def _pixels(self, image: int) -> Pixels | None:
         try:

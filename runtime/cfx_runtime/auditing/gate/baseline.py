@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from cfx_runtime.auditing.collecting.tally import short_name
-from cfx_runtime.auditing.schema import AUDIT_FILE, AUDIT_VERSION, Accuracy, Audit, valid_unicode
+from cfx_runtime.auditing.schema import (
+    AUDIT_FILE,
+    AUDIT_VERSION,
+    Accuracy,
+    Adjustment,
+    Audit,
+    valid_unicode,
+)
 from cfx_runtime.errors import InputError, MissingFileError
 
 # An image's class, or the labels that should be on for it.
@@ -69,6 +76,7 @@ class Baseline:
     looked_for_findings: bool
     accuracy_leaves_out: str | None
     leaked: frozenset[str]
+    adjustments: list[Adjustment] | None
 
     def without(self, names: frozenset[str]) -> "Baseline":
         """As if those files had not been audited. One that lists no files stays as it is."""
@@ -122,8 +130,11 @@ class Baseline:
         finding_keys = [
             FindingKey(
                 spelt(x["predicted"]),
-                frozenset([x["concept"]] * (x.get("kind") != "pattern") + x["other_names"]),
-                frozenset(map(name, x["files"])),
+                frozenset(
+                    [x["concept"]] * (x.get("kind", "concept") == "concept") + x["other_names"]
+                ),
+                # Half of any errors have a look, so its files would cover other findings.
+                frozenset(map(name, x["files"] if x.get("kind") != "adjustment" else ())),
             )
             for x in audit["findings"]
         ]
@@ -131,6 +142,9 @@ class Baseline:
             FindingKey(spelt(x["predicted"]), frozenset(), frozenset(map(name, x["files"])))
             for x in audit.get("patterns", ())
         ]
+        adjustments = audit.get("adjustments")
+        if adjustments is not None:
+            adjustments = [_checked(x, spelt) for x in adjustments]
         return cls(
             valid_unicode(audit["bundle_id"]),
             is_multi,
@@ -143,6 +157,7 @@ class Baseline:
             audit["pairs_tried"] is not None,
             valid_unicode(audit.get("accuracy_leaves_out") or "") or None,
             frozenset(map(name, audit.get("leaked") or ())),
+            adjustments,
         )
 
 
@@ -182,6 +197,21 @@ def _spellings(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
 def _score(accuracy: Accuracy) -> Score:
     counts = operator.index(accuracy["images"]), operator.index(accuracy["correct"])
     return Score(*counts, accuracy["files_digest"])
+
+
+def _checked(adjustment: Adjustment, spelt: Callable[[str], str]) -> Adjustment:
+    """With all that the gate reads of it in its proper type."""
+    shifted = adjustment["shifted"]
+    if shifted is not None:
+        tried, flipped = operator.index(shifted["tried"]), operator.index(shifted["flipped"])
+        if not 0 <= flipped <= tried <= _MOST_IMAGES:
+            raise ValueError("its counts contradict each other")
+    return adjustment | {
+        "control": str(adjustment["control"]),
+        "predicted": spelt(adjustment["predicted"]),
+        "amount": float(adjustment["amount"]),
+        "auroc": float(adjustment["auroc"]),
+    }
 
 
 def _check_counts(baseline: Baseline) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from cfx_runtime.auditing.gate.baseline import Baseline, FindingKey, Scope, Wrong
+from cfx_runtime.auditing.gate.dependences import dependences
 from cfx_runtime.auditing.gate.new_patterns import new_patterns
 from cfx_runtime.auditing.gate.pairing import Pairing, Rise, pairing
 from cfx_runtime.auditing.schema import Audit, Comparison, Fall, Finding, NewFinding
@@ -32,7 +33,14 @@ def compare(baseline: Baseline, audit: Audit, classes: Collection[str]) -> Compa
         if finding["kind"] == "concept" and not any(old.covers(key) for old in before.finding_keys)
     ]
     rises = [x for _, each in (*of_scopes.items(), *of_findings) for x in each]
-    count = tests_that_count([x.least_p_value for x in rises], _FALSE_ALARMS)
+    looks = [*dependences(baseline, whole.adjustments or [])]
+    least = [x.least_p_value for x in rises] + [x.least_p_value for x in looks]
+    count = tests_that_count(least, _FALSE_ALARMS)
+    grown = [
+        x.described(count)
+        for x in looks
+        if x.adjustment["sways"] and x.p_value * count <= _FALSE_ALARMS
+    ]
 
     absent = [x for x in baseline.scores if x is not None and x not in whole.scores]
     lost, missing = [x for x in absent if x not in classes], [x for x in absent if x in classes]
@@ -47,14 +55,14 @@ def compare(baseline: Baseline, audit: Audit, classes: Collection[str]) -> Compa
     if not shortfalls:
         shortfalls = _thinned_classes(baseline, whole, now)
     return {
-        "passed": not (fallen or new or shortfalls),
+        "passed": not (fallen or new or grown or shortfalls),
         "too_little_compared": bool(shortfalls),
         "shortfalls": shortfalls,
         "new_findings": new,
         "other_findings": [_brief(x) for x, each in of_findings if not _fall(each, count)],
         "new_patterns": new_patterns(baseline, whole, audit),
-        "grown_adjustments": [],
-        "adjustments_compared": False,
+        "grown_adjustments": grown,
+        "adjustments_compared": None not in (baseline.adjustments, whole.adjustments),
         "fallen_classes": [{"class": key, **x} for key, x in ranked if key is not None],
         "fallen_accuracy": fallen.get(None),
         "bundle_id": before.bundle_id,
