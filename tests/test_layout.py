@@ -15,10 +15,10 @@ ORDER = {
         explainer image_summaries self_check expectations figure_maps bench server ray auditing
         commands __init__""",
     "training/cfx_training": """
-        pixels progress torch_devices runs fitting adversarial data user_model
+        pixels progress k_means torch_devices runs fitting data user_model
         patches clarity countex evaluation __init__ cli""",
     "export/cfx_export": """
-        errors graphs gradients networks search methods assembly parity quality expectations
+        errors graphs gradients networks search methods assembly parity quality production_checks
         exporting temporary building __init__ cli""",
 }
 

@@ -146,7 +146,7 @@ def assemble(
     manifest = _with_precision(manifest, files)
     if plan.prevalence is not None:
         files[_PREVALENCE_FILE] = array_file(plan.prevalence.numpy())
-    return Bundle("", manifest, files | {WEIGHTS_FILE: bytes(graphs.weights.content)})
+    return Bundle("", manifest, files | {WEIGHTS_FILE: bytes(graphs.weights.file.content)})
 
 
 def _with_precision(manifest: Manifest, graphs: Mapping[str, bytes]) -> Manifest:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cfx_export.expectations import check_before_training
 from cfx_export.exporting import export
+from cfx_export.production_checks import check_before_training
 from cfx_export.temporary import private_folder
 from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.manifest import MANIFEST_FILE

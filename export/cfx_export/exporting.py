@@ -15,13 +15,13 @@ import onnx
 import torch
 
 from cfx_export.assembly import assemble
-from cfx_export.expectations import check_before_writing, rule_of
 from cfx_export.methods.clarity.method import plan_clarity
 from cfx_export.methods.countex.method import plan_countex
 from cfx_export.methods.custom import ObjectiveFunction
 from cfx_export.methods.patch.method import plan_patch
 from cfx_export.parity.check import check_parity
 from cfx_export.parity.tolerances import FLOAT16, FLOAT32
+from cfx_export.production_checks import check_before_writing, rule_of
 from cfx_export.quality import share_found
 from cfx_export.search.plans import BundlePlan, Choices, Gradient, HostPlan, MethodPlan
 from cfx_runtime.bundle import records

@@ -87,7 +87,7 @@ class Expectations:
         excess = np.abs(np.nan_to_num(actual, nan=np.inf) - expected) - allowed
         if wrong := int((excess > 0).any(axis=1).sum()):
             row, column = divmod(int(np.nanargmax(excess)), excess.shape[1])
-            meaning = f", as {rule.formula}" * bool(rule.formula)
+            meaning = f", as {rule.formula}" if rule.formula else ""
             raise MismatchError(
                 f"{wrong} of {len(actual)} files differ from production: for {self.files[row]}, "
                 f"{classes[column]!r} has {actual[row, column]:.4f}, not "
@@ -108,7 +108,9 @@ class Expectations:
             (decided, remedy),
             (implied, "the file is near the boundary, so match production's resizer and precision"),
         ):
-            for row, column in np.argwhere(theirs == ~ours):
+            differing = np.argwhere(theirs == ~ours)
+            if len(differing):
+                row, column = differing[0]
                 raise MismatchError(
                     f"the decision differs from production's: at {actual[row, column]:.4f}, the "
                     f"bundle {'says' if ours[row, column] else 'does not say'} "
@@ -157,9 +159,10 @@ def read_expectations(path: Path, classes: Sequence[str], rule: Rule) -> Expecta
         example = _SCORE if is_score else f"class names, such as file,{classes[0]}"
         raise InputError(f"{path} needs rows under a header of file and {example}")
     spare = set(names) - set(columns)
-    for stranger in rows[0].cells.keys() - {*names, "file", "label", _DECISION}:
-        for meant in difflib.get_close_matches(stranger, spare, 1):
-            raise InputError(f"{path}: {stranger!r} is no class; did you mean {meant!r}?")
+    for unknown in sorted(rows[0].cells.keys() - {*names, "file", "label", _DECISION}):
+        close = difflib.get_close_matches(unknown, spare, 1)
+        if close:
+            raise InputError(f"{path}: {unknown!r} is no class; did you mean {close[0]!r}?")
     probabilities = np.full((len(rows), len(classes)), math.nan)
     decided, decimals = probabilities.copy(), 0 if is_score else _FEWEST_DECIMALS
     for index, row in enumerate(rows):
@@ -184,8 +187,9 @@ def _chosen(row: Row, names: Sequence[str]) -> list[bool]:
     cell = row.cells[_DECISION].casefold()
     chosen = {cell} if cell in names else {part.strip() for part in cell.split("|")} - {""}
     known = names if chosen <= set(names) else [str(index) for index in range(len(names))]
-    for stranger in chosen - set(known):
-        raise InputError(f"{row.where}: {unknown_name('decision', stranger, names)}")
+    unknown = chosen - set(known)
+    if unknown:
+        raise InputError(f"{row.where}: {unknown_name('decision', min(unknown), names)}")
     return [name in chosen for name in known]
 
 

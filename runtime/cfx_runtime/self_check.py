@@ -13,7 +13,7 @@ from cfx_runtime.answers.explanation import Explanation, probability_of
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.bundle.reading import Bundle
-from cfx_runtime.drivers.self_test import ROUNDED_TOLERANCE, check_probabilities
+from cfx_runtime.drivers.reference_probabilities import ROUNDED_TOLERANCE, check_probabilities
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer, engine_of
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
@@ -74,7 +74,6 @@ def _patch_outputs(
 ) -> dict[str, NDArray[Any]]:
     """Each graph's probabilities, and the attributions for one class of each image."""
     method, driver = manifest.methods[name], engine_of(explainer).driver
-    has_gradient = method.prepare != method.finish
     probabilities: dict[str, list[NDArray[Any]]] = {method.prepare: [], method.finish: []}
     attributions = []
     for row, image in enumerate(images):
@@ -84,13 +83,13 @@ def _patch_outputs(
         probabilities[method.finish].extend(
             driver.forward([method.finish], inputs, "probabilities")
         )
-        if has_gradient:
+        if method.has_gradient:
             wanted = ("probabilities", *ATTRIBUTIONS)
             given = driver.forward_all([method.prepare], inputs | {"goal": goal}, wanted)
             probabilities[method.prepare].extend(given["probabilities"])
             attributions.append(np.concatenate([given[each].ravel() for each in ATTRIBUTIONS]))
     outputs = {f"{name}.probabilities": np.array([*probabilities.values()])}
-    if has_gradient:
+    if method.has_gradient:
         outputs[f"{name}.attributions"] = np.nan_to_num(attributions)
     return outputs
 

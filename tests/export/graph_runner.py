@@ -15,7 +15,7 @@ from cfx_runtime.search.options import resolve_options
 
 def evaluate(outputs, **inputs):
     model = serialise(outputs, weights := Weights())
-    options, content = ort.SessionOptions(), bytes(weights.content)
+    options, content = ort.SessionOptions(), bytes(weights.file.content)
     options.add_external_initializers_from_files_in_memory(
         [WEIGHTS_FILE], [content], [len(content)]
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cfx_runtime as cfx
-from cfx_export.expectations import check_before_writing, rule_of
+from cfx_export.production_checks import check_before_writing, rule_of
 from cfx_runtime.expectations import read_expectations
 from cfx_training.user_model.decisions import Decision
 

@@ -17,7 +17,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import cfx_runtime as cfx
 from cfx_runtime.bundle.reading import read_bundle
-from cfx_runtime.drivers import bound, devices, self_test, sessions
+from cfx_runtime.drivers import bound, devices, reference_probabilities, sessions
 from cfx_runtime.drivers.bound import BoundDriver
 from cfx_runtime.drivers.capture_thread import device_thread
 from cfx_runtime.drivers.sessions import CUDA, Provider
@@ -140,7 +140,9 @@ def explain_twice(path):
 
 
 def load_with_the_self_test(path):
-    with mock.patch.object(devices, "check_probabilities", self_test.check_probabilities):
+    with mock.patch.object(
+        devices, "check_probabilities", reference_probabilities.check_probabilities
+    ):
         return load_on_a_failing_gpu(path)
 
 

@@ -90,7 +90,7 @@ def test_the_stand_ins_report_a_capture_and_refuse_to_allocate_in_it(on_cuda):
 def bundle_of(mnist_bundle):
     def with_one_graph(outputs):
         graph = serialise(outputs, weights := Weights())
-        files = {"graph": graph, WEIGHTS_FILE: bytes(weights.content)}
+        files = {"graph": graph, WEIGHTS_FILE: bytes(weights.file.content)}
         return dataclasses.replace(read_bundle(mnist_bundle), files=files)
 
     return with_one_graph

@@ -27,7 +27,7 @@ from cfx_runtime.drivers import bound
 from cfx_runtime.drivers.buffers import Block
 from cfx_runtime.drivers.capture_thread import device_thread
 from cfx_runtime.drivers.pipelines import SearchPipeline
-from cfx_runtime.drivers.self_test import check_probabilities, predict_reference
+from cfx_runtime.drivers.reference_probabilities import check_probabilities, predict_reference
 from cfx_runtime.drivers.sessions import Provider, open_session
 from tests.explainers import open_with, same_answer
 from tests.onnx_files import as_input, rounded

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import cfx_runtime as cfx
-from cfx_runtime.bench import gate
+from cfx_runtime.bench import slowdown
 from cfx_runtime.bench.charts import line_chart
 from cfx_runtime.bench.workloads import Setup, Workload, with_targets
 from cfx_runtime.commands import bench
@@ -34,7 +34,7 @@ def clock_of_steps(monkeypatch):
         results = function(*arguments)
         return results, 1.0 + sum(result.steps for result in results)
 
-    monkeypatch.setattr(gate, "timed", timed)
+    monkeypatch.setattr(slowdown, "timed", timed)
 
 
 def test_json_holds_every_combination_and_the_machine(mnist_bundle, tmp_path):

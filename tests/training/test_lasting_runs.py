@@ -13,7 +13,7 @@ import cfx_runtime as cfx
 import cfx_training
 from cfx_training.countex.stored import CountexRun
 from cfx_training.runs import read_run
-from cfx_training.user_model.storing.stored import StoredClassifier
+from cfx_training.user_model.storing.stored_classifier import StoredClassifier
 from tests.explainers import same_answers
 from tests.export.layer_zoo import Apply
 from tests.onnx_files import as_input

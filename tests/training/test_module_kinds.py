@@ -12,7 +12,7 @@ import cfx_runtime as cfx
 from cfx_training.data.data_sets import Split
 from cfx_training.pixels import to_unit
 from cfx_training.user_model.loading.specs import load_classifier
-from cfx_training.user_model.storing.stored import StoredClassifier
+from cfx_training.user_model.storing.stored_classifier import StoredClassifier
 from tests.export.layer_zoo import Apply
 from tests.shapes import CLASSES, shapes, shapes_cnn
 

@@ -12,7 +12,7 @@ import cfx_runtime as cfx
 from cfx_training import train_clarity
 from cfx_training.clarity.networks import Architecture, ClarityModel, are_photographs
 from cfx_training.clarity.stored import ClarityRun
-from cfx_training.clarity.vae import fit_vae
+from cfx_training.clarity.vae_training import fit_vae
 from cfx_training.fitting import Checkpoint
 from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run

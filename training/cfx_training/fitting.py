@@ -70,7 +70,8 @@ class Checkpoint:
     def save(self, fits: dict[str, Any]) -> None:
         self.fits.update(fits)
         # torch's own writer does not say why a write failed.
-        torch.save({"cfx_key": self.key, "fits": self.fits}, file := io.BytesIO())
+        file = io.BytesIO()
+        torch.save({"cfx_key": self.key, "fits": self.fits}, file)
         write_whole(self.path, file.getvalue())
 
 
@@ -127,7 +128,8 @@ def fit(
             state["optimiser"] = optimiser.state_dict() if left else {}
             checkpoint.save({name: state | {"epochs": epoch + 1}})
         wait = in_words((now - started) / (epoch + 1 - done) * left)
-        log.info(f"{title}: loss {mean_loss:.4g}" + f", {wait} left" * bool(left))
+        remaining = f", {wait} left" if left else ""
+        log.info(f"{title}: loss {mean_loss:.4g}{remaining}")
         reported = time.monotonic()
     model.eval()
 

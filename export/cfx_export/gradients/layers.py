@@ -8,7 +8,7 @@ import numpy as np
 from cfx_export.gradients.contexts import NodeContext, NoRuleError, Rule
 from cfx_export.graphs.values import Constant, Value, integers, op, op_with_outputs, zeros_like
 from cfx_training.user_model.onnx_graphs.editing import attributes
-from cfx_training.user_model.onnx_graphs.holding import WHOLE_NORM
+from cfx_training.user_model.onnx_graphs.stop_gradients import WHOLE_NORM
 
 
 def _swapped(matrix: Value, rank: int) -> Value:

@@ -11,7 +11,7 @@ from cfx_export.gradients.contexts import NodeContext, NoRuleError
 from cfx_export.gradients.probing import Probe
 from cfx_export.graphs.values import Value
 from cfx_training.user_model.onnx_graphs.editing import location
-from cfx_training.user_model.onnx_graphs.holding import held_still
+from cfx_training.user_model.onnx_graphs.stop_gradients import held_still
 
 RULES = arithmetic.RULES | layers.RULES | reshaping.RULES
 

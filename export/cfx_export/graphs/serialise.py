@@ -12,18 +12,15 @@ from cfx_export.graphs.values import Body, Constant, Node, Port, Value
 from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.drivers.sessions import BATCH_AXIS
 from cfx_training.user_model.onnx_graphs.editing import IR_VERSION, OPSET
-
-# Shape inference needs the values of small tensors, so they stay in the graph.
-_INLINE_BYTES = 512
-_ALIGNMENT = 64
+from cfx_training.user_model.onnx_graphs.packing import INLINE_BYTES, WeightsFile
 
 
 class Weights:
     """The external data of a bundle. Equal tensors are stored once."""
 
     def __init__(self) -> None:
-        self.content = bytearray(_ALIGNMENT)
-        self._offsets: dict[str, int] = {}
+        self.file = WeightsFile(WEIGHTS_FILE)
+        self._in_file: dict[str, onnx.TensorProto] = {}
         self._tensors: dict[int, tuple[NDArray[Any], onnx.TensorProto]] = {}
 
     def tensor(self, array: NDArray[Any]) -> onnx.TensorProto:
@@ -35,21 +32,13 @@ class Weights:
         raw = array.tobytes()
         digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + raw).hexdigest()
         name = f"w{digest[:12]}"
-        if len(raw) <= _INLINE_BYTES:
+        if len(raw) <= INLINE_BYTES:
             return numpy_helper.from_array(array, name)
-        if name not in self._offsets:
-            self._offsets[name] = len(self.content)
-            self.content += raw + bytes(-len(raw) % _ALIGNMENT)
-        tensor = onnx.TensorProto(
-            name=name,
-            dims=array.shape,
-            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-            data_location=onnx.TensorProto.EXTERNAL,
-        )
-        place = {"location": WEIGHTS_FILE, "offset": self._offsets[name], "length": len(raw)}
-        for key, value in place.items():
-            tensor.external_data.add(key=key, value=str(value))
-        return tensor
+        if name not in self._in_file:
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            self._in_file[name] = onnx.TensorProto(name=name, dims=array.shape, data_type=kind)
+            self.file.append(self._in_file[name], raw)
+        return self._in_file[name]
 
 
 def serialise(outputs: Mapping[Port, Value], weights: Weights) -> bytes:

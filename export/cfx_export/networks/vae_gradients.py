@@ -40,7 +40,10 @@ class DifferentiableVae(Vae):
         return Constant(functional.interpolate(basis, None, shrink, "linear")[0, :, :length])
 
     def _through(self, layers: Iterable[nn.Module], values: Value) -> tuple[Value, Pullback]:
-        outputs = [(layer, values := self._apply(layer, values)) for layer in layers]
+        outputs = []
+        for layer in layers:
+            values = self._apply(layer, values)
+            outputs.append((layer, values))
 
         def pullback(gradient: Value) -> Value:
             for layer, output in reversed(outputs):

@@ -46,7 +46,7 @@ def with_graph(bundle: Bundle, name: str, outputs: Mapping[Port, Value]) -> Bund
     """A bundle that holds only this graph, which is made for the check alone."""
     weights = Weights()
     graph = serialise(outputs, weights)
-    return replace(bundle, files={name: graph, WEIGHTS_FILE: bytes(weights.content)})
+    return replace(bundle, files={name: graph, WEIGHTS_FILE: bytes(weights.file.content)})
 
 
 def showing_its_vector(bundle: Bundle, fused: str) -> Bundle:

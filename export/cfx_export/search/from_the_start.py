@@ -57,7 +57,7 @@ class _CutStep:
                     self._kept[name] = value
         self._moving = rewritten(
             moving,
-            lambda x: Port(names[key], None) if (key := (x.node, x.index)) in names else None,
+            lambda x: Port(names[x.node, x.index], None) if (x.node, x.index) in names else None,
         )
 
     def start(self, steps: Value, zeros: Value, vector: Value | None = None) -> dict[str, Value]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from PIL import Image
 
 from cfx_runtime.bench.charts import Series, line_chart
-from cfx_runtime.bench.gate import Comparison
+from cfx_runtime.bench.slowdown import Comparison
 from cfx_runtime.bench.timings import Measurement
 from cfx_runtime.bench.workloads import Setup
 from cfx_runtime.drawing.strips import stacked

@@ -85,9 +85,11 @@ STRENGTHS, STRONGEST, SEEN, UNGROUNDED = EVIDENCE = ("strengths", "strongest", "
 MAPS = "maps"
 # A column that bundles of format 1 lack.
 SOURCE_PROBABILITY = "source_probability"
+# The out-of-distribution score, under the name that it has in stored graphs.
+OOD_SCORE = "novelty"
 WARNING_CODES = {
     "reconstruction_error": POOR_RECONSTRUCTION.code,
-    "novelty": OUT_OF_DISTRIBUTION.code,
+    OOD_SCORE: OUT_OF_DISTRIBUTION.code,
 }
 
 # Those of cfx's own methods, which `cfx explain --help` shows without a bundle.

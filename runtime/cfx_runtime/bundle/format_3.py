@@ -11,12 +11,16 @@ _QUANTISES, _CASTS_TO_FLOAT16 = b"QuantizeLinear", b"\n\x02to\x18\n"
 
 
 def with_patch_options(manifest: Manifest) -> Manifest:
-    """Format 3 declares no `borrow`, and has the defaults of the search of its time."""
+    """Format 3 declares no `borrow`, and has the defaults of the search of its time.
+
+    Nor does it state `has_gradient`: without one, its two graphs were equal and shared a file.
+    """
     if PATCH not in manifest.methods:
         return manifest
     patch = manifest.methods[PATCH].with_defaults(**PATCH_DEFAULTS)
     options = patch.options | {name: STANDARD_OPTIONS[name] for name in PATCH_DEFAULTS}
-    return replace(manifest, methods=manifest.methods | {PATCH: replace(patch, options=options)})
+    patch = replace(patch, options=options, has_gradient=patch.prepare != patch.finish)
+    return replace(manifest, methods=manifest.methods | {PATCH: patch})
 
 
 def with_precision(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:

@@ -77,6 +77,7 @@ class Method:
     patches: str | None = None
     patterns: str | None = None
     added_column: int | None = None
+    has_gradient: bool = True
 
     @cached_property
     def option_widths(self) -> dict[str, int]:

@@ -48,8 +48,9 @@ def _first_fit(kinds: tuple[Any, ...], value: Any, where: str) -> Any:
 
 def _record(kind: Any, values: dict[str, Any], where: str) -> Any:
     kinds = _annotations(kind)
-    for name in values.keys() - kinds.keys():
-        raise InputError(f"{where}: {unknown_name('key', name, kinds)}")
+    for name in values:
+        if name not in kinds:
+            raise InputError(f"{where}: {unknown_name('key', name, kinds)}")
     for field in dataclasses.fields(kind):
         required = field.default is field.default_factory is dataclasses.MISSING
         if required and field.name not in values:

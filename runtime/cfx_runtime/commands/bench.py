@@ -13,8 +13,8 @@ from click.core import ParameterSource
 from tqdm import tqdm
 
 from cfx_runtime.bench import reports
-from cfx_runtime.bench.gate import compare
 from cfx_runtime.bench.machine import describe_machine
+from cfx_runtime.bench.slowdown import compare
 from cfx_runtime.bench.timings import Measurement, measure
 from cfx_runtime.bench.workloads import Setup, Workload, read_images, with_targets
 from cfx_runtime.bundle.reading import Bundle, read_bundle
@@ -98,7 +98,8 @@ def bench(
         text = json.dumps(fields | {"results": [row.pop("setup") | row for row in rows]})
     click.echo(text)
     if plot:
-        reports.plot(measured).save(file := io.BytesIO(), "PNG")
+        file = io.BytesIO()
+        reports.plot(measured).save(file, "PNG")
         write_whole(plot, file.getvalue())
         note(f"wrote {plot}")
     if failures:

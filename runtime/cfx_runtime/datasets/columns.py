@@ -62,7 +62,7 @@ def named_column(table: Table, name: str, flag: str) -> str:
 
 
 def unclear(table: Table, what: str, flag: str) -> UnclearColumnsError:
-    more = ", ..." * (len(table.columns) > _MOST_LISTED)
+    more = ", ..." if len(table.columns) > _MOST_LISTED else ""
     return UnclearColumnsError(
         f"cannot tell which column of {table.path} {what}; it has "
         f"{', '.join(filter(None, table.columns[:_MOST_LISTED]))}{more}. Name one with {flag}"

@@ -102,8 +102,9 @@ def _wrapped(folder: Path, labelling: Labelling) -> list[Listing]:
     """An archive or a hub puts its splits or shards in one folder."""
     entries = entries_of(folder)
     holders = [*filter(_may_hold_pictures, entries)]
-    if len(holders) != 1 or labelling.is_class((inner := holders[0]).name):
+    if len(holders) != 1 or labelling.is_class(holders[0].name):
         return []
+    inner = holders[0]
     below = entries_of(inner)
     has_splits = any(split_name(x) or x.name == inner.name for x in below)
     is_wrapper = any(map(is_parquet, below)) or (has_splits and not tables_among(entries))

@@ -43,7 +43,8 @@ def read_table_file(path: Path, known_names: Callable[[list[str]], int]) -> Tabl
     else:
         table = _delimited(path, known_names)
     if not table.rows:
-        raise InputError(f"{path} has {'a header but ' * bool(table.columns)}no rows")
+        content = "a header but no rows" if table.columns else "no rows"
+        raise InputError(f"{path} has {content}")
     return table
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.interface import Driver
-from cfx_runtime.drivers.self_test import check_probabilities, predict_reference
+from cfx_runtime.drivers.reference_probabilities import check_probabilities, predict_reference
 from cfx_runtime.errors import DeviceError, InputError, needs_extra
 
 _log = logging.getLogger(__name__)

@@ -83,8 +83,9 @@ def _decoded_as(image: Any, layout: str) -> NDArray[np.uint8]:
 
 def _of_ppm(image: Any) -> Levels | None:
     (tile,) = image.tile
-    if tile.codec_name != "ppm" or (highest := tile.args[1]) <= 255:
+    if tile.codec_name != "ppm" or tile.args[1] <= 255:
         return None
+    highest = tile.args[1]
     image.fp.seek(tile.offset)
     samples = np.frombuffer(image.fp.read(6 * image.width * image.height), ">u2")
     levels = (samples * (HIGHEST_LEVEL / highest)).round().clip(0, HIGHEST_LEVEL)

@@ -21,10 +21,11 @@ class WarningSummary:
             self._images[warning.message].append(image)
 
     def lines(self) -> list[str]:
-        return [
-            f"{first}{f' and {len(others):,} more' * bool(others)}: {text}"
-            for text, (first, *others) in self._images.items()
-        ]
+        lines = []
+        for message, (first, *others) in self._images.items():
+            images = f"{first} and {len(others):,} more" if others else first
+            lines.append(f"{images}: {message}")
+        return lines
 
     def warn(self, depth: int) -> None:
         """The user's line is `depth` calls above the caller."""

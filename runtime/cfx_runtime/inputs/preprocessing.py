@@ -148,7 +148,8 @@ class Preprocessing:
         """The rows above and below the crop, and the columns before and after it, in a frame."""
         height, width = self._frame_size
         spare = height - self.height, width - self.width
-        return [(first := margin(length, self.rounding), length - first) for length in spare]
+        top, left = (margin(length, self.rounding) for length in spare)
+        return [(top, spare[0] - top), (left, spare[1] - left)]
 
     @property
     def framed_shape(self) -> tuple[int, ...]:

@@ -80,8 +80,10 @@ def resolve_options(
     manifest: Manifest, options: Mapping[str, Any], images: int | None = None
 ) -> Request:
     """With a number of `images`, an option may also list one value for each."""
-    for name in options.keys() - (known := [*CALL_OPTIONS, *manifest.option_names]):
-        raise InputTypeError(str(unknown_name("option", name, known)))
+    known = [*CALL_OPTIONS, *manifest.option_names]
+    for name in options:
+        if name not in known:
+            raise InputTypeError(str(unknown_name("option", name, known)))
     given = {name: value for name, value in options.items() if value is not None}
     method_name = given.pop("method", manifest.default_method)
     method: Method = _choose("method", method_name, manifest.methods)

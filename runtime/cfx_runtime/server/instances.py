@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cfx_runtime.errors import InputError, unknown_name
+from cfx_runtime.errors import InputError, check_known
 from cfx_runtime.server import protocol, tensors
 from cfx_runtime.server.admission import MAX_JSON_VALUES, check_limit
 from cfx_runtime.server.questions import Question
@@ -21,8 +21,7 @@ _MOST_AXES = 8
 
 def read_instances(model: Model, body: bytes, with_pictures: bool) -> Question:
     fields, _ = protocol.split(body, None)
-    for key in fields.keys() - _KEYS:
-        raise unknown_name("key", key[:100], _KEYS)
+    check_known("key", (key[:100] for key in fields), _KEYS)
     listed = fields.get("instances")
     if not (isinstance(listed, list) and listed):
         raise InputError("'instances' must be a list of one image or more")

@@ -131,7 +131,7 @@ def _taken(method: Method) -> list[str]:
     return [
         *method.inputs,
         *method.rules[method.default_rule].defaults,
-        *[MAPS] * bool(method.locate),
+        *([MAPS] if method.locate else []),
     ]
 
 

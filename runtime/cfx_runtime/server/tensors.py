@@ -34,7 +34,8 @@ def from_binary(name: str, datatype: str, shape: list[int], raw: memoryview) -> 
     """BYTES elements are `bytes`."""
     count = math.prod(shape)
     if datatype != "BYTES":
-        if len(raw) != (size := count * np.dtype(_NUMBERS[datatype]).itemsize):
+        size = count * np.dtype(_NUMBERS[datatype]).itemsize
+        if len(raw) != size:
             raise InputError(f"{name} of shape {shape} takes {size} bytes, not {len(raw)}")
         return np.frombuffer(raw, _NUMBERS[datatype]).reshape(shape)
     if len(raw) < count * _LENGTH_BYTES:

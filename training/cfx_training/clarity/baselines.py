@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from cfx_training.adversarial import adversarial_loss
+from cfx_training.clarity.adversarial import adversarial_loss
 from cfx_training.clarity.label_arrays import label_loss
 from cfx_training.clarity.networks import Architecture, Encoder
 from cfx_training.fitting import Schedule, fit

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cfx_runtime.warning_codes import is_near_chance
-from cfx_training.adversarial import adversarial_loss
+from cfx_training.clarity.adversarial import adversarial_loss
 from cfx_training.clarity.label_arrays import chance, label_loss
 from cfx_training.clarity.networks import Architecture, Ensemble
 from cfx_training.fitting import Checkpoint, Schedule, fit
@@ -105,6 +105,7 @@ def _fit_ensemble(
             epsilon,
         )
 
-    name = f"ensemble (noise {noise}{f', FGSM {epsilon}' * bool(epsilon)})"
+    attack = f", FGSM {epsilon}" if epsilon else ""
+    name = f"ensemble (noise {noise}{attack})"
     fit(name, ensemble, loss_of, len(latents), schedule, seed, checkpoint)
     return ensemble

@@ -12,7 +12,7 @@ from cfx_runtime.warning_codes import Warnings, ensemble_warnings
 from cfx_training.clarity.baselines import Baselines
 from cfx_training.clarity.networks import Architecture, ClarityModel
 from cfx_training.runs import Run, tensor_file
-from cfx_training.user_model.storing.stored import StoredClassifier
+from cfx_training.user_model.storing.stored_classifier import StoredClassifier
 
 Networks = TypeVar("Networks", ClarityModel, Baselines)
 

@@ -16,7 +16,7 @@ from cfx_training.clarity.label_arrays import chance, membership
 from cfx_training.clarity.networks import Architecture, ClarityModel, are_photographs
 from cfx_training.clarity.stored import ClarityRun, read_model
 from cfx_training.clarity.training_set import TrainingSet
-from cfx_training.clarity.vae import default_epochs, fit_vae
+from cfx_training.clarity.vae_training import default_epochs, fit_vae
 from cfx_training.data.data_sets import fingerprint
 from cfx_training.data.sizing import for_own_model, preprocessing_for
 from cfx_training.data.sources import DataSource, read_data

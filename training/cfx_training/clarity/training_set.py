@@ -16,7 +16,7 @@ from cfx_training.user_model.accuracy import check_class_order, labelled_accurac
 from cfx_training.user_model.classifier import Classifier
 from cfx_training.user_model.onnx_graphs.editing import location
 from cfx_training.user_model.onnx_graphs.in_torch import without_a_gradient
-from cfx_training.user_model.storing.stored import StoredClassifier
+from cfx_training.user_model.storing.stored_classifier import StoredClassifier
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,9 @@ class TrainingSet:
     def from_labels(cls, dataset: Data, preprocessing: Preprocessing, seed: int) -> "TrainingSet":
         classes = dataset.classes()
         (pixels, train), (held_pixels, held_out) = _read(dataset, preprocessing, seed)
-        for name in set(classes) - set(train.labels or ()):
-            raise InputError(f"class {name!r} has no readable training image")
+        missing = set(classes) - set(train.labels or ())
+        if missing:
+            raise InputError(f"class {min(missing)!r} has no readable training image")
         labels, held_labels = (torch.from_numpy(s.indices(classes)) for s in (train, held_out))
         return cls(classes, preprocessing, pixels, labels, held_pixels, held_labels)
 
@@ -77,7 +78,8 @@ class TrainingSet:
         if labels.ndim == 2:
             for index in (labels == labels[0]).all(0).nonzero()[:, 0].tolist():
                 log.warning(f"{classes[index]!r} never changes; no search will turn it over")
-        elif 1 < (seen := len(labels.unique())) < len(classes):
+        elif 1 < len(labels.unique()) < len(classes):
+            seen = len(labels.unique())
             log.warning(
                 f"it gives {seen} of its {len(classes)} classes; no search will reach the others"
             )

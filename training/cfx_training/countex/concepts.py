@@ -74,8 +74,9 @@ class Prompts:
 
     def check_categories(self, concepts: Sequence[Concept]) -> None:
         known = {*_PAPER_TEMPLATES, *(concept.category for concept in concepts)}
-        for category in self.templates.keys() - known:
-            raise unknown_name("template category", category, sorted(known - {NO_CATEGORY}))
+        for category in self.templates:
+            if category not in known:
+                raise unknown_name("template category", category, sorted(known - {NO_CATEGORY}))
 
     def _with_article(self, template: str, name: str = "") -> str:
         for place, word in (("{}", name), ("SUBJECT", self.subject or PAPER_SUBJECT)):
@@ -91,8 +92,9 @@ def concept_bank(space: ClipSpace, concepts: Sequence[Concept], prompts: Prompts
     """v_c = CLIP(prompt of c) − CLIP(neutral prompt), as unit rows: [concepts, embedding]."""
     embeddings = space.of_prompts([prompts.neutral_prompt, *map(prompts.of, concepts)])
     directions = embeddings[1:] - embeddings[0]
-    for row in (directions.norm(dim=1) < 1e-4).nonzero()[:, 0].tolist():
-        raise InputError(f"CLIP cannot tell concept {concepts[row].name!r} from the neutral prompt")
+    for concept, length in zip(concepts, directions.norm(dim=1), strict=True):
+        if length < 1e-4:
+            raise InputError(f"CLIP cannot tell concept {concept.name!r} from the neutral prompt")
     return functional.normalize(directions, dim=1)
 
 

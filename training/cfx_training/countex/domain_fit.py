@@ -38,8 +38,8 @@ def domain_fit(space: ClipSpace, images: Tensor) -> float:
 
     That is free of each CLIP's own scale. The best of as many random numbers has about 2.2.
     """
-    likeness = images @ space.of_prompts([*cue_prompts()]).T
-    return float(((likeness.amax(1) - likeness.mean(1)) / likeness.std(1, correction=0)).median())
+    cosines = images @ space.of_prompts([*cue_prompts()]).T
+    return float(((cosines.amax(1) - cosines.mean(1)) / cosines.std(1, correction=0)).median())
 
 
 def checked_fit(space: ClipSpace, images: Tensor, has_concepts: bool) -> float:

@@ -10,7 +10,7 @@ from importlib.resources import files
 import torch
 from torch import Tensor
 
-from cfx_runtime.errors import unknown_name
+from cfx_runtime.errors import check_known
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.concepts import PAPER_SUBJECT, Concept, Prompts, concept_bank, merged
 
@@ -45,8 +45,7 @@ def read_library() -> dict[str, Domain]:
 def domain_concepts(names: Sequence[str]) -> list[Concept]:
     """The general concepts, those of the domains, and what shortcuts are made of."""
     library = read_library()
-    for name in set(names) - library.keys():
-        raise unknown_name("domain", name, library)
+    check_known("domain", names, library)
     wanted = (_GENERAL, *names, _SHORTCUTS)
     return merged(concept for name in wanted for concept in library[name].concepts)
 

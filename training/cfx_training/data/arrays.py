@@ -46,8 +46,9 @@ def read_npz(path: Path, required: tuple[str, ...]) -> dict[str, NDArray[Any]]:
             arrays = dict(archive)
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is not an .npz archive of plain arrays") from error
-    for name in set(required) - arrays.keys():
-        raise InputError(f"{path} has no array named {name!r}; it has {', '.join(arrays)}")
+    for name in required:
+        if name not in arrays:
+            raise InputError(f"{path} has no array named {name!r}; it has {', '.join(arrays)}")
     return arrays
 
 

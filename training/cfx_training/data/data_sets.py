@@ -98,7 +98,9 @@ class Data:
         names = set(self.train.labels)
         if len(names) < 2:
             raise InputError(f"training needs two classes or more, and found only {sorted(names)}")
-        for name in sorted(x for x in names if "|" in x and names & {*x.split("|")}):
+        joined = [name for name in names if "|" in name and names & {*name.split("|")}]
+        if joined:
+            name = min(joined)
             raise InputError(f"an image has the labels {name!r}, and cfx fits one class an image")
         if self.held_out and (unseen := set(self.held_out.labels or ()) - names):
             raise InputError(f"class {min(unseen)!r} is held out but has no training image")

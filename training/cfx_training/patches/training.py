@@ -20,7 +20,7 @@ from cfx_training.user_model.accuracy import check_class_order, labelled_accurac
 from cfx_training.user_model.decisions import Decision
 from cfx_training.user_model.heads import fit_linear_head, stored_bottom, without_head
 from cfx_training.user_model.loading.specs import ClassifierSpec, classifier_and_data
-from cfx_training.user_model.storing.stored import StoredClassifier
+from cfx_training.user_model.storing.stored_classifier import StoredClassifier
 from cfx_training.user_model.storing.stored_networks import StoredNetwork
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,8 @@ def _accuracy(
 def _warn_of_missing_classes(predicted: Tensor, split: Split, classes: tuple[str, ...]) -> None:
     if problem := one_answer(predicted, split, classes):
         log.warning(f"warning: {problem}")
-    elif predicted.ndim == 1 and 1 < (given := len(predicted.unique())) < len(classes):
+    elif predicted.ndim == 1 and 1 < len(predicted.unique()) < len(classes):
+        given = len(predicted.unique())
         log.warning(
             f"warning: the classifier gives these images {given} of its {len(classes)} classes, "
             "so there is nothing to add for the others"

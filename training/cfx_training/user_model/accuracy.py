@@ -24,9 +24,12 @@ def class_indices(split: Split, classes: Sequence[str]) -> list[int] | InputErro
         return InputError("there are no labels")
     ids = () if {*split.labels} <= {*classes} else wordnet_ids(classes)
     found = Classes(classes, ids).indices(split.labels)
-    for error in (x for x in found.values() if isinstance(x, InputError)):
-        return InputError(f"{error}; --map LABEL=CLASS renames a label")
-    return [index for label in split.labels if isinstance(index := found[label], int)]
+    indices = {}
+    for label, index in found.items():
+        if isinstance(index, InputError):
+            return InputError(f"{index}; --map LABEL=CLASS renames a label")
+        indices[label] = index
+    return [indices[label] for label in split.labels]
 
 
 def labelled_accuracy(

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cfx_training.k_means import k_means
+
 _IMAGES_FOR_A_CENTRE = 4
 _MOST_CENTRES = 128
 _MOST_AXES = 16
@@ -51,7 +53,10 @@ class Distribution:
         least = 1e-4 * variances[-1] + 1e-6 * mean.square().sum() + 1e-12
         spreads = (variances[-_MOST_AXES:].relu() + least).sqrt()
         axes = axes[:, -_MOST_AXES:] / spreads
-        return cls(_centres(functional.normalize(features)), axes, -mean @ axes, torch.ones(2))
+        unit = functional.normalize(features)
+        count = min(_MOST_CENTRES, 1 + len(unit) // _IMAGES_FOR_A_CENTRE)
+        centres, _ = k_means(unit, unit[:count], _ROUNDS)
+        return cls(centres, axes, -mean @ axes, torch.ones(2))
 
     def distances(self, features: Tensor) -> Tensor:
         """[N, 2], as multiples of the limits: 1 − the cosine, and Mahalanobis's."""
@@ -62,12 +67,3 @@ class Distribution:
     def ood_score(self, features: Tensor) -> Tensor:
         """The out-of-distribution score, [N, 1]: 1, or more for an image unlike the others."""
         return self.distances(features).amax(1, keepdim=True).clamp(min=1)
-
-
-def _centres(unit: Tensor) -> Tensor:
-    """Spherical k-means, from the first rows."""
-    centres = unit[: min(_MOST_CENTRES, 1 + len(unit) // _IMAGES_FOR_A_CENTRE)]
-    for _ in range(_ROUNDS):
-        nearest = (unit @ centres.T).argmax(1)
-        centres = functional.normalize((centres * 1e-6).index_add(0, nearest, unit))
-    return centres

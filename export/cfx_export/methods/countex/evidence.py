@@ -7,11 +7,18 @@ from onnx import TensorProto
 from torch import Tensor
 
 from cfx_export.graphs.values import Constant, Port, Value, integers, op, op_with_outputs
-from cfx_export.networks.distribution import ood_score
 from cfx_export.networks.mlp import Mlp
+from cfx_export.networks.ood_score import ood_score
 from cfx_export.search.grounded_rule import GROUNDED, GroundedSparse
 from cfx_export.search.parts import Prediction, Settings
-from cfx_runtime.bundle.declarations import SEEN, STRENGTHS, STRONGEST, UNGROUNDED, Output
+from cfx_runtime.bundle.declarations import (
+    OOD_SCORE,
+    SEEN,
+    STRENGTHS,
+    STRONGEST,
+    UNGROUNDED,
+    Output,
+)
 from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION
 from cfx_training.countex.concept_scores import MOST_SHOWN, SHOWN, Evidence, shown
 from cfx_training.countex.stored import CountexRun
@@ -26,7 +33,6 @@ _WITHOUT_EVIDENCE = 4.0
 # Keeps the preferences finite for features of any size.
 _LARGEST = 15.0
 _MOST_REPORTED = 32
-_OOD_SCORE = "novelty"
 
 
 class ConceptEvidence:
@@ -45,7 +51,7 @@ class ConceptEvidence:
         self._run, self._evidence, self._prediction = run, evidence, prediction
         self._width, self._distribution = len(run.concepts), evidence.grounding.distribution
         self._kept = min(_MOST_REPORTED, self._width)
-        widths = {"may_rise": self._width, "may_fall": self._width, SEEN: 1, _OOD_SCORE: 1}
+        widths = {"may_rise": self._width, "may_fall": self._width, SEEN: 1, OOD_SCORE: 1}
         widths |= {STRENGTHS: self._kept, STRONGEST: self._kept}
         self._ports = {name: Port(f"prepared_{name}", (width,)) for name, width in widths.items()}
         self._typical, self._has = Constant(evidence.typical), Constant(evidence.has)
@@ -57,7 +63,7 @@ class ConceptEvidence:
             STRONGEST: Output("array", STRONGEST, shape=(self._kept,)),
             SEEN: Output("count", ""),
             UNGROUNDED: Output("array", UNGROUNDED, shape=(self._width,)),
-            _OOD_SCORE: Output("number", "", limit=1.0, warning=OUT_OF_DISTRIBUTION.message),
+            OOD_SCORE: Output("number", "", limit=1.0, warning=OUT_OF_DISTRIBUTION.message),
         }
 
     def constants(self, source: Value, target: Value) -> dict[Port, Value]:
@@ -85,13 +91,13 @@ class ConceptEvidence:
             self._ports[SEEN]: showing.sum(1),
             self._ports["may_rise"]: may_rise,
             self._ports["may_fall"]: may_fall,
-            self._ports[_OOD_SCORE]: ood_score(self._distribution, pooled),
+            self._ports[OOD_SCORE]: ood_score(self._distribution, pooled),
         }
 
     def extras(self, w: Value) -> dict[str, Value]:
         """Only a grounded search claims evidence, so only its concepts can lack it."""
         supported = op("Max", w * self._ports["may_rise"], -w * self._ports["may_fall"])
-        prepared = {name: self._ports[name] for name in (STRENGTHS, STRONGEST, SEEN, _OOD_SCORE)}
+        prepared = {name: self._ports[name] for name in (STRENGTHS, STRONGEST, SEEN, OOD_SCORE)}
         return {**prepared, UNGROUNDED: (abs(w) > op("Relu", supported)).to_float() * GROUNDED}
 
     def extras_in_torch(
@@ -107,7 +113,7 @@ class ConceptEvidence:
             STRONGEST: given.where(is_as_strong, indices),
             SEEN: shown(z).sum(1, keepdim=True),
             UNGROUNDED: lacking * settings.own.get(GROUNDED.name, 0.0),
-            _OOD_SCORE: self._distribution.ood_score(Pool(self._run.spatial_axes)(features)),
+            OOD_SCORE: self._distribution.ood_score(Pool(self._run.spatial_axes)(features)),
         }
 
     def preferences_in_torch(self, features: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from cfx_runtime.patches.areas import Floats
 from cfx_runtime.patches.patterns import unit
+from cfx_training.k_means import k_means
 
 Rows = NDArray[np.intp]
 
@@ -34,15 +36,15 @@ def patterns_among(descriptions: Floats) -> list[list[Part]]:
     count = min(_PARTS, len(descriptions) // FEWEST_MEMBERS)
     if not count:
         return []
-    nearest = _k_means(descriptions, count)
+    nearest = _best_grouping(descriptions, count)
     found = (_part(descriptions, np.flatnonzero(nearest == x)) for x in range(count))
     patterns, cosines = [[part] for part in found if part], descriptions @ descriptions.T
     while len(patterns) > 1:
-        likeness, first, second = max(
-            (_likeness(cosines, members_of(patterns[a]), members_of(patterns[b])), a, b)
+        similarity, first, second = max(
+            (_similarity(cosines, members_of(patterns[a]), members_of(patterns[b])), a, b)
             for a, b in combinations(range(len(patterns)), 2)
         )
-        if likeness < _ONE_THING:
+        if similarity < _ONE_THING:
             break
         patterns[first] += patterns.pop(second)
     large = [each for each in patterns if len(members_of(each)) >= FEWEST_MEMBERS]
@@ -53,19 +55,22 @@ def members_of(pattern: list[Part]) -> Rows:
     return np.sort(np.concatenate([part.members for part in pattern]))
 
 
-def _k_means(points: Floats, count: int) -> Rows:
-    """The best of a few starts, each with centres that lie far apart."""
-    random, results = np.random.default_rng(0), []
+def _best_grouping(descriptions: Floats, count: int) -> Rows:
+    """Each one's group, in the tightest result of k-means from a few starts."""
+    random, points, results = np.random.default_rng(0), torch.tensor(descriptions), []
     for _ in range(_STARTS):
-        centres = points[[random.integers(len(points))]]
-        while len(centres) < count:
-            far = (1 - (points @ centres.T).max(1).astype(float)) ** 2 + 1e-12
-            centres = np.r_[centres, points[[random.choice(len(points), p=far / far.sum())]]]
-        for _ in range(_ROUNDS):
-            nearest = (points @ centres.T).argmax(1)
-            centres = unit(np.eye(count, dtype=np.float32)[nearest].T @ points)
-        results.append(((points * centres[nearest]).sum(), nearest))
-    return np.asarray(max(results, key=lambda result: result[0])[1])
+        centres, nearest = k_means(points, points[_far_apart(descriptions, count, random)], _ROUNDS)
+        results.append((float((points * centres[nearest]).sum()), nearest))
+    return max(results, key=lambda result: result[0])[1].numpy()
+
+
+def _far_apart(points: Floats, count: int, random: np.random.Generator) -> list[int]:
+    """The rows from which k-means++ starts."""
+    rows = [int(random.integers(len(points)))]
+    while len(rows) < count:
+        far = (1 - (points @ points[rows].T).max(1).astype(float)) ** 2 + 1e-12
+        rows.append(int(random.choice(len(points), p=far / far.sum())))
+    return rows
 
 
 def _part(descriptions: Floats, rows: Rows) -> Part | None:
@@ -80,7 +85,7 @@ def _part(descriptions: Floats, rows: Rows) -> Part | None:
     return Part(rows[cosines >= bar], unit(own[cosines >= bar].sum(0)), bar)
 
 
-def _likeness(cosines: Floats, first: Rows, second: Rows) -> float:
+def _similarity(cosines: Floats, first: Rows, second: Rows) -> float:
     """The mean cosine between two groups, over that within the tighter. Halves of one give 1."""
     within = max(cosines[np.ix_(x, x)][np.triu_indices(len(x), 1)].mean() for x in (first, second))
     return float(cosines[np.ix_(first, second)].mean() / max(within, 1e-6))

@@ -11,11 +11,11 @@ from cfx_export.graphs.values import Port, Value, integers, op
 from cfx_export.methods.margins import prediction_value
 from cfx_export.methods.patch.reference import attribution_in_torch
 from cfx_export.methods.pictures import pixel_port, unit_value
-from cfx_export.networks.distribution import ood_score
 from cfx_export.networks.imported import Network
+from cfx_export.networks.ood_score import ood_score
 from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import goal_port
-from cfx_runtime.bundle.declarations import LOWEST
+from cfx_runtime.bundle.declarations import LOWEST, OOD_SCORE
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.patches.attribution import ATTRIBUTIONS, FEATURES, PREDICTION
 from cfx_runtime.similarity.index import SUMMARY
@@ -71,7 +71,7 @@ class PatchGraphs:
         )
         logits = self._top(output)
         self.prediction = said = prediction_value(logits, self.boundary)
-        ports = (Port(name, (1 if name == "novelty" else classes,)) for name in PREDICTION)
+        ports = (Port(name, (1 if name == OOD_SCORE else classes,)) for name in PREDICTION)
         values = said.probabilities, logits, said.scores, ood_score(patches.distribution, summary)
         self.predict = dict(zip(ports, values, strict=True))
         self.predict[Port(SUMMARY, row_shape(summarised.graph.output[1]))] = summary

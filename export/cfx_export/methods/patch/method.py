@@ -20,6 +20,7 @@ from cfx_export.search.stages import declare_report
 from cfx_runtime.adjustments.class_measures import MEASURES_FILE
 from cfx_runtime.bundle.declarations import (
     MASK,
+    OOD_SCORE,
     PATCH,
     PATCH_DEFAULTS,
     STANDARD_OPTIONS,
@@ -93,7 +94,7 @@ class Patch:
     def _declared(self, attribute: str, classify: str) -> Method:
         shape = self.index.preprocessing.shape
         outputs = {
-            "novelty": Output("number", "", limit=1, warning=OUT_OF_DISTRIBUTION.message),
+            OOD_SCORE: Output("number", "", limit=1, warning=OUT_OF_DISTRIBUTION.message),
             NO_TARGET_IMAGES.code: Output("flag", "", limit=0, warning=NO_TARGET_IMAGES.message),
             MASK: Output("array", MASK, shape=shape[:2]),
             "answer": Output("array", "answer", shape=shape),
@@ -110,6 +111,7 @@ class Patch:
             compared_with="input",
             patches=_BANK_FILE,
             patterns=_PATTERNS_FILE if self.graphs.described else None,
+            has_gradient=bool(self.graphs.maps),
         )
 
 

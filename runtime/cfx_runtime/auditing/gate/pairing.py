@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfx_runtime.auditing.gate.baseline import Baseline, Labels, Scope, Wrong
 from cfx_runtime.statistics import Tables, sign_test
@@ -131,19 +132,29 @@ def _paired(images: int, before: Set[Hashable], now: Set[Hashable]) -> Rise:
     return Rise(*p_values, 1 - len(before) / images, 1 - len(now) / images, images, True)
 
 
-def _unpaired(*counts: Counter[Hashable]) -> Iterator[Rise]:
-    """Fisher's test within strata. `counts` are the images before and now, and then the errors."""
-    strata = [*(counts[0] & counts[1])]
+def _unpaired(
+    images_before: Counter[Hashable],
+    images_now: Counter[Hashable],
+    errors_before: Counter[Hashable],
+    errors_now: Counter[Hashable],
+) -> Iterator[Rise]:
+    """Fisher's test within the strata that both audits have."""
+    strata = [*(images_before & images_now)]
     if not strata:
         return
-    old, new, was, are = np.array([[each[x] for x in strata] for each in counts])[..., None]
-    tables = Tables(old + new, was + are, new, are)
+
+    def column(counts: Counter[Hashable]) -> NDArray[np.int64]:
+        return np.array([[counts[stratum]] for stratum in strata])
+
+    old, old_errors = column(images_before), column(errors_before)
+    new, new_errors = column(images_now), column(errors_now)
+    tables = Tables(old + new, old_errors + new_errors, new, new_errors)
     # Mantel and Haenszel's weights give both sides one mix of classes.
-    before, now = (
-        1 - float(np.average(x, weights=old * new / (old + new))) for x in (was / old, are / new)
-    )
+    weights = old * new / (old + new)
+    accuracy_before = 1 - float(np.average(old_errors / old, weights=weights))
+    accuracy_now = 1 - float(np.average(new_errors / new, weights=weights))
     least = float(tables.least_p_values()[0])
-    yield Rise(tables.p_value(0), least, before, now, int(new.sum()), False)
+    yield Rise(tables.p_value(0), least, accuracy_before, accuracy_now, int(new.sum()), False)
 
 
 def _strata(before: Counter[Labels], new: Counter[Labels]) -> dict[Labels, Hashable]:

@@ -133,7 +133,8 @@ def _read(path: Path) -> object:
                 with torch.serialization.safe_globals(stand_ins):
                     return torch.load(path, map_location="cpu", weights_only=True)
             except pickle.UnpicklingError as error:
-                name = match[1] if (match := re.search(r"GLOBAL (\S+)", str(error))) else ""
+                match = re.search(r"GLOBAL (\S+)", str(error))
+                name = match[1] if match else ""
                 if name and "." not in name:  # torch's message leaves this module out.
                     name = f"builtins.{name}"
                 if not _may_be_skipped(name) or any(name == known for _, known in stand_ins):

@@ -14,7 +14,7 @@ from cfx_training.user_model.onnx_graphs.editing import (
     fixed_batch,
 )
 from cfx_training.user_model.onnx_graphs.executing import EveryTensor, one_node
-from cfx_training.user_model.onnx_graphs.holding import WHOLE_NORM, held_still
+from cfx_training.user_model.onnx_graphs.stop_gradients import WHOLE_NORM, held_still
 from cfx_training.user_model.onnx_graphs.torch_operators import OPERATORS, Call
 
 _RESHAPES = {
@@ -117,7 +117,8 @@ def _copied(node: onnx.NodeProto, live: Mapping[str, Tensor], arrays: Arrays) ->
     for name in dict.fromkeys(filter(None, node.input)):
         if name in live:
             sources.append(live[name].flatten())
-            numbers = np.arange(count, count := count + arrays[name].size, dtype=np.float64)
+            numbers = np.arange(count, count + arrays[name].size, dtype=np.float64)
+            count += numbers.size
             positions[name] = numbers.reshape(arrays[name].shape)
         elif arrays[name].dtype.kind == "f":
             positions[name] = np.zeros(arrays[name].shape)

@@ -1,24 +1,40 @@
 """A model as a graph and a file of weights, since one ONNX file cannot pass 2 GB."""
 
 import onnx
-from onnx import TensorProto, external_data_helper
+from onnx import TensorProto
 
 # Shape inference needs the values of small tensors, so they stay in the graph.
-_INLINE_BYTES = 512
+INLINE_BYTES = 512
 _ALIGNMENT = 64
+
+
+class WeightsFile:
+    """ONNX's external data, in memory. The writers of onnx and onnx-ir need a folder on disk."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.content = bytearray(_ALIGNMENT)
+
+    def append(self, tensor: TensorProto, raw: bytes) -> None:
+        """Keep `raw` here, and make `tensor` refer to it."""
+        tensor.ClearField("raw_data")
+        tensor.ClearField("external_data")
+        tensor.data_location = TensorProto.EXTERNAL
+        place = {"location": self._name, "offset": len(self.content), "length": len(raw)}
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
+        self.content += raw + bytes(-len(raw) % _ALIGNMENT)
 
 
 def packed(model: onnx.ModelProto, weights_file: str) -> tuple[bytes, bytes]:
     """The graph, and its external data, which it expects under the name `weights_file`."""
-    graph, weights = onnx.ModelProto(), bytearray(_ALIGNMENT)
+    graph, weights = onnx.ModelProto(), WeightsFile(weights_file)
     graph.CopyFrom(model)
     for tensor in graph.graph.initializer:
         raw = tensor.raw_data
-        if len(raw) > _INLINE_BYTES:
-            external_data_helper.set_external_data(tensor, weights_file, len(weights), len(raw))
-            tensor.ClearField("raw_data")
-            weights += raw + bytes(-len(raw) % _ALIGNMENT)
-    return graph.SerializeToString(), bytes(weights)
+        if len(raw) > INLINE_BYTES:
+            weights.append(tensor, raw)
+    return graph.SerializeToString(), bytes(weights.content)
 
 
 def unpacked(graph: bytes, weights: bytes) -> onnx.ModelProto:
