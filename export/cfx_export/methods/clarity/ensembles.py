@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cfx_export.graphs.forms import Either, dot
 from cfx_export.graphs.values import Pullback, Value, op
+from cfx_export.search import label_sides
 from cfx_export.search.parts import SETTING, Gradients, Prediction, Settings
 from cfx_runtime.bundle.declarations import LOWEST
 
@@ -35,8 +36,8 @@ def ensemble_gradients(
     """
     if multi_label:
         (logits, pullback), goal = (
-            multi_label.as_two_classes(logits, pullback, goal),
-            multi_label.SECOND_SIDE,
+            label_sides.as_two_classes(logits, pullback, goal),
+            label_sides.SECOND_SIDE,
         )
     log_probabilities = op("LogSoftmax", logits, axis=-1)
     probabilities = op("Exp", log_probabilities)
@@ -63,7 +64,7 @@ def ensemble_loss_and_score(
     is_target = torch.arange(logits.shape[-1]) == settings.target
     if multi_label:
         is_target = torch.tensor([False, True])
-        logits = multi_label.side_logit(logits, settings.target) * is_target
+        logits = label_sides.side_logit(logits, settings.target) * is_target
     log_probabilities = logits.log_softmax(-1)
     log_target = (log_probabilities * is_target).sum(-1, keepdim=True)
     log_others = log_probabilities.masked_fill(is_target, LOWEST).logsumexp(-1, keepdim=True)
