@@ -18,7 +18,7 @@ from cfx_runtime.auditing.collecting.training_images import TrainingImages
 from cfx_runtime.auditing.data_checks.duplicates import Duplicates
 from cfx_runtime.auditing.data_checks.wrong_labels import suspect_labels
 from cfx_runtime.datasets.labels import Labelling
-from cfx_runtime.image_summaries import LABEL_PROBABILITY_TRAIT
+from cfx_runtime.image_descriptors import LABEL_PROBABILITY_KEY
 from cfx_runtime.markdown_tables import Cell
 from reproduce.page import Page, page_option
 
@@ -38,7 +38,7 @@ class Trials:
         self.labels = np.array([explainer.classes.index(x.parent.name) for x in self.files])
         self.probabilities = explainer.predict(self.files)
         pictures = map(model.manifest.preprocessing.apply, self.files)
-        self._traits = [model.traits.of(x, Explanation(Status.STALLED)) for x in pictures]
+        self._descriptors = [model.traits.of(x, Explanation(Status.STALLED)) for x in pictures]
 
     def suspects(self, labels: NDArray[np.int64]) -> list[int]:
         tally = Tally(self._model.manifest, self._model.method, self._folder)
@@ -52,14 +52,14 @@ class Trials:
     def _observations(self, labels: NDArray[np.int64]) -> Iterator[Observation]:
         names = self._model.manifest.classes
         for row, label in enumerate(labels.tolist()):
-            given, traits = int(self.probabilities[row].argmax()), self._traits[row]
+            given, descriptors = int(self.probabilities[row].argmax()), self._descriptors[row]
             status = Status.ALREADY_TARGET if given == label else Status.STALLED
             chance = float(self.probabilities[row, given])
             answer = Explanation(
                 status, names[given], names[label], given, label, source_probability=chance
             )
-            traits = traits | {LABEL_PROBABILITY_TRAIT: self.probabilities[row, label]}
-            yield Observation(str(self.files[row]), (label,), [answer], traits=traits)
+            descriptors = descriptors | {LABEL_PROBABILITY_KEY: self.probabilities[row, label]}
+            yield Observation(str(self.files[row]), (label,), [answer], descriptors=descriptors)
 
 
 def measured(bundle: Path, data: Path) -> dict[str, Cell]:

@@ -12,7 +12,7 @@ ORDER = {
     "runtime/cfx_runtime": """
         errors limits release warning_codes folders progress statistics timing markdown_tables
         inputs adjustments datasets similarity bundle drivers drawing answers patches search
-        explainer image_summaries self_check expectations figure_maps bench server ray auditing
+        explainer image_descriptors self_check expectations figure_maps bench server ray auditing
         commands __init__""",
     "training/cfx_training": """
         pixels progress k_means torch_devices runs fitting data user_model

@@ -1,25 +1,46 @@
-"""How far a long part of an audit has come."""
+"""Progress of long work, for a caller who has asked to hear about it."""
 
 import logging
+import math
+import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
 from tqdm import tqdm
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 10
-
 Item = TypeVar("Item")
 
+_SECONDS_BETWEEN_LINES = 10.0
 
-def with_progress(items: Iterable[Item], total: int, unit: str) -> Iterator[Item]:
-    """A bar on a terminal, and else a line now and then."""
-    quiet, told = not log.isEnabledFor(logging.INFO), time.monotonic()
-    with tqdm(items, total=total, unit=unit, leave=False, disable=quiet or None) as bar:
-        for done, item in enumerate(bar, 1):
-            yield item
-            if bar.disable and time.monotonic() > told + _SECONDS_BETWEEN_LINES:
-                told = time.monotonic()
-                log.info(f"{done:,} of {total:,} {unit}s")
+
+def progress(items: Iterable[Item], title: str, total: int | None = None) -> Iterable[Item]:
+    """A bar on a terminal, and else a line now and then. INFO must be on, as it is in a command.
+
+    Items that have no length need their `total`.
+    """
+    if not log.isEnabledFor(logging.INFO):
+        return items
+    if total is None:
+        assert isinstance(items, Sized)
+        total = len(items)
+    if sys.stderr.isatty():
+        return tqdm(items, title, total, leave=False)
+    return _logged(items, title, total)
+
+
+def in_words(seconds: float) -> str:
+    return f"{math.ceil(seconds)} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+
+
+def _logged(items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
+    started = reported = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        now = time.monotonic()
+        if now >= reported + _SECONDS_BETWEEN_LINES:
+            wait = (now - started) / done * max(0, total - done)
+            log.info(f"{title}: {done:,} of {total:,}, {in_words(wait)} left")
+            reported = now

@@ -90,7 +90,7 @@ def sign_test(worse: int, better: int) -> tuple[float, float]:
     return min(1.0, float(np.exp(chances).sum())), 0.5**changed
 
 
-def tests_that_count(least_p_values: ArrayLike, false_alarms: float) -> int:
+def tarones_k(least_p_values: ArrayLike, false_alarms: float) -> int:
     """Tarone's K: a p-value passes at `false_alarms` / K.
 
     It is Bonferroni's correction, without the tests whose counts are too small ever to pass.

@@ -117,8 +117,9 @@ def test_the_tests_in_pixels_tell_their_progress(explainer, plates, tmp_path, mo
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
     with caplog.at_level("INFO", "cfx_runtime"):
         images = cfx.audit(explainer, plates[0], tmp_path)["images"]
-    last = [f"{images} of {images} images", "testing in pixels", "1 of 1 patterns"]
-    assert caplog.messages[-3:] == last
+    lines = [line.removesuffix(", 0 s left") for line in caplog.messages]
+    assert lines.index(f"images: {images} of {images}") + 1 == lines.index("testing in pixels")
+    assert lines[-1] == "patterns: 1 of 1"
 
 
 def test_each_label_that_is_on_has_its_pattern(tiny, tmp_path):

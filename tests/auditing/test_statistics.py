@@ -35,6 +35,6 @@ def test_the_sign_test_is_a_binomial_tail(worse, better):
 
 
 def test_only_tests_that_could_pass_raise_the_bar():
-    assert statistics.tests_that_count([1e-9] * 40, 0.05) == 40
-    assert statistics.tests_that_count([1e-9] * 4 + [0.02] * 100, 0.05) == 4
-    assert statistics.tests_that_count([], 0.05) == 1
+    assert statistics.tarones_k([1e-9] * 40, 0.05) == 40
+    assert statistics.tarones_k([1e-9] * 4 + [0.02] * 100, 0.05) == 4
+    assert statistics.tarones_k([], 0.05) == 1

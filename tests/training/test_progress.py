@@ -8,7 +8,7 @@ import pytest
 from torch import nn
 
 import cfx_training
-from cfx_training import progress
+from cfx_runtime import progress
 from tests.export.layer_zoo import Apply
 from tests.shapes import CLASSES, shapes
 
@@ -17,7 +17,7 @@ def test_a_log_file_gets_a_line_every_ten_seconds(caplog, monkeypatch):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=itertools.count(0, 4).__next__))
     with caplog.at_level(logging.INFO):
         assert [*progress.progress(range(8), "embedding")] == [*range(8)]
-    assert caplog.messages == ["embedding: 38%, 20 s left", "embedding: 75%, 8 s left"]
+    assert caplog.messages == ["embedding: 3 of 8, 20 s left", "embedding: 6 of 8, 8 s left"]
 
 
 def test_an_operator_without_a_gradient_is_named_before_the_images_are_read(tmp_path, caplog):

@@ -37,7 +37,7 @@ from cfx_runtime.datasets.labels import Labelling, LabelMap
 from cfx_runtime.errors import InputError, InputTypeError
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.folders import check_replaceable, replacing, resolved
-from cfx_runtime.progress import with_progress
+from cfx_runtime.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,8 @@ def audit(
     for name, path in paths.items():
         if not isinstance(path, str | os.PathLike):
             raise InputTypeError(f"{name} is a path, not {type(path).__name__}")
-    manifest = (model := AuditedModel(explainer)).manifest
+    model = AuditedModel(explainer)
+    manifest = model.manifest
     labelling = Labelling(labels, file_column, label_column, label_map, manifest.label_classes)
     leave_out = _names(leave_out, "leave_out is a list of labels or causes")
     group_by = _names(group_by, "group_by is a list of columns")
@@ -129,7 +130,7 @@ def audit(
     tally.skipped += cases.skipped
     thumbnails = Thumbnails(model)
     log.info(f"auditing {wording.counted(len(cases.files), 'image')}")
-    for each in with_progress(observations, len(cases.files), "image"):
+    for each in progress(observations, "images", len(cases.files)):
         if isinstance(each, Observation):
             named = replace(each, results=[*map(model.named, each.results)])
             for row, result in tally.add(named):
@@ -195,7 +196,7 @@ def _conclusions(
     suspects = suspect_labels(tally, duplicates.contradicted(), causes.explained)
     groups = Groups(columns, cases, tally)
     by_file = operator.itemgetter("file")
-    strangers = sorted(tally.out_of_distribution, key=by_file)
+    outliers = sorted(tally.out_of_distribution, key=by_file)
     places = [sums.described(name) for name, sums in thumbnails.places.items()]
     return {
         "format_version": AUDIT_VERSION,
@@ -222,7 +223,7 @@ def _conclusions(
         "labels_to_check": suspects.listed,
         "labels_explained": suspects.explained,
         **duplicates.described(),
-        "unfamiliar": strangers if tally.tells_out_of_distribution else None,
+        "unfamiliar": outliers if tally.tells_out_of_distribution else None,
         "errors": sorted(tally.errors, key=lambda row: (-(row["probability"] or 0), row["file"])),
         "skipped": sorted(tally.skipped, key=by_file),
         "method": model.method_name,

@@ -141,7 +141,8 @@ def _identified(file: IO[bytes]) -> Image.Image:
     if start[4:] in _HEIC_BRANDS:
         return _heic(file)
     if start[:4] in _TIFF_MARKS:
-        (tags := Image.Exif()).load_from_fp(file)
+        tags = Image.Exif()
+        tags.load_from_fp(file)
         if bits := tags.get(Tag.BitsPerSample):
             inverted = tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO
             raise ValueError(

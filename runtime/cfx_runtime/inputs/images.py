@@ -107,7 +107,8 @@ def read_image(source: ImageSource, reading: Reading) -> tuple[Image.Image, Warn
     if reading.white_level:  # Such as CLIP, beside a classifier of 16 bits.
         levels, warnings = read_levels(source, reading)
         return as_image(levels, reading.white_level), warnings
-    if (array := as_array(source)) is not None and _is_deep(array):
+    array = as_array(source)
+    if array is not None and _is_deep(array):
         raise InputTypeError(
             "an image array must be uint8, not uint16, since this bundle works in 8 bits; run "
             "cfx build on 16-bit images, or convert this one to 8 bits as production does"

@@ -34,11 +34,11 @@ from cfx_runtime.errors import (
 )
 from cfx_runtime.explainer import engine_of
 from cfx_runtime.folders import check_empty, resolved, scratch_in
-from cfx_runtime.image_summaries import TraitReader, packed
+from cfx_runtime.image_descriptors import DescriptorReader, packed
 from cfx_runtime.inputs.parquet import is_embedded
 from cfx_runtime.inputs.targets import Target
 from cfx_runtime.ray.clusters import Pool, connected, plan_pool
-from cfx_runtime.ray.output_file import CELLS, SPLIT, TRAITS, Job
+from cfx_runtime.ray.output_file import CELLS, DESCRIPTORS, SPLIT, Job
 from cfx_runtime.ray.stage import Explain, result_schema, storable
 from cfx_runtime.search.options import Options, resolve_options
 
@@ -75,7 +75,7 @@ def explain_folder(
     folder, method = listing.source, options.get("method") or bundle.manifest.default_method
     job = Job.of(listing, bundle.id, method, bool(options.get("preprocessed")))
     if labelling:
-        schema = schema.append(pa.field(TRAITS, pa.binary()))
+        schema = schema.append(pa.field(DESCRIPTORS, pa.binary()))
     schema = job.noted_in(
         pa.schema([*((name, pa.string()) for name in listed.column_names), *schema])
     )
@@ -108,7 +108,8 @@ def explain_folder(
 def _unlabelled(folder: Path, target: Target) -> tuple[Listing, pa.Table, Targets]:
     if not folder.is_dir():
         raise MissingFileError(f"there is no folder {folder}")
-    if not (files := walk(folder, follow_links=False).pictures):
+    files = walk(folder, follow_links=False).pictures
+    if not files:
         raise InputError(f"there are no images in {folder}")
     names = [os.fsencode(file.relative_to(folder)) for file in files]
     return Listing(folder.resolve(), files, None), pa.table({"file": names}), {None: target}
@@ -149,7 +150,7 @@ class _ExplainFiles(Explain):
         self._folder, self._bundle_id, self._targets = folder, bundle_id, targets
         engine = engine_of(self._explainer)
         self._preprocessing = engine.bundle.manifest.preprocessing
-        self._traits = TraitReader(engine.bundle, engine.driver)
+        self._descriptors = DescriptorReader(engine.bundle, engine.driver)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         names = [os.fsdecode(name) for name in batch["file"].to_pylist()]
@@ -171,14 +172,16 @@ class _ExplainFiles(Explain):
         table = self._with_results(batch.set_column(0, "file", [[*map(storable, names)]]), results)
         if None in self._targets:
             return table
-        traits = pa.array(map(self._traits_of, names, results), pa.binary())
-        return table.append_column(TRAITS, traits)
+        descriptors = pa.array(map(self._descriptors_of, names, results), pa.binary())
+        return table.append_column(DESCRIPTORS, descriptors)
 
-    def _traits_of(self, name: str, result: Explanation) -> bytes | None:
+    def _descriptors_of(self, name: str, result: Explanation) -> bytes | None:
         if result.error:
             return None
         try:
-            return packed(self._traits.of(self._preprocessing.apply(self._folder / name), result))
+            return packed(
+                self._descriptors.of(self._preprocessing.apply(self._folder / name), result)
+            )
         except Error:  # The file has gone since it was explained.
             return None
 

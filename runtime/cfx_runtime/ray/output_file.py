@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.datasets.listings import Listing
 from cfx_runtime.errors import InputError
-from cfx_runtime.image_summaries import Traits, unpacked
+from cfx_runtime.image_descriptors import Descriptors, unpacked
 
-TRAITS, SPLIT, CELLS = "traits", "split", "cells"
+DESCRIPTORS, SPLIT, CELLS = "traits", "split", "cells"
 
 _KEY = b"cfx"
 _ROWS_AT_A_TIME = 64
@@ -67,12 +67,15 @@ class StoredJob:
             return None
         return list(self._file.read([name])[name].to_pylist())
 
-    def batches(self) -> Iterator[list[tuple[Explanation, Traits]]]:
+    def batches(self) -> Iterator[list[tuple[Explanation, Descriptors]]]:
         try:
             wanted = [name for name in self._file.schema_arrow.names if name not in _UNUSED]
             for batch in self._file.iter_batches(_ROWS_AT_A_TIME, columns=wanted):
                 yield [
-                    (Explanation.from_dict(row), unpacked(row[TRAITS]) if row.get(TRAITS) else {})
+                    (
+                        Explanation.from_dict(row),
+                        unpacked(row[DESCRIPTORS]) if row.get(DESCRIPTORS) else {},
+                    )
                     for row in batch.to_pylist()
                 ]
         except pa.ArrowException as error:

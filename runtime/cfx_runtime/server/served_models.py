@@ -92,7 +92,8 @@ class Model:
         preprocessed = options.pop("preprocessed", None)
         if not isinstance(preprocessed, bool | None):
             raise InputError(f"preprocessed must be true or false, not {preprocessed!r:.60}")
-        if (form := options.pop("pictures", _PICTURE_FORMS[0])) not in _PICTURE_FORMS:
+        form = options.pop("pictures", _PICTURE_FORMS[0])
+        if form not in _PICTURE_FORMS:
             raise unknown_name("form of pictures", form, _PICTURE_FORMS)
         bundle = self._as_given if preprocessed else self.bundle
         manifest = bundle.manifest

@@ -114,7 +114,8 @@ class Service:
     ) -> Response:
         arrival, name, code = time.monotonic(), "", 500
         try:
-            name = (model := self.model(request)).name
+            model = self.model(request)
+            name = model.name
             notes = request.scope.setdefault("state", {})
             notes["model"], notes["bundle_id"] = name, model.bundle_id
             if not self.ready:

@@ -44,7 +44,7 @@ _NEAR_MISS = 0.1
 # Cells from one ingot are as close as rough copies, but each has 0.7 of the other's detail or more.
 _ROUGH_RESIDUAL, _ROUGH_DETAIL = 0.13, 0.6
 # As copies, as one scene, and as rough copies.
-_TIMES_A_STRANGER, _MOST_CHANGE_OF_TINT = (2.5, 1.5, 5), (0.2, 0.6, 0.2)
+_TIMES_UNRELATED, _MOST_CHANGE_OF_TINT = (2.5, 1.5, 5), (0.2, 0.6, 0.2)
 _MOST_NEEDED = _COPY_RESIDUAL / _EXACT_RESIDUAL, np.inf, np.inf
 
 
@@ -105,12 +105,12 @@ def is_copy(first: Fingerprints, second: Fingerprints) -> bool:
     return bool(_as_copies(np.atleast_1d(first), np.atleast_1d(second))[0] >= 1)
 
 
-def beyond_stranger(of_pair: Floats, of_stranger: Floats) -> Floats:
-    """A pair's best strength, where it must also be well above that of a stranger.
+def beyond_unrelated(of_pair: Floats, of_unrelated: Floats) -> Floats:
+    """A pair's best strength, where it must also be well above that of an unrelated picture.
 
     So a bold shape or a background that all the pictures share makes no duplicates.
     """
-    needed = np.clip(of_stranger * _TIMES_A_STRANGER, 1, _MOST_NEEDED)
+    needed = np.clip(of_unrelated * _TIMES_UNRELATED, 1, _MOST_NEEDED)
     return np.asarray((of_pair / needed).max(1), np.float32)
 
 
@@ -166,7 +166,8 @@ def _as_one_scene(first: Fingerprints, second: Fingerprints) -> Floats:
         unit(np.unpackbits(x["texture"][both], 1)).reshape(-1, _TEXTURE, _TEXTURE)
         for x in (first, second)
     )
-    best = _correlations(spectra := np.fft.rfft2(a), b)
+    spectra = np.fft.rfft2(a)
+    best = _correlations(spectra, b)
     near = (best > _NEAR_MISS) & (best < _SCENE_TEXTURE)
     for down, across in product(map(_stretching, _STRETCHES), repeat=2) if near.any() else ():
         best[near] = np.maximum(best[near], _correlations(spectra[near], down @ b[near] @ across.T))

@@ -94,9 +94,9 @@ class _Pictures:
         pairs, strengths = pairs[:, (passes := strengths.max(1) >= 1)], strengths[passes]
         asking, which = np.unique(pairs[0], return_inverse=True)
         near = neighbours(codes[asking], codes, _STRANGER, (first[asking], first))
-        of_strangers = compared(fingerprints.strengths, asking, near.rows[:, -1])
-        of_strangers[np.isinf(near.similarities[:, -1])] = 0
-        best = fingerprints.beyond_stranger(strengths, of_strangers[which])
+        of_unrelated = compared(fingerprints.strengths, asking, near.rows[:, -1])
+        of_unrelated[np.isinf(near.similarities[:, -1])] = 0
+        best = fingerprints.beyond_unrelated(strengths, of_unrelated[which])
         return pairs[:, best >= 1], best[best >= 1]
 
     def _each(self, function: Callable[..., NDArray[Any]], *rows: Rows) -> NDArray[Any]:

@@ -17,7 +17,7 @@ from cfx_runtime.bundle.declarations import MASK, PATCH, SEEN, SOURCE_PROBABILIT
 from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.errors import Error
 from cfx_runtime.explainer import Explainer, engine_of
-from cfx_runtime.image_summaries import TraitReader
+from cfx_runtime.image_descriptors import DescriptorReader
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box
 from cfx_runtime.patches import windows
@@ -79,7 +79,7 @@ class AuditedModel:
         for each in self.manifest.methods.values():
             for file in filter(None, (each.patches, each.patterns)):
                 self._names |= names_in_format_3(bundle.files[file])
-        self.traits = TraitReader(bundle, self._driver)
+        self.traits = DescriptorReader(bundle, self._driver)
         self.chunk_size = min(_ROWS_PER_CALL, self._driver.max_rows)
 
     def use_training_images(self, index: TrainingIndex) -> None:

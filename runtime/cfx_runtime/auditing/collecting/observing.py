@@ -16,7 +16,7 @@ from cfx_runtime.auditing.collecting.cases import (
 from cfx_runtime.auditing.schema import SkippedFile
 from cfx_runtime.datasets.walking import Cause
 from cfx_runtime.errors import Error
-from cfx_runtime.image_summaries import Traits
+from cfx_runtime.image_descriptors import Descriptors
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.warning_codes import Warnings
 
@@ -30,7 +30,7 @@ class Observation:
     results: Sequence[Explanation]
     pixels: Pixels | None = None
     file_warnings: Warnings = ()
-    traits: Traits = field(default_factory=dict)
+    descriptors: Descriptors = field(default_factory=dict)
 
 
 def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | SkippedFile]:
@@ -57,5 +57,5 @@ def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | Skipped
             if answers[0].error:
                 yield skipped_file(file, Cause.NAN, answers[0].error)
             else:
-                traits = model.traits.of(pixels, answers[0])
-                yield Observation(file, truth, answers, pixels, drawn, traits)
+                descriptors = model.traits.of(pixels, answers[0])
+                yield Observation(file, truth, answers, pixels, drawn, descriptors)

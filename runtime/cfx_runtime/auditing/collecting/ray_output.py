@@ -28,7 +28,7 @@ from cfx_runtime.datasets.listings import Listing
 from cfx_runtime.datasets.splits import training_and_held_out
 from cfx_runtime.datasets.walking import Cause, Skipped
 from cfx_runtime.errors import Error, InputError
-from cfx_runtime.image_summaries import Traits
+from cfx_runtime.image_descriptors import Descriptors
 from cfx_runtime.inputs.parquet import column_names
 
 _AGAIN = "run cfx ray with --target-from-labels"
@@ -74,10 +74,11 @@ class RayOutput:
         files = map(str, self._files)
         for results in self._stored.batches():
             again = Cases(self._folder, [], [])
-            for (result, traits), file in zip(results, files, strict=False):
+            for (result, descriptors), file in zip(results, files, strict=False):
                 if not waiting[file]:  # A mask, or a picture of another split.
                     continue
-                if isinstance(truth := waiting[file].pop(), UnknownLabel):
+                truth = waiting[file].pop()
+                if isinstance(truth, UnknownLabel):
                     yield of_unknown_label(file, truth)
                 elif result.error:
                     # Only an image that was read has a box.
@@ -85,9 +86,9 @@ class RayOutput:
                     yield skipped_file(file, cause, result.error)
                 elif truth == (result.source_index,):
                     right = replace(result, status=Status.ALREADY_TARGET)
-                    yield _observation(model, file, truth, right, traits)
+                    yield _observation(model, file, truth, right, descriptors)
                 elif truth == (result.target_index,):
-                    yield _observation(model, file, truth, self._unframed(result), traits)
+                    yield _observation(model, file, truth, self._unframed(result), descriptors)
                 else:
                     again.files.append(file)
                     again.truths.append(truth)
@@ -142,11 +143,16 @@ class RayOutput:
 
 
 def _observation(
-    model: AuditedModel, file: str, truth: tuple[int, ...], result: Explanation, traits: Traits
+    model: AuditedModel,
+    file: str,
+    truth: tuple[int, ...],
+    result: Explanation,
+    descriptors: Descriptors,
 ) -> Observation:
-    """A job without labels stores no traits, so they are taken here, if the file is."""
+    """A job without labels stores no descriptors, so they are taken here, if the file is."""
     pixels = None
-    if not traits:
+    if not descriptors:
         with suppress(Error):
-            traits = model.traits.of(pixels := model.manifest.preprocessing.apply(file), result)
-    return Observation(file, truth, [result], pixels, traits=traits)
+            pixels = model.manifest.preprocessing.apply(file)
+            descriptors = model.traits.of(pixels, result)
+    return Observation(file, truth, [result], pixels, descriptors=descriptors)

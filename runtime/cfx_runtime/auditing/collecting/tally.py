@@ -22,7 +22,7 @@ from cfx_runtime.auditing.schema import (
     SkippedFile,
 )
 from cfx_runtime.bundle.manifest import Manifest, Method
-from cfx_runtime.image_summaries import TraitTable
+from cfx_runtime.image_descriptors import DescriptorTable
 from cfx_runtime.statistics import rate
 from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION, POOR_RECONSTRUCTION
 
@@ -57,7 +57,7 @@ class Tally:
         self.truth_of, self.indicator_counts = array("i"), array("i")
         self.indicators, self.strengths = array("H"), array("f")
         self.errors_as: dict[int, dict[int, Mistake]] = {}
-        self.traits = TraitTable()
+        self.descriptors = DescriptorTable()
         self.repeats: set[int] = set()
         self.right = 0
         self.confidence_when_right = array("f")
@@ -73,7 +73,7 @@ class Tally:
         """Returns the image's errors."""
         number, first = len(self.truth_of), image.results[0]
         self.files.append(image.file)
-        self.traits.add(number, image.traits)
+        self.descriptors.add(number, image.descriptors)
         self.truth_of.append(self.truths.setdefault(image.truth, len(self.truths)))
         for offset, pairs in ((0, first.seen), (len(self._concepts), first.faint)):
             self.indicators.extend([offset + self._concepts[name] for name, _ in pairs])

@@ -46,7 +46,8 @@ class Picture:
 
     @classmethod
     def of(cls, image: Image.Image, caption: str) -> "Picture":
-        image.save(file := io.BytesIO(), "JPEG", quality=72)
+        file = io.BytesIO()
+        image.save(file, "JPEG", quality=72)
         url = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
         return cls(url, caption, image.size)
 

@@ -19,7 +19,7 @@ from cfx_runtime.datasets.listings import Listing, absolute
 from cfx_runtime.datasets.split_names import TRAIN, places
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.inputs.parquet import embedded_file, is_embedded
-from cfx_runtime.progress import with_progress
+from cfx_runtime.progress import progress
 from cfx_runtime.similarity.digests import DIGEST, digest, source_id
 from cfx_runtime.similarity.fingerprints import FINGERPRINT, fingerprint
 from cfx_runtime.similarity.grouping import group
@@ -74,7 +74,7 @@ def _read(model: AuditedModel, listing: Listing, root: Path, is_a_guess: bool) -
     files, labels = _one_row_a_file(listing, model.manifest.multi_label)
     log.info(f"reading {counted(len(files), 'training image')}, from {listing.source}")
     rows, records, errors = list[int](), bytearray(), list[Error]()
-    for row, found in enumerate(with_progress(_records(model, files), len(files), "image")):
+    for row, found in enumerate(progress(_records(model, files), "training images", len(files))):
         if isinstance(found, bytes):
             rows.append(row)
             records.extend(found)

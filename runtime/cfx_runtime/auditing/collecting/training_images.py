@@ -10,7 +10,7 @@ from cfx_runtime.adjustments.controls import measure
 from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.schema import Neighbour
 from cfx_runtime.errors import Error
-from cfx_runtime.image_summaries import CODE_TRAIT
+from cfx_runtime.image_descriptors import CODE_KEY
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.parquet import is_embedded
 from cfx_runtime.similarity.fingerprints import Floats, fingerprint, is_copy
@@ -94,7 +94,8 @@ class TrainingImages:
                 Path(folder, name),
                 Path(folder, Path(self.index.folder or "").name, name),
             ):
-                if (pixels := self._read(path)) is not None and is_copy(
+                pixels = self._read(path)
+                if pixels is not None and is_copy(
                     fingerprint(pixels), self.index.fingerprints[row]
                 ):
                     return pixels
@@ -118,7 +119,7 @@ class TrainingImages:
     def _neighbours(self) -> tuple[dict[int, int], Rows, Floats]:
         if self.index.codes is None:
             return {}, np.zeros(0, np.intp), np.zeros(0, np.float32)
-        images, codes = self._tally.traits.column(CODE_TRAIT)
+        images, codes = self._tally.descriptors.column(CODE_KEY)
         near = neighbours(codes.reshape(-1, self.index.codes.shape[1]), self.index.codes, _SHOWN)
         return {image: n for n, image in enumerate(images.tolist())}, near.rows, near.similarities
 

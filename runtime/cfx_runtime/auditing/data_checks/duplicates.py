@@ -11,7 +11,7 @@ from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.collecting.training_images import TrainingImages, Truth
 from cfx_runtime.auditing.schema import DuplicateGroup, Duplication
 from cfx_runtime.auditing.wording import counted
-from cfx_runtime.image_summaries import DIGEST_TRAIT, FINGERPRINT_TRAIT
+from cfx_runtime.image_descriptors import DIGEST_KEY, FINGERPRINT_KEY
 from cfx_runtime.similarity.fingerprints import FINGERPRINT
 from cfx_runtime.similarity.grouping import group
 from cfx_runtime.similarity.orientations import best_orientations
@@ -28,17 +28,15 @@ class _Group:
 
 class Duplicates:
     def __init__(self, tally: Tally, training: TrainingImages | None, model: AuditedModel) -> None:
-        self._built_from, self._has_patches = model.training_digests, model.has_patches
+        self._built_from = model.training_digests
         self._tally, self._training, self._truths = tally, training, [*tally.truths]
-        images, prints = tally.traits.column(FINGERPRINT_TRAIT)
+        images, prints = tally.descriptors.column(FINGERPRINT_KEY)
         self._with_prints, self._prints = images, prints
         self._unseen = len(tally.files) - len(images)
         # So that the order of a listing, or of a job's rows, changes nothing.
         order = sorted(range(len(images)), key=lambda row: tally.files[images[row]])
         earlier = (training.index.fingerprints, training.index.groups) if training else None
         found = group(prints[order] if order else np.zeros(0, FINGERPRINT), earlier)
-        originals = {prints[row].tobytes(): int(images[row]) for row in reversed(order)}
-        self._exact_copies = {*images.tolist()} - {*originals.values()}
         images, old = images[order], len(found.first) - len(order)
         groups: dict[int, _Group] = {}
         for row in np.flatnonzero(np.isfinite(found.strength)).tolist():
@@ -50,12 +48,7 @@ class Duplicates:
         self._groups = [*groups.values()]
 
     def repeats(self) -> set[int]:
-        """All the audited images of a group but one, which is chosen blind to the model.
-
-        Without patches only exact copies are, so that older bundles keep their findings.
-        """
-        if not self._has_patches:
-            return self._exact_copies
+        """All the audited images of a group but one, which is chosen blind to the model."""
         return {image for each in self._groups for image in each.audited[1:]}
 
     def contradicted(self) -> dict[int, str]:
@@ -64,7 +57,8 @@ class Duplicates:
         for each in (part for whole in self._groups for part in self._by_orientation(whole)):
             votes = Counter(self._votes(each))
             for image in each.audited:
-                if 2 * votes[own := self._truth(image)] <= votes.total():
+                own = self._truth(image)
+                if 2 * votes[own] <= votes.total():
                     rival = next(truth for truth, _ in votes.most_common(2) if truth != own)
                     rivals[image] = self._tally.label_of(rival)
         return rivals
@@ -133,7 +127,7 @@ class Duplicates:
 
     def _copies_of_training(self) -> set[int]:
         """By the bundle's digests, which need no training file."""
-        images, digests = self._tally.traits.column(DIGEST_TRAIT)
+        images, digests = self._tally.descriptors.column(DIGEST_KEY)
         pairs = zip(images.tolist(), digests.tolist(), strict=True)
         return {image for image, digest in pairs if digest in self._built_from}
 

@@ -12,7 +12,7 @@ from cfx_runtime.auditing.schema import GroupGap, GroupScore, Score, valid_unico
 from cfx_runtime.datasets.labels import folded
 from cfx_runtime.datasets.listings import some_of
 from cfx_runtime.errors import InputError
-from cfx_runtime.statistics import Tables, rate, tests_that_count
+from cfx_runtime.statistics import Tables, rate, tarones_k
 
 # The chance that any gap is listed, where no column has a bearing on errors.
 _FALSE_ALARMS = 0.02
@@ -82,7 +82,7 @@ class Groups:
             for label, counts in self._by_class(values, self._tally.repeats).items()
         }
         least = [x for _, each in tables.values() for x in each.least_p_values()]
-        tests = tests_that_count(least, _FALSE_ALARMS)
+        tests = tarones_k(least, _FALSE_ALARMS)
         every = {x: self._by_class(values, set()) for x, values in self._values.items()}
         gaps = [
             _gap(column, value, label, every[column][label], p_value)

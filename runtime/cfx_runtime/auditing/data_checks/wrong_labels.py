@@ -8,7 +8,7 @@ import numpy as np
 from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.schema import Mistake, Suspect
 from cfx_runtime.auditing.wording import percent
-from cfx_runtime.image_summaries import LABEL_PROBABILITY_TRAIT
+from cfx_runtime.image_descriptors import LABEL_PROBABILITY_KEY
 
 # Models differ in how sure they get, so the bar is what three in four right answers reach.
 _SHARE_LESS_SURE, _LOWEST_BAR, _HIGHEST_BAR = 0.25, 0.7, 0.9
@@ -30,7 +30,7 @@ def suspect_labels(
     `contradicted` has the label of an image's duplicates, where that is another. `explained` has
     the outcome and the image of each error that a finding accounts for.
     """
-    images, probabilities = tally.traits.column(LABEL_PROBABILITY_TRAIT)
+    images, probabilities = tally.descriptors.column(LABEL_PROBABILITY_KEY)
     of_labels = dict(zip(images.tolist(), probabilities.tolist(), strict=True))
     bar, ranked, left_out = _bar(tally), [], 0
     for outcome, rows in tally.errors_as.items():

@@ -80,7 +80,8 @@ def read_cues(files: object, preprocessing: Preprocessing) -> list[Cue]:
     paths = [os.fsdecode(x) for x in listed if isinstance(x, str | os.PathLike)]
     if len(paths) < len(listed):
         raise InputTypeError(f"cues is a list of paths of pictures, not {files!r:.60}")
-    if len(names := dict.fromkeys(paths)) > MOST_CUES:
+    names = dict.fromkeys(paths)
+    if len(names) > MOST_CUES:
         raise InputError(f"an audit takes at most {MOST_CUES} cues, not {len(names):,}")
     return [Cue.read(name, preprocessing) for name in names]
 

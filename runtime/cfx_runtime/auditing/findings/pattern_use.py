@@ -8,10 +8,10 @@ from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.findings.pixel_tests import Prover
 from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged, mends
 from cfx_runtime.auditing.schema import Finding, Mended, Pattern
-from cfx_runtime.image_summaries import SIGHTING_TRAIT
+from cfx_runtime.image_descriptors import PATTERN_MATCH_KEY
 from cfx_runtime.inputs.views import Box
 from cfx_runtime.patches.patterns import Patterns
-from cfx_runtime.progress import with_progress
+from cfx_runtime.progress import progress
 
 MOST_TESTED = 24
 
@@ -36,7 +36,7 @@ def examine(
         erasing[n], mended[n] = prover.erase(errors[n], outcomes[n], lambda x, _: members[n][x])
 
     ranked = sorted(range(len(outcomes)), key=lambda n: (-len(errors[n]), -len(members[n])))
-    for n in with_progress(ranked[:MOST_TESTED], min(len(ranked), MOST_TESTED), "pattern"):
+    for n in progress(ranked[:MOST_TESTED], "patterns"):
         test(n)
     pasted, erased = judged(pasting), judged(erasing)
     records = [
@@ -62,10 +62,10 @@ def examine(
 def _members(patterns: Patterns, tally: Tally) -> list[Members]:
     members: list[Members] = [{} for _ in patterns.outcomes]
     for place in count():
-        images, sightings = tally.traits.column(SIGHTING_TRAIT.format(place))
+        images, matches = tally.descriptors.column(PATTERN_MATCH_KEY.format(place))
         if not len(images):
             break
-        for image, (pattern, *box) in zip(images.tolist(), sightings.tolist(), strict=True):
+        for image, (pattern, *box) in zip(images.tolist(), matches.tolist(), strict=True):
             members[pattern][image] = tuple(box)
     return members
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.auditing.schema import Shift, Trial
-from cfx_runtime.statistics import Counts, sign_test, tests_that_count
+from cfx_runtime.statistics import Counts, sign_test, tarones_k
 
 Key = TypeVar("Key")
 
@@ -43,7 +43,7 @@ class Turned:
 def judged(tests: Mapping[Key, Turned | None]) -> dict[Key, Trial]:
     """Those that were run, with each p-value corrected for the others."""
     run = {key: (x, *x.p_values()) for key, x in tests.items() if x}
-    factor = tests_that_count([least for *_, least in run.values()], FALSE_ALARMS)
+    factor = tarones_k([least for *_, least in run.values()], FALSE_ALARMS)
     trials = {
         key: Trial(
             tried=x.tried,
@@ -64,7 +64,7 @@ def _shifts(rises: Mapping[Key, NDArray[np.float64]]) -> dict[Key, Shift]:
         key: sign_test(int((x[:, 0] > x[:, 1]).sum()), int((x[:, 0] < x[:, 1]).sum()))
         for key, x in rises.items()
     }
-    factor = tests_that_count([least for _, least in signs.values()], FALSE_ALARMS)
+    factor = tarones_k([least for _, least in signs.values()], FALSE_ALARMS)
     return {
         key: Shift(
             change=round(float(x[:, 0].mean()), 2),

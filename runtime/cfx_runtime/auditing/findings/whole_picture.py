@@ -23,7 +23,7 @@ from cfx_runtime.auditing.findings.pixel_tests import HOSTS, Prover
 from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged, margin
 from cfx_runtime.auditing.schema import Adjusted, Adjustment, Finding, Trial
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.progress import with_progress
+from cfx_runtime.progress import progress
 
 MOST_PAIRS = 24
 # An error near the boundary turns with anything, so undoing alone must mend this share of them.
@@ -93,7 +93,7 @@ def examine_whole_picture(
     waiting, local = iter(pairs_apart(measures)), LocalLooks(tally, prover)
     pairs = [*islice((x for x in waiting if not local.is_local(x.control, x.outcome)), MOST_PAIRS)]
     tester, tests = _Tester(model, tally, prover), {}
-    for pair in with_progress(pairs, len(pairs), "adjustment"):
+    for pair in progress(pairs, "adjustments"):
         tests[pair, "shifted"], tests[pair, "undone"] = tester.shift(pair), tester.undo(pair)
     trials = judged({key: test.turned for key, test in tests.items()})
     records = {

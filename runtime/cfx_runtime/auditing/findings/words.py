@@ -18,7 +18,7 @@ from cfx_runtime.auditing.schema import (
     Mistake,
 )
 from cfx_runtime.auditing.wording import finding_words
-from cfx_runtime.statistics import Counts, Tables, rate, tests_that_count
+from cfx_runtime.statistics import Counts, Tables, rate, tarones_k
 
 # The chance of any finding where there is nothing to find. Half of it is spent on the few concepts
 # that a class's training images commonly show, since a shortcut is among those.
@@ -56,7 +56,7 @@ def find(tally: Tally, prevalence: NDArray[np.float32]) -> tuple[list[Finding], 
         p_values = indicators.tables(outcome, indicators.at_risk(outcome)).least_p_values()
         for listed, family in zip(least, families[outcome], strict=True):
             listed.append(p_values[family])
-    factors = [2 * tests_that_count(np.concatenate(x), _FALSE_ALARMS / 2) for x in least]
+    factors = [2 * tarones_k(np.concatenate(x), _FALSE_ALARMS / 2) for x in least]
     findings = [
         _finding(each, tally, indicators, prevalence)
         for outcome in outcomes

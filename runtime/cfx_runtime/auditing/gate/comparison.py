@@ -10,7 +10,7 @@ from cfx_runtime.auditing.gate.pairing import Pairing, Rise, pairing
 from cfx_runtime.auditing.schema import Audit, Comparison, Fall, Finding, NewFinding
 from cfx_runtime.auditing.wording import counted, listed
 from cfx_runtime.datasets.walking import Cause
-from cfx_runtime.statistics import tests_that_count
+from cfx_runtime.statistics import tarones_k
 
 # The chance that an equally good model fails any of the tests.
 _FALSE_ALARMS = 0.05
@@ -35,7 +35,7 @@ def compare(baseline: Baseline, audit: Audit, classes: Collection[str]) -> Compa
     rises = [x for _, each in (*of_scopes.items(), *of_findings) for x in each]
     looks = [*dependences(baseline, whole.adjustments or [])]
     least = [x.least_p_value for x in rises] + [x.least_p_value for x in looks]
-    count = tests_that_count(least, _FALSE_ALARMS)
+    count = tarones_k(least, _FALSE_ALARMS)
     grown = [
         x.described(count)
         for x in looks
