@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 
 import cfx_runtime as cfx
 from tests.commands import cfx_command, succeeded
@@ -36,6 +37,18 @@ def test_each_value_has_its_accuracy_and_a_gap_is_told(tiny, table, tmp_path):
     assert sites["old"]["interval"] == pytest.approx([0.299, 0.701], abs=1e-3)
     assert {x: y["accuracy"] for x, y in sites["old"]["classes"].items()} == {"pass": 0, "dark": 1}
     assert len(found["group_gaps"]) == 1
+
+
+def test_the_report_opens_with_the_gap_and_lists_the_weakest_group_first(
+    tiny, table, tmp_path, visit
+):
+    found = cfx.audit(cfx.load(tiny.patches, "cpu"), table, tmp_path, group_by=["site"])
+    page = visit((tmp_path / "report.html").as_uri())
+    expect(page.locator("header")).to_contain_text(found["group_gaps"][0]["sentence"])
+    expect(page.locator("#not-tested")).not_to_contain_text("--group-by")
+    expect(page.locator("#groups tbody th")).to_have_text(["old", "(no value)", "new, east"])
+    counts = page.locator("#groups tbody").first.locator("td:nth-child(2)")
+    expect(counts).to_have_text(["10 of 20", "0 of 10", "10 of 10"])
 
 
 def test_a_column_that_is_not_there_is_refused(tiny, table, tmp_path):

@@ -129,6 +129,9 @@ def test_the_saved_list_has_every_label_to_check_and_no_formula(
     assert [[x[key].replace("'", "") for key in ("file", "label", "predicted")] for x in saved] == [
         [Path(x["file"]).name, x["label"], x["predicted"]] for x in found["labels_to_check"]
     ]
+    reasons = [x["reason"] for x in found["labels_to_check"]]
+    assert [x["reason"].replace("'", "") for x in saved] == reasons
+    expect(page.locator("#suspects figcaption")).to_contain_text(reasons)
     for separator in ",;":
         cells = [x for row in csv.reader(io.StringIO(text[1:]), delimiter=separator) for x in row]
         assert not [cell for cell in cells if cell.startswith(tuple("=+-@"))]

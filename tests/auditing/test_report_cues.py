@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import cfx_runtime as cfx
-from cfx_runtime.auditing.findings.verdicts import cue_proofs
+from cfx_runtime.auditing.findings.verdicts import cue_headline, cue_proofs
 from tests.flawed_parts import spotted
 from tests.shapes import write_class_folders
 
@@ -36,6 +36,20 @@ def test_an_errors_own_file_does_not_read_as_one_of_its_nearest(report, visit):
     own, nearest = row.locator("small").all_inner_texts()
     assert own.startswith("dark/")
     assert nearest.startswith("Most alike in training: ")
+
+
+def test_a_push_that_flips_nothing_is_told_from_no_effect():
+    def said(change, p_value):
+        shift = {"change": change, "control": -0.2, "p_value": p_value}
+        trials = {
+            "blight": {"tried": 48, "flipped": 0, "control": 0, "p_value": 1, "log_odds": shift}
+        }
+        return " ".join([cue_headline("spot.png", trials), *cue_proofs(trials)])
+
+    assert "pushes the model" in said(3.04, 0.001)
+    assert "blight by +3.0, and the unrelated crop by \N{MINUS SIGN}0.2." in said(3.04, 0.001)
+    assert "does not clearly sway" in said(-0.01, 0.9)
+    assert "blight by +0.0," in said(-0.01, 0.9)
 
 
 def test_a_printed_row_leaves_its_sentences_room(report, visit):

@@ -43,7 +43,7 @@ def test_the_problem_and_what_to_do_are_on_a_phones_first_screen(name, request, 
         expect(page.locator("header").get_by_text(text, exact=True)).to_be_in_viewport(ratio=1)
     assert main.problem in printed.splitlines()[3]
     assert f"What to do: {main.next_step}" in printed
-    for text in ("The weakest class is pass.", "What was not tested", "--group-by"):
+    for text in ('The weakest class is "pass".', "What was not tested", "--group-by"):
         assert text in printed
         expect(page.locator("header")).to_contain_text(text)
 
@@ -98,7 +98,7 @@ def test_a_tiny_class_is_not_taken_for_the_weakest(without_one):
     found = without_one[0]
     rare = {"rare": {"images": 1, "correct": 0, "accuracy": 0.0}}
     points = overview.points(found | {"classes": found["classes"] | rare})
-    assert "The weakest class with at least 5 images is pass." in [x.problem for x in points]
+    assert 'The weakest class with at least 5 images is "pass".' in [x.problem for x in points]
 
 
 def test_a_warning_about_the_set_up_comes_before_any_finding(with_a_finding):

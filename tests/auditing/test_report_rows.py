@@ -1,7 +1,5 @@
 """What the report says and shows of one error, for each kind of answer, in Chromium."""
 
-import base64
-import io
 import re
 
 import numpy as np
@@ -11,6 +9,7 @@ from playwright.sync_api import expect
 
 import cfx_runtime as cfx
 from cfx_runtime.drawing.whole_pictures import ADDED, CHANGED
+from tests.auditing.report_pictures import pixels_of
 from tests.flawed_parts import source_of, spotted
 from tests.shapes import write_class_folders
 
@@ -26,11 +25,6 @@ def plates(tmp_path):
 
 def row_of(page, file):
     return page.locator("#rows li", has=page.locator(".file", has_text=file.name))
-
-
-def pixels_of(image):
-    jpeg = base64.b64decode(image.get_attribute("src").partition(",")[2])
-    return np.asarray(Image.open(io.BytesIO(jpeg)).convert("RGB"), int)
 
 
 def outline_colours(row):

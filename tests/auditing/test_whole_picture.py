@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import textwrap
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from playwright.sync_api import expect
 from torch import nn
 
 import cfx_export
@@ -15,6 +17,7 @@ from cfx_runtime.adjustments.class_measures import ClassMeasures
 from cfx_runtime.adjustments.controls import CONTROLS, measure
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.findings import adjustment_words, causes, whole_picture
+from tests.auditing.report_pictures import pixels_of
 from tests.commands import cfx_command
 from tests.flawed_parts import SPOTS, GlobalMaxPool, as_input, spot_cnn, spotted
 from tests.shapes import write_class_folders
@@ -97,6 +100,25 @@ def test_the_pictures_before_and_after_get_the_stated_probabilities(audits, bund
         assert probabilities.tolist() == pytest.approx([each["before"], each["after"]], abs=1e-3)
 
 
+def test_the_report_shows_the_change_and_code_that_can_be_copied(audits, bundles, visit):
+    found, page = audits["leaning"], visit((bundles / "leaning audit/report.html").as_uri())
+    finding = found["findings"][0]
+    page.set_viewport_size({"width": 390, "height": 750})
+    expect(page.locator("#main-point").get_by_text("What to do.")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    for part in ("#main-point", "#finding-1"):
+        assert page.locator(f"{part} pre").inner_text() == finding["augmentation"]
+        figure = page.locator(f"{part} figure").first
+        expect(figure.locator(".pictures small")).to_have_text(["The image", "Made 20% pinker"])
+        before, after = (
+            measure(np.uint8(pixels_of(x)))["tint"] for x in figure.locator("img").all()
+        )
+        assert after - before == pytest.approx(finding["adjustment"]["amount"], abs=0.03)
+    verdicts = page.locator("#adjustments .verdict").all_text_contents()
+    assert [x == "sways the model" for x in verdicts] == [x["sways"] for x in found["adjustments"]]
+    expect(page.locator("#adjustments a")).to_have_text(["Finding 1"])
+
+
 def test_its_errors_are_corrected_by_undoing_it_and_their_labels_are_not_blamed(bundles, tmp_path):
     files = write_plates(tmp_path / "val", 45, also_pink=range(0, 24, 3))
     shutil.move(files[2], wrong := tmp_path / "val/pass/wrong.png")
@@ -121,6 +143,7 @@ def test_the_gate_fails_a_dependence_that_grew_though_no_answer_changed(
     run = cfx_command("audit", bundles / "leaning", data, *flags)
     assert run.exit_code == 1
     assert "depends more on tint" in run.stdout
+    assert textwrap.indent(audits["leaning"]["findings"][0]["augmentation"], " " * 6) in run.stdout
     assert against(audits["leaning"])["passed"]
     (grown,) = [
         x

@@ -8,7 +8,7 @@ from cfx_runtime.auditing import wording
 from cfx_runtime.auditing.findings import verdicts
 from cfx_runtime.auditing.findings.pixel_tests import HOSTS
 from cfx_runtime.auditing.findings.verdicts import Verdict
-from cfx_runtime.auditing.schema import Audit
+from cfx_runtime.auditing.schema import Adjustment, Audit
 from cfx_runtime.auditing.wording import counted, percent
 
 _MOST_FINDINGS, _MOST_GAPS = 5, 2
@@ -20,8 +20,8 @@ _FEWEST_IN_A_CLASS = 5
 class Point:
     """A problem, its size and the next step, in whole sentences.
 
-    `link` leads to the report's part `anchor`, or else to the errors with `label`. The crops of
-    `pattern` show the problem, and `code` is Python that carries out the next step.
+    `link` leads to the report's part `anchor`, or else to the errors with `label`. The pictures of
+    `pattern` or `adjustment` show the problem, and `code` is Python for the next step.
     """
 
     problem: str
@@ -31,6 +31,7 @@ class Point:
     anchor: str | None = None
     label: str | None = None
     pattern: str | None = None
+    adjustment: Adjustment | None = None
     code: str = ""
 
 
@@ -89,6 +90,7 @@ def _findings(audit: Audit) -> Iterator[Point]:
             f"See finding {number}",
             f"finding-{number}",
             pattern=next(iter(finding["patterns"]), None),
+            adjustment=finding.get("adjustment"),
             code=finding.get("augmentation", ""),
         )
     rest = len(findings) - _MOST_FINDINGS
@@ -184,10 +186,11 @@ def _weakest_class(audit: Audit) -> Iterator[Point]:
     mistaken_for = Counter(row["predicted"] for row in audit["errors"] if row["label"] == name)
     ((commonest, count),) = mistaken_for.most_common(1)
     yield Point(
-        f"{which} is {name}.",
+        f'{which} is "{name}".',
         [
             f"The model gets {score['correct']:,} of its {counted(score['images'], 'image')} right "
-            f"({percent(score['accuracy'])}), and predicts {count:,} as {commonest}."
+            f"({percent(score['accuracy'])}), and mistakes {counted(count, 'image')} for "
+            f'"{commonest}".'
         ],
         "Look through these errors in the report for what they have in common. If their labels are "
         "right, train on more images like them.",

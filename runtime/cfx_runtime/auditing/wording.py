@@ -225,6 +225,10 @@ def gate_sentence(compared: Comparison) -> str:
         text += f" It has no image with the labels of {counted(unmatched, 'file')}."
     if not compared["findings_compared"]:
         text += " Findings in words are compared only if both bundles can give them."
+    if not compared["adjustments_compared"]:
+        text += (
+            " The effect of colour, light and sharpness is compared only if both audits tested it."
+        )
     return text
 
 

@@ -1,6 +1,7 @@
 """`cfx audit`."""
 
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -134,6 +135,5 @@ def _paragraphs(found: Audit) -> Iterator[str]:
 
 
 def _details(point: overview.Point) -> list[str]:
-    lines = [*point.size, f"What to do: {point.next_step}"]
-    lines += [f"    {line}" for line in point.code.splitlines()]
-    return [f"  {line}" for line in lines]
+    lines = [f"  {line}" for line in (*point.size, f"What to do: {point.next_step}")]
+    return [*lines, *textwrap.indent(point.code, " " * 6).splitlines()]

@@ -96,10 +96,16 @@ class Duplicates:
     def notes(self) -> list[str]:
         notes = []
         if not self._training:
-            leaks = "only exact copies of them were" if self._built_from else "no leaks were"
-            notes.append(f"without the training images, {leaks} sought; give them with --train")
+            copies = "only exact copies" if self._built_from else "no copies"
+            notes.append(
+                f"the training images are not here, so {copies} of them were looked for among the "
+                "audited images; give them with --train"
+            )
         elif not self._training.has_neighbours:
-            notes.append("each error's nearest training images need a bundle from cfx build")
+            notes.append(
+                "errors were not compared with the most alike training images: that needs a "
+                "bundle from cfx build"
+            )
         if self._unseen:
             notes.append(
                 f"duplicates were not looked for in {counted(self._unseen, 'file')} that this "

@@ -57,11 +57,11 @@ def suspect_labels(
 def _of_an_error(row: Mistake, rival: str | None) -> Suspect:
     if rival is None:
         reason = (
-            f"The model calls it {row['predicted']} ({percent(row['probability'] or 0)}), and no "
+            f"The model predicts {row['predicted']} ({percent(row['probability'] or 0)}), and no "
             "finding says why: the label is wrong, or the image is hard for the model."
         )
     else:
-        reason = f"A duplicate is labelled {rival}, and the model calls it {row['predicted']}."
+        reason = f"A duplicate is labelled {rival}, and the model predicts {row['predicted']}."
     return Suspect(
         file=row["file"],
         label=row["label"],

@@ -38,29 +38,21 @@ def augment(image):
 """  # noqa: E501
 
 
-def change_in_words(control: str, amount: float) -> str:
-    """Such as "7% pinker"."""
-    return in_words(control, amount)
-
-
-def sentence(adjustment: Adjustment, errors_with_it: int, errors: int) -> str:
-    predicted, look = adjustment["predicted"], _look(adjustment)
-    text = (
-        f"The model relies on the whole picture's {adjustment['control']} to predict {predicted}, "
-        f"whose training images are {look} than the others"
+def sentence(adjustment: Adjustment) -> str:
+    return (
+        f"The model relies on the whole picture's {adjustment['control']} to predict "
+        f"{adjustment['predicted']}, whose training images are {_look(adjustment)} than the others"
     )
-    if errors_with_it:
-        text += f"; {errors_with_it:,} of the {errors:,} images wrongly predicted so have that look"
-    return text
 
 
 def advice(adjustment: Adjustment) -> str:
     control, predicted = adjustment["control"], adjustment["predicted"]
     return (
-        f"Check whether the images of {predicted} came from another camera, site or light. If "
-        f"{control} should not decide, retrain with it varied at random in every class: call "
-        "augment on each training image, as a tensor in 0..1 at the model's size, before it is "
-        f"normalised. Better still, add images of every class from each source."
+        f"Check whether the images of {predicted} came from another camera, site or lighting. If "
+        f"{control} should not count, train again with it varied at random in every class, as the "
+        "code does. Call its augment on each training image, as a tensor from 0 to 1 at the "
+        "model's size, before normalising. Better still, add images of every class from each "
+        "source."
     )
 
 
@@ -69,14 +61,14 @@ def proofs(adjustment: Adjustment) -> list[str]:
     sentences, shifted, undone = [], adjustment["shifted"], adjustment["undone"]
     if shifted:
         sentences.append(
-            f"Of {counted(shifted['tried'], 'correctly predicted image')} of other classes, "
-            f"{shifted['flipped']} flip to {adjustment['predicted']} when made "
-            f"{_look(adjustment)}; the opposite change flips {shifted['control']}."
+            f"Making {counted(shifted['tried'], 'image')} of other classes {_look(adjustment)} "
+            f"flips {shifted['flipped']} of them to {adjustment['predicted']}, while the opposite "
+            f"change flips {shifted['control']}."
         )
     if undone:
         sentences.append(
-            f"Undoing it in {counted(undone['tried'], 'error')} corrects {undone['flipped']}; "
-            f"the opposite change corrects {undone['control']}."
+            f"Taking that look out of {counted(undone['tried'], 'wrongly predicted image')} "
+            f"corrects {undone['flipped']} of them, while adding more corrects {undone['control']}."
         )
     return sentences
 

@@ -70,7 +70,9 @@ def find_causes(
     notes = _limits(model, patterns) + _limits_of_the_whole_picture(model, whole)
     if prover.unread:
         file = tally.files[min(prover.unread, key=prover.seed)]
-        notes.append(f"the tests in pixels leave out the files that are not here, such as {file}")
+        notes.append(
+            f"the tests that edit pictures leave out the files that are not here, such as {file}"
+        )
     findings = joined(words, of_patterns, tally)
     explained = _explained(findings, tally)
     if whole is None:
@@ -114,18 +116,24 @@ def _limits_of_the_whole_picture(model: AuditedModel, whole: WholePicture | None
     if whole is None:
         return [f"{looks}: build the bundle again, or give labelled training images with --train"]
     if whole.untested:
-        pairs = f"{MOST_PAIRS + whole.untested:,} pairs of a class and a look of the whole picture"
-        return [f"of the {pairs} that sets it apart, only the {MOST_PAIRS} clearest were tested"]
+        return [
+            f"the classes' training images differ in light, colour or sharpness in "
+            f"{MOST_PAIRS + whole.untested:,} ways, and only the {MOST_PAIRS} clearest were tested"
+        ]
     return []
 
 
 def _limits(model: AuditedModel, patterns: Sequence[Pattern]) -> list[str]:
     if not model.has_patches:
-        return ["patterns, and the proof of a finding in pixels, need a bundle from cfx build"]
+        return [
+            "nothing was pasted or erased to see which details the model relies on: those tests "
+            "need a bundle from cfx build"
+        ]
+    none = "cfx could not find patterns, the kinds of detail that the model relies on"
     if not model.traits.patterns:
-        return ["there are no patterns: they need a model with feature maps and a gradient"]
+        return [f"{none}: that needs a model with feature maps and a gradient"]
     if not patterns:
-        return ["there are no patterns: they need some dozens of training images of a class"]
+        return [f"{none}: that needs some dozens of training images of a class"]
     if not (model.traits.patterns.crops.has_pictures or model.crops_of(0)):
         why = "the bundle has no pictures, and the training images are not here"
         return [f"no pattern was pasted, so none can be a finding: {why}; give them with --train"]

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path
+from typing import cast
 
+from cfx_runtime.auditing.findings import adjustment_words
 from cfx_runtime.auditing.findings.pixel_tests import HOSTS
-from cfx_runtime.auditing.findings.trials import beats_its_control
-from cfx_runtime.auditing.schema import Finding, Pattern, Trial
+from cfx_runtime.auditing.findings.trials import beats_its_control, pushes
+from cfx_runtime.auditing.schema import Adjustment, Finding, Pattern, Trial
 from cfx_runtime.auditing.wording import counted, percent
 
 # A cue's test for each class.
@@ -27,7 +29,13 @@ def verdict(trial: Trial | None) -> Verdict:
         return Verdict.UNTESTED
     if beats_its_control(trial):
         return Verdict.SWAYS
-    return Verdict.UNCLEAR
+    return Verdict.PUSHES if pushes(trial) else Verdict.UNCLEAR
+
+
+def of_adjustment(adjustment: Adjustment) -> Verdict:
+    if adjustment["sways"]:
+        return Verdict.SWAYS
+    return verdict(adjustment["shifted"])
 
 
 def strength(trial: Trial | None) -> tuple[int, float, float]:
@@ -42,30 +50,36 @@ def strength(trial: Trial | None) -> tuple[int, float, float]:
 
 def proofs(tested: Pattern | Finding) -> list[str]:
     """Of the tests that were run."""
+    if "adjustment" in tested:
+        return adjustment_words.proofs(cast(Finding, tested)["adjustment"])
     sentences, pasted, erased = [], tested["pasted"], tested["erased"]
     if pasted:
-        sentences += _pasting(pasted, tested["predicted"])
+        sentences.append(_flips(pasted, tested["predicted"]))
     if erased:
         sentences.append(
             f"Erasing it from {counted(erased['tried'], 'wrongly predicted image')} corrects "
             f"{erased['flipped']} of them, while erasing another part corrects {erased['control']}."
         )
-    return sentences
+    return [*sentences, *_log_odds(pasted, tested["predicted"])]
 
 
-def _pasting(trial: Trial, predicted: str) -> list[str]:
-    sentences = [
-        f"Pasting it into {counted(trial['tried'], 'image')} of other classes flips "
-        f"{trial['flipped']} of them to {predicted}, while pasting an unrelated crop flips "
-        f"{trial['control']}."
+def _flips(pasted: Trial, predicted: str) -> str:
+    return (
+        f"Pasting it into {counted(pasted['tried'], 'image')} of other classes flips "
+        f"{pasted['flipped']} of them to {predicted}, while pasting an unrelated crop flips "
+        f"{pasted['control']}."
+    )
+
+
+def _log_odds(pasted: Trial | None, predicted: str) -> list[str]:
+    """Empty where the model does not give them."""
+    shift = pasted.get("log_odds") if pasted else None
+    if shift is None:
+        return []
+    return [
+        f"On average, pasting it changes the log-odds of {predicted} by "
+        f"{_signed(shift['change'])}, and the unrelated crop by {_signed(shift['control'])}."
     ]
-    shift = trial.get("log_odds")
-    if shift:
-        sentences.append(
-            f"On average it changes the log-odds of {predicted} by {_signed(shift['change'])}, "
-            f"against {_signed(shift['control'])} for the unrelated crop."
-        )
-    return sentences
 
 
 def _signed(number: float) -> str:
@@ -103,7 +117,7 @@ def cue_proofs(trials: CueTrials) -> list[str]:
     if not ranked:
         return []
     predicted, trial = ranked[0]
-    sentences = _pasting(trial, predicted)
+    sentences = [_flips(trial, predicted), *_log_odds(trial, predicted)]
     if trial["tried"] < HOSTS and not beats_its_control(trial):
         sentences.append(f"With fewer than {HOSTS} images the test can miss a cue, so audit more.")
     return sentences

@@ -228,7 +228,7 @@ def _finding(pair: Pair, adjustment: Adjustment, errors: Sequence[int], tally: T
         "p_value": min(x["p_value"] for x in trials),
         "training_share": round(pair.gap.share, 4),
         "training_share_elsewhere": round(pair.gap.share_of_rest, 4),
-        "sentence": adjustment_words.sentence(adjustment, len(rows), len(to_the_class)),
+        "sentence": adjustment_words.sentence(adjustment),
         "advice": adjustment_words.advice(adjustment),
         "adjustment": adjustment,
         "augmentation": adjustment_words.augmentation(pair.control, pair.amount),

@@ -22,8 +22,8 @@ def new_patterns(before: Baseline, now: Baseline, audit: Audit) -> list[NewFindi
         if len(files) >= _FEWEST_FILES and not _is_known(key.predicted, files, before.pattern_keys):
             name, predicted, errors = x["name"], x["predicted"], x["errors"]
             sentence = (
-                f'{counted(len(x["files"]), "image")} called {predicted} rest on "{name}", '
-                f"{errors:,} wrongly"
+                f'The model relies on "{name}" in {counted(len(x["files"]), "image")}, and gets '
+                f"{errors or 'none'} of them wrong"
             )
             listed = NewFinding(concept=name, predicted=predicted, count=errors, sentence=sentence)
             new.setdefault(name, listed)

@@ -1,8 +1,9 @@
 """What a finding's card shows beside its sentences."""
 
 from collections import Counter
+from itertools import zip_longest
 
-from cfx_runtime.auditing.schema import Audit, Finding
+from cfx_runtime.auditing.schema import Adjusted, Adjustment, Audit, Finding
 from cfx_runtime.statistics import Rate, rate
 
 NOT_COMPARED = "not compared"
@@ -22,6 +23,17 @@ def varied_files(finding: Finding, audit: Audit) -> list[str]:
         turns[file] = taken[labels[file]]
         taken[labels[file]] += 1
     return sorted(finding["files"], key=turns.__getitem__)
+
+
+def adjusted_examples(adjustment: Adjustment) -> list[tuple[Adjusted, bool]]:
+    """Each with whether the look was undone in it. The two tests take turns, the clearest first."""
+    examples = []
+    for turned, mended in zip_longest(adjustment["turned"], adjustment["mended"]):
+        if turned:
+            examples.append((turned, False))
+        if mended:
+            examples.append((mended, True))
+    return examples
 
 
 def error_rates(finding: Finding, audit: Audit) -> dict[str, Rate]:

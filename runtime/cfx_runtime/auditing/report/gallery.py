@@ -5,13 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageOps
 
+from cfx_runtime.adjustments.controls import in_words
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.collecting.tally import outcome_names
 from cfx_runtime.auditing.collecting.thumbnails import SIDE, UNTOUCHED, Picture, Thumbnails, sized
 from cfx_runtime.auditing.collecting.training_images import TrainingImages
 from cfx_runtime.auditing.findings.cues import Cue
 from cfx_runtime.auditing.report.duplicates import Member
-from cfx_runtime.auditing.schema import Audit, Mended, Mistake
+from cfx_runtime.auditing.schema import Adjusted, Audit, Mended, Mistake
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
@@ -93,6 +94,16 @@ class Gallery:
                 "What is erased",
             ),
             Picture.of(self._sized(after), "Erased"),
+        ]
+
+    def adjusted(self, example: Adjusted, control: str) -> list[Picture]:
+        pixels = self._thumbnails.read(example["file"])
+        if pixels is None:
+            return []
+        after = self._model.adjusted(pixels, control, example["amount"])
+        return [
+            Picture.of(self._sized(pixels), UNTOUCHED),
+            Picture.of(self._sized(after), f"Made {in_words(control, example['amount'])}"),
         ]
 
     def with_cue(self, file: str, cue: str) -> list[Picture]:

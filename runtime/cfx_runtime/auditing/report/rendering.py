@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from cfx_runtime.adjustments.controls import in_words
 from cfx_runtime.auditing import overview, wording
 from cfx_runtime.auditing.collecting.thumbnails import UNTOUCHED
 from cfx_runtime.auditing.findings import verdicts
@@ -14,6 +15,7 @@ from cfx_runtime.warning_codes import without_advice
 
 # After a folder or an underscore, before a number, and before the extension.
 _PLACES_TO_BREAK = re.compile(r"(?<=[/\\_])|(?<=[^\W\d])(?=\d)|(?=\.[^\W\d])")
+_COMMAND_OR_FLAG = re.compile(r"((?<!\S)--[a-z][a-z-]*|\bcfx-[a-z]+)")
 
 
 def rendered(template: str, **values: Any) -> Markup:
@@ -30,6 +32,13 @@ def _breakable(name: str) -> Markup:
     return Markup("<wbr>").join(_PLACES_TO_BREAK.split(name))
 
 
+def _with_code(text: str) -> Markup:
+    """Sets commands and flags apart. As plain words, they would break at their hyphens."""
+    parts = _COMMAND_OR_FLAG.split(text)
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(x) if n % 2 else x for n, x in enumerate(parts))
+
+
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -43,12 +52,14 @@ TEMPLATES.filters |= {
     "number": "{:,}".format,
     "percent": wording.percent,
     "sentence": wording.as_sentence,
+    "with_code": _with_code,
     "without_advice": without_advice,
 }
 TEMPLATES.globals.update(
     UNTOUCHED=UNTOUCHED,
     duplicates=duplicates,
     findings=findings,
+    in_words=in_words,
     overview=overview,
     patterns=patterns,
     spreadsheets=spreadsheets,

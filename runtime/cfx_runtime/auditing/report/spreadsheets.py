@@ -20,9 +20,7 @@ def labels_to_check(audit: Audit) -> str:
     ]
     for x in audit["labels_to_check"]:
         name = short_name(x["file"], audit["folder"])
-        rows.append(
-            (name, x["label"], x["predicted"], x["probability"], x["finding"], x.get("reason"))
-        )
+        rows.append((name, x["label"], x["predicted"], x["probability"], x["finding"], x["reason"]))
     return _csv_url(rows)
 
 
