@@ -115,7 +115,7 @@ def chance(bundle: Path, data: Path) -> None:
     for each in observe(model, cases):
         if isinstance(each, Observation):
             tally.add(each)
-    prover, patterns = Prover(model, tally), model.traits.patterns
+    prover, patterns = Prover(model, tally), model.descriptors.patterns
     assert patterns
 
     def anywhere(_: int, picture: Pixels) -> Box:

@@ -38,7 +38,7 @@ class Trials:
         self.labels = np.array([explainer.classes.index(x.parent.name) for x in self.files])
         self.probabilities = explainer.predict(self.files)
         pictures = map(model.manifest.preprocessing.apply, self.files)
-        self._descriptors = [model.traits.of(x, Explanation(Status.STALLED)) for x in pictures]
+        self._descriptors = [model.descriptors.of(x, Explanation(Status.STALLED)) for x in pictures]
 
     def suspects(self, labels: NDArray[np.int64]) -> list[int]:
         tally = Tally(self._model.manifest, self._model.method, self._folder)

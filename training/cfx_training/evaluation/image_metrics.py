@@ -111,4 +111,5 @@ def _found(subject: Subject, answers: Answers) -> tuple[list[Explanation], Pixel
     preprocessing = subject.manifest.preprocessing
     found = [result for result in answers.results if result.status is Status.FOUND]
     pictures = [preprocessing.apply(result.image) for result in found if result.image is not None]
-    return found, np.array(pictures, preprocessing.dtype).reshape(-1, *preprocessing.shape)
+    stacked: Pixels = np.array(pictures, preprocessing.dtype)
+    return found, stacked.reshape(-1, *preprocessing.shape)

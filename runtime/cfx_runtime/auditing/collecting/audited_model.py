@@ -79,7 +79,7 @@ class AuditedModel:
         for each in self.manifest.methods.values():
             for file in filter(None, (each.patches, each.patterns)):
                 self._names |= names_in_format_3(bundle.files[file])
-        self.traits = DescriptorReader(bundle, self._driver)
+        self.descriptors = DescriptorReader(bundle, self._driver)
         self.chunk_size = min(_ROWS_PER_CALL, self._driver.max_rows)
 
     def use_training_images(self, index: TrainingIndex) -> None:
@@ -96,8 +96,8 @@ class AuditedModel:
         return replace(result, changes=tuple(changes)) if result.changes else result
 
     def crops_of(self, pattern: int) -> list[Crop]:
-        assert self.traits.patterns
-        crops = self.traits.patterns.crops_of(pattern, self._training_picture)
+        assert self.descriptors.patterns
+        crops = self.descriptors.patterns.crops_of(pattern, self._training_picture)
         return [x._replace(source=self._names.get(x.source, x.source)) for x in crops]
 
     def _training_picture(self, source: str) -> Pixels | None:

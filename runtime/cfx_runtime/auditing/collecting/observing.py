@@ -57,5 +57,5 @@ def observe(model: AuditedModel, cases: Cases) -> Iterator[Observation | Skipped
             if answers[0].error:
                 yield skipped_file(file, Cause.NAN, answers[0].error)
             else:
-                descriptors = model.traits.of(pixels, answers[0])
+                descriptors = model.descriptors.of(pixels, answers[0])
                 yield Observation(file, truth, answers, pixels, drawn, descriptors)

@@ -154,5 +154,5 @@ def _observation(
     if not descriptors:
         with suppress(Error):
             pixels = model.manifest.preprocessing.apply(file)
-            descriptors = model.traits.of(pixels, result)
+            descriptors = model.descriptors.of(pixels, result)
     return Observation(file, truth, [result], pixels, descriptors=descriptors)

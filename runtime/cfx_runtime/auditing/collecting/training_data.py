@@ -131,7 +131,7 @@ def _records(model: AuditedModel, files: Sequence[Path]) -> Iterator[bytes | Err
             except Error as error:
                 yield error
                 continue
-            code = model.traits.code(pixels)
+            code = model.descriptors.code(pixels)
             record = digest(pixels) + fingerprint(pixels).tobytes()
             record += b"" if code is None else code.tobytes()
             if key:

@@ -56,7 +56,7 @@ def find_causes(
     words: Sequence[Finding],
     cues: Sequence[Cue],
 ) -> Causes:
-    prover, stored = Prover(model, tally), model.traits.patterns
+    prover, stored = Prover(model, tally), model.descriptors.patterns
     if model.has_patches or cues:
         log.info("testing in pixels")
     measures = model.training_measures
@@ -130,11 +130,11 @@ def _limits(model: AuditedModel, patterns: Sequence[Pattern]) -> list[str]:
             "need a bundle from cfx build"
         ]
     none = "cfx could not find patterns, the kinds of detail that the model relies on"
-    if not model.traits.patterns:
+    if not model.descriptors.patterns:
         return [f"{none}: that needs a model with feature maps and a gradient"]
     if not patterns:
         return [f"{none}: that needs some dozens of training images of a class"]
-    if not (model.traits.patterns.crops.has_pictures or model.crops_of(0)):
+    if not (model.descriptors.patterns.crops.has_pictures or model.crops_of(0)):
         why = "the bundle has no pictures, and the training images are not here"
         return [f"no pattern was pasted, so none can be a finding: {why}; give them with --train"]
     if len(patterns) > MOST_TESTED:
