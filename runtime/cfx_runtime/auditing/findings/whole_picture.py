@@ -26,8 +26,9 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.progress import progress
 
 MOST_PAIRS = 24
-# An error near the boundary turns with anything, so undoing alone must mend this share of them.
-_LEAST_MENDED = 1 / 3
+# An error near the boundary turns with anything, so where only undoing is beyond chance, it must
+# mend this share of the errors, and the shift must still turn this share of its images.
+_LEAST_MENDED, _LEAST_TURNED = 1 / 3, 1 / 12
 # Past this, as between grey and colour pictures, the opposite change would wreck the picture.
 _LARGEST_AMOUNT = 2.0
 _EXAMPLES = 6
@@ -84,7 +85,8 @@ def sways(shifted: Trial | None, undone: Trial | None) -> bool:
         return True
     if not (shifted and undone and beats_its_control(undone)):
         return False
-    return margin(shifted) > 0 and margin(undone) >= _LEAST_MENDED * undone["tried"]
+    turns_some = margin(shifted) >= _LEAST_TURNED * shifted["tried"]
+    return turns_some and margin(undone) >= _LEAST_MENDED * undone["tried"]
 
 
 def examine_whole_picture(
