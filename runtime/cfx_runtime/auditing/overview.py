@@ -206,13 +206,7 @@ def _duplicates(audit: Audit) -> Iterator[Point]:
     step = "Keep one image of each group, with the right label."
     if audit["leaked"]:
         step = "Split the data again, so that no picture is both trained on and audited."
-    yield Point(
-        sentences[0],
-        [" ".join(sentences[1:])] if sentences[1:] else [],
-        step,
-        "See the duplicates",
-        "duplicates",
-    )
+    yield Point(sentences[0], sentences[1:], step, "See the duplicates", "duplicates")
 
 
 def _labels(audit: Audit) -> Iterator[Point]:

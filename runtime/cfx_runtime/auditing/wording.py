@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.sentences import surely
@@ -72,9 +73,14 @@ def error_sentences(result: Explanation, words: Explanation | None = None) -> st
     return text
 
 
+def with_label(file: str, label: str | None) -> str:
+    """The label is left out where the file's folder gives it."""
+    return f"{file} ({label})" if label and label != Path(file).parent.name else file
+
+
 def nearest_in_words(nearest: Sequence[Neighbour]) -> str:
     """Empty if there are none."""
-    names = (f"{x['file']} ({x['label']})" if x["label"] else x["file"] for x in nearest)
+    names = (with_label(x["file"], x["label"]) for x in nearest)
     return f"Most alike in training: {', '.join(names)}" if nearest else ""
 
 

@@ -13,8 +13,8 @@ from cfx_runtime.auditing.findings import verdicts
 from cfx_runtime.auditing.report import duplicates, findings, patterns, spreadsheets
 from cfx_runtime.warning_codes import without_advice
 
-# After a folder or an underscore, before a number, and before the extension.
-_PLACES_TO_BREAK = re.compile(r"(?<=[/\\_])|(?<=[^\W\d])(?=\d)|(?=\.[^\W\d])")
+# After a folder or an underscore, and before a number.
+_PLACES_TO_BREAK = re.compile(r"(?<=[/\\_])|(?<=[^\W\d])(?=\d)")
 _COMMAND_OR_FLAG = re.compile(r"((?<!\S)--[a-z][a-z-]*|\bcfx-[a-z]+)")
 
 
