@@ -290,7 +290,7 @@ def test_a_common_cue_is_one_pattern_and_takes_in_nothing_else(seed):
 
 
 def test_a_window_changes_only_its_surroundings_and_its_controls_keep_clear(explainer):
-    random, donors = np.random.default_rng(0), AuditedModel(explainer)._patcher.bank.donors(0)
+    random, donors = np.random.default_rng(0), AuditedModel(explainer)._patcher.donors(0)
     for image in spotted(20)[0]:
         (left, right), (top, bottom) = (
             sorted(random.permutation(n)[:2].tolist()) for n in (31, 25)

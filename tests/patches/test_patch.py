@@ -186,4 +186,4 @@ def test_an_edit_says_when_it_has_pasted_a_defect(tiny):
     explainer = cfx.load(tiny.marks)
     added, mended = explainer.explain(SOUND[0], "dark"), explainer.explain(FLAWED[0], "pass")
     assert ([change.kind for change in added.changes], mended.changes) == (["added"], ())
-    assert "a patch added from a held-out image" in str(added)
+    assert added.changes[0].source == "a held-out image"

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Kind = Literal["erased", "added"]
+Kind = Literal["erased", "replaced", "added"]
 
 
 @dataclass(frozen=True)
 class Change:
     """`box` is (left, top, right, bottom) in the answer's `image` and `mask`.
 
-    `source` is the training file that the pixels came from, or `None` for the image itself.
+    An erasure removes something, and its filling is plain. A place is `replaced` if its filling
+    itself speaks for the target. `source` is the digest of the training picture that the pixels
+    came from, or `None` for the image itself.
     `probability` is the target's, after this change and those before it.
     """
 

@@ -110,7 +110,7 @@ STANDARD_OPTIONS = {
 # The runtime holds the search of `patch`, and so these go with it, for bundles of any format.
 PATCH_DEFAULTS: dict[str, bool | int | float | None] = {
     "confidence": None,
-    "max_steps": 20,
+    "max_steps": 11,
     "add": True,
     "borrow": True,
 }

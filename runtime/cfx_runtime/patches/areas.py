@@ -1,6 +1,5 @@
 """Parts of a picture, and the grid of cells on which they are found."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ Floats = NDArray[np.float32]
 Window = tuple[slice, slice]
 
 _CELLS_A_SIDE = 56
+# A share of the peak.
+_STRONG = 0.4
 
 
 def cell_size(shape: tuple[int, ...]) -> int:
@@ -38,22 +39,6 @@ def resized(plane: Floats, shape: tuple[int, ...]) -> Floats:
     return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
 
 
-def blurred(planes: NDArray[Any], sigma: float) -> Floats:
-    """Along the last two axes. Not by `@`, which may start BLAS threads beside ONNX Runtime's."""
-    down, across = (_gaussian(length, sigma) for length in planes.shape[-2:])
-    rows = np.einsum("ry,...yx->...rx", down, planes.astype(np.float32))
-    return np.asarray(np.einsum("...rx,cx->...rc", rows, across))
-
-
-def softened(plane: NDArray[Any], passes: int) -> Floats:
-    """A narrow blur, which for a large plane is far cheaper than `blurred`."""
-    soft = np.pad(plane.astype(np.float32), passes, mode="edge")
-    for _ in range(passes):
-        soft = soft[:-2] + soft[1:-1] + soft[2:]
-        soft = np.asarray((soft[:, :-2] + soft[:, 1:-1] + soft[:, 2:]) / 9)
-    return soft
-
-
 def grown(area: Area, radius: int) -> Area:
     """By squares and crosses in turn, whose sum is nearly round."""
     for step in range(radius):
@@ -69,10 +54,17 @@ def grown(area: Area, radius: int) -> Area:
 
 def connected(seed: Area, within: Area) -> Area:
     """The seed, and all of `within` that can be reached from it."""
-    count = -1
-    while count < (count := int(np.count_nonzero(seed))):
-        seed = seed | (grown(seed, 1) & within)
-    return seed
+    while True:
+        reached = seed | (grown(seed, 1) & within)
+        if np.array_equal(reached, seed):
+            return seed
+        seed = reached
+
+
+def around_the_peak(plane: Floats, reach: int) -> Area:
+    """The strong cells that are joined to the peak, up to `reach` cells from it."""
+    peak = peak_of(plane)
+    return connected(peak, (plane > _STRONG * plane.max()) & grown(peak, reach))
 
 
 def peak_of(plane: Floats) -> Area:
@@ -89,11 +81,3 @@ def window_around(area: Area) -> Window:
 def box_around(area: Area) -> tuple[int, int, int, int]:
     rows, columns = window_around(area)
     return columns.start, rows.start, columns.stop, rows.stop
-
-
-@cache
-def _gaussian(length: int, sigma: float) -> Floats:
-    apart = np.subtract.outer(np.arange(length), np.arange(length)) / sigma
-    # The floor keeps far weights from underflowing, which is slow.
-    weights = np.exp(-np.minimum(apart**2 / 2, 25))
-    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)

@@ -11,7 +11,7 @@ from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.drivers.interface import Driver, Tensors
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import RUNNER_UP
-from cfx_runtime.patches import areas
+from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats
 
 PREDICTION = ("probabilities", "logits", "scores", "novelty")
@@ -22,7 +22,6 @@ FEATURES = ("fine_features", "deeper_features")
 _BLUR = 0.8
 # The last map of a transformer may have no gradient, and must not hide the other.
 _LEAST_COARSE = 0.02
-_OCCLUSIONS_A_SIDE = 6
 # Orders labels whose probabilities have rounded to the same 0 or 1.
 _TIE_BREAK = 1e-6
 
@@ -103,12 +102,9 @@ class Attribution:
         """What these cells add together."""
         return float(self._smooth(place.shape)[place].sum()) * self.fine.size / place.size
 
-    def peak(self, place: Area) -> float:
-        return float(self._smooth(place.shape)[place].max())
-
     def _smooth(self, shape: tuple[int, ...]) -> Floats:
         blur = _BLUR * max(1, max(self.fine.shape) / 32)
-        return areas.resized(areas.blurred(np.nan_to_num(self.fine), blur), shape)
+        return areas.resized(planes.blurred(np.nan_to_num(self.fine), blur), shape)
 
 
 class Query(NamedTuple):
@@ -180,11 +176,11 @@ class Classifier:
 
 
 def by_occlusion(
-    picture: Pixels, whole: Prediction, outcome: int
+    picture: Pixels, whole: Prediction, outcome: int, parts_a_side: int = 6
 ) -> Generator[Query, Reply, Attribution]:
     """For a model without a gradient: what is lost when each part in turn becomes flat."""
     rows, columns = (
-        np.array_split(np.arange(side), min(side, _OCCLUSIONS_A_SIDE)) for side in picture.shape[:2]
+        np.array_split(np.arange(side), min(side, parts_a_side)) for side in picture.shape[:2]
     )
     losses = np.zeros((len(rows), len(columns)), np.float32)
     for row, column in np.ndindex(*losses.shape):

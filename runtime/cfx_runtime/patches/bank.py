@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,29 +12,67 @@ from PIL import Image
 
 from cfx_runtime.inputs.deep_files import stored_pixels
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.patches.areas import Floats
-from cfx_runtime.patches.matching import Pictures
+from cfx_runtime.patches import areas, planes
+from cfx_runtime.patches.areas import Area, Floats
+from cfx_runtime.patches.fillings import Canvas, nearness
+from cfx_runtime.patches.matching import Pictures, Surroundings
+from cfx_runtime.patches.strangeness import window_codes
 from cfx_runtime.similarity.digests import digest, source_id
 
 # The most pictures of one outcome, and how many of the first are tried as additions.
 DONORS, ADDED = 48, 16
 # Above this, a place may show the very thing that gives its picture's class.
 _TELLING = 0.4
+# A filling keeps off such a place where another fits nearly as well.
+_AVOIDED = 0.03
+# In cells: how far a sign reaches from its peak, and its margin.
+_REACH, _MARGIN = 20, 2
 _OUTCOMES_IN_MEMORY = 8
+
+
+def telling_place(evidence: Floats) -> Area:
+    """The cells that show a picture's class best, with a margin."""
+    return areas.grown(areas.around_the_peak(evidence, _REACH), _MARGIN)
+
+
+class Sign(NamedTuple):
+    """The `place` in which a donor shows its class."""
+
+    donor: int
+    place: Area
+    surroundings: Surroundings
 
 
 @dataclass(frozen=True)
 class Donors:
-    """The pictures of one outcome, the most convincing first, and their evidence for it."""
+    """The pictures of one outcome, the most convincing first, and their evidence for it.
 
-    sources: Sequence[str]
-    pixels: Sequence[Pixels]
-    evidence: Floats
+    `white` is the top of their range.
+    """
+
+    white: int
+    sources: Sequence[str] = ()
+    pixels: Sequence[Pixels] = ()
+    evidence: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @cached_property
     def plain(self) -> Pictures:
-        """To erase with, and so without what they show of their own class."""
-        return Pictures(self.pixels, list(self.evidence > _TELLING))
+        """To erase with, and so without the signs of their own class."""
+        avoided = (self.evidence > _TELLING) * _AVOIDED
+        return Pictures(self.pixels, self.white, avoided, mirrored=True)
+
+    @cached_property
+    def windows(self) -> Floats | None:
+        return window_codes(self.plain.cells()) if self.pixels else None
+
+    @cached_property
+    def signs(self) -> list[Sign]:
+        signs = []
+        for donor in [index for index, each in enumerate(self.evidence) if each.any()][:ADDED]:
+            cells = Canvas(self.pixels[donor], self.white).cells
+            place = planes.padded(telling_place(self.evidence[donor]), cells.shape[1:]) > 0
+            signs.append(Sign(donor, place, Surroundings(cells, nearness(place) * ~place, place)))
+        return signs
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,21 +155,27 @@ class Bank:
         strengths = self.strengths[self.uses[:, 0] == outcome]
         return float(np.median(strengths)) if len(strengths) else 0.0
 
-    def warm_up(self) -> None:
+    def warm_up(self, white: int) -> None:
         if not self.has_pictures:
             return
         for outcome in np.unique(self.uses[:, 0])[:_OUTCOMES_IN_MEMORY].tolist():
-            _ = self.donors(outcome).plain.spectra
+            donors = self.donors(outcome, white)
+            _ = donors.plain.spectra, donors.windows, donors.signs
 
     @cached_property
-    def donors(self) -> Callable[[int], Donors]:
+    def donors(self) -> Callable[[int, int], Donors]:
+        """By the outcome, and the top of the pictures' range."""
         return lru_cache(_OUTCOMES_IN_MEMORY)(self._donors)
 
-    def _donors(self, outcome: int) -> Donors:
+    def _donors(self, outcome: int, white: int) -> Donors:
         rows = np.flatnonzero((self.uses[:, 0] == outcome) & self.has_pictures)
         indices = self.uses[rows, 1].tolist()
-        evidence = np.divide(self.evidence[rows], 255, dtype=np.float32)
-        return Donors(self.sources[indices].tolist(), [*map(self.picture, indices)], evidence)
+        return Donors(
+            white,
+            self.sources[indices].tolist(),
+            [self.picture(index) for index in indices],
+            np.divide(self.evidence[rows], 255, dtype=np.float32),
+        )
 
 
 def names_in_format_3(file: bytes) -> dict[str, str]:

@@ -1,128 +1,176 @@
-"""Fill a hole in one picture from the windows of others whose ring around the hole fits best."""
+"""Find the picture, and the shift of it, that fits best around a hole of any shape.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A small hole may be filled from anywhere in any picture. A wide one leaves room only for small
+shifts, and so picks a picture of the same layout, whose straight lines and outline continue.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.inputs.depths import eight_bits
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.patches import areas
-from cfx_runtime.patches.areas import Area, Floats, Window
+from cfx_runtime.patches import areas, planes
+from cfx_runtime.patches.areas import Area, Floats
 
-# In cells.
-_RING, _NEAR, _FAR = 2, 1.5, 8.0
-_SHORTLIST = 6
-# Each adds to the ring's mean squared difference, in levels: a hole that lies wholly on what is to
-# be avoided, and the square of the difference in brightness.
-_AVOIDED, _BRIGHTNESS = 1e4, 0.01
+Spectra = NDArray[np.complex64]
 
-
-class Hole:
-    """`cells` are to be filled. `inside` and `ring` are pixels of `window`."""
-
-    def __init__(self, cells: Area, shape: tuple[int, ...]) -> None:
-        self.cells, self.cell, self.shape = cells, areas.cell_size(shape), shape[:2]
-        around = areas.grown(cells, _RING)
-        self.ring_cells, self.cell_window = around & ~cells, areas.window_around(around)
-        self.window = areas.window_around(areas.to_pixels(around, self.cell, shape))
-        self.inside, self.ring = (
-            areas.to_pixels(each, self.cell, shape)[self.window]
-            for each in (cells, self.ring_cells)
-        )
+# From this many cells a side, the search over all shifts takes every second cell.
+_CELLS_FOR_HALVING = 40
+_COLOUR_WEIGHT = 1.5
+# Each adds to the mean squared difference, in levels: a hole that lies wholly on what is to be
+# avoided, and the square of the difference in brightness.
+_AVOIDED, _BRIGHTNESS = 1e4, 0.05
+# How many pixels settle the last part of a shift.
+_SAMPLES = 384
 
 
 class Pictures:
-    """Pictures to search in, each with the cells that no hole should cover."""
+    """Pictures to fill from, each with how far a hole should avoid its cells, in 0..1.
 
-    def __init__(self, pixels: Sequence[Pixels], avoided: Sequence[Area]) -> None:
-        self.pixels, self._avoided = pixels, avoided
+    `white` is the top of their range. All matching is done in levels of 0..255.
+    """
+
+    def __init__(
+        self, pixels: Sequence[Pixels], white: int, avoided: NDArray[Any], mirrored: bool = False
+    ) -> None:
+        self._planes = [planes.of(each) for each in pixels]
+        self._avoided = planes.padded(avoided, (len(pixels), *planes.grid_of(pixels[0].shape)))
+        self.gain, self.cell = np.float32(255 / white), areas.cell_size(pixels[0].shape)
+        self.count, self._mirrored = len(pixels), mirrored
+
+    def planes(self, index: int) -> NDArray[Any]:
+        """The mirror images come after all the pictures."""
+        is_mirrored, picture = divmod(index, self.count)
+        return self._planes[picture][..., :: -1 if is_mirrored else 1]
+
+    def avoided(self, index: int) -> Floats:
+        is_mirrored, picture = divmod(index, self.count)
+        return self._avoided[picture, :, :: -1 if is_mirrored else 1]
+
+    def cells(self) -> Floats:
+        return np.array([planes.reduced(each, self.cell) * self.gain for each in self._planes])
 
     @cached_property
-    def spectra(self) -> NDArray[np.complex64]:
-        """Of the pictures in grey cells, of their squares, and of what to avoid."""
-        grey = np.array([_grey_cells(each) for each in self.pixels])
-        return np.asarray(np.fft.rfft2(np.array([grey, grey**2, self._avoided], np.float32)))
+    def spectra(self) -> Spectra:
+        """[kinds, rows, columns, pictures]: of each feature, their squares, and what to avoid."""
+        features = np.array([_features(each) for each in self.cells()])
+        avoided = planes.reduced(self._avoided, _stride(self._avoided.shape[1:]))
+        more = np.stack([np.square(features).sum(1), avoided], 1)
+        every = np.concatenate([features, more], 1)
+        if self._mirrored:
+            every = np.concatenate([every, every[..., ::-1]])
+        return np.ascontiguousarray(np.moveaxis(np.fft.rfft2(every), 0, -1), np.complex64)
 
 
 @dataclass(frozen=True)
 class Match:
-    """`window` of the picture `index` is like the hole's. `cost` is in squared levels."""
+    """A pixel of the hole's picture is like the one `down` and `across` of it in picture `index`.
 
+    `cost` is a mean squared difference, in levels.
+    """
+
+    among: Pictures
     index: int
-    window: Window
+    down: int
+    across: int
     cost: float
 
+    def moved(self) -> Floats:
+        """The matched picture's planes, in 0..255, moved over the hole's."""
+        other = planes.shifted(self.among.planes(self.index), self.down, self.across)
+        return np.asarray(other * self.among.gain)
 
-def best_matches(picture: Pixels, hole: Hole, among: Pictures) -> list[Match]:
-    """At most one in each picture. The cells choose a few, and their pixels settle the order."""
-    if not len(among.pixels) or not hole.ring.any():
-        return []
-    costs = _costs(_grey_cells(picture), hole, among)
-    least = costs.min((1, 2))
-    matches = []
-    for index in least.argsort(kind="stable")[:_SHORTLIST].tolist():
-        if least[index] < _AVOIDED / 2:
-            corner = np.unravel_index(costs[index].argmin(), costs.shape[1:])
-            matches.append(_refined(picture, hole, among.pixels[index], index, corner))
-    return sorted(matches, key=lambda match: match.cost)
+    def covers(self, share: Floats) -> float:
+        """How much of all that its picture has to avoid is taken by this share of each cell."""
+        avoided, cell = self.among.avoided(self.index), self.among.cell
+        moved = planes.shifted(avoided[None], self.down // cell, self.across // cell)
+        return float((moved * share).sum() / max(avoided.sum(), 1e-9))
 
 
-def in_the_light_of(place: Pixels, patch: Pixels, hole: Hole) -> Floats:
-    """The patch, with its ring's difference from the place's carried smoothly into the hole."""
-    differences = np.moveaxis(place.astype(np.float32) - patch, 2, 0) * hole.ring
-    cells = np.array([areas.to_cells(plane, hole.cell) for plane in (*differences, hole.ring)])
-    spread = areas.blurred(cells, _NEAR) + areas.blurred(cells, _FAR) / 16
-    light = [areas.resized(plane / spread[-1], hole.ring.shape) for plane in spread[:-1]]
-    return np.asarray((patch + np.stack(light, 2)).clip(0, np.iinfo(place.dtype).max))
+class Surroundings:
+    """What a filling should be like: `cells` of a picture, each with a weight, around a `hole`.
+
+    The weighted squared difference from another picture is a sum of correlations, so a few
+    Fourier transforms give it for every shift.
+    """
+
+    def __init__(self, cells: Floats, weights: Floats, hole: Area) -> None:
+        self._stride = _stride(hole.shape)
+        features, coarse = _features(cells), planes.reduced(weights, self._stride)
+        coarse /= max(coarse.sum(), 1e-9)
+        inside = planes.reduced(hole, self._stride)
+        self._grey = float((features[0] * coarse).sum())
+        self._energy = float((np.square(features) * coarse).sum())
+        kernels = [-2 * features * coarse, coarse[None], inside[None] * (_AVOIDED / inside.sum())]
+        self._kernels = np.fft.rfft2(np.concatenate(kernels)).conj()[..., None]
+
+        # Only the shifts that keep the hole inside the picture are transformed back.
+        (rows, columns), (height, width) = areas.window_around(inside > 0), inside.shape
+        self._downs = np.arange(-rows.start, height - rows.stop + 1)
+        self._acrosses = np.arange(-columns.start, width - columns.stop + 1)
+        frequencies = np.arange(width // 2 + 1)
+        counted = np.where((frequencies > 0) & (2 * frequencies < width), 2, 1) / inside.size
+        self._down_waves = _waves(self._downs, np.arange(height) / height)
+        self._across_waves = _waves(self._acrosses, frequencies / width) * counted.astype("f4")
+
+    def best(self, among: Pictures, skipped: Collection[int] = ()) -> Match | None:
+        """To the nearest cell or two. No picture with an index in `skipped` is taken."""
+        spectra = among.spectra
+        differences = spectra[0] * self._kernels[0]
+        for spectrum, kernel in zip(spectra[1:], self._kernels[1:], strict=True):
+            differences += spectrum * kernel
+        brighter = self._at_shifts(spectra[0] * self._kernels[-2]) - self._grey
+        costs = self._at_shifts(differences) + self._energy - (1 - _BRIGHTNESS) * brighter**2
+        costs[..., [*skipped]] = np.inf
+        column, row, index = np.unravel_index(costs.argmin(), costs.shape)
+        cost, scale = float(costs[column, row, index]), self._stride * among.cell
+        if cost == np.inf:
+            return None
+        down, across = int(self._downs[row]) * scale, int(self._acrosses[column]) * scale
+        return Match(among, int(index), down, across, cost)
+
+    def _at_shifts(self, spectra: Spectra) -> Floats:
+        """[acrosses, downs, pictures], from [rows, columns, pictures]."""
+        by_down = self._down_waves @ spectra.swapaxes(0, 1)
+        return np.asarray((self._across_waves @ by_down.swapaxes(0, 1)).real.swapaxes(0, 1))
 
 
-def _grey_cells(picture: Pixels) -> Floats:
-    """Centred, so that float32 keeps the small differences of large sums."""
-    grey = areas.to_cells(_grey(eight_bits(picture)), areas.cell_size(picture.shape))
-    return np.asarray(grey - 128)
-
-
-def _grey(picture: NDArray[np.generic]) -> Floats:
-    return np.asarray(np.einsum("...c->...", picture.astype(np.float32)) / picture.shape[-1])
-
-
-def _costs(grey: Floats, hole: Hole, among: Pictures) -> Floats:
-    """[pictures, tops, lefts]: the variance over the ring of each window less the hole's own."""
-    ring, inside = (x[hole.cell_window] for x in (hole.ring_cells, hole.cells))
-    weights, own = ring / ring.sum(), grey[hole.cell_window]
-    mean = float((own * weights).sum())
-    kernels = np.array([weights, weights * (own - mean), inside / inside.sum()], np.float32)
-    of_ring, of_own, of_inside = np.fft.rfft2(kernels, grey.shape).conj()
-    plain, squared, avoided = among.spectra
-    spectra = plain * of_ring, squared * of_ring - plain * (2 * of_own)
-    tops, lefts = np.subtract(grey.shape, ring.shape) + 1
-    means, rest = (
-        np.fft.irfft2(each, grey.shape)[:, :tops, :lefts]
-        for each in (spectra[0], spectra[1] + avoided * (_AVOIDED * of_inside))
-    )
-    variance = float((weights * (own - mean) ** 2).sum())
-    return np.asarray(rest - means**2 + variance + _BRIGHTNESS * (means - mean) ** 2)
-
-
-def _refined(
-    picture: Pixels, hole: Hole, other: Pixels, index: int, corner: Sequence[np.intp]
-) -> Match:
-    """The best window within half a cell of a corner. Its texture should be like the ring's."""
-    size, near = hole.ring.shape, np.arange(-(hole.cell // 2), hole.cell // 2 + 1)
-    tops, lefts = (
-        np.unique((start * hole.cell + near).clip(0, whole - side))
-        for start, whole, side in zip(corner, hole.shape, size, strict=True)
-    )
-    own = picture[hole.window]
-    rows, columns = (each[:: 2 * hole.cell - 1] for each in hole.ring.nonzero())
-    places = (tops[:, None, None] + rows) * hole.shape[1] + lefts[:, None] + columns
-    differences = other.reshape(-1, other.shape[2]).take(places, 0).astype(np.float32)
-    differences = np.moveaxis(differences - own[rows, columns], 3, 0).copy()
-    costs = (differences.var(3) + _BRIGHTNESS * differences.mean(3) ** 2).mean(0)
+def refined(match: Match, picture: Floats, weights: Floats) -> Match:
+    """To the pixel, by one channel of the cells that weigh most. `picture` is planes in 0..255."""
+    among, channel = match.among, len(picture) // 2
+    reach = _stride(weights.shape) * among.cell // 2
+    heavy = np.flatnonzero(weights > weights.max() / 4)
+    if not reach or not len(heavy):
+        return match
+    cell_rows, cell_columns = np.divmod(heavy[:: 1 + len(heavy) // _SAMPLES], weights.shape[1])
+    # Each cell lends another of its pixels, so that no thin line lies between the samples.
+    rows = cell_rows * among.cell + cell_columns % among.cell
+    columns = cell_columns * among.cell + cell_rows % among.cell
+    other = np.ascontiguousarray(among.planes(match.index)[channel])
+    near = np.arange(-reach, reach + 1)
+    tops = (rows + (match.down + near)[:, None]).clip(0, other.shape[0] - 1)
+    lefts = (columns + (match.across + near)[:, None]).clip(0, other.shape[1] - 1)
+    theirs = other.take(tops[:, None] * other.shape[1] + lefts) * among.gain
+    costs = (theirs - picture[channel, rows, columns]).var(2)
     row, column = np.unravel_index(costs.argmin(), costs.shape)
-    top, left = int(tops[row]), int(lefts[column])
-    window = slice(top, top + size[0]), slice(left, left + size[1])
-    return Match(index, window, float(costs.min()))
+    return replace(match, down=match.down + int(near[row]), across=match.across + int(near[column]))
+
+
+def _stride(grid: tuple[int, ...]) -> int:
+    return 2 if min(grid) >= _CELLS_FOR_HALVING else 1
+
+
+def _waves(shifts: NDArray[np.intp], frequencies: NDArray[Any]) -> Spectra:
+    return np.exp(2j * np.pi * np.outer(shifts, frequencies)).astype(np.complex64)
+
+
+def _features(cells: Floats) -> Floats:
+    """Grey, any colour, and how much detail there is. Centred, to keep float32's precision."""
+    axes = planes.opponent(cells - 128) / np.float32(len(cells) ** 0.5)
+    grey, colour = axes[:1], axes[1:] * _COLOUR_WEIGHT
+    detail = abs(grey - planes.blurred(grey, 1.0))
+    return planes.reduced(np.concatenate([grey, colour, detail]), _stride(cells.shape[1:]))

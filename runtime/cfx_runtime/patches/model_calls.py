@@ -13,8 +13,9 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import RUNNER_UP
 from cfx_runtime.patches.areas import Floats
 from cfx_runtime.patches.attribution import Classifier, Query
-from cfx_runtime.patches.bank import Bank
-from cfx_runtime.patches.search import Options, PatchSearch
+from cfx_runtime.patches.bank import Bank, Donors
+from cfx_runtime.patches.goals import Options
+from cfx_runtime.patches.search import PatchSearch
 from cfx_runtime.patches.turns import Batch, Turns
 from cfx_runtime.warning_codes import NO_TARGET_IMAGES
 
@@ -36,12 +37,15 @@ class Patcher:
         outcome = self.classifier.predict(picture).own if asked == RUNNER_UP else asked
         return self.classifier.attribute(picture, outcome)[1].evidence(picture.shape)
 
+    def donors(self, outcome: int) -> Donors:
+        return self.bank.donors(outcome, self._white)
+
     def warm_up(self, pictures: Pixels) -> None:
         """Twice, since only the second run shows how long a step takes."""
         some = pictures if self._driver.prefers_batches else pictures[:1]
         for outcome in [None, None] + [0, 0] * self.classifier.has_gradient:
             self.classifier.reply([Query(picture, outcome) for picture in some])
-        self.bank.warm_up()
+        self.bank.warm_up(self._white)
 
     def turns(self) -> Turns:
         return Turns(self.classifier, self._driver)
@@ -70,6 +74,7 @@ class Patcher:
             max_steps=int(value["max_steps"]),
             add=bool(value["add"]),
             borrow=bool(value["borrow"]),
+            white=self._white,
         )
         return PatchSearch(inputs["pixels"][row], options, self.bank, self.classifier.has_gradient)
 

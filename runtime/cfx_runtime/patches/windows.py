@@ -4,20 +4,19 @@ import numpy as np
 
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box
-from cfx_runtime.patches import areas
+from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats, Window
 from cfx_runtime.patches.bank import Donors
-from cfx_runtime.patches.fillings import Filling
-from cfx_runtime.patches.matching import Hole, Pictures, best_matches, in_the_light_of
+from cfx_runtime.patches.fillings import Canvas, feathered
+from cfx_runtime.patches.matching import Pictures, Surroundings, refined
 
-# Of the peak's evidence: what belongs to it. The others are in cells.
-_LEVEL, _REACH, _MARGIN = 0.4, 10, 3
+# In cells: how far a window reaches from its peak, its margin, and the ring that sets its light.
+_REACH, _MARGIN, _RING = 10, 3, 2
 _PLACES_TRIED = 64
 
 
 def around_the_peak(evidence: Floats) -> Area:
-    peak = areas.peak_of(evidence)
-    return areas.connected(peak, (evidence > _LEVEL * evidence.max()) & areas.grown(peak, _REACH))
+    return areas.around_the_peak(evidence, _REACH)
 
 
 def box_of(cells: Area, shape: tuple[int, ...]) -> Box:
@@ -49,38 +48,42 @@ def pasted(picture: Pixels, crop: Pixels, box: Box) -> Pixels:
     """The crop's rim serves as the ring by which its light is matched."""
     donor = picture.copy()
     donor[window_of(box)] = crop
-    hole = _hole(box, picture.shape, rim=2)
-    if not hole.ring.any():
+    hole = _hole(box, picture.shape, rim=_RING)
+    if hole.all():
         return donor
-    return _filled(picture, hole, donor[hole.window])
+    # Nothing is matched here, so any scale of levels will do.
+    return _filled(picture, Canvas(picture, 255), hole, Canvas(donor, 255).planes)
 
 
 def erased(picture: Pixels, box: Box, donors: Donors) -> Pixels:
     """With the best fit from the donors or the picture's other parts, or else a flat colour."""
-    hole = _hole(box, picture.shape, rim=0)
-    own = Pictures([picture], [areas.grown(hole.cells, 1)])
-    fits = [
-        (match.cost, among.pixels[match.index][match.window])
-        for among in (own, donors.plain)
-        for match in best_matches(picture, hole, among)[:1]
-    ]
-    if fits:
-        return _filled(picture, hole, min(fits, key=lambda fit: fit[0])[1])
-    flat = picture.copy()
-    flat[window_of(box)] = np.median(picture, (0, 1))
-    return flat
+    canvas, hole = Canvas(picture, donors.white), _hole(box, picture.shape, rim=0)
+    if hole.all() or not hole.any():
+        flat = picture.copy()
+        flat[window_of(box)] = np.median(picture, (0, 1))
+        return flat
+    own = Pictures([picture], donors.white, areas.grown(hole, 1)[None], mirrored=True)
+    around = Surroundings(canvas.cells, _ring(hole), hole)
+    matches = [around.best(among) for among in ([own, donors.plain] if donors.pixels else [own])]
+    best = min(filter(None, matches), key=lambda match: match.cost)
+    return _filled(picture, canvas, hole, refined(best, canvas.planes, _ring(hole)).moved())
 
 
-def _hole(box: Box, shape: tuple[int, ...], rim: int) -> Hole:
+def _hole(box: Box, shape: tuple[int, ...], rim: int) -> Area:
     """The box less a rim of cells, except at the picture's edge, where a cue often lies."""
-    outside = np.ones(shape[:2], bool)
-    outside[window_of(box)] = False
-    cells = areas.to_cells(outside, areas.cell_size(shape)) > 0.5
+    outside = np.ones((*shape[:2], 1), np.uint8)
+    outside[window_of(box)] = 0
+    cells = planes.reduced(planes.of(outside)[0], areas.cell_size(shape)) > 0.5
     inner = ~areas.grown(cells, rim)
-    return Hole(inner if inner.any() else ~cells, shape)
+    return inner if inner.any() else ~cells
 
 
-def _filled(picture: Pixels, hole: Hole, patch: Pixels) -> Pixels:
-    lit = in_the_light_of(picture[hole.window], patch, hole)
-    share = areas.softened(areas.grown(hole.inside, hole.cell // 2), hole.cell)
-    return Filling(hole.window, lit, share, None).put_in(picture)
+def _ring(hole: Area) -> Floats:
+    return (areas.grown(hole, _RING) & ~hole).astype(np.float32)
+
+
+def _filled(picture: Pixels, canvas: Canvas, hole: Area, other: Floats) -> Pixels:
+    light = planes.spread(canvas.difference(other), _ring(hole))
+    share = np.maximum(feathered(hole), hole)
+    filling = canvas.filling(other, light, share, np.ones(picture.shape[:2], bool), None)
+    return filling.put_in(picture) if filling else picture

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from cfx_runtime.limits import MAX_PATCH_BYTES
 from cfx_runtime.patches import areas
 from cfx_runtime.patches.attribution import Classifier
-from cfx_runtime.patches.bank import ADDED, DONORS, Bank
-from cfx_runtime.patches.fillings import place_of
+from cfx_runtime.patches.bank import ADDED, DONORS, Bank, telling_place
 from cfx_runtime.patches.patterns import Peak, peak_of
 from cfx_training.progress import progress
 
@@ -56,7 +55,7 @@ def _candidate(
         return Candidate(outcome, picture, np.zeros(grid, np.uint8), 0)
     attribution = classifier.attribute(pixels, outcome, with_features=True)[1]
     evidence = attribution.evidence(grid)
-    strength = attribution.strength(place_of(evidence))
+    strength = attribution.strength(telling_place(evidence))
     levels = (evidence * 255).round().astype(np.uint8)
     return Candidate(outcome, picture, levels, strength, peak_of(attribution, pixels.shape))
 

@@ -148,7 +148,7 @@ class AuditedModel:
 
     def erased(self, pixels: Pixels, box: Box, label: int) -> Pixels:
         assert self._patcher
-        return windows.erased(pixels, box, self._patcher.bank.donors(label))
+        return windows.erased(pixels, box, self._patcher.donors(label))
 
     def answers(self, pixels: Pixels, truths: Sequence[tuple[int, ...]]) -> list[list[Explanation]]:
         """For each image, an answer for each mistake, or else one that is `already_target`.
