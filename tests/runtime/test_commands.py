@@ -52,7 +52,7 @@ def test_a_figure_subtracts_what_its_method_starts_from(
 def test_a_failed_search_is_not_saved_or_printed_as_an_answer(mnist_bundle, folder, tmp_path):
     arguments = ("--target", 8, "--max-steps", 0, "--out", tmp_path / "out")
     run = cfx_command("explain", mnist_bundle, folder / "a", *arguments)
-    assert "No way to 8 was found: the search ran out of steps" in run.stdout
+    assert "No way to 8 at 99% was found: the search ran out of steps" in run.stdout
     assert (tmp_path / "out" / "x-to-8-step_limit.png").exists()
 
 
@@ -75,7 +75,7 @@ def test_bad_input_is_one_line(mnist_bundle, folder, arguments, message):
 
 def test_inspect_vouches_only_for_matching_answers(mnist_bundle, monkeypatch):
     assert "reference answers match" in cfx_command("inspect", mnist_bundle, "--check").stdout
-    monkeypatch.setattr(cfx.Explainer, "predict", lambda _, images: np.zeros((len(images), 10)))
+    monkeypatch.setattr(cfx.Explainer, "predict", lambda _, images, **__: np.zeros((len(images), 10)))
     assert "probabilities are off" in cfx_command("inspect", mnist_bundle, "--check").stderr
 
 
