@@ -1,76 +1,87 @@
-"""Measure `patch` on real photographs, and beside `edit` and Grad-CAM on the tiles."""
+"""Measure `patch` on real photographs, and draw a sheet of its answers for each question."""
 
-import os
 import resource
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
+from typing import Any
+from unittest import mock
 
 import click
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch.nn import functional
 
 import cfx_runtime as cfx
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.markdown_tables import Cell
-from cfx_training.data.sources import read_data
-from cfx_training.pixels import to_unit
-from cfx_training.user_model.loading.specs import load_classifier
+from cfx_runtime.patches import areas
+from cfx_runtime.patches.attribution import Classifier
+from reproduce.costs import prediction_seconds, timed, use_one_core
+from reproduce.held_out import called, points_at, true_flaw
 from reproduce.page import Page, page_option, runs_option
 
-T = TypeVar("T")
-
-_NEAR = 6
-_ON_A_SHEET, _COLUMNS = 24, 4
-# Each data set's cases: a class, and what its rightly classified images are asked for.
-_CASES = {
+_MOST_IMAGES, _ON_A_SHEET, _COLUMNS = 100, 40, 5
+# A leaf's background is spared if less than this share of the picture changes there.
+_SPARED = 0.05
+# Each data set's questions: a class, and what its rightly classified images are asked for. The
+# first is also asked without borrowing.
+_QUESTIONS = {
     "tiles": [("flawed", "sound"), ("sound", "flawed")],
     "solar": [("defective", "functional")],
+    "leaves": [("late_blight", "healthy"), ("early_blight", "healthy")],
+    "skin": [("melanoma", "nevus"), ("bcc", "melanoma")],
     "ultrasound": [("malignant", "benign"), ("benign", "normal")],
 }
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`cost` is in predictions of the same picture."""
+    """`cost` is in predictions of the same picture, and `network` is the classifier's part."""
 
     file: Path
     picture: Pixels
     result: cfx.Explanation
     cost: float
+    network: float
 
 
 @click.command()
 @click.argument("data", type=Path)
 @click.argument("models", type=Path)
+@click.option("--edit", is_flag=True, help="Only compare with `edit`, which trains for minutes.")
 @runs_option
 @page_option
-def main(data: Path, models: Path, runs: Path, page: Path) -> None:
-    """MODELS has a folder with a model.toml for each of tiles, solar and ultrasound in DATA."""
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    torch.set_num_threads(1)
-    rows = []
-    for name, cases in _CASES.items():
+def main(data: Path, models: Path, edit: bool, runs: Path, page: Path) -> None:
+    """MODELS has a folder with a model.toml for tiles, solar, leaves, skin and ultrasound."""
+    use_one_core()
+    if edit:
+        rows = _beside_edit(data, models / "tiles" / "model.toml", runs)
+        Page(page).table("patch beside edit", rows)
+        return
+    borrowing, alone = [], []
+    for name, questions in _QUESTIONS.items():
         explainer = _built(data / name, runs / f"{name}-patch", str(models / name / "model.toml"))
-        for source, target in cases:
-            answers = _answers(explainer, _called(explainer, data / name, source), target)
-            rows.append(_row(f"{name}, {source} to {target}", answers, runs))
+        for source, target in questions:
+            title = f"{name}, {source} to {target}".replace("_", " ")
+            files = _evenly(called(explainer, data / name, source), _MOST_IMAGES)
+            borrowing.append(_row(title, _answers(explainer, files, target), data, runs))
+            if (source, target) == questions[0]:
+                answers = _answers(explainer, files, target, borrow=False)
+                alone.append(_row(title, answers, data, runs / "own-pixels"))
     explainer = _built(data / "animals", runs / "animals-patch", "timm:resnet18.a1_in1k", True)
     wrong = [
         answer
         for label in explainer.classes
-        for answer in _answers(explainer, _called(explainer, data / "animals", label, False), label)
+        for answer in _answers(explainer, called(explainer, data / "animals", label, False), label)
     ]
-    Page(page).table("patches found", [*rows, _row("animals, wrong to right", wrong, runs)])
-    Page(page).table("patches compared", _compared(data, models / "tiles" / "model.toml", runs))
+    borrowing.append(_row("animals, wrong to right", wrong, data, runs))
+    Page(page).table("patches found", borrowing)
+    Page(page).table("patches without borrowing", alone)
 
 
 def _built(data: Path, bundle: Path, model: str, fit_head: bool = False) -> cfx.Explainer:
@@ -89,48 +100,83 @@ def _set_up(bundle: Path, *commands: Sequence[str | Path]) -> cfx.Explainer:
     return cfx.load(bundle, device="cpu", threads=1)
 
 
-def _called(explainer: cfx.Explainer, data: Path, label: str, rightly: bool = True) -> list[Path]:
-    files = sorted((data / "val" / label).iterdir())
-    are_right = explainer.predict(files).argmax(1) == explainer.classes.index(label)
-    return [file for file, is_right in zip(files, are_right, strict=True) if is_right == rightly]
+def _evenly(items: Sequence[Any], most: int) -> list[Any]:
+    count = min(most, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
 
 
-def _timed(work: Callable[..., T], *arguments: object, **options: object) -> tuple[T, float]:
-    started = time.process_time()
-    return work(*arguments, **options), time.process_time() - started
+@contextmanager
+def _timing_the_classifier() -> Iterator[list[float]]:
+    seconds, reply = list[float](), Classifier.reply
+
+    def timed_reply(*arguments: object) -> object:
+        replies, spent = timed(reply, *arguments)
+        seconds.append(spent)
+        return replies
+
+    with mock.patch.object(Classifier, "reply", timed_reply):
+        yield seconds
 
 
-def _answers(explainer: cfx.Explainer, files: Sequence[Path], target: str) -> list[Answer]:
+def _answers(
+    explainer: cfx.Explainer, files: Sequence[Path], target: str, **options: object
+) -> list[Answer]:
     answers = []
     for file in files:
         picture = np.asarray(Image.open(file).convert("RGB"))
-        result, seconds = _timed(explainer.explain, picture, target)
-        answers.append(Answer(file, picture, result, seconds / _prediction(explainer, picture)))
+        with _timing_the_classifier() as calls:
+            result, seconds = timed(explainer.explain, picture, target, **options)
+        unit = prediction_seconds(explainer, picture)
+        answers.append(Answer(file, picture, result, seconds / unit, sum(calls) / unit))
     return answers
 
 
-def _prediction(explainer: cfx.Explainer, picture: Pixels) -> float:
-    """In CPU seconds, with warm caches."""
-    return min(_timed(explainer.predict, [picture])[1] for _ in range(2))
-
-
-def _row(name: str, answers: Sequence[Answer], runs: Path) -> dict[str, Cell]:
-    _sheet(answers[:: -(-len(answers) // _ON_A_SHEET)]).save(runs / f"{name}.png")
-    found = [each.result for each in answers if each.result.status == "found"]
-    adding = sum(any(change.kind == "added" for change in each.changes) for each in found)
+def _row(title: str, answers: Sequence[Answer], data: Path, sheets: Path) -> dict[str, Cell]:
+    sheets.mkdir(exist_ok=True)
+    _sheet(_evenly(answers, _ON_A_SHEET)).save(sheets / f"{title}.png")
+    found = [each for each in answers if each.result.status == "found"]
+    erased = [x for x in found if all(change.kind == "erased" for change in x.result.changes)]
+    in_place = ""
+    if title.startswith("leaves"):
+        in_place = f"{sum(map(_spares_the_background, found)) / len(answers):.0%}"
+    elif title.startswith("tiles, flawed"):
+        in_place = _on_the_flaw(answers, data)
+    costs, network = [each.cost for each in answers], sum(each.network for each in answers)
     return {
-        "asked": name,
+        "asked": title,
         "images": len(answers),
         "found": f"{len(found) / len(answers):.0%}",
-        "found by adding": f"{adding / len(answers):.0%}",
-        "changes": f"{median(len(each.result.changes) for each in answers):.0f}",
+        "by erasing alone": f"{len(erased) / len(answers):.0%}",
+        "in the right place": in_place,
         "area": _area(answers),
-        "cost": f"{median(each.cost for each in answers):.1f}",
+        "cost": f"{median(costs):.1f}",
+        "p95": f"{np.quantile(costs, 0.95):.1f}",
+        "planning": f"{sum(costs) / network - 1:.2f}",
     }
 
 
 def _area(answers: Sequence[Answer]) -> str:
     return f"{median(float(np.mean(np.asarray(x.result.mask) > 0)) for x in answers):.1%}"
+
+
+def _spares_the_background(answer: Answer) -> bool:
+    """The background is all that is grey or mauve, no deep shadow, and reaches the edge."""
+    changed = np.asarray(answer.result.mask) > 0
+    picture = Image.fromarray(answer.picture).resize(changed.shape[::-1], Image.Resampling.BILINEAR)
+    red, green, blue = np.moveaxis(np.asarray(picture, int), 2, 0)
+    grey = (green - blue < 10) & (red - blue < 18) & (red + green + blue > 180)
+    edge = np.pad(np.zeros(np.subtract(grey.shape, 2), bool), 1, constant_values=True)
+    return bool((changed & areas.connected(edge & grey, grey)).mean() < _SPARED)
+
+
+def _on_the_flaw(answers: Sequence[Answer], data: Path) -> str:
+    hits = [points_at(_change(each), true_flaw(data, each.file)) for each in answers]
+    return f"{np.mean(hits):.0%}"
+
+
+def _change(answer: Answer) -> NDArray[np.generic] | None:
+    difference: NDArray[np.generic] = abs(np.asarray(answer.result.image, int) - answer.picture)
+    return difference.sum(2) if answer.result.status == "found" else None
 
 
 def _sheet(answers: Sequence[Answer]) -> Image.Image:
@@ -142,76 +188,29 @@ def _sheet(answers: Sequence[Answer]) -> Image.Image:
     return sheet
 
 
-def _compared(data: Path, model: Path, runs: Path) -> list[dict[str, Cell]]:
+def _beside_edit(data: Path, model: Path, runs: Path) -> list[dict[str, Cell]]:
     tiles, run = data / "tiles", runs / "tiles-clarity"
     patch = _built(tiles, runs / "tiles-patch", str(model))
     training: list[str | Path] = ["cfx-train", "clarity", tiles, "--classifier", model]
     exporting: list[str | Path] = ["cfx-export", run, runs / "tiles-edit"]
     edit = _set_up(runs / "tiles-edit", [*training, "--out", run], exporting)
-    files, images = _called(patch, tiles, "flawed"), len([*tiles.glob("train/*/*")])
-    pictures = [np.asarray(Image.open(file).convert("RGB")) for file in files]
-    masks = (Image.open(data / "tile-masks" / f"{file.stem}.png") for file in files)
-    flaws = [np.asarray(mask.convert("L")) > 127 for mask in masks]
-
-    def pointing(maps: Sequence[NDArray[np.generic] | None]) -> str:
-        return f"{np.mean([*map(_points_at, maps, flaws)]):.0%}"
-
+    files, images = called(patch, tiles, "flawed"), len([*tiles.glob("train/*/*")])
     rows = list[dict[str, Cell]]()
     for name, explainer in (("patch", patch), ("edit", edit)):
         answers = _answers(explainer, files, "sound")
         seconds = float((runs / f"tiles-{name}.seconds").read_text())
-        prediction = median(_prediction(patch, picture) for picture in pictures[:20])
+        prediction = median(prediction_seconds(patch, each.picture) for each in answers[:20])
         rows.append(
             {
                 "method": f"`{name}`",
                 "found": f"{np.mean([each.result.status == 'found' for each in answers]):.0%}",
-                "points at the flaw": pointing([*map(_change, answers)]),
+                "on the flaw": _on_the_flaw(answers, data),
                 "area": _area(answers),
                 "cost": f"{median(each.cost for each in answers):.1f}",
                 "set-up": f"{seconds / images / prediction:.1f}",
             }
         )
-    maps = (
-        ("`evidence()`", lambda x: patch.evidence(x, "flawed"), rows[0]["set-up"]),
-        ("Grad-CAM", _grad_cam(model, tiles, patch.classes.index("flawed")), "0"),
-    )
-    for name, draw, set_up in maps:
-        timed = [(*_timed(draw, each), _prediction(patch, each)) for each in pictures]
-        cost = f"{median(seconds / prediction for _, seconds, prediction in timed):.1f}"
-        cells = name, "", pointing([each[0] for each in timed]), "", cost, set_up
-        rows.append(dict(zip(rows[0], cells, strict=True)))
     return rows
-
-
-def _change(answer: Answer) -> NDArray[np.generic] | None:
-    difference: NDArray[np.generic] = abs(np.asarray(answer.result.image, int) - answer.picture)
-    return difference.sum(2) if answer.result.status == "found" else None
-
-
-def _points_at(plane: NDArray[np.generic] | None, flaw: NDArray[np.bool_]) -> bool:
-    if plane is None or not flaw.any():
-        return False
-    apart = np.argwhere(flaw) - np.unravel_index(plane.argmax(), plane.shape)
-    return bool(np.hypot(*apart.T).min() <= _NEAR)
-
-
-def _grad_cam(model: Path, data: Path, index: int) -> Callable[[Pixels], NDArray[np.generic]]:
-    """At a ResNet's last stage, in eager PyTorch. The backward pass stops there."""
-    network, stages = load_classifier(str(model), read_data(data).train).network, []
-
-    def keep(_: object, __: object, output: torch.Tensor) -> torch.Tensor:
-        stages.append(output.detach().requires_grad_())
-        return stages[-1]
-
-    network.requires_grad_(False).model.get_submodule("layer4").register_forward_hook(keep)
-
-    def draw(picture: Pixels) -> NDArray[np.generic]:
-        logit = network(to_unit(torch.tensor(picture[None])))[0, index]
-        (gradient,) = torch.autograd.grad(logit, stage := stages.pop())
-        plane = (stage.detach() * gradient.mean((2, 3), keepdim=True)).sum(1, keepdim=True).relu()
-        return functional.interpolate(plane, picture.shape[:2], mode="bilinear")[0, 0].numpy()
-
-    return draw
 
 
 if __name__ == "__main__":

@@ -5,14 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.patches import areas
+from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area
 from cfx_runtime.patches.bank import Donors
-from cfx_runtime.patches.fillings import Canvas, Filling, feathered, light_of, nearness, unlikeness
+from cfx_runtime.patches.fillings import Canvas, Filling, light_of, nearness, one_mark, unlikeness
 from cfx_runtime.patches.matching import Match, Pictures
-
-# A sign is the part of its place that differs from the picture by this share of the most.
-_SHOWN = 0.3
 
 
 def additions(picture: Pixels, donors: Donors, free: Area) -> Iterator[Filling]:
@@ -24,12 +21,13 @@ def additions(picture: Pixels, donors: Donors, free: Area) -> Iterator[Filling]:
     matches = sorted(((match, sign) for match, sign in fits if match), key=lambda x: x[0].cost)
     for match, sign in matches:
         other = Match(donors.plain, sign.donor, -match.down, -match.across, match.cost).moved()
-        hole = np.roll(sign.place, (match.down // canvas.cell, match.across // canvas.cell), (0, 1))
-        difference = canvas.difference(other)
-        overall, local = light_of(difference, nearness(hole) * ~hole)
+        shift = match.down // canvas.cell, match.across // canvas.cell
+        evidence = np.roll(planes.padded(donors.evidence[sign.donor], canvas.grid), shift, (0, 1))
+        hole, difference = np.roll(sign.place, shift, (0, 1)), canvas.difference(other)
+        ring = nearness(hole) * ~hole
+        overall, local = light_of(difference, ring)
         unlike = unlikeness(difference - overall - local)
-        shown = hole & areas.grown(unlike >= _SHOWN * unlike[hole].max(), 1)
-        source = donors.sources[sign.donor]
-        filling = canvas.filling(other, overall + local, feathered(shown), free, source)
+        share = one_mark(hole, evidence, unlike, planes.mean(unlike[None], ring).item()) * hole
+        filling = canvas.filling(other, overall + local, share, free, donors.sources[sign.donor])
         if filling:
             yield filling

@@ -6,7 +6,16 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats
 from cfx_runtime.patches.bank import Donors
-from cfx_runtime.patches.fillings import Canvas, Filling, feathered, light_of, nearness, unlikeness
+from cfx_runtime.patches.fillings import (
+    REACH,
+    Canvas,
+    Filling,
+    feathered,
+    light_of,
+    nearness,
+    one_mark,
+    unlikeness,
+)
 from cfx_runtime.patches.goals import Edit
 from cfx_runtime.patches.holes import Damage, Effort, Hole
 from cfx_runtime.patches.matching import Match, Pictures, Surroundings, refined
@@ -18,13 +27,9 @@ _SOUND_IN_THE_HOLE, _GUESSED = 0.7, 0.3
 _OWN_TELLING, _OWN_DOUBT = 0.25, 0.1
 # Of the difference in light: what is made up in colour, and what is left deep inside a hole.
 _COLOUR_MATCHED, _LEFT_DEEP_INSIDE = 0.5, 0.5
-# In cells: how far a flaw is followed beyond its hole.
-_REACH = 5
-# A small flaw goes on while it differs from its filling by a share of its clearest cell, and by
-# some times what the surroundings do. Wide damage needs more of the latter.
-_LINKED, _ABOVE_NOISE, _WIDE_ABOVE_NOISE = 0.25, 2.0, 2.5
-# The least evidence with which a flaw is followed.
-_BENEFIT_OF_DOUBT = 0.2
+# Damage goes on beyond its hole while it differs from the filling this many times as much as the
+# surroundings do.
+_ABOVE_NOISE = 2.5
 # In levels. A sound cell takes nothing of a filling that differs from it by this much.
 _ALIEN = 50.0
 # A filling holds a sign if it takes this share of the telling cells of its picture.
@@ -73,7 +78,7 @@ class Eraser:
         unlike = unlikeness(difference - light)
         noise = planes.mean(unlike[None], ring).item()
         if effort.narrow:
-            share = _one_flaw(hole, unlike, noise) * ~self._damage.backdrop
+            share = one_mark(hole.cells, hole.evidence, unlike, noise) * ~self._damage.backdrop
         else:
             share = _all_the_damage(hole, unlike, noise, self._damage.may_change)
         if is_own:
@@ -110,18 +115,9 @@ def _light(difference: Floats, ring: Floats, hole: Area) -> Floats:
     return np.asarray(grey + (overall - overall.mean()) * _COLOUR_MATCHED)
 
 
-def _one_flaw(hole: Hole, unlike: Floats, noise: float) -> Floats:
-    """Where the difference and the evidence are both strong, and all that is joined to that."""
-    telling = unlike * np.sqrt(hole.evidence) * hole.cells
-    least = max(_LINKED * unlike.flat[telling.argmax()], _ABOVE_NOISE * noise)
-    strong = unlike * np.sqrt(np.maximum(hole.evidence, _BENEFIT_OF_DOUBT)) > least
-    flaw = areas.connected(telling > telling.max() / 2, strong & areas.grown(hole.cells, _REACH))
-    return np.maximum(feathered(flaw), flaw)
-
-
 def _all_the_damage(hole: Hole, unlike: Floats, noise: float, may_change: Area) -> Floats:
     """The hole, and the damage that goes on beyond it."""
-    strong = (unlike * hole.doubt > _WIDE_ABOVE_NOISE * noise) & areas.grown(hole.cells, _REACH)
+    strong = (unlike * hole.doubt > _ABOVE_NOISE * noise) & areas.grown(hole.cells, REACH)
     beyond = areas.grown(areas.connected(strong & hole.cells, strong), 1) & may_change
     alien = (2 * unlike * (1 - hole.doubt) / _ALIEN - 1).clip(0, 1)
     return np.asarray(feathered(hole.cells | beyond) * (1 - alien) * may_change)

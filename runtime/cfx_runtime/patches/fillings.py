@@ -13,6 +13,13 @@ _NEAR, _EDGE = 3.0, 0.8
 # In levels. A place that differs by much more than the rest shows something else, not other light.
 _OUTLYING = 25.0
 _LEAST_SHARE = 0.05
+# In cells: how far a mark is followed beyond its hole.
+REACH = 5
+# A mark goes on while the two pictures differ by a share of its clearest cell, and by some times
+# what they do around it.
+_LINKED, _ABOVE_NOISE = 0.25, 2.0
+# The least evidence with which a mark is followed.
+_BENEFIT_OF_DOUBT = 0.2
 
 
 @dataclass(frozen=True)
@@ -92,3 +99,15 @@ def light_of(difference: Floats, weights: Floats) -> tuple[Floats, Floats]:
 def unlikeness(rest: Floats) -> Floats:
     """The size, in levels, of the difference that light does not explain."""
     return np.asarray(np.sqrt(np.square(planes.blurred(rest, 0.7)).mean(0)))
+
+
+def one_mark(hole: Area, evidence: Floats, unlike: Floats, noise: float) -> Floats:
+    """The share of each cell that takes a small mark out, or puts one in, and nothing more.
+
+    The mark is where the difference and the evidence are both strong, and all that is joined to it.
+    """
+    telling = unlike * np.sqrt(evidence) * hole
+    least = max(_LINKED * unlike.flat[telling.argmax()], _ABOVE_NOISE * noise)
+    strong = unlike * np.sqrt(np.maximum(evidence, _BENEFIT_OF_DOUBT)) > least
+    mark = areas.connected(telling > telling.max() / 2, strong & areas.grown(hole, REACH))
+    return np.maximum(feathered(mark), mark)
