@@ -12,6 +12,7 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
+from playwright.sync_api import expect
 
 import cfx_export
 import cfx_runtime as cfx
@@ -21,6 +22,7 @@ from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_training.data.sources import read_data
 from tests.commands import cfx_command, succeeded
 from tests.server.servers import serving
+from tests.server.test_page import downloaded, drawn
 from tests.small_models import CLASSES, balanced_model, blotches, described, saved
 from tests.tiny_clip import tiny_clip
 
@@ -205,6 +207,26 @@ def test_the_server_takes_and_gives_sixteen_bits(built):
     assert np.array_equal(cfx.Explanation.from_dict(upload).image, expected)
     viewable = from_png(base64.b64decode(upload["viewable"]), np.uint8)
     assert np.abs(viewable - (expected / 4095 * 255).clip(0, 255)).max() <= 0.51
+
+
+def test_the_page_shows_twelve_bits_in_their_greys_and_saves_all_sixteen(built, browser):
+    expected = built.explainer.explain(SCANS[0], borrow=False)
+    with serving(built.bundle) as server, browser.new_page() as page:
+        page.goto(f"http://{server.address}")
+        page.get_by_text("Drop an image here").wait_for()
+        page.set_input_files("#file", built.files[0])
+        expect(page.locator("#sentence")).to_have_text(expected.sentence)
+        seen, answer, change = (
+            drawn(page, re.compile(name))
+            for name in ("what the model saw", "counterfactual|best attempt", "difference")
+        )
+        _, saved_file = downloaded(page, re.compile("counterfactual|best attempt"))
+    scan, edited = SCANS[0, 3:27, 3:27, None], expected.image[3:27, 3:27]
+    for shown, levels in ((seen, scan), (answer, edited)):
+        assert np.abs(shown - (levels / 4095 * 255).clip(0, 255)).max() <= 0.51
+    is_coloured, moved = np.ptp(change, axis=2) > 0, np.abs(edited.astype(int) - scan).max(2)
+    assert (is_coloured[moved == moved.max()].all(), is_coloured[moved == 0].any()) == (True, False)
+    assert np.array_equal(from_png(saved_file, np.uint8), expected.image)
 
 
 def test_the_ray_stage_takes_and_gives_sixteen_bits(built):
