@@ -14,6 +14,7 @@ from cfx_export.exporting import plan_run
 from cfx_export.search.plans import Choices
 from cfx_training.runs import read_run
 from examples.keep_the_top import keep_the_top
+from tests.adjust import casts
 from tests.flawed_parts import SPOTS, spot_cnn, spotted
 from tests.shapes import (
     CLASSES,
@@ -117,6 +118,16 @@ class TinyRuns:
         return self.export(self.patches_run)
 
     @shared
+    def casts_run(self):
+        run = self.folder / "casts"
+        cfx_training.train_patches(casts.cast_pictures(30), run, casts.described())
+        return run
+
+    @shared
+    def casts(self):
+        return self.export(self.casts_run, pictures=False)
+
+    @shared
     def words_and_patches(self):
         model = {"factory": spot_cnn(), "height": 24, "width": 30, "classes": SPOTS}
         words = {"words": True, "clip": self.clip, "concepts": CONCEPTS}
@@ -201,7 +212,7 @@ class TinyRuns:
 BUNDLES = (
     *("baselines", "users_model", "onnx_model", "half_clarity", "marks"),
     *("concepts", "mlp_projector", "early_split", "linear", "half_concepts"),
-    *("label_pictures", "label_concepts", "patches", "label_patches"),
+    *("label_pictures", "label_concepts", "patches", "label_patches", "casts"),
 )
 
 

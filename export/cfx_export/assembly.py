@@ -63,13 +63,14 @@ class _Graphs:
                 fallback=each.fallback,
                 fused=fused,
                 opening=opening,
+                row_by_row=each.row_by_row,
             )
 
         searches = [*plan.rules.values(), *plan.fallbacks.values()]
         used = dict.fromkeys(["target", *(option for each in searches for option in each.defaults)])
         return Method(
             answer=plan.kind,
-            embed=embed,
+            embed=embed if plan.kind == "concepts" else None,
             locate=locate if plan.has_maps else None,
             prepare=self.add(f"{name}-prepare", stages.prepare(plan, classes)),
             finish=self.add(f"{name}-finish", stages.finish(plan, classes)),
@@ -80,6 +81,7 @@ class _Graphs:
             outputs=stages.declare_outputs(plan),
             fallbacks={key: search(key, each, False) for key, each in plan.fallbacks.items()},
             concepts=plan.concepts,
+            controls=plan.controls,
             compared_with=plan.compared_with,
             cautions=tuple(warning.message for warning in plan.warnings),
             caution_codes=tuple(warning.code for warning in plan.warnings),

@@ -9,7 +9,7 @@ from typing import Any
 from cfx_export.exporting import export
 from cfx_export.production_checks import check_before_training
 from cfx_export.temporary import private_folder
-from cfx_runtime.bundle.declarations import PATCH
+from cfx_runtime.bundle.declarations import ADJUST, PATCH
 from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.datasets.labels import Labelling, LabelMap, Location
 from cfx_runtime.errors import InputError
@@ -43,7 +43,7 @@ def build(
     label_column: str | None = None,
     label_map: LabelMap | None = None,
 ) -> dict[str, float]:
-    """Write a bundle whose default method is `patch`, and return its held-out quality.
+    """Write a bundle with the methods `patch` and `adjust`, and return its held-out quality.
 
     The bundle holds some of the training pictures, at most 32 MB, and no name or path.
 
@@ -89,7 +89,7 @@ def build(
         return export(
             run,
             out,
-            methods=[PATCH, "countex"] if words else [PATCH],
+            methods=[PATCH, ADJUST, "countex"] if words else [PATCH, ADJUST],
             expect=expect,
             pictures=pictures,
         )

@@ -74,7 +74,7 @@ def export(
         bundle: The folder to write. An earlier bundle there is replaced.
         methods: Names among those that the run supports. The first is the default. If left out, a
             Clarity run gives `clarity` and `edit`, a CounTEX run `countex`, and a run with patches
-            `patch`.
+            `patch` and `adjust`.
         objectives: Methods of one's own, by name: each a function of a `Case`.
         gradient: `"analytic"`, `"autodiff"`, or `"auto"` for analytic where that exists.
         expect: A CSV of files with the probabilities that production gave them.

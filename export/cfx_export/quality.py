@@ -4,7 +4,7 @@ import numpy as np
 
 from cfx_export.search.plans import BundlePlan
 from cfx_runtime.answers.status import Status
-from cfx_runtime.bundle.declarations import PATCH
+from cfx_runtime.bundle.declarations import ADJUST, PATCH
 from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.explainer import Explainer
 from cfx_training.progress import progress
@@ -16,7 +16,7 @@ _REPORTS = 8
 
 def share_found(explainer: Explainer, plan: BundlePlan, manifest: Manifest) -> dict[str, float]:
     """Search from held-out inputs to a random other class or label, with the default method."""
-    if manifest.default_method == PATCH:  # Its run holds no image out.
+    if manifest.default_method in (PATCH, ADJUST):  # Their run holds no image out.
         return {}
     inputs, classes = plan.held_out.numpy(), len(explainer.classes)
     if not plan.embed:  # Training shuffled them.

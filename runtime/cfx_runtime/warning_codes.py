@@ -92,6 +92,11 @@ NO_TARGET_IMAGES = CodedWarning(
     "image",
     "build it again from images that the classifier gives that class",
 )
+NO_TARGET_MEASURES = CodedWarning(
+    "no_target_measures",
+    "the bundle was built without images of the target, so there is nothing to adjust toward",
+    "build it again from data that has some",
+)
 TRAINING_PIXELS_NOT_SHARED = CodedWarning(
     "training_pixels_not_shared",
     "this server does not share training pixels, so the search could only erase with parts of "
@@ -118,6 +123,7 @@ _FOR_THE_OPERATOR = (
     UNGROUNDED_CONCEPTS,
     UNKNOWN_DOMAIN,
     NO_TARGET_IMAGES,
+    NO_TARGET_MEASURES,
     TRAINING_PIXELS_NOT_SHARED,
     NEAR_CHANCE,
     _NEAR_CHANCE_WITHOUT_A_CLASSIFIER,

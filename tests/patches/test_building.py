@@ -62,7 +62,7 @@ def test_a_fitted_head_and_words_share_one_bundle(tiny, tmp_path):
     assert cfx.load(tmp_path / "head").explain(NEW[2], "good").source == "shade"
     explainer = cfx.load(tiny.words_and_patches)
     assert (tiny.words_and_patches / "words.html").exists()
-    assert explainer.methods == ["patch", "countex"]
+    assert explainer.methods == ["patch", "adjust", "countex"]
     assert_mended(explainer, NEW[NEW_LABELS > 0])
     assert explainer.explain(NEW[1], "pass", method="countex").concepts
     assert explainer.explain_features(np.ones((1, 2), "f"), method="countex")[0].method == "countex"

@@ -31,10 +31,10 @@ def unit_value(pixels: Port) -> Value:
     return levels_value(pixels) / (255 if pixels.dtype == TensorProto.UINT8 else HIGHEST_LEVEL)
 
 
-def pixel_value(whole_levels: Value, shape: tuple[int, int, int]) -> Value:
+def pixel_value(whole_levels: Value, shape: tuple[int, int, int], bits: int = 8) -> Value:
     grey = shape[2] == 1
     levels = whole_levels.reshape_rows(*shape) if grey else whole_levels.transpose(0, 2, 3, 1)
-    return op("Cast", levels, to=TensorProto.UINT8)
+    return op("Cast", levels, to=TensorProto.UINT8 if bits == 8 else TensorProto.UINT16)
 
 
 def smooth_noise(preprocessing: Preprocessing, count: int, seed: int) -> Pixels:

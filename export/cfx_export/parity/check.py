@@ -38,8 +38,7 @@ def check_parity(
     tolerance: Tolerance,
     seed: int = 1,
 ) -> None:
-    is_large = math.prod(plan.held_out.shape[1:]) > _LARGE_INPUT
-    rows, moves = _FOR_LARGE_INPUTS if is_large else _USUAL
+    rows, _ = _rows_and_moves(plan.held_out)
     pixels = torch.from_numpy(plan.samples(rows, seed))
     inputs = pixels if plan.embed is None else plan.embed.in_torch(pixels)
     fed = {"features" if plan.embed else "pixels": inputs.numpy()}
@@ -53,11 +52,19 @@ def check_parity(
             if isinstance(reference, HostPlan):
                 check_hosted(bundle, method, reference, pixels[:2], tolerance)
                 continue
-            check = _MethodCheck(bundle, method, reference, fed, tolerance)
+            given = fed if method.embed else {"pixels": pixels.numpy()}
+            rows, moves = _rows_and_moves(inputs if method.embed else pixels)
+            given = {tensor: array[:rows] for tensor, array in given.items()}
+            limit = FLOAT16 if reference.rounds else tolerance
+            check = _MethodCheck(bundle, method, reference, given, limit)
             plans = [*reference.rules.values(), *reference.fallbacks.values()]
             searches = [*zip(method.searches, plans, strict=True)]
             for search, search_plan in progress(searches, f"checking {name}"):
                 check.search(search, search_plan, moves, seed)
+
+
+def _rows_and_moves(inputs: Tensor) -> tuple[int, int]:
+    return _FOR_LARGE_INPUTS if math.prod(inputs.shape[1:]) > _LARGE_INPUT else _USUAL
 
 
 @contextmanager
@@ -118,6 +125,9 @@ class _MethodCheck:
             ended = self._advanced(check, loop, search, state, moves, None)
             check.rule(f"the step rule of {search.loop}", bundle, prepared)
             self._advanced(check, unrolled, search, state, moves, search.steps_per_call)
+            if plan.gradient_checked_at is not None:
+                vector = plan.gradient_checked_at.repeat(rows, 1)
+                check.gradient(f"the gradient of {search.loop}", bundle, prepared, vector)
             self._ends(self._finish(ended))
             if search.opening and not start.any():
                 opening = Graph(bundle, search.opening, rows)
@@ -125,8 +135,8 @@ class _MethodCheck:
             if search.fused:
                 holder = bundle
                 if start.any():  # The bundle's own can only start from 0.
-                    vector = Port("vector", (self._plan.width,))
-                    outputs = fused_graph(self._plan, plan, classes, vector)
+                    port = Port("vector", (self._plan.width,))
+                    outputs = fused_graph(self._plan, plan, classes, port)
                     holder = with_graph(bundle, search.fused, outputs)
                 fused = Graph(showing_its_vector(holder, search.fused), search.fused, 1)
                 self._whole(check, fused, given | {"vector": start.numpy()}, moves)

@@ -26,6 +26,8 @@ from cfx_runtime.drivers.interface import NEXT, Tensors
 # A score's tolerance grows with it up to here. Below lie offsets, such as an edit's, and above,
 # where a search has long ended, a graph may overflow.
 _LARGE_SCORE = 10
+# In log-odds for each unit of the vector. One below this moves nothing.
+_NEGLIGIBLE_GRADIENT = 0.1
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,28 @@ class PathCheck:
             actual = torch.from_numpy(tensors[NEXT + "move"]).nan_to_num(0, 0, 0)
             errors = (actual - expected).norm(dim=1) / (expected.norm(dim=1) + 1e-9)
             require(name, errors[known.scores[step] <= 0], self._tolerance.relative)
+
+    def gradient(self, name: str, bundle: Bundle, prepared: Tensors, vector: Tensor) -> None:
+        """The objective alone, at one vector for each row."""
+        port = Port("vector", (vector.shape[1],))
+        outputs = {port.renamed("gradient"): self._plan.objective(port).score_gradient}
+        graph = Graph(with_graph(bundle, name, outputs), name)
+        actual = torch.from_numpy(graph(prepared | {"vector": vector.numpy()})["gradient"])
+
+        def expected(rounding: Rounding) -> Tensor:
+            with rounding:
+                objective = self._plan.in_torch(self._inputs, self._settings)
+                return _gradients(objective, vector).score_gradient
+
+        exact = expected(Rounding())
+        length = exact.norm(dim=1) + _NEGLIGIBLE_GRADIENT
+        errors, spread = (actual - exact).norm(dim=1) / length, torch.zeros(len(vector))
+        for rounding in noisy_roundings(self._tolerance.noise):
+            if (errors <= self._tolerance.relative + spread).all():
+                break
+            apart = (expected(rounding) - exact).norm(dim=1) / length
+            spread = spread.fmax(apart * TIMES_THE_SPREAD)
+        require(name, errors, self._tolerance.relative + spread)
 
     def _replay(self, path: Tensor, rounding: Rounding) -> _Replay:
         with rounding:

@@ -48,6 +48,8 @@ class SearchPlan:
     `defaults` names every option that the search reads. A rule that mostly ends within a few
     steps gives their number as `opening_steps`, and CUDA then runs such a request as one graph.
     A search with later phases lists a vector in up to two, for the parity check to start from too.
+    Where a step's moves say little about the gradient, that is compared `gradient_checked_at` a
+    vector. If a step costs whole predictions, the CPU should search a batch `row_by_row`.
     """
 
     objective: Objective
@@ -58,6 +60,8 @@ class SearchPlan:
     opening_steps: int = 0
     fallback: str | None = None
     also_checked_from: tuple[Tensor, ...] = ()
+    gradient_checked_at: Tensor | None = None
+    row_by_row: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ class MethodPlan:
     `outcome_in_torch` takes the method's input, the vector, and the graph's answer to classify,
     and then any mask inputs by name. What depends on the indices of the source and the target comes
     from `for_target`, and its outputs have references in `extras_in_torch`.
+    `controls` name the columns of the vector of a method that answers with a picture. One that
+    `rounds` runs a float16 or quantised network.
     """
 
     kind: Literal["image", "concepts"]
@@ -89,7 +95,8 @@ class MethodPlan:
     for_target: Callable[[Value, Value], Mapping[Port, Value]] | None = None
     extras_in_torch: Callable[[Tensor, Tensor, Settings[Tensor]], dict[str, Tensor]] | None = None
     has_maps: bool = False
-    # The column of the vector that numbers what an answer adds from another image.
+    controls: tuple[str, ...] = ()
+    rounds: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,7 +126,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class BundlePlan:
-    """With `embed`, `predict` and the methods start from its features instead of from pixels.
+    """With `embed`, `predict` and the concept methods start from its features, not from pixels.
 
     `methods` are built only when chosen. Unless the user chooses, the first `usual_methods` are,
     and the very first is the default. `custom` builds a user's.

@@ -11,6 +11,7 @@ from cfx_runtime.answers import sentences
 from cfx_runtime.answers.changes import Change
 from cfx_runtime.answers.fields import MOST_NAMED, Fields
 from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.declarations import ADJUST
 from cfx_runtime.drawing import strips
 from cfx_runtime.drawing.strips import Panel
 from cfx_runtime.drawing.whole_pictures import (
@@ -31,6 +32,9 @@ _ABOUT_MAPS = (
     "A map can show where an object is. Do not rely on it for a part of one, such as an ear."
 )
 _ABOUT_WORDS = "The words are changes to what the model sees in the picture; no picture was edited."
+_ABOUT_ADJUSTING = (
+    "Any change can tip a close call. An audit tests whether the model relies on this one."
+)
 _ABOUT_SCORES = (
     "Percentages are the model's own scores, not the chance that it, or this answer, is right."
 )
@@ -90,6 +94,8 @@ def small_print(result: Fields, has_maps: bool) -> list[str]:
         lines.append(_ABOUT_MAPS)
     if result.concepts and result.image is None:
         lines.append(_ABOUT_WORDS)
+    if result.method == ADJUST and result.status is Status.FOUND:
+        lines.append(_ABOUT_ADJUSTING)
     if result.status is not Status.INVALID_INPUT:
         lines.append(_ABOUT_SCORES)
     return lines
@@ -169,12 +175,11 @@ def _beside_the_input(
     if redrawn is not None:
         start, compared = without_grey_axis(redrawn), "from the reconstruction"
         panels.append(Panel(whole.showing(start), "reconstruction", ["redrawn, before any change"]))
+    panels.append(Panel(whole.showing(answer), *answer_caption(result), has_failed(result)))
+    if result.method == ADJUST:  # Every pixel changes, and "brighter" says nothing of a tint.
+        return panels
     change = whole.showing(strips.difference(answer, start, given.preprocessing.white))
-    return [
-        *panels,
-        Panel(whole.showing(answer), *answer_caption(result), has_failed(result)),
-        Panel(change, "difference", [compared, DIFFERENCE_KEY]),
-    ]
+    return [*panels, Panel(change, "difference", [compared, DIFFERENCE_KEY])]
 
 
 def _answer_alone(result: Fields) -> list[Panel]:

@@ -2,8 +2,10 @@
 
 import math
 
+from cfx_runtime.adjustments.controls import in_words
 from cfx_runtime.answers.fields import MOST_NAMED, Fields
 from cfx_runtime.answers.status import Status
+from cfx_runtime.bundle.declarations import ADJUST
 
 _WHY_NOT = {
     Status.STEP_LIMIT: "the search ran out of steps",
@@ -11,6 +13,7 @@ _WHY_NOT = {
     Status.TIME_LIMIT: "the search ran out of time",
     Status.NOT_CONFIRMED: "the search ended, but the model does not agree with its result",
 }
+_ADJUSTING_FELL_SHORT = "adjusting the picture toward its training images was not enough"
 _REGION_TOO_NARROW = "what decides the class may lie outside it, so try a wider one"
 
 
@@ -24,6 +27,8 @@ def sentence(result: Fields) -> str:
     if changed_nothing(result):
         stays = f"{result.target} stays at {percent(result.probability)}"
         return f"{called}. {_failure(result)}. Nothing was changed, so {stays}."
+    if result.method == ADJUST:
+        return f"{called}. {_adjustment(result)}."
     change = _change(result)
     if result.status is not Status.FOUND:
         best = f"The best attempt, with {change}, gives" if change else "The best attempt gives"
@@ -50,6 +55,8 @@ def percent(share: float | None) -> str:
 
 def changed_nothing(result: Fields) -> bool:
     """Whether a search that edits the picture failed, and left it as it was, to the eye."""
+    if result.method == ADJUST:
+        return result.status is not Status.FOUND and not result.concepts
     if result.mask is None or result.status is Status.FOUND:
         return False
     # An edit may fill black with black. Its distance is a sum over pixels of 0..1.
@@ -65,7 +72,9 @@ def concept_change(name: str, weight: float) -> str:
 
 
 def concept_note(result: Fields, name: str, weight: float) -> str:
-    """Why a concept is ungrounded, or nothing. Each reason agrees with `seen`."""
+    """A control's amount in words, or why a concept is ungrounded, which agrees with `seen`."""
+    if result.method == ADJUST:
+        return f" ({in_words(name, weight)})"
     if name not in result.ungrounded:
         return ""
     if name in dict(result.seen):
@@ -73,6 +82,15 @@ def concept_note(result: Fields, name: str, weight: float) -> str:
     else:
         reason = f"no sign that {result.target} has more" if weight > 0 else "not clearly seen here"
     return f" ({reason})"
+
+
+def _adjustment(result: Fields) -> str:
+    subject = "the region" if result.options.get("region") else "it"
+    change = _listed([in_words(*pair) for pair in result.concepts] or ["as it is"])
+    if result.status is Status.FOUND:
+        return f"It would be {surely(result.target, result.probability)} if {subject} were {change}"
+    reached = f"{result.target} would reach only {percent(result.probability)}"
+    return f"{_failure(result)}. If {subject} were {change}, {reached}"
 
 
 def _change(result: Fields) -> str:
@@ -101,6 +119,8 @@ def _failure(result: Fields) -> str:
     wanted = f"{result.target} at {100 * confidence:g}%" if confidence else result.target
     if result.options.get("region") and result.status in (Status.STEP_LIMIT, Status.STALLED):
         return f"No way to {wanted} was found inside the region: {_REGION_TOO_NARROW}"
+    if result.method == ADJUST and result.status is Status.STALLED:
+        return f"No way to {wanted} was found: {_ADJUSTING_FELL_SHORT}"
     return f"No way to {wanted} was found: {_WHY_NOT[result.status]}"
 
 

@@ -76,6 +76,7 @@ REPORTED: dict[str, OutputType] = {
 COMMON_OUTPUTS = frozenset({*REPORTED, "answer", "point"})
 # The method whose search the host runs. It has no vector, and so no `point`.
 PATCH = "patch"
+ADJUST = "adjust"
 # The output of a method that changes only part of the picture: how much of each pixel is new.
 MASK = "mask"
 # Those of a grounded method: the highest strengths, their concepts, and how many of those the
@@ -101,7 +102,7 @@ STANDARD_OPTIONS = {
         Option("count", "max_steps", help="Give up after this many steps."),
         Option("positive", "learning_rate", help="For adam and sgd."),
         Option("non_negative", "distance_weight", help="The weight of adam's and sgd's distance."),
-        Option("positive", "radius", help="The longest step, or the sparse rule's largest weight."),
+        Option("positive", "radius", help="The longest step, or a sparse rule's largest weight."),
         Option("flag", "add", help="Let patch add other images' pixels if erasing is not enough."),
         Option("flag", "borrow", help="Let patch use the training pictures in the bundle."),
         Option("flag", "grounded", help="Use concepts for which the image gives evidence."),

@@ -55,6 +55,7 @@ class Search:
     fallback: str | None = None
     fused: str | None = None
     opening: str | None = None
+    row_by_row: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,13 @@ class Method:
     patches: str | None = None
     patterns: str | None = None
     added_column: int | None = None
+    controls: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What the vector's columns are called, if anything. An answer gives them as `concepts`."""
+        return self.concepts or self.controls
+
     has_gradient: bool = True
 
     @cached_property

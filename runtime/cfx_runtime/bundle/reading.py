@@ -165,9 +165,9 @@ def _check_sizes(bundle: Bundle, folder: Path) -> None:
         )
     ]
     for method in manifest.methods.values():
-        if method.concepts:
+        if method.columns:
             width = method.rules[method.default_rule].state["vector"].width
-            sizes.append(("concepts", (len(method.concepts),), (width,)))
+            sizes.append(("concepts", (len(method.columns),), (width,)))
     for name, stated, actual in sizes:
         if stated != actual:
             raise BundleError(

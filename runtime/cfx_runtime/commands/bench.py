@@ -17,6 +17,7 @@ from cfx_runtime.bench.machine import describe_machine
 from cfx_runtime.bench.slowdown import compare
 from cfx_runtime.bench.timings import Measurement, measure
 from cfx_runtime.bench.workloads import Setup, Workload, read_images, with_targets
+from cfx_runtime.bundle.declarations import ADJUST
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.commands.reporting import Command, note
 from cfx_runtime.errors import InputError, OccupiedFolderError
@@ -33,7 +34,7 @@ _CALLS_IN_TIME, _BRIEF_SECONDS = 4, 0.5
 @click.command(cls=Command, context_settings={"show_default": True})
 @click.argument("path", metavar="BUNDLE", type=Path)
 @click.argument("inputs", metavar="[IMAGE_OR_FOLDER]...", type=Path, nargs=-1)
-@click.option("--method", "methods", multiple=True, help="By default, every method.")
+@click.option("--method", "methods", multiple=True, help="By default, all; --against skips adjust.")
 @click.option("--step-rule", help="By default, each method's own.")
 @click.option(
     "--batch",
@@ -152,4 +153,7 @@ def _shared_methods(bundles: Sequence[Bundle]) -> list[str]:
     shared = [name for name in first if name in last]
     if not shared:
         raise InputError("the two bundles have no method in common")
+    # Many images have no answer by adjusting, so it would fail a gate that nobody meant for it.
+    if len(bundles) > 1 and shared != [ADJUST]:
+        return [name for name in shared if name != ADJUST]
     return shared

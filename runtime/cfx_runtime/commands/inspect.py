@@ -77,8 +77,8 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
             pictures = bundle.files[method.patches]
             count = len(Bank.read(pictures).ends)
             yield "  pictures", f"{count} of your training images, {len(pictures) / 1e6:.1f} MB"
-        if method.concepts:
-            yield "  concepts", names(method.concepts)
+        if method.columns:
+            yield "  concepts", names(method.columns)
 
 
 def _pairs(values: Mapping[str, object]) -> str:

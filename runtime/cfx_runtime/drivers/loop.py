@@ -122,6 +122,8 @@ class LoopDriver:
                 inputs = inputs | self._timed(self._stages_for(inputs), method.embed, inputs, rows)
             wide = search.state["vector"].width > self._serial_width
             stages = self._parallel if wide else self._stages_for(inputs)
+            if search.row_by_row and rows > 1 and deadline == math.inf and lap is no_lap:
+                return self._row_by_row(method, search, inputs)
             alone = rows == 1 and search.fused and lap is no_lap
             if alone and (whole := self._at_once(stages, method, search, inputs, deadline)):
                 return whole | _NOT_RUNNING
@@ -158,6 +160,13 @@ class LoopDriver:
         outputs = stages[graph](tensors)
         self.pace.record(graph, rows, started)
         return outputs
+
+    def _row_by_row(self, method: Method, search: Search, inputs: Tensors) -> Tensors:
+        """A batch's loop also takes the gradient of rows that have ended, and `fused` does not."""
+        rows = range(row_count(inputs))
+        each = [{name: tensor[[row]] for name, tensor in inputs.items()} for row in rows]
+        ends = [self.search(method, search, one, math.inf) for one in each]
+        return {name: np.concatenate([end[name] for end in ends]) for name in ends[0]}
 
     def _at_once(
         self, stages: _Stages, method: Method, search: Search, inputs: Tensors, deadline: Deadline

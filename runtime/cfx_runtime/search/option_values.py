@@ -39,8 +39,8 @@ def checked(method: Method, name: str, value: Any, reading: Reading) -> Any:
         return _array(name, method.inputs[name], value)
     if method.inputs[name].type == "mask":
         return read_region(name, value, reading)
-    listed = np.zeros(len(method.concepts), np.float32)
-    listed[concept_indices(name, method.concepts, value)] = 1
+    listed = np.zeros(len(method.columns), np.float32)
+    listed[concept_indices(name, method.columns, value)] = 1
     return listed if method.inputs[name].type == "chosen" else 1 - listed
 
 
@@ -61,7 +61,7 @@ def stated(method: Method, name: str, value: Any) -> Any:
         return None if value is None else kind(value)
     if (listed := {"chosen": 1, "excluded": 0}.get(method.inputs[name].type)) is None:
         return True  # An array would make each stored answer many times larger.
-    return tuple(method.concepts[index] for index in np.flatnonzero(value == listed))
+    return tuple(method.columns[index] for index in np.flatnonzero(value == listed))
 
 
 def packed(method: Method, values: Mapping[str, Any]) -> Tensors:

@@ -53,7 +53,8 @@ def explanations(
     preprocessing, limit = manifest.preprocessing, method.options["max_steps"]
     answers = outputs[method.outputs["answer"].tensor]
     pictures = _pictures(preprocessing, answers) if method.answer == "image" else []
-    weights = [] if pictures else _largest_first(method.concepts, answers)
+    vectors = outputs[method.outputs["point"].tensor] if method.controls else answers
+    weights = _largest_first(method.columns, vectors) if method.columns else []
     evidence = seen_and_faint(method, outputs) if SEEN in method.outputs else []
     lacking, grids = lacking_evidence(method, outputs) if evidence else {}, outputs.get(MAPS)
     reports = outputs[method.outputs["score"].tensor].tolist()
@@ -68,7 +69,7 @@ def explanations(
         if math.isnan(before):  # The graphs' argmax would call this the first class.
             results.append(without_a_class(bundle.id, views[row] if views else None))
             continue
-        image, concepts = (pictures[row], ()) if pictures else (None, weights[row])
+        image, concepts = pictures[row] if pictures else None, weights[row] if weights else ()
         view, mask = views[row] if views else None, None
         if source == target:
             status, probability, distance, concepts = Status.ALREADY_TARGET, before, 0.0, ()

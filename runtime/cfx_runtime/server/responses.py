@@ -81,10 +81,10 @@ def answer_types(model: Model, question: Question) -> _Types:
 
 
 def _types_of_the_answer(manifest: Manifest, method: Method) -> _Types:
-    if method.answer == "image":
-        return {"image": (pixel_type(manifest), manifest.preprocessing.framed_shape)}
     names, numbers = ("BYTES", (-1,)), ("FP32", (-1,))
-    types: _Types = {"concepts": names, "weights": numbers}
+    types: _Types = {"concepts": names, "weights": numbers} if method.columns else {}
+    if method.answer == "image":
+        return {"image": (pixel_type(manifest), manifest.preprocessing.framed_shape), **types}
     if manifest.shares:
         types |= {SEEN: names, "strengths": numbers, UNGROUNDED: names}
     if any(each.locate for each in manifest.methods.values()):
@@ -93,7 +93,7 @@ def _types_of_the_answer(manifest: Manifest, method: Method) -> _Types:
 
 
 def all_output_types(manifest: Manifest, as_files: bool = False) -> _Types:
-    """A client may ask for any of these. Those that its method lacks come as zeros."""
+    """A client may ask for any of these. Those that its method lacks come empty, or as zeros."""
     types = (output_types(manifest, method, as_files) for method in manifest.methods.values())
     return {name: kind for each in types for name, kind in each.items()}
 
@@ -229,7 +229,9 @@ def _column(
     if name in types:
         return types[name][0], _rows(manifest, method, name, results)
     datatype, shape = all_output_types(manifest)[name]
-    return datatype, [np.zeros(shape)] * len(results)
+    if datatype == "BYTES":
+        return datatype, [[] if shape else ""] * len(results)
+    return datatype, [np.zeros([max(size, 0) for size in shape])] * len(results)
 
 
 def _rows(manifest: Manifest, method: Method, name: str, results: list[Explanation]) -> list[Any]:

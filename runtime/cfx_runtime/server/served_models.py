@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.bundle.declarations import STANDARD_INPUTS
+from cfx_runtime.bundle.declarations import ADJUST, STANDARD_INPUTS
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.drivers.deadlines import until
 from cfx_runtime.drivers.devices import open_driver
@@ -61,7 +61,10 @@ class Model:
         self.output_types: dict[Hashable, dict[str, Any]] = {}  # Filled as they are asked for.
 
     def warm_up(self) -> None:
+        """Unless it is the default, `adjust` takes no memory until a request asks for it."""
         for name, method in self.manifest.methods.items():
+            if name == ADJUST and name != self.manifest.default_method:
+                continue
             self.explainer.warm_up(self.batch_size, method=name, maps=bool(method.locate))
 
     def check_count(self, images: int) -> None:

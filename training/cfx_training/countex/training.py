@@ -225,7 +225,7 @@ def train_countex(
         observer = Observer(model.stored_bottom, preprocessing)
         predict = Model(model.stored_bottom, top, decision).predicted
         observed = observer.observe_sample(dataset.train, predict, len(model.classes), seed)
-        kept = observer.patches(observed, observed.kept, len(model.classes), seed)
+        kept = observer.patches(observed, observed.kept, model.classes, seed)
         description, files = description | kept.description(), files | kept.files()
     index = RunIndex("countex", model.classes, preprocessing, description, quality)
     write_run(Path(out), replace(index, weight_digests=model.classifier.weight_digests), files)

@@ -119,22 +119,17 @@ class Observer:
         return observed
 
     def patches(
-        self,
-        observed: Observed,
-        predicted: Tensor,
-        classes: int,
-        seed: int,
-        names: Sequence[str] = (),
+        self, observed: Observed, predicted: Tensor, classes: Sequence[str], seed: int
     ) -> Patches:
         """`predicted` has each image's class, or which of its labels are on."""
         count = len(observed.split)
         check_count(count)
-        rows_of = _rows_of_outcomes(predicted.numpy(), classes)
+        rows_of = _rows_of_outcomes(predicted.numpy(), len(classes))
         sample = sample_pictures(observed.split.images, rows_of, self._preprocessing, seed)
         some = observed.summaries[:: -(-count // _MOST_FOR_THE_DISTRIBUTION)]
         projection = fit_projection(some.numpy(), [each.channels for each in self._summarised])
         index = index_file(projection, observed.digests)
-        measures = _class_measures(observed, predicted, names or [*map(str, range(classes))])
+        measures = _class_measures(observed, predicted, classes)
         return Patches(sample, self._summarised, Distribution.fit(some, seed), index, measures)
 
 

@@ -82,7 +82,7 @@ def train_patches(
         predicted = observed.kept
         check_class_order(predicted, observed.split, classes)
     _warn_of_missing_classes(predicted, observed.split, classes)
-    patches = observer.patches(observed, predicted, len(classes), seed, classes)
+    patches = observer.patches(observed, predicted, classes, seed)
     description = patches.description() | {"decision": asdict(model.decision), "seed": seed}
     index = RunIndex(
         "patches",

@@ -35,6 +35,7 @@ class PatchGraphs:
     """`maps` are the fine and the coarse one. Without a gradient there are none.
 
     `described` are the maps whose features tell one pattern from another, if the model has any.
+    `exact` gives what `top` turns into logits, and the summary. `smooth` is it without rounding.
     """
 
     def __init__(
@@ -59,17 +60,16 @@ class PatchGraphs:
             bottom.dequantised is not bottom.model,
         )
         # Where the model rounds, gradients come from a second pass, without that.
-        smooth = Network(bottom.dequantised if rounds else summarised)
+        self.smooth = Network(bottom.dequantised if rounds else summarised)
+        self.exact = Network(summarised) if rounds else self.smooth
         unit = unit_value(pictures)
-        self._tensors, self._to_inner = smooth.with_inner_pullback(unit)
-        output, summary = (
-            Network(summarised).outputs(unit) if rounds else (self._tensors[x] for x in names)
-        )
-        self._top, self._output = (
+        self._tensors, self._to_inner = self.smooth.with_inner_pullback(unit)
+        output, summary = self.exact.outputs(unit) if rounds else (self._tensors[x] for x in names)
+        self.top, self._output = (
             trace(Function(model.logits), bottom.output_row),
             self._tensors[names[0]],
         )
-        logits = self._top(output)
+        logits = self.top(output)
         self.prediction = said = prediction_value(logits, self.boundary)
         ports = (Port(name, (1 if name == OOD_SCORE else classes,)) for name in PREDICTION)
         values = said.probabilities, logits, said.scores, ood_score(patches.distribution, summary)
@@ -139,7 +139,7 @@ class PatchGraphs:
 
     def _gradient(self, at: FeatureMap) -> Value:
         """Of the log-odds of the goal."""
-        logits, to_output = self._top.with_pullback(self._output)
+        logits, to_output = self.top.with_pullback(self._output)
         climb: Value = goal_port(len(self.boundary.offsets))
         if not self.boundary.multi_label:
             climb -= op("Softmax", logits + climb * LOWEST, axis=-1)

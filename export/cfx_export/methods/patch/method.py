@@ -8,6 +8,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from cfx_export.methods.adjust.method import Adjust
 from cfx_export.methods.margins import prediction_tensor
 from cfx_export.methods.patch.donors import choose_donors, survey
 from cfx_export.methods.patch.graphs import PatchGraphs
@@ -15,10 +16,11 @@ from cfx_export.methods.patch.pattern_crops import find_patterns
 from cfx_export.methods.patch.reference import attribution_in_torch
 from cfx_export.methods.pictures import smooth_noise
 from cfx_export.search.parts import Prediction
-from cfx_export.search.plans import BundlePlan, Choices, HostPlan, Stage
+from cfx_export.search.plans import BundlePlan, Choices, HostPlan, MethodPlan, Stage
 from cfx_export.search.stages import declare_report
 from cfx_runtime.adjustments.class_measures import MEASURES_FILE
 from cfx_runtime.bundle.declarations import (
+    ADJUST,
     MASK,
     OOD_SCORE,
     PATCH,
@@ -63,6 +65,10 @@ class Patch:
         graphs = self.graphs
         outputs = {"attribute": graphs.attribute, "classify": graphs.predict}
         return HostPlan(outputs, self._declared, graphs.prediction, self._in_torch)
+
+    def adjust(self) -> MethodPlan:
+        parts = self.model, self.patches, self.graphs
+        return Adjust(*parts, self.index.preprocessing, self.choices).method()
 
     def _in_torch(self, picture: Tensor, goal: Tensor) -> dict[str, Tensor]:
         maps, unit = zip(ATTRIBUTIONS, self.graphs.maps, strict=False), to_unit(picture)
@@ -116,22 +122,23 @@ class Patch:
 
 
 def plan_patch(run: Run, choices: Choices, others: BundlePlan | None) -> BundlePlan:
-    """Beside the `others` of a CounTEX run, `patch` comes second, if the run has patches."""
+    """Beside the `others` of a CounTEX run, `patch` and `adjust` come second and third."""
     if (patches := Patches.read(run)) is None:
         assert others
         return others
     patch = Patch(Model.read(run), patches, run.index, choices)
     if others:
         first, *rest = others.methods.items()
-        methods = dict([first, (PATCH, patch.method), *rest])
-        return replace(others, methods=methods, usual_methods=2, with_data=patch.with_donors)
+        methods = dict([first, (PATCH, patch.method), (ADJUST, patch.adjust), *rest])
+        return replace(others, methods=methods, usual_methods=3, with_data=patch.with_donors)
     (probabilities, value), *also = patch.graphs.predict.items()
     shape = patch.index.preprocessing.shape
     return BundlePlan(
         predict=Stage(
             probabilities, value, lambda x: patch.prediction_in_torch(x).probabilities, dict(also)
         ),
-        methods={PATCH: patch.method},
+        methods={PATCH: patch.method, ADJUST: patch.adjust},
+        usual_methods=2,
         custom=_no_objectives,
         samples=partial(smooth_noise, patch.index.preprocessing),
         held_out=torch.empty(0, math.prod(shape)),

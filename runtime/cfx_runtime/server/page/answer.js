@@ -22,6 +22,8 @@ export async function figuresOf(result) {
   else if (whole) figures.push(figure(start, "what the model saw", [`${start.width} × ${start.height} pixels`]));
   const answer = figure(await canvasOf(result.viewable ?? result.image, crop), ...words.answer);
   answer.classList.toggle("no-answer", hasFailed(result));
+  // An adjustment changes every pixel, so its bars say more than a difference would.
+  if (result.method === "adjust") return [...figures, answer];
   const compared = `from the ${redrawn ? "reconstruction" : "original"}`;
   return [...figures, answer, figure(await canvasOf(difference), "difference", [compared, words.difference])];
 }
@@ -64,10 +66,10 @@ function duration(seconds) {
   return rounded(seconds) < 1 ? `${rounded(seconds * 1000)} ms` : `${rounded(seconds)} s`;
 }
 
-function bars({ concepts, words }) {
+function bars({ concepts, ungrounded, words }) {
   const named = concepts.slice(0, MOST_NAMED).map((pair, index) => [...pair, words.notes[index]]);
   const rows = named.sort((a, b) => b[1] - a[1]).flatMap(([name, weight, note]) => {
-    const bar = element("div", `bar ${weight > 0 ? "more" : "less"}${note && " ungrounded"}`);
+    const bar = element("div", `bar ${weight > 0 ? "more" : "less"}${ungrounded.includes(name) ? " ungrounded" : ""}`);
     bar.style.width = `${Math.abs(weight / concepts[0][1]) * 100}%`;
     const label = element("span", "concept", `${weight > 0 ? "+" : ""}${weight?.toPrecision(2)} ${name}${note}`);
     return weight > 0 ? [label, bar] : [bar, label];

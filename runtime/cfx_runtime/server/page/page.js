@@ -7,6 +7,7 @@ import { byId, canvasOf, drawRegionsOn, element, fileOf } from "./drawing.js";
 const REMEDIES = { retry: "Try again", choose: "Choose a file", mask: "Choose another mask", reload: "Reload the page" };
 const METHODS = {
   patch: "erase or add real pixels",
+  adjust: "change the light or the colour",
   edit: "a small edit",
   clarity: "redraw the picture",
   countex: "in words",

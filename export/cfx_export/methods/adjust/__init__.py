@@ -1,0 +1,1 @@
+"""`adjust`: a search over a camera's controls, through the user's model."""
