@@ -1,6 +1,5 @@
 """Choose among the errors: the menus, the keys of each row, and links that set the menus."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
 from cfx_runtime.auditing.schema import Audit, Mistake
@@ -29,13 +28,13 @@ class Filters:
     def __init__(self, audit: Audit) -> None:
         self._findings = audit["findings"]
         # An error may be in several findings, and each of their links must list it.
-        self._causes: dict[tuple[str, str], list[Option]] = defaultdict(list)
+        self._causes: dict[tuple[str, str], list[Option]] = {
+            (row["file"], row["predicted"]): [] for row in audit["errors"]
+        }
         for number, finding in enumerate(audit["findings"], 1):
-            for file in finding["files"]:
-                self._causes[file, finding["predicted"]].append(("finding", number))
+            self._add(("finding", number), finding["files"], finding["predicted"])
         for pattern in audit["patterns"]:
-            for file in pattern["files"]:
-                self._causes[file, pattern["predicted"]].append(("pattern", pattern["name"]))
+            self._add(("pattern", pattern["name"]), pattern["files"], pattern["predicted"])
         options = sorted({option for row in audit["errors"] for option in self._options(row)})
         self._keys = {option: str(number) for number, option in enumerate(options)}
 
@@ -55,6 +54,12 @@ class Filters:
             menus[name].choices[key] = self._in_words(value)
         return [menu for menu in menus.values() if menu.choices]
 
+    def _add(self, cause: Option, files: list[str], predicted: str) -> None:
+        """A pattern's files include right answers, which have no row."""
+        for file in files:
+            if (file, predicted) in self._causes:
+                self._causes[file, predicted].append(cause)
+
     def _in_words(self, value: str | int) -> str:
         if isinstance(value, str):
             return value
@@ -68,5 +73,5 @@ class Filters:
             ("label", row["label"]),
             ("predicted", row["predicted"]),
             *(("concept", name) for name in concepts),
-            *self._causes.get((row["file"], row["predicted"]), ()),
+            *self._causes[row["file"], row["predicted"]],
         ]
