@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 ORDER = {
     "runtime/cfx_runtime": """
         errors limits release warning_codes folders progress statistics timing markdown_tables
+        array_maths
         inputs adjustments datasets similarity bundle drivers drawing answers patches search
         explainer image_descriptors self_check expectations figure_maps bench server ray auditing
         commands __init__""",

@@ -68,7 +68,7 @@ class DescriptorReader:
         classifier = Classifier(manifest, manifest.methods[PATCH], self._driver)
         if manifest.multi_label:
             outcomes = np.flatnonzero(classifier.predict(pixels).leads > 0).tolist()
-        seen = filter(None, (self.patterns.sighting(classifier, pixels, x) for x in outcomes))
+        seen = filter(None, (self.patterns.match(classifier, pixels, x) for x in outcomes))
         return {
             PATTERN_MATCH_KEY.format(n): np.array([x.pattern, *x.box], np.int32)
             for n, x in enumerate(seen)

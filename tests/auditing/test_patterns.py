@@ -13,6 +13,7 @@ import cfx_export
 import cfx_runtime as cfx
 from cfx_export.methods.patch.clustering import members_of, patterns_among
 from cfx_runtime import progress
+from cfx_runtime.array_maths import unit
 from cfx_runtime.auditing import auditor
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.findings import causes, pattern_use
@@ -20,7 +21,7 @@ from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judg
 from cfx_runtime.auditing.findings.words import find as find_words
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.patches import windows
-from cfx_runtime.patches.patterns import Patterns, unit
+from cfx_runtime.patches.patterns import Patterns
 from tests.auditing.simulated import sample
 from tests.commands import cfx_command, succeeded
 from tests.flawed_parts import SPOTS, mislabelled_plates, source_of, spot_cnn, spotted

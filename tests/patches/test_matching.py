@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
+from cfx_runtime.array_maths import blurred
 from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.attribution import Prediction
 from cfx_runtime.patches.backdrops import backdrop
@@ -56,7 +57,7 @@ def test_the_best_shift_is_that_of_a_plain_loop(seed):
 
     def features(each):
         grey = each[..., 0].astype(np.float32)
-        return np.array([grey, abs(grey - planes.blurred(grey, 1.0))])
+        return np.array([grey, abs(grey - blurred(grey, 1.0))])
 
     costs = {}
     for index, other in enumerate([*others, *(each[:, ::-1] for each in others)]):
@@ -84,7 +85,7 @@ def test_no_hole_is_filled_from_what_is_to_be_avoided_or_has_failed():
 def test_planes_are_smoothed_and_scaled_as_opencv_does(seed):
     plane = np.random.default_rng(seed).random((30, 44), np.float32)
     expected = cv2.GaussianBlur(plane, (13, 13), 1.5)
-    assert planes.blurred(plane, 1.5)[6:-6, 6:-6] == pytest.approx(expected[6:-6, 6:-6], abs=1e-4)
+    assert blurred(plane, 1.5)[6:-6, 6:-6] == pytest.approx(expected[6:-6, 6:-6], abs=1e-4)
     assert planes.enlarged(plane, 4) == pytest.approx(cv2.resize(plane, (176, 120)), abs=1e-5)
     halved = cv2.resize(plane, (22, 15), interpolation=cv2.INTER_AREA)
     assert planes.reduced(plane, 2) == pytest.approx(halved, abs=1e-5)

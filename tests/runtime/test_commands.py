@@ -75,7 +75,9 @@ def test_bad_input_is_one_line(mnist_bundle, folder, arguments, message):
 
 def test_inspect_vouches_only_for_matching_answers(mnist_bundle, monkeypatch):
     assert "reference answers match" in cfx_command("inspect", mnist_bundle, "--check").stdout
-    monkeypatch.setattr(cfx.Explainer, "predict", lambda _, images, **__: np.zeros((len(images), 10)))
+    monkeypatch.setattr(
+        cfx.Explainer, "predict", lambda _, images, **__: np.zeros((len(images), 10))
+    )
     assert "probabilities are off" in cfx_command("inspect", mnist_bundle, "--check").stderr
 
 

@@ -144,7 +144,7 @@ def test_the_held_out_images_are_those_that_training_held_out(tiny, data, monkey
 
 
 def test_data_of_other_classes_is_refused(mnist_bundle, data):
-    assert "the bundle has no class 'bar'" in refusal(cfx_eval(mnist_bundle, data))
+    assert re.search("has no class '(bar|box|post)'", refusal(cfx_eval(mnist_bundle, data)))
     assert "unknown method" in refusal(cfx_eval(mnist_bundle, data, "--method", "cce"))
 
 

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cfx_runtime.array_maths import blurred
+from cfx_runtime.bundle.declarations import OOD_SCORE
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.drivers.interface import Driver, Tensors
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import RUNNER_UP
-from cfx_runtime.patches import areas, planes
+from cfx_runtime.patches import areas
 from cfx_runtime.patches.areas import Area, Floats
 
-PREDICTION = ("probabilities", "logits", "scores", "novelty")
+PREDICTION = ("probabilities", "logits", "scores", OOD_SCORE)
 ATTRIBUTIONS = ("fine", "coarse")
 FEATURES = ("fine_features", "deeper_features")
 
@@ -30,14 +32,14 @@ _TIE_BREAK = 1e-6
 class Prediction:
     """Of one picture, for each outcome: a class, or a label and then its absence.
 
-    An outcome holds where its lead is above 0. `novelty` is above 1 for an unfamiliar picture.
+    An outcome holds where its lead is above 0. `ood_score` is above 1 for an unfamiliar picture.
     None of the `unused` labels is chosen unasked.
     """
 
     probabilities: Floats
     log_odds: Floats
     leads: Floats
-    novelty: float
+    ood_score: float
     multi_label: bool
     unused: tuple[int, ...] = ()
 
@@ -45,7 +47,7 @@ class Prediction:
     def of(
         cls, outputs: Tensors, multi_label: bool, unused: tuple[int, ...] = (), row: int = 0
     ) -> "Prediction":
-        probabilities, logits, scores, (novelty,) = (outputs[name][row] for name in PREDICTION)
+        probabilities, logits, scores, (ood_score,) = (outputs[name][row] for name in PREDICTION)
         if multi_label:
             sides = ([probabilities, 1 - probabilities], [logits, -logits], [scores, -scores])
             probabilities, log_odds, leads = map(np.concatenate, sides)
@@ -53,7 +55,7 @@ class Prediction:
             with np.errstate(invalid="ignore"):  # A model's NaN is reported with the result.
                 log_odds = logits - _of_the_others(np.logaddexp, logits)
             leads = scores - _of_the_others(np.maximum, scores)
-        return cls(probabilities, log_odds, leads, float(novelty), multi_label, unused)
+        return cls(probabilities, log_odds, leads, float(ood_score), multi_label, unused)
 
     @property
     def own(self) -> int:
@@ -104,7 +106,7 @@ class Attribution:
 
     def _smooth(self, shape: tuple[int, ...]) -> Floats:
         blur = _BLUR * max(1, max(self.fine.shape) / 32)
-        return areas.resized(planes.blurred(np.nan_to_num(self.fine), blur), shape)
+        return areas.resized(blurred(np.nan_to_num(self.fine), blur), shape)
 
 
 class Query(NamedTuple):
@@ -124,7 +126,7 @@ class Classifier:
 
     def __init__(self, manifest: Manifest, method: Method, driver: Driver) -> None:
         self._manifest, self._method, self._driver = manifest, method, driver
-        self.has_gradient = method.prepare != method.finish
+        self.has_gradient = method.has_gradient
 
     def predict(self, picture: Pixels) -> Prediction:
         return self.reply([Query(picture)])[0].prediction

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cfx_runtime.array_maths import blurred
 from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats
 
@@ -22,7 +23,7 @@ def backdrop(cells: Floats, evidence: Floats) -> Area:
     """
     edge = np.ones(evidence.shape, bool)
     edge[1:-1, 1:-1] = False
-    axes = planes.opponent(planes.blurred(cells, 0.5)) / np.float32(len(cells) ** 0.5)
+    axes = planes.opponent(blurred(cells, 0.5)) / np.float32(len(cells) ** 0.5)
     usual = np.median(axes[:, edge], 1)[:, None, None]
     plain_edge = edge & _is_alike(axes - usual, slack=1.5)
     is_alike = _is_alike(axes - planes.spread(axes, plain_edge.astype(np.float32)))

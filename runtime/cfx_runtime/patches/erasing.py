@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cfx_runtime.array_maths import blurred
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats
@@ -110,7 +111,7 @@ class Eraser:
 def _light(difference: Floats, ring: Floats, hole: Area) -> Floats:
     """Only grey is matched from place to place. Colour would carry a lesion's halo inside."""
     overall, local = light_of(difference, ring)
-    depth = planes.blurred(hole.astype(np.float32), 2.5) ** 2
+    depth = blurred(hole.astype(np.float32), 2.5) ** 2
     grey = (overall.mean() + local.mean(0)) * (1 - _LEFT_DEEP_INSIDE * depth)
     return np.asarray(grey + (overall - overall.mean()) * _COLOUR_MATCHED)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cfx_runtime.array_maths import blurred
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats, Window
@@ -78,11 +79,11 @@ class Canvas:
 
 def nearness(hole: Area) -> Floats:
     """1 in and beside the hole, and falling to 0 away from it."""
-    return np.asarray(np.minimum(1, 3 * planes.blurred(hole.astype(np.float32), _NEAR)))
+    return np.asarray(np.minimum(1, 3 * blurred(hole.astype(np.float32), _NEAR)))
 
 
 def feathered(hole: Area) -> Floats:
-    return np.asarray((planes.blurred(hole.astype(np.float32), _EDGE) * 1.6 - 0.3).clip(0, 1))
+    return np.asarray((blurred(hole.astype(np.float32), _EDGE) * 1.6 - 0.3).clip(0, 1))
 
 
 def light_of(difference: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -98,7 +99,7 @@ def light_of(difference: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 def unlikeness(rest: Floats) -> Floats:
     """The size, in levels, of the difference that light does not explain."""
-    return np.asarray(np.sqrt(np.square(planes.blurred(rest, 0.7)).mean(0)))
+    return np.asarray(np.sqrt(np.square(blurred(rest, 0.7)).mean(0)))
 
 
 def one_mark(hole: Area, evidence: Floats, unlike: Floats, noise: float) -> Floats:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfx_runtime.patches import areas, planes
+from cfx_runtime.array_maths import blurred
+from cfx_runtime.patches import areas
 from cfx_runtime.patches.areas import Area, Floats
 from cfx_runtime.patches.attribution import scaled
 from cfx_runtime.patches.backdrops import backdrop
@@ -66,7 +67,7 @@ class Damage:
     def __init__(self, cells: Floats, evidence: Floats, target_windows: Floats | None) -> None:
         evidence = scaled(evidence)
         raw = strangeness(cells, evidence, target_windows)
-        self._strangeness, broad = planes.blurred(raw, 1.0), planes.blurred(raw, 1.5)
+        self._strangeness, broad = blurred(raw, 1.0), blurred(raw, 1.5)
         self._usual = float(np.quantile(self._strangeness, 0.75)) + 1e-3
         is_odd = (broad >= _ORDINARY * np.quantile(broad, 0.8)) | (evidence > _TELLING)
         self.backdrop = backdrop(cells, evidence)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.array_maths import blurred
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats
@@ -172,5 +173,5 @@ def _features(cells: Floats) -> Floats:
     """Grey, any colour, and how much detail there is. Centred, to keep float32's precision."""
     axes = planes.opponent(cells - 128) / np.float32(len(cells) ** 0.5)
     grey, colour = axes[:1], axes[1:] * _COLOUR_WEIGHT
-    detail = abs(grey - planes.blurred(grey, 1.0))
+    detail = abs(grey - blurred(grey, 1.0))
     return planes.reduced(np.concatenate([grey, colour, detail]), _stride(cells.shape[1:]))

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cfx_runtime.bundle.declarations import MASK, PATCH, SOURCE_PROBABILITY
+from cfx_runtime.bundle.declarations import MASK, OOD_SCORE, PATCH, SOURCE_PROBABILITY
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.interface import Driver, Tensors
 from cfx_runtime.errors import InputError
@@ -92,7 +92,7 @@ class Patcher:
             "probability": edit.prediction.probabilities[target],
             "confirmed": edit.prediction.leads[target] > 0,
             "distance": abs(edit.picture.astype(np.int32) - search.picture).sum() / self._white,
-            "novelty": before.novelty,
+            OOD_SCORE: before.ood_score,
             NO_TARGET_IMAGES.code: wants_donors and target not in self.bank.uses[:, 0],
         }
         return {name: float(x) for name, x in report.items()}

@@ -3,11 +3,12 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.array_maths import unit
 from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.inputs.images import Pixels
@@ -29,7 +30,7 @@ class Peak(NamedTuple):
     description: Floats
 
 
-class Sighting(NamedTuple):
+class PatternMatch(NamedTuple):
     """A picture's peak is of this pattern."""
 
     pattern: int
@@ -61,11 +62,6 @@ def peak_of(attribution: Attribution, shape: tuple[int, ...]) -> Peak | None:
 def crop_above_control(picture: Pixels, box: Box, random: np.random.Generator) -> Pixels:
     windows = box, *elsewhere(box, picture.shape, 1, random)
     return np.concatenate([picture[window_of(each)] for each in windows])
-
-
-def unit(vectors: NDArray[Any]) -> Floats:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return np.asarray(vectors / np.maximum(lengths, 1e-30), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +97,7 @@ class Patterns:
         np.savez(file := io.BytesIO(), **self.crops.arrays(), **own)
         return file.getvalue()
 
-    def sighting(self, classifier: Classifier, picture: Pixels, outcome: int) -> Sighting | None:
+    def match(self, classifier: Classifier, picture: Pixels, outcome: int) -> PatternMatch | None:
         if not len(parts := np.flatnonzero(self.outcomes[self.owners] == outcome)):
             return None
         attribution = classifier.attribute(picture, outcome, with_features=True)[1]
@@ -110,7 +106,7 @@ class Patterns:
         cosines = np.einsum("pd,d->p", self.centres[parts], peak.description)
         part = parts[cosines.argmax()]
         is_near = cosines.max() >= self.bars[part]
-        return Sighting(int(self.owners[part]), peak.box) if is_near else None
+        return PatternMatch(int(self.owners[part]), peak.box) if is_near else None
 
     def crops_of(self, pattern: int, training_picture: PictureOf | None = None) -> list[Crop]:
         """A random sample of its members.

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.array_maths import blurred, product
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches.areas import Floats, cell_size
 
 # The fewest cells along a side, after padding.
 LEAST_CELLS = 8
-# OpenBLAS keeps a product of up to this many multiplications on the calling thread.
-_SERIAL_WORK = 1 << 18
 
 
 def grid_of(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -59,22 +58,6 @@ def cosines(length: int) -> Floats:
     return np.asarray(waves / np.linalg.norm(waves, axis=1, keepdims=True), np.float32)
 
 
-def product(left: Floats, right: Floats) -> Floats:
-    """`left @ right`, in blocks of columns so small that BLAS starts no threads.
-
-    Those would spin beside ONNX Runtime's own, and slow the classifier's next call.
-    """
-    rows, inner = left.shape[-2:]
-    width, columns = max(1, _SERIAL_WORK // max(1, rows * inner)), right.shape[-1]
-    if width >= columns:
-        return left @ right
-    stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    result = np.empty((*stack, rows, columns), np.float32)
-    for start in range(0, columns, width):
-        np.matmul(left, right[..., start : start + width], out=result[..., start : start + width])
-    return result
-
-
 def reduced(planes: NDArray[Any], factor: int) -> Floats:
     """The mean of each square of `factor` by `factor`, along the last two axes."""
     *others, height, width = planes.shape
@@ -83,12 +66,6 @@ def reduced(planes: NDArray[Any], factor: int) -> Floats:
     for offset in range(1, factor):
         total += rows[..., offset::factor]
     return np.asarray(total / factor**2)
-
-
-def blurred(planes: Floats, sigma: float) -> Floats:
-    """A Gaussian blur along the last two axes."""
-    down, across = (_gaussian(length, sigma) for length in planes.shape[-2:])
-    return product(product(down, planes), across.T)
 
 
 def enlarged(planes: Floats, factor: int) -> Floats:
@@ -107,14 +84,6 @@ def spread(planes: Floats, weights: Floats) -> Floats:
     both = reduced(np.concatenate([planes * weights, weights[None]]), 2)
     sums = blurred(both, 1.5) + blurred(both, 4.0) / 16 + both.mean((1, 2), keepdims=True) / 256
     return enlarged(sums[:-1] / np.maximum(sums[-1], 1e-9), 2)
-
-
-@cache
-def _gaussian(length: int, sigma: float) -> Floats:
-    apart = np.subtract.outer(np.arange(length), np.arange(length)) / sigma
-    # The floor keeps far weights from underflowing, which is slow.
-    weights = np.exp(-np.minimum(apart**2 / 2, 25))
-    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
 
 
 @cache

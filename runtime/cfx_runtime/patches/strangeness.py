@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from cfx_runtime.array_maths import product
 from cfx_runtime.patches import planes
 from cfx_runtime.patches.areas import Floats
 
@@ -55,17 +56,15 @@ def strangeness(cells: Floats, evidence: Floats, ordinary: Floats | None) -> Flo
     known = np.concatenate([codes[:, innocent], codes[:, :0] if ordinary is None else ordinary], 1)
     halves = np.einsum("dm,dm->m", known, known) / 2
     ones = np.ones((1, codes.shape[1]), np.float32)
-    closeness = planes.product(
-        np.concatenate([codes, ones]).T, np.concatenate([known, -halves[None]])
-    )
+    closeness = product(np.concatenate([codes, ones]).T, np.concatenate([known, -halves[None]]))
     closeness[:, : len(innocent)] -= _overlaps(evidence.shape)[:, innocent]
     misfit = codes - known[:, closeness.argmax(1)]
-    errors = planes.product(_basis(len(cells)).T, misfit).reshape(len(cells), _SIDE, _SIDE, -1)
+    errors = product(_basis(len(cells)).T, misfit).reshape(len(cells), _SIDE, _SIDE, -1)
     contrast = np.sqrt(np.square(codes[len(cells) :]).sum(0) / len(cells)) / _SIDE
     relative = np.sqrt(np.square(errors).mean(0)) / (contrast + _LEAST_CONTRAST)
     by_place = relative.reshape(_SIDE, _SIDE, len(rows), len(columns)).transpose(2, 0, 3, 1)
     down, across = (_averaging(length) for length in evidence.shape)
-    return planes.product(planes.product(down, by_place.reshape(down.shape[1], -1)), across.T)
+    return product(product(down, by_place.reshape(down.shape[1], -1)), across.T)
 
 
 def _codes(windows: Floats) -> Floats:
@@ -73,7 +72,7 @@ def _codes(windows: Floats) -> Floats:
     weights = np.array([_COLOUR_WEIGHT if axis else 1 for axis, _, _ in _terms(channels)], "f4")
     weights[0] = _BRIGHTNESS_WEIGHT
     centred = windows.reshape(len(windows), -1).T - 128
-    return planes.product(_basis(channels) * weights[:, None], centred)
+    return product(_basis(channels) * weights[:, None], centred)
 
 
 @cache

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cfx_runtime.array_maths import blurred, gaussian, unit
 from cfx_runtime.inputs.images import Pixels, as_image
 
 Floats = NDArray[np.float32]
@@ -73,12 +74,12 @@ def upgraded(stored: Fingerprints) -> Fingerprints:
 
 def shades(prints: Fingerprints) -> Floats:
     """Unit vectors, by which a copy comes before any picture that is merely alike."""
-    return unit(_halved(prints))
+    return centred_unit(_halved(prints))
 
 
 def outlines(prints: Fingerprints) -> Floats:
     """Unit vectors that the lighting does not change, nor a small shift."""
-    return unit(_whitened(_halved(prints), _OUTLINE_BAND))
+    return centred_unit(_whitened(_halved(prints), _OUTLINE_BAND))
 
 
 def may_be_duplicates(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
@@ -114,11 +115,11 @@ def beyond_unrelated(of_pair: Floats, of_unrelated: Floats) -> Floats:
     return np.asarray((of_pair / needed).max(1), np.float32)
 
 
-def unit(rows: NDArray[Any]) -> Floats:
+def centred_unit(rows: NDArray[Any]) -> Floats:
     """Each row flat, centred and of length 1, or all 0."""
     rows = rows.reshape(len(rows), np.prod(rows.shape[1:])).astype(np.float32)
     rows -= rows.mean(1, keepdims=True)
-    return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12))
+    return unit(rows)
 
 
 def _middle(grey: Image.Image) -> Floats:
@@ -137,7 +138,7 @@ def _detail(middle: Floats) -> float:
 
 def _texture(middle: Floats) -> NDArray[np.bool_]:
     """A drawing has none, since its edges would match those of any other with the same shape."""
-    if (abs(middle - _blurred(middle, 0.7)) < _FLAT).mean() > _MOST_FLAT:
+    if (abs(middle - blurred(middle, 0.7)) < _FLAT).mean() > _MOST_FLAT:
         return np.zeros(middle.shape, bool)
     noise = np.random.default_rng(zlib.crc32(middle.data)).standard_normal(middle.shape, np.float32)
     return _whitened(middle + _DITHER * noise, _TEXTURE_BAND) > 0
@@ -152,8 +153,10 @@ def _as_copies(first: Fingerprints, second: Fingerprints) -> Floats:
 def _residual(source: Floats, target: Floats) -> Floats:
     """The share of the target's contrast that no cubic tone curve makes from the source."""
     tone = source / 127.5 - 1
-    terms = np.stack([unit(_blurred(x, 0.7)) for x in (tone, tone * tone, tone * tone * tone)], 1)
-    wanted = unit(_blurred(target, 0.7))[:, None]
+    terms = np.stack(
+        [centred_unit(blurred(x, 0.7)) for x in (tone, tone * tone, tone * tone * tone)], 1
+    )
+    wanted = centred_unit(blurred(target, 0.7))[:, None]
     weights = np.linalg.solve(terms @ terms.mT + 1e-5 * np.eye(3, dtype="f"), terms @ wanted.mT)
     return np.asarray(np.linalg.norm(wanted - weights.mT @ terms, axis=(1, 2)))
 
@@ -163,7 +166,7 @@ def _as_one_scene(first: Fingerprints, second: Fingerprints) -> Floats:
     found = np.zeros(len(first), np.float32)
     both = first["texture"].any(1) & second["texture"].any(1)
     a, b = (
-        unit(np.unpackbits(x["texture"][both], 1)).reshape(-1, _TEXTURE, _TEXTURE)
+        centred_unit(np.unpackbits(x["texture"][both], 1)).reshape(-1, _TEXTURE, _TEXTURE)
         for x in (first, second)
     )
     spectra = np.fft.rfft2(a)
@@ -205,8 +208,8 @@ def _change_of_tint(first: Fingerprints, second: Fingerprints) -> Floats:
 
 def _whitened(planes: Floats, band: tuple[float, float]) -> Floats:
     """All places and frequencies count the same, so that no edge or grid outweighs the rest."""
-    side, detail = planes.shape[-1], planes - _blurred(planes, 1.5)
-    spectrum = np.fft.rfft2(detail / np.sqrt(_blurred(detail * detail, 3) + 0.5))
+    side, detail = planes.shape[-1], planes - blurred(planes, 1.5)
+    spectrum = np.fft.rfft2(detail / np.sqrt(blurred(detail * detail, 3) + 0.5))
     spectrum *= _band(side, band) / (abs(spectrum) + 1e-3)
     return np.asarray(np.fft.irfft2(spectrum), np.float32)
 
@@ -218,20 +221,8 @@ def _band(side: int, band: tuple[float, float]) -> NDArray[np.bool_]:
 
 
 def _halved(prints: Fingerprints) -> Floats:
-    halving = np.ascontiguousarray(_blur(_THUMBNAIL, 0.9).reshape(-1, 2, _THUMBNAIL).mean(1))
+    halving = np.ascontiguousarray(gaussian(_THUMBNAIL, 0.9).reshape(-1, 2, _THUMBNAIL).mean(1))
     return np.asarray(halving @ prints["thumbnail"].astype(np.float32) @ halving.T)
-
-
-def _blurred(planes: Floats, sigma: float) -> Floats:
-    blur = _blur(planes.shape[-1], sigma)
-    return blur @ planes @ blur.T
-
-
-@cache
-def _blur(side: int, sigma: float) -> Floats:
-    weights = np.exp(-0.5 * (np.subtract.outer(np.arange(side), np.arange(side)) / sigma) ** 2)
-    weights[weights < 1e-6] = 0  # Products with tiny floats are slow.
-    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
 
 
 def _dot(a: Floats, b: Floats) -> Floats:

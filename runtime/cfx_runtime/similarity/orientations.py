@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.similarity.fingerprints import Fingerprints, Floats, outlines, unit
+from cfx_runtime.similarity.fingerprints import Fingerprints, Floats, centred_unit, outlines
 
 Orientations = NDArray[np.intp]
 
@@ -29,7 +29,7 @@ def unoriented_outlines(prints: Fingerprints) -> Floats:
     sizes = abs(_cosines(side) @ planes @ _cosines(side).T)
     rows, columns = np.triu_indices(side, 1)
     above, below = sizes[:, rows, columns], sizes[:, columns, rows]
-    return unit(np.hstack([unit(above + below), unit(abs(above - below))]))
+    return centred_unit(np.hstack([centred_unit(above + below), centred_unit(abs(above - below))]))
 
 
 def best_orientations(first: Fingerprints, second: Fingerprints) -> Orientations:
