@@ -72,6 +72,8 @@ def test_no_name_of_a_training_file_leaves_the_server(scans, flags):
         said = everything_said(server, "scans", IMAGES[:3], SPOTS)
         said += everything_said(server, STORED.name, pixels, stored.classes)
     assert bool(re.search(rb'"source": "[0-9a-f]{12}"', said)) == bool(flags)
+    # The stored names are such as "image 3", with which "training image 3f0c..." would begin.
+    said = re.sub(rb"\b[0-9a-f]{12}\b", b"DIGEST", said)
     assert b"MRN4" not in said
     assert b"oncology" not in said
     assert not [name for name in stored_names() if name.encode() in said]
