@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 
+import cfx_export
 import cfx_runtime as cfx
 
 FIRST_EXPLANATION = """
@@ -23,6 +24,17 @@ peak = peak_memory_mb()
 tracemalloc.start()
 again = explainer.explain_batch(images[: int(sys.argv[3])])
 print(peak - before - tracemalloc.get_traced_memory()[0] / 1e6)
+"""
+# Prints the megabytes that are resident after a warm-up and some answers, and the most ever.
+WARM_MEMORY = """
+import pathlib, re, sys, cfx_runtime
+from cfx_runtime.bench.machine import peak_memory_mb
+explainer = cfx_runtime.load(sys.argv[1], "cpu")
+explainer.warm_up()
+for file in sorted(pathlib.Path(sys.argv[2]).glob("*/*"))[::40]:
+    explainer.explain(file, max_steps=3)
+resident = re.search(r"VmRSS:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+print(int(resident) * 1024 / 1e6, peak_memory_mb())
 """
 
 
@@ -50,3 +62,15 @@ def test_ten_times_the_images(race, report, capsys, mnist, mnist_bundle, tmp_pat
     with capsys.disabled():
         sizes = f"{more:.1f} MB / {fewer:.1f} MB = {more / fewer:.2f}"
         print(f"\nworking memory, 10,000 / 1,000 images = {sizes}  (target: about 1)")
+
+
+def test_a_warm_resnet18(capsys, data_folder, tmp_path):
+    """Random weights take the memory that trained ones do."""
+    model = {"factory": "torchvision.models:resnet18", "classes": [*range(1000)]}
+    leaves, bundle = data_folder / "leaves", tmp_path / "bundle"
+    cfx_export.build(leaves, bundle, model | {"height": 128, "width": 128}, fit_head=True)
+    resident, peak = map(float, python(WARM_MEMORY, bundle, leaves / "val").split())
+    weights = (bundle / "weights.bin").stat().st_size / 1e6
+    with capsys.disabled():
+        sizes = f"{resident:.0f} MB / {weights:.0f} MB = {resident / weights:.1f}"
+        print(f"\na warm ResNet18 / its weights = {sizes}, peak {peak:.0f} MB  (target: 250 MB)")

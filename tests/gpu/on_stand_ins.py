@@ -181,7 +181,7 @@ def cost_of_each_request(path, sizes, warm_up=False):
     with cuda.watched() as calls:
         explainer = cfx.load(path, device="cuda")
         if warm_up:
-            explainer.warm_up()
+            explainer.warm_up(max(sizes))
         ends = [len(calls)]
         for rows in sizes:
             explainer.explain_batch(_blank(path, rows))

@@ -212,15 +212,17 @@ def test_a_warm_bucket_only_copies_and_replays(on_cuda, tiny):
     assert {*warm[0]} == {"uploads", "replays", "operations", "downloads", "synchronisations"}
 
 
-def test_patch_opens_only_the_smallest_bucket_and_when_warm_only_copies_and_replays(on_cuda, tiny):
+def test_the_rows_of_patch_share_each_call_and_when_warm_only_copy_and_replay(on_cuda, tiny):
     method = read_bundle(tiny.patches).manifest.methods["patch"]
     opened = on_cuda(on_stand_ins.sessions_opened, tiny.patches, 5)
-    assert opened == {(method.prepare, 1), (method.finish, 1)}
+    assert opened == {
+        (graph, rows) for graph in (method.prepare, method.finish) for rows in (1, 16)
+    }
     one, five = on_cuda(on_stand_ins.cost_of_each_request, tiny.patches, [1, 5], True)
-    assert five == {name: 5 * count for name, count in one.items()}
-    assert one.pop("operations") > one["replays"] > 2
     each = ("uploads", "replays", "downloads", "synchronisations")
-    assert one == dict.fromkeys(each, one["replays"])
+    for cost in (one, five):
+        assert cost.pop("operations") > cost["replays"] > 2
+        assert cost == dict.fromkeys(each, one["replays"])
 
 
 def test_out_of_memory_is_a_clear_error_and_the_explainer_goes_on(on_cuda, tiny):

@@ -172,3 +172,9 @@ def test_a_class_tokens_evidence_is_on_the_patch_that_it_reads(tmp_path, opset):
         # The patch gives the class 3·2√2 of a logit, and 1 in 21 of that is the tokens' mean.
         peaks = attribution.fine.max(), attribution.coarse.max()
         assert peaks == pytest.approx([6 * 2**0.5 * 20 / 21] * 2, rel=0.01)
+
+
+def test_no_head_is_fitted_to_a_class_whose_images_cannot_be_read(tmp_path):
+    items = [*zip(IMAGES, LABELS.tolist(), strict=True), (b"damaged", 3)]
+    with pytest.raises(cfx.Error, match="only 3 of the 4 classes"):
+        cfx_export.build(items, tmp_path, PLATE | {"factory": spot_cnn()}, fit_head=True)

@@ -1,10 +1,14 @@
 import json
+import pickle
 import shutil
+import tempfile
 
 import pytest
 
 import cfx_runtime as cfx
+from cfx_runtime.bundle import mapped_weights
 from cfx_runtime.bundle.declarations import Output
+from cfx_runtime.explainer import engine_of
 from tests.server.servers import COUNTEX_BUNDLE, edited_bundle
 
 
@@ -74,6 +78,21 @@ def test_a_loaded_explainer_ignores_a_later_export(copy, shapes_bundle, digits):
     shutil.rmtree(copy)
     shutil.copytree(shapes_bundle, copy)
     assert explainer.explain(digits[3], 8, step_rule="adam").status == "found"
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_large_weights_leave_memory_and_survive_their_file(copy, digits, monkeypatch, has_room):
+    expected = cfx.load(copy).explain(digits[3], 8).image
+    (folder := copy.parent / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder if has_room else folder / "absent"))
+    monkeypatch.setattr(mapped_weights, "_LEAST_BYTES", 1)
+    explainer = cfx.load(copy)
+    explainer.predict(digits)
+    (copy / "weights.bin").write_bytes(b"overwritten in place")
+    for each in (explainer, pickle.loads(pickle.dumps(explainer))):
+        assert isinstance(engine_of(each).bundle.files["weights.bin"], bytes) != has_room
+        assert (each.explain(digits[3], 8).image == expected).all()
+    assert not any(folder.iterdir())
 
 
 def test_the_shipped_bundle_is_small(mnist_bundle):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.bundle import format_1, format_2, format_3, records
+from cfx_runtime.bundle import format_1, format_2, format_3, mapped_weights, records
 from cfx_runtime.bundle.declarations import COMMON_OUTPUTS
 from cfx_runtime.bundle.manifest import (
     FORMAT_VERSION,
@@ -80,6 +80,7 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
     folder, (bundle_id, manifest) = resolved(path), read_manifest(path)
     files = {name: read_checked(folder, name, digest) for name, digest in manifest.files.items()}
     _check_references(manifest, folder)
+    files[WEIGHTS_FILE] = mapped_weights.mapped(files[WEIGHTS_FILE])
     if manifest.format_version == 2:
         manifest = format_2.with_added_column(manifest, files)
     if manifest.precision is None:

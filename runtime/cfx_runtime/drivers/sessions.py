@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import onnxruntime as ort
 
+from cfx_runtime.bundle import mapped_weights
 from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.streams import stream_of
@@ -125,6 +126,7 @@ def open_session(
             "onnxruntime could not load its CUDA provider; check that the CUDA and cuDNN "
             "libraries of onnxruntime-gpu are installed"
         )
+    mapped_weights.release(bundle.files[WEIGHTS_FILE])
     _release_freed_memory()
     _log.debug("opened %s on %s, for %s rows", graph, provider.device, rows or "any number of")
     return session

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cfx_runtime.errors import InputError
 from cfx_training.data.sizing import for_own_model
 from cfx_training.user_model.classifier import Classifier
 from cfx_training.user_model.decisions import Decision
@@ -63,6 +64,12 @@ def without_head(
 @torch.enable_grad()
 def fit_linear_head(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
     """Logistic regression with an L2 penalty, on centred features of unit spread."""
+    present = len(labels.unique())
+    if present < classes:
+        raise InputError(
+            f"only {present} of the {classes} classes have a training image that can be read; "
+            "mend or remove the files and rows that were skipped"
+        )
     mean = features.mean(0)
     spread = (features - mean).square().mean().sqrt().clamp(min=1e-12)
     standard = (features - mean) / spread
