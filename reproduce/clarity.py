@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from cfx_runtime.commands.reporting import Command, note
+from cfx_runtime.commands.terminal import Command, note
 from cfx_training.evaluation.settings import Settings
 from reproduce.digits import measure_digits, train_digits
 from reproduce.faces import read_faces

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import cfx_training
-from cfx_runtime.commands.reporting import Command
+from cfx_runtime.commands.terminal import Command
 from cfx_training.countex.clip import DEFAULT_CLIP
 from cfx_training.countex.clip_space import ClipSpace
 from cfx_training.countex.embeddings import archives_in

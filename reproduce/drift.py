@@ -13,7 +13,7 @@ from torch.nn import functional
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from cfx_runtime.commands.reporting import Command
+from cfx_runtime.commands.terminal import Command
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.markdown_tables import Cell
 from cfx_training.evaluation.intervals import as_cells, mean, share

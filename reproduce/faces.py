@@ -12,7 +12,7 @@ from cfx_runtime.datasets.walking import find_images
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_training.progress import progress
+from cfx_runtime.progress import progress
 
 _COLOURS = {
     "Black_Hair": "black",

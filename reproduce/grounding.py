@@ -14,7 +14,7 @@ from PIL import Image
 import cfx_export
 import cfx_runtime as cfx
 import cfx_training
-from cfx_runtime.commands.reporting import Command
+from cfx_runtime.commands.terminal import Command
 from cfx_runtime.warning_codes import OUT_OF_DISTRIBUTION
 from cfx_training.data.sources import read_data
 from cfx_training.evaluation.attributes import AttributeTable, read_attributes

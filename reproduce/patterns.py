@@ -18,7 +18,7 @@ from cfx_runtime.auditing.collecting.observing import Observation, observe
 from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.findings.pixel_tests import HOSTS, Prover
 from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged, mends
-from cfx_runtime.commands.reporting import Command
+from cfx_runtime.commands.terminal import Command
 from cfx_runtime.datasets.labels import Labelling
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box

@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 import cfx_export
 import cfx_runtime as cfx
 from cfx_runtime.adjustments.controls import in_words
-from cfx_runtime.commands.reporting import Command
+from cfx_runtime.commands.terminal import Command
 from cfx_runtime.markdown_tables import Cell, markdown_table
 from reproduce.page import runs_option
 from reproduce.small_cues import SIDE, fine_tune, plant

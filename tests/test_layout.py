@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,11 @@ ROOT = Path(__file__).parents[1]
 ORDER = {
     "runtime/cfx_runtime": """
         errors limits release warning_codes folders progress statistics timing markdown_tables
-        array_maths
-        inputs adjustments datasets similarity bundle drivers drawing answers patches search
-        explainer image_descriptors self_check expectations figure_maps bench server ray auditing
-        commands __init__""",
+        array_maths inputs adjustments datasets similarity bundle drivers drawing answers patches
+        search explainer image_descriptors self_check expectations figure_maps bench server ray
+        auditing commands __init__""",
     "training/cfx_training": """
-        pixels progress k_means torch_devices runs fitting data user_model
+        pixels k_means torch_devices runs fitting data user_model
         patches clarity countex evaluation __init__ cli""",
     "export/cfx_export": """
         errors graphs gradients networks search methods assembly parity quality production_checks
@@ -77,3 +77,12 @@ def test_only_commands_write_to_the_terminal(package):
     for file in library:
         names = {n.id for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.Name)}
         assert not names & {"print", "click", "note"}, file
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_the_architecture_page_lists_every_part(package):
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    table = page.split(f"`{package}/` | holds")[1].split("\n\n")[0]
+    first_column = " ".join(line.split("|")[0] for line in table.splitlines())
+    listed = re.findall(r"`(\w+)(?:/|\.py)`", first_column)
+    assert {*listed} == {*ORDER[package].split()} - {"__init__", "cli"}

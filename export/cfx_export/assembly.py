@@ -15,7 +15,7 @@ from cfx_export.search.rules import Sparse
 from cfx_runtime.bundle.declarations import STANDARD_OPTIONS
 from cfx_runtime.bundle.manifest import FORMAT_VERSION, WEIGHTS_FILE, Manifest, Method, Search
 from cfx_runtime.bundle.reading import Bundle, array_file
-from cfx_training.progress import progress
+from cfx_runtime.progress import progress
 from cfx_training.runs import RunIndex
 from cfx_training.user_model.loading.wordnet import wordnet_ids
 from cfx_training.user_model.onnx_graphs.dequantising import precision_of

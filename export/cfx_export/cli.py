@@ -7,7 +7,7 @@ import click
 
 import cfx_export
 from cfx_runtime.commands.label_flags import label_flags
-from cfx_runtime.commands.reporting import Command, note, report_quality
+from cfx_runtime.commands.terminal import Command, note, report_quality
 from cfx_runtime.warning_codes import SHEET_FILE
 from cfx_training.cli import classifier_option, fit_head_option, training_device_option
 

@@ -7,7 +7,7 @@ from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import ADJUST, PATCH
 from cfx_runtime.bundle.manifest import Manifest
 from cfx_runtime.explainer import Explainer
-from cfx_training.progress import progress
+from cfx_runtime.progress import progress
 
 # A search of a picture costs dozens of predictions. This is 16 photographs of 224 pixels.
 _MOST_VALUES, _FEWEST_PICTURES = 16 * 224 * 224 * 3, 16

@@ -9,7 +9,7 @@ import click
 
 import cfx_training
 from cfx_runtime.commands.label_flags import label_flags
-from cfx_runtime.commands.reporting import Group, note, report_quality
+from cfx_runtime.commands.terminal import Group, note, report_quality
 from cfx_runtime.warning_codes import SHEET_FILE
 
 _data = click.argument("data", type=Path)

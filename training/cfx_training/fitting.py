@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from cfx_runtime.errors import InputError
 from cfx_runtime.folders import write_whole
-from cfx_training.progress import in_words, progress
+from cfx_runtime.progress import in_words, progress
 
 log = logging.getLogger(__name__)
 

@@ -23,8 +23,8 @@ from cfx_runtime.bundle.declarations import LOWEST, MAPS
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.interface import NEXT, Tensors, initial_state
+from cfx_runtime.progress import progress
 from cfx_runtime.search.option_values import packed
-from cfx_training.progress import progress
 
 # Rows and moves. No trace has these batch sizes, and two moves already need a rule's memory.
 _USUAL, _FOR_LARGE_INPUTS = (4, 3), (2, 2)

@@ -50,7 +50,8 @@ class Bundle:
 
 
 def array_file(array: NDArray[Any]) -> bytes:
-    np.save(file := io.BytesIO(), array)
+    file = io.BytesIO()
+    np.save(file, array)
     return file.getvalue()
 
 

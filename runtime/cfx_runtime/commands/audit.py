@@ -12,7 +12,7 @@ import click
 from cfx_runtime.auditing import overview, wording
 from cfx_runtime.auditing.schema import AUDIT_FILE, Audit
 from cfx_runtime.commands.label_flags import label_flags
-from cfx_runtime.commands.reporting import Command, device_option, note
+from cfx_runtime.commands.terminal import Command, device_option, note
 from cfx_runtime.explainer import load
 
 _MOST_PRINTED = 5

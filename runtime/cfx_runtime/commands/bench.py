@@ -19,7 +19,7 @@ from cfx_runtime.bench.timings import Measurement, measure
 from cfx_runtime.bench.workloads import Setup, Workload, read_images, with_targets
 from cfx_runtime.bundle.declarations import ADJUST
 from cfx_runtime.bundle.reading import Bundle, read_bundle
-from cfx_runtime.commands.reporting import Command, note
+from cfx_runtime.commands.terminal import Command, note
 from cfx_runtime.errors import InputError, OccupiedFolderError
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.folders import check_writable, write_whole

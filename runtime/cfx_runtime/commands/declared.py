@@ -12,7 +12,7 @@ from cfx_runtime.bundle.manifest import MANIFEST_FILE
 from cfx_runtime.bundle.reading import read_manifest
 from cfx_runtime.commands.input_files import ArrayFiles, MaskFiles
 from cfx_runtime.commands.label_flags import Callback, any_given, label_flags
-from cfx_runtime.commands.reporting import Command
+from cfx_runtime.commands.terminal import Command
 from cfx_runtime.errors import Error
 from cfx_runtime.search.options import Options
 

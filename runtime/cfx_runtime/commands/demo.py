@@ -8,7 +8,7 @@ import click
 
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.commands.output import OutputFolder
-from cfx_runtime.commands.reporting import Command, device_option
+from cfx_runtime.commands.terminal import Command, device_option
 from cfx_runtime.explainer import open_explainer
 
 # The pairs of the Clarity paper's first figure.

@@ -16,7 +16,7 @@ from cfx_runtime.commands.declared import SearchCommand, given_options, labels_o
 from cfx_runtime.commands.input_files import ArrayFiles
 from cfx_runtime.commands.label_flags import take_labelling
 from cfx_runtime.commands.output import OutputFolder
-from cfx_runtime.commands.reporting import device_option, note
+from cfx_runtime.commands.terminal import device_option, note
 from cfx_runtime.datasets.label_targets import labelled_files
 from cfx_runtime.datasets.walking import image_files
 from cfx_runtime.explainer import open_explainer

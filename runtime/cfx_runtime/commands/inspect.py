@@ -7,7 +7,7 @@ import click
 
 from cfx_runtime.bundle.declarations import SEEN
 from cfx_runtime.bundle.reading import Bundle, read_bundle
-from cfx_runtime.commands.reporting import Command, device_option
+from cfx_runtime.commands.terminal import Command, device_option
 from cfx_runtime.expectations import check_bundle
 from cfx_runtime.explainer import open_explainer
 from cfx_runtime.patches.bank import Bank
@@ -47,7 +47,8 @@ def inspect(path: Path, check: bool, expect: Path | None, everything: bool, devi
 def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
     def names(values: tuple[str, ...]) -> str:
         shown = values if everything else values[:_NAMES_SHOWN]
-        return f"{len(values)}: {', '.join(shown)}{', ...' * (len(shown) < len(values))}"
+        more = ", ..." if len(shown) < len(values) else ""
+        return f"{len(values)}: {', '.join(shown)}{more}"
 
     manifest, size = bundle.manifest, sum(map(len, bundle.files.values()))
     yield "bundle", f"{bundle.id}, format {manifest.format_version}, {size / 1e6:.1f} MB"
@@ -62,23 +63,24 @@ def _facts(bundle: Bundle, everything: bool) -> Iterator[tuple[str, str]]:
         yield "probability", manifest.score_formula
     yield "held out", _pairs({name: f"{value:.4g}" for name, value in manifest.quality.items()})
     for name, method in manifest.methods.items():
-        yield "method", name + " (default)" * (name == manifest.default_method)
+        yield "method", _marked(name, name == manifest.default_method)
         for rule, search in method.rules.items():
-            yield (
-                f"  {rule}",
-                _pairs(search.defaults) + " (default)" * (rule == method.default_rule),
-            )
+            yield (f"  {rule}", _marked(_pairs(search.defaults), rule == method.default_rule))
         for each in (method.inputs, method.own_outputs):
             if types := {key: f"{x.type} {[*x.shape] or ''}".strip() for key, x in each.items()}:
                 yield "  inputs" if each is method.inputs else "  outputs", _pairs(types)
         if SEEN in method.outputs:
-            yield "  evidence", "seen, ungrounded" + ", maps" * bool(method.locate)
+            yield "  evidence", "seen, ungrounded, maps" if method.locate else "seen, ungrounded"
         if method.patches:
             pictures = bundle.files[method.patches]
             count = len(Bank.read(pictures).ends)
             yield "  pictures", f"{count} of your training images, {len(pictures) / 1e6:.1f} MB"
         if method.columns:
             yield "  concepts", names(method.columns)
+
+
+def _marked(text: str, is_default: bool) -> str:
+    return f"{text} (default)" if is_default else text
 
 
 def _pairs(values: Mapping[str, object]) -> str:

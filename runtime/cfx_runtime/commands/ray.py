@@ -10,7 +10,7 @@ from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.reading import read_manifest
 from cfx_runtime.commands.declared import SearchCommand, given_options, labels_option
 from cfx_runtime.commands.label_flags import take_labelling
-from cfx_runtime.commands.reporting import note
+from cfx_runtime.commands.terminal import note
 from cfx_runtime.errors import needs_extra
 
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import click
 
-from cfx_runtime.commands.reporting import Command, device_option, note
+from cfx_runtime.commands.terminal import Command, device_option, note
 from cfx_runtime.errors import InputError, needs_extra
 
 

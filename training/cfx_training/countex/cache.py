@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cfx_runtime.errors import InputError
-from cfx_training.progress import progress
+from cfx_runtime.progress import progress
 
 log = logging.getLogger(__name__)
 

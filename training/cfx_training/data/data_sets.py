@@ -17,8 +17,8 @@ from cfx_runtime.errors import Error, InputError, OutOfMemoryError
 from cfx_runtime.inputs.image_warnings import WarningSummary
 from cfx_runtime.inputs.images import ImageSource, Pixels, UnstatedReadingError
 from cfx_runtime.inputs.preprocessing import Preprocessing
+from cfx_runtime.progress import progress
 from cfx_runtime.warning_codes import Warnings
-from cfx_training.progress import progress
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from cfx_runtime.commands.label_flags import label_flags, take_labelling
-from cfx_runtime.commands.reporting import Command, device_option
+from cfx_runtime.commands.terminal import Command, device_option
 from cfx_runtime.errors import needs_extra
 from cfx_runtime.markdown_tables import markdown_table
 from cfx_training.evaluation.intervals import as_cells

@@ -9,12 +9,12 @@ import torch
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.status import Status
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.progress import progress
 from cfx_runtime.search.options import Options
 from cfx_runtime.timing import timed
 from cfx_training.evaluation.intervals import Metrics, mean, median, share
 from cfx_training.evaluation.metric_networks import MetricNetworks
 from cfx_training.evaluation.subjects import Subject, Variant
-from cfx_training.progress import progress
 
 _CASES_IN_A_TURN = 10
 

@@ -14,8 +14,8 @@ from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.limits import MAX_PATCH_BYTES
 from cfx_runtime.patches.bank import DONORS, Bank
+from cfx_runtime.progress import progress
 from cfx_runtime.similarity.digests import digest, source_id
-from cfx_training.progress import progress
 
 _MOST_OF_AN_OUTCOME, _MOST_USES = 200, 2000
 # The export keeps the best of these.

@@ -6,8 +6,8 @@ import torch
 
 from cfx_export.methods.clarity.latents import LatentsInTorch
 from cfx_export.methods.edit.cells import Cells
+from cfx_runtime.progress import progress
 from cfx_training.clarity.stored import ClarityRun
-from cfx_training.progress import progress
 
 # A filling is asked for this much more log-odds than its mask, which leaves cells to spare.
 SPARE = 2.2

@@ -12,7 +12,7 @@ from cfx_runtime.patches import areas
 from cfx_runtime.patches.attribution import Classifier
 from cfx_runtime.patches.bank import ADDED, DONORS, Bank, telling_place
 from cfx_runtime.patches.patterns import Peak, peak_of
-from cfx_training.progress import progress
+from cfx_runtime.progress import progress
 
 # For the archive's own headers.
 _SPARE_BYTES = 4096
