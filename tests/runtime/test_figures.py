@@ -151,6 +151,15 @@ def test_what_was_added_has_its_own_colour_and_names_its_source(drawn):
     assert "2. Added a patch from the training image b/4: b is then at 80%." in text
 
 
+def test_a_place_that_was_replaced_is_never_called_erased(drawn):
+    step = Change("replaced", (0, 0, 8, 8), "0fe8d06cf597", 0.8)
+    picture = {"image": np.zeros((8, 8), np.uint8), "mask": np.eye(8), "changes": (step,)}
+    _, text = drawn(cfx.Explanation(cfx.Status.FOUND, "a", "b", probability=0.8, **picture))
+    for words in ("with 1 place replaced.", "orange: replaced", "1. Replaced a place"):
+        assert words in text
+    assert "erased" not in text.lower()
+
+
 def test_a_warning_added_later_keeps_the_image_and_is_drawn_whole(drawn):
     (result,) = with_warning([cfx.load(WORDS).explain(shape_cases(1)[0][0])], [0], SEVERAL_PAGES)
     panels, text = drawn(result)

@@ -130,8 +130,9 @@ def outlines(result: Fields, given: Given | None) -> dict[str, Outline]:
         changed, added = result.mask > 0, np.zeros(result.mask.shape, bool)
         for left, top, right, bottom in (x.box for x in result.changes if x.kind == "added"):
             added[top:bottom, left:right] = changed[top:bottom, left:right]
+        kinds = sorted({change.kind for change in result.changes} - {"added"})
         areas = {
-            f"orange: {'erased' if result.changes else 'edited'}": (changed & ~added, CHANGED),
+            f"orange: {' or '.join(kinds) or 'edited'}": (changed & ~added, CHANGED),
             "purple: added from another image": (added, ADDED),
         }
         for key, (area, colour) in areas.items():
@@ -142,7 +143,11 @@ def outlines(result: Fields, given: Given | None) -> dict[str, Outline]:
 
 def step_in_words(result: Fields, change: Change) -> str:
     source = f"the training image {change.source}" if change.source else "elsewhere in this image"
-    done = "Added a patch from" if change.kind == "added" else "Erased a place, filled from"
+    done = {
+        "erased": "Erased a place, filled from",
+        "replaced": "Replaced a place with a part from",
+        "added": "Added a patch from",
+    }[change.kind]
     return f"{done} {source}: {result.target} is then at {sentences.percent(change.probability)}."
 
 

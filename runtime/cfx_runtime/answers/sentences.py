@@ -1,8 +1,10 @@
 """An answer in words."""
 
 import math
+from collections import Counter
 
 from cfx_runtime.adjustments.controls import in_words
+from cfx_runtime.answers.changes import Kind
 from cfx_runtime.answers.fields import MOST_NAMED, Fields
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import ADJUST
@@ -14,6 +16,11 @@ _WHY_NOT = {
     Status.NOT_CONFIRMED: "the search ended, but the model does not agree with its result",
 }
 _ADJUSTING_FELL_SHORT = "adjusting the picture toward its training images was not enough"
+_CHANGES: dict[Kind, tuple[str, str]] = {
+    "erased": ("place erased", "places erased"),
+    "replaced": ("place replaced", "places replaced"),
+    "added": ("patch added from another image", "patches added from other images"),
+}
 _REGION_TOO_NARROW = "what decides the class may lie outside it, so try a wider one"
 
 
@@ -102,12 +109,8 @@ def _change(result: Fields) -> str:
             parts.append(_counted(rest, "smaller change", "smaller changes"))
         return _listed(parts)
     if result.changes:
-        added = sum(change.kind == "added" for change in result.changes)
-        erased = _counted(len(result.changes) - added, "place erased", "places erased")
-        pasted = _counted(
-            added, "patch added from another image", "patches added from other images"
-        )
-        return _listed([part for part in (erased, pasted) if part])
+        counts = Counter(change.kind for change in result.changes)
+        return _listed([_counted(counts[x], *words) for x, words in _CHANGES.items() if counts[x]])
     if result.mask is None:
         return "" if result.image is None else "the whole picture redrawn"
     area = float((result.mask > 0).mean())
