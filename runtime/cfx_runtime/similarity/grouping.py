@@ -95,6 +95,9 @@ class _Pictures:
         asking, which = np.unique(pairs[0], return_inverse=True)
         near = neighbours(codes[asking], codes, _STRANGER, (first[asking], first))
         of_unrelated = compared(fingerprints.strengths, asking, near.rows[:, -1])
+        if turned:  # What all the pictures share is clearest upright.
+            upright = self._each(fingerprints.strengths, asking, near.rows[:, -1])
+            of_unrelated = np.maximum(of_unrelated, upright)
         of_unrelated[np.isinf(near.similarities[:, -1])] = 0
         best = fingerprints.beyond_unrelated(strengths, of_unrelated[which])
         return pairs[:, best >= 1], best[best >= 1]
