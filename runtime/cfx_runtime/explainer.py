@@ -15,6 +15,7 @@ from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import MAPS
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.drivers.devices import open_driver
+from cfx_runtime.drivers.freed_memory import release_freed_memory
 from cfx_runtime.drivers.interface import Driver
 from cfx_runtime.errors import Error, InputError, unknown_name
 from cfx_runtime.inputs import batches
@@ -296,6 +297,7 @@ class Explainer:
             if request.method.embed:
                 features = np.ones((rows, *self._feature_shape), np.float32)
                 self._engine.warm_up(request, {"features": features})
+        release_freed_memory()
 
     def _reader(self, preprocessed: bool | None) -> "Explainer":
         if preprocessed is None:

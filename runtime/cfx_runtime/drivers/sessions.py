@@ -1,8 +1,6 @@
 """Create ONNX Runtime sessions with the options that the runtime relies on."""
 
-import ctypes
 import logging
-import platform
 import re
 from dataclasses import dataclass
 
@@ -11,6 +9,7 @@ import onnxruntime as ort
 from cfx_runtime.bundle import mapped_weights
 from cfx_runtime.bundle.manifest import WEIGHTS_FILE
 from cfx_runtime.bundle.reading import Bundle
+from cfx_runtime.drivers.freed_memory import release_freed_memory
 from cfx_runtime.drivers.streams import stream_of
 from cfx_runtime.errors import DeviceError, Error, OutOfMemoryError
 
@@ -127,15 +126,9 @@ def open_session(
             "libraries of onnxruntime-gpu are installed"
         )
     mapped_weights.release(bundle.files[WEIGHTS_FILE])
-    _release_freed_memory()
+    release_freed_memory()
     _log.debug("opened %s on %s, for %s rows", graph, provider.device, rows or "any number of")
     return session
-
-
-def _release_freed_memory() -> None:
-    """Optimising a graph copies its weights several times, and glibc would keep those pages."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_captured(session: ort.InferenceSession) -> bool:
