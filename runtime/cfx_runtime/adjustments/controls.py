@@ -146,7 +146,7 @@ def _blurred(planes: Floats) -> Floats:
     """By 1, 2, 1 along the last two axes, with the edges repeated."""
     wide = np.pad(planes, [(0, 0)] * (planes.ndim - 2) + [(1, 1)] * 2, "edge")
     wide = wide[..., :-2, :] + wide[..., 2:, :] + 2 * wide[..., 1:-1, :]
-    return (wide[..., :-2] + wide[..., 2:] + 2 * wide[..., 1:-1]) / np.float32(16)
+    return np.divide(wide[..., :-2] + wide[..., 2:] + 2 * wide[..., 1:-1], 16, dtype=np.float32)
 
 
 def _finest(grey: Floats) -> Floats:

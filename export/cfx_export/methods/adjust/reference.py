@@ -37,7 +37,8 @@ def unrounded(pixels: Tensor, amounts: Tensor) -> Tensor:
     # check's noise, which then rounds them both ways.
     gains = gains.matmul(torch.eye(channels))[:, :, None, None]
     from_centre = torch.tensor(controls.from_centre(height, width))
-    return changed * gains * (amount["vignette"] * from_centre).exp()
+    adjusted: Tensor = changed * gains * (amount["vignette"] * from_centre).exp()
+    return adjusted
 
 
 @dataclass(frozen=True)
