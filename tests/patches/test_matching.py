@@ -35,7 +35,9 @@ def test_a_shifted_and_darker_copy_is_found_to_the_pixel_and_fills_the_hole(shap
     others = [texture(random, shape) for _ in range(5)]
     others[3] = np.roll(clean, (down, across), (0, 1)) - 30
     canvas, ring = Canvas(flawed, 255), nearness(hole) * ~areas.grown(hole, 1)
-    best = Surroundings(canvas.cells, ring, hole).best(Pictures(others, 255, np.zeros((5, 1, 1))))
+    (best,) = Surroundings(canvas.cells, ring, hole).best(
+        Pictures(others, 255, np.zeros((5, 1, 1)))
+    )
     best = refined(best, canvas.planes, ring)
     assert (best.index, best.down, best.across) == (3, down, across)
     light = sum(light_of(canvas.difference(best.moved()), ring))
@@ -51,7 +53,7 @@ def test_the_best_shift_is_that_of_a_plain_loop(seed):
     picture, *others = (levels + random.integers(-2, 3, (4, *shape)) * 20).astype(np.uint8)
     hole = hole_at(9, 12, shape)
     ring = areas.grown(hole, 2) & ~hole
-    best = Surroundings(Canvas(picture, 255).cells, ring * np.float32(1), hole).best(
+    (best,) = Surroundings(Canvas(picture, 255).cells, ring * np.float32(1), hole).best(
         Pictures(others, 255, np.zeros((3, 1, 1)), mirrored=True)
     )
 
@@ -74,11 +76,11 @@ def test_no_hole_is_filled_from_what_is_to_be_avoided_or_has_failed():
     picture = texture(np.random.default_rng(0), shape := (56, 56, 1))
     hole = hole_at(4, 30, shape)
     around = Surroundings(Canvas(picture, 255).cells, nearness(hole) * ~hole, hole)
-    itself = around.best(Pictures([picture], 255, np.zeros((1, 1, 1))))
+    (itself,) = around.best(Pictures([picture], 255, np.zeros((1, 1, 1))))
     assert (itself.down, itself.across) == (0, 0)
     own = Pictures([picture], 255, hole[None])
-    assert around.best(own).covers(hole * 1.0) == 0
-    assert around.best(own, skipped=[0]) is None
+    assert around.best(own)[0].covers(hole * 1.0) == 0
+    assert around.best(own, skipped=[0]) == []
 
 
 @pytest.mark.parametrize("seed", range(3))

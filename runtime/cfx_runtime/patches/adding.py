@@ -17,9 +17,8 @@ def additions(picture: Pixels, donors: Donors, free: Area) -> Iterator[Filling]:
     canvas = Canvas(picture, donors.white)
     taken = areas.to_cells(free, canvas.cell) < 0.5
     own = Pictures([picture], donors.white, taken[None])
-    fits = [(sign.surroundings.best(own), sign) for sign in donors.signs]
-    matches = sorted(((match, sign) for match, sign in fits if match), key=lambda x: x[0].cost)
-    for match, sign in matches:
+    fits = [(sign.surroundings.best(own)[0], sign) for sign in donors.signs]
+    for match, sign in sorted(fits, key=lambda fit: fit[0].cost):
         other = Match(donors.plain, sign.donor, -match.down, -match.across, match.cost).moved()
         shift = match.down // canvas.cell, match.across // canvas.cell
         evidence = np.roll(planes.padded(donors.evidence[sign.donor], canvas.grid), shift, (0, 1))

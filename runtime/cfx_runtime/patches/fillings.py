@@ -15,7 +15,7 @@ _NEAR, _EDGE = 3.0, 0.8
 _OUTLYING = 25.0
 _LEAST_SHARE = 0.05
 # In cells: how far a mark is followed beyond its hole.
-REACH = 5
+_REACH = 8
 # A mark goes on while the two pictures differ by a share of its clearest cell, and by some times
 # what they do around it.
 _LINKED, _ABOVE_NOISE = 0.25, 2.0
@@ -109,6 +109,7 @@ def one_mark(hole: Area, evidence: Floats, unlike: Floats, noise: float) -> Floa
     """
     telling = unlike * np.sqrt(evidence) * hole
     least = max(_LINKED * unlike.flat[telling.argmax()], _ABOVE_NOISE * noise)
-    strong = unlike * np.sqrt(np.maximum(evidence, _BENEFIT_OF_DOUBT)) > least
-    mark = areas.connected(telling > telling.max() / 2, strong & areas.grown(hole, REACH))
+    benefit = _BENEFIT_OF_DOUBT * planes.fading_to_the_edge(hole.shape)
+    strong = unlike * np.sqrt(np.maximum(evidence, benefit)) > least
+    mark = areas.connected(telling > telling.max() / 2, strong & areas.grown(hole, _REACH))
     return np.maximum(feathered(mark), mark)

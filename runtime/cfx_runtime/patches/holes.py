@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from cfx_runtime.array_maths import blurred
-from cfx_runtime.patches import areas
+from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats
 from cfx_runtime.patches.attribution import scaled
 from cfx_runtime.patches.backdrops import backdrop
 from cfx_runtime.patches.strangeness import strangeness
 
 # A step is good enough if it gains this share of the log-odds that were missing.
-_ENOUGH = 0.3
+_ENOUGH = 0.2
 # In cells: how far a narrow hole reaches from its peak, and the margins of the two kinds of hole.
 _NARROW_REACH, _NARROW_MARGIN, _WIDE_MARGIN = 10, 2, 1
 # A wide hole takes the cells above this share of the best score. Each widening lowers it.
@@ -68,6 +68,7 @@ class Damage:
         evidence = scaled(evidence)
         raw = strangeness(cells, evidence, target_windows)
         self._strangeness, broad = blurred(raw, 1.0), blurred(raw, 1.5)
+        self._strangeness *= planes.fading_to_the_edge(evidence.shape)
         self._usual = float(np.quantile(self._strangeness, 0.75)) + 1e-3
         is_odd = (broad >= _ORDINARY * np.quantile(broad, 0.8)) | (evidence > _TELLING)
         self.backdrop = backdrop(cells, evidence)
@@ -81,7 +82,8 @@ class Damage:
         if not score.any():
             return None
         if effort.narrow:
-            cells = areas.grown(areas.around_the_peak(score, _NARROW_REACH), _NARROW_MARGIN)
+            peak = areas.around_the_peak(evidence * self.may_change, _NARROW_REACH)
+            cells = areas.grown(peak, _NARROW_MARGIN)
         else:
             cells = areas.grown(_strongest(score, missing, effort.widenings), _WIDE_MARGIN)
         cells &= self.may_change

@@ -118,21 +118,22 @@ class Surroundings:
         self._down_waves = _waves(self._downs, np.arange(height) / height)
         self._across_waves = _waves(self._acrosses, frequencies / width) * counted.astype("f4")
 
-    def best(self, among: Pictures, skipped: Collection[int] = ()) -> Match | None:
-        """To the nearest cell or two. No picture with an index in `skipped` is taken."""
+    def best(self, among: Pictures, count: int = 1, skipped: Collection[int] = ()) -> list[Match]:
+        """The best shift of each of the best pictures, to the nearest cell or two."""
         spectra = among.spectra
         differences = spectra[0] * self._kernels[0]
         for spectrum, kernel in zip(spectra[1:], self._kernels[1:], strict=True):
             differences += spectrum * kernel
         brighter = self._at_shifts(spectra[0] * self._kernels[-2]) - self._grey
         costs = self._at_shifts(differences) + self._energy - (1 - _BRIGHTNESS) * brighter**2
-        costs[..., [*skipped]] = np.inf
-        column, row, index = np.unravel_index(costs.argmin(), costs.shape)
-        cost, scale = float(costs[column, row, index]), self._stride * among.cell
-        if cost == np.inf:
-            return None
-        down, across = int(self._downs[row]) * scale, int(self._acrosses[column]) * scale
-        return Match(among, int(index), down, across, cost)
+        least = costs.min((0, 1))
+        indices = [x for x in least.argsort(kind="stable").tolist() if x not in skipped]
+        matches, scale = [], self._stride * among.cell
+        for index in indices[:count]:
+            column, row = np.unravel_index(costs[..., index].argmin(), costs.shape[:2])
+            down, across = int(self._downs[row]) * scale, int(self._acrosses[column]) * scale
+            matches.append(Match(among, index, down, across, float(least[index])))
+        return matches
 
     def _at_shifts(self, spectra: Spectra) -> Floats:
         """[acrosses, downs, pictures], from [rows, columns, pictures]."""

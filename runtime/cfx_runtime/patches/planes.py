@@ -87,6 +87,14 @@ def spread(planes: Floats, weights: Floats) -> Floats:
 
 
 @cache
+def fading_to_the_edge(grid: tuple[int, ...]) -> Floats:
+    """No two pictures end alike, so a difference in the outermost cells says little."""
+    weights = np.full(grid, 0.3, np.float32)
+    weights[2:-2, 2:-2] = 1
+    return weights
+
+
+@cache
 def _bilinear(length: int, factor: int) -> Floats:
     centres = ((np.arange(length * factor) + 0.5) / factor - 0.5).clip(0, length - 1)
     return np.asarray((1 - abs(centres[:, None] - np.arange(length))).clip(0), np.float32)

@@ -64,8 +64,8 @@ def erased(picture: Pixels, box: Box, donors: Donors) -> Pixels:
         return flat
     own = Pictures([picture], donors.white, areas.grown(hole, 1)[None], mirrored=True)
     around = Surroundings(canvas.cells, _ring(hole), hole)
-    matches = [around.best(among) for among in ([own, donors.plain] if donors.pixels else [own])]
-    best = min(filter(None, matches), key=lambda match: match.cost)
+    matches = around.best(own) + (around.best(donors.plain) if donors.pixels else [])
+    best = min(matches, key=lambda match: match.cost)
     return _filled(picture, canvas, hole, refined(best, canvas.planes, _ring(hole)).moved())
 
 
