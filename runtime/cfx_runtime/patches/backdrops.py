@@ -10,7 +10,8 @@ from cfx_runtime.patches.areas import Area, Floats
 _SAME_GREY, _SAME_COLOUR = 30.0, 7.0
 # A subject differs from it by this many times as much, over at least this share of the picture.
 _STANDS_OUT, _LEAST_SUBJECT = 2.0, 0.12
-_MOST_OF_THE_EDGE = 0.5
+# A thin frame is no backdrop, and may be joined to damage of its own colour.
+_MOST_OF_THE_EDGE, _LEAST_GROUND = 0.5, 0.3
 # A backdrop has little evidence for its size, as a share of the subject's.
 _MOST_EVIDENCE = 0.6
 # Of the peak's evidence. What is this strong may change, and so may the cells beside it.
@@ -30,7 +31,7 @@ def backdrop(cells: Floats, evidence: Floats) -> Area:
     distance = _distance(axes - planes.spread(axes, plain_edge.astype(np.float32)))
     ground = areas.connected(plain_edge & (distance < 1), distance < 1)
     stands_out = (distance > _STANDS_OUT).mean() > _LEAST_SUBJECT
-    if not stands_out or ground[edge].mean() < _MOST_OF_THE_EDGE:
+    if not stands_out or ground[edge].mean() < _MOST_OF_THE_EDGE or ground.mean() < _LEAST_GROUND:
         return np.zeros_like(ground)
     if evidence[ground].mean() > _MOST_EVIDENCE * evidence[~ground].mean():
         return np.zeros_like(ground)

@@ -31,7 +31,7 @@ _OWN_TELLING, _OWN_DOUBT = 0.25, 0.1
 _NARROW_MATCHES, _WIDE_MATCHES = 4, 2
 # Of the difference in light: what is made up in colour, and what is left deep inside a wide hole,
 # whose rim is often darkened by the damage. The most that is left there is in levels.
-_COLOUR_MATCHED, _LEFT_DEEP_INSIDE, _MOST_LEFT = 0.5, 0.5, 15
+_COLOUR_MATCHED, _LEFT_DEEP_INSIDE, _MOST_LEFT = 0.5, 0.5, 40
 # Damage goes on beyond its hole while it differs from the filling this many times as much as the
 # surroundings do, for up to this many cells.
 _ABOVE_NOISE, _REACH = 2.5, 5

@@ -48,8 +48,8 @@ class Effort:
         )
         if self.narrow or is_enough:
             return Effort(self.narrow and is_enough, 0, misses)
-        # A miss is more often a poor filling than a small hole.
-        return Effort(False, self.widenings + 1 if was_kept else misses // 2, misses)
+        # A first miss is more often a poor filling than a small hole.
+        return Effort(False, self.widenings + 1 if was_kept else misses - 1, misses)
 
 
 @dataclass(frozen=True)

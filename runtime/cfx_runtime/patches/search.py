@@ -23,10 +23,10 @@ from cfx_runtime.patches.holes import Effort
 # and a share of what is missing too.
 _LEAST_GAIN, _CLEAR_GAIN, _CLEAR_SHARE = 0.05, 0.3, 0.25
 # How many erasures in a row may fail.
-_PATIENCE = 5
+_PATIENCE = 6
 # Erasing ends once the steps that are left could not reach the target, even if each gained this
 # many times as much as the best of the last few.
-_HOPE, _RECENT_STEPS = 4, 4
+_HOPE, _RECENT_STEPS = 4, 5
 # Shares of the picture: the most that an answer changes, and the most that is one small flaw.
 _MOST_AREA, _SMALL_FLAW = 0.66, 0.05
 _SHARE_OF_STEPS_FOR_ADDING = 0.2
