@@ -61,7 +61,9 @@ def test_patches_say_what_was_erased_or_added_and_only_erasing_shows_a_place(tin
     found, page = audited(tiny.patches, plates[0].parents[1])
     assert (found["method"], len(found["errors"])) == ("patch", 3)
     erased, added = row_of(page, plates[0]), row_of(page, plates[2])
-    expect(erased).to_contain_text(re.compile(r"Labelled pass\. Called bright.* 1 place erased\."))
+    expect(erased).to_contain_text(
+        re.compile(r"Labelled pass\. Called bright.* of the picture erased")
+    )
     captions = ["The image", "Erased: called pass", *["Training: bright"] * 3]
     expect(erased.locator(".pictures small")).to_have_text(captions)
     assert outline_colours(erased) == [[], [CHANGED], [], [], []]

@@ -49,7 +49,7 @@ def test_a_flaw_is_erased_whole_and_the_place_looks_like_the_rest(explainer):
         assert np.abs(result.image - np.median(image)).max() < 25
         assert result.mask[spot_in(image)].min() == 1
         assert (result.mask > 0).mean() < 0.15
-        assert "1 place erased" in str(result)
+        assert f"{(result.mask > 0).mean():.0%} of the picture erased" in str(result)
 
 
 def test_a_flaw_is_added_from_a_training_image_that_has_one(explainer):

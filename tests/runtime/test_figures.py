@@ -155,7 +155,7 @@ def test_a_place_that_was_replaced_is_never_called_erased(drawn):
     step = Change("replaced", (0, 0, 8, 8), "0fe8d06cf597", 0.8)
     picture = {"image": np.zeros((8, 8), np.uint8), "mask": np.eye(8), "changes": (step,)}
     _, text = drawn(cfx.Explanation(cfx.Status.FOUND, "a", "b", probability=0.8, **picture))
-    for words in ("with 1 place replaced.", "orange: replaced", "1. Replaced a place"):
+    for words in ("of the picture replaced", "orange: replaced", "1. Replaced a place"):
         assert words in text
     assert "erased" not in text.lower()
 

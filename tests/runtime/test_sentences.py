@@ -1,5 +1,7 @@
 """`sentence`: what the model said comes first, and no part can be read as a verdict."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -26,11 +28,22 @@ def test_words_follow_what_the_model_said():
     assert cfx.Explanation.from_dict(result.to_dict()).sentence == result.sentence
 
 
-def test_an_answer_that_added_pixels_says_whose_they_are_and_what_it_does_not_show():
-    assert scan(changes=(ERASED, ERASED)).sentence.endswith("(81%) with 2 places erased.")
-    assert scan(changes=(ERASED, ADDED)).sentence == (
-        f"{CALLED}It would be benign (81%) with 1 place erased and 1 patch added from another "
-        "image. What was added shows what the model takes for benign, not why it said malignant."
+def test_an_edit_gives_its_area_whose_pixels_it_has_and_what_it_does_not_show():
+    def said(*changes):
+        sentence = scan(changes=changes, mask=np.eye(4, dtype=np.float32)).sentence
+        return sentence.removeprefix(f"{CALLED}It would be benign (81%) with ")
+
+    lesson = "shows what the model takes for benign, not why it said malignant."
+    borrowed, replaced = replace(ERASED, source="b"), replace(ADDED, kind="replaced")
+    assert said(ERASED, ERASED) == "25% of the picture erased."
+    assert said(ERASED, borrowed) == "25% of the picture erased (filled in from another image)."
+    assert said(borrowed, replaced) == (
+        "25% of the picture erased or replaced (filled in from other images). "
+        f"The filling itself {lesson}"
+    )
+    assert said(ERASED, ADDED) == (
+        "a part erased and 1 patch added from another image, over 25% of the picture. "
+        f"What was added {lesson}"
     )
 
 

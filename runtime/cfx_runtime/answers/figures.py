@@ -158,7 +158,8 @@ def answer_caption(result: Fields) -> tuple[str, list[str]]:
     else:
         name = "best attempt: not an answer"
         said = f"{result.target} reaches only {sentences.percent(result.probability)}"
-    return name, [said] + ["holds another image's pixels"] * sentences.is_pasted(result)
+    is_borrowed = any(change.source for change in result.changes)
+    return name, [said] + ["holds another image's pixels"] * is_borrowed
 
 
 def marks_name(result: Fields) -> str:

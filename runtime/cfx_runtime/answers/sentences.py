@@ -1,10 +1,8 @@
 """An answer in words."""
 
 import math
-from collections import Counter
 
 from cfx_runtime.adjustments.controls import in_words
-from cfx_runtime.answers.changes import Kind
 from cfx_runtime.answers.fields import MOST_NAMED, Fields
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import ADJUST
@@ -16,11 +14,6 @@ _WHY_NOT = {
     Status.NOT_CONFIRMED: "the search ended, but the model does not agree with its result",
 }
 _ADJUSTING_FELL_SHORT = "adjusting the picture toward its training images was not enough"
-_CHANGES: dict[Kind, tuple[str, str]] = {
-    "erased": ("place erased", "places erased"),
-    "replaced": ("place replaced", "places replaced"),
-    "added": ("patch added from another image", "patches added from other images"),
-}
 _REGION_TOO_NARROW = "what decides the class may lie outside it, so try a wider one"
 
 
@@ -42,9 +35,10 @@ def sentence(result: Fields) -> str:
         reached = f"{best} {result.target} a probability of {percent(result.probability)}."
         return f"{called}. {_failure(result)}. {reached}"
     answer = f"It would be {surely(result.target, result.probability)} with {change or 'no change'}"
-    if is_pasted(result):
+    if any(change.kind != "erased" for change in result.changes):
         lesson = f"what the model takes for {result.target}, not why it said {result.source}"
-        return f"{called}. {answer}. What was added shows {lesson}."
+        new = "What was added" if has_addition(result) else "The filling itself"
+        return f"{called}. {answer}. {new} shows {lesson}."
     return f"{called}. {answer}."
 
 
@@ -70,7 +64,7 @@ def changed_nothing(result: Fields) -> bool:
     return not result.mask.any() or (result.distance is not None and result.distance < 0.1)
 
 
-def is_pasted(result: Fields) -> bool:
+def has_addition(result: Fields) -> bool:
     return any(change.kind == "added" for change in result.changes)
 
 
@@ -109,12 +103,26 @@ def _change(result: Fields) -> str:
             parts.append(_counted(rest, "smaller change", "smaller changes"))
         return _listed(parts)
     if result.changes:
-        counts = Counter(change.kind for change in result.changes)
-        return _listed([_counted(counts[x], *words) for x, words in _CHANGES.items() if counts[x]])
+        return _patches(result)
     if result.mask is None:
         return "" if result.image is None else "the whole picture redrawn"
     area = float((result.mask > 0).mean())
     return f"{percent(area)} of the picture edited" if area else ""
+
+
+def _patches(result: Fields) -> str:
+    """A change may have many holes, so the area is told, and not a count of places."""
+    area = "a part" if result.mask is None else percent(float((result.mask > 0).mean()))
+    fillings = [change for change in result.changes if change.kind != "added"]
+    done = " or ".join(sorted({change.kind for change in fillings}))
+    borrowed = {change.source for change in fillings if change.source}
+    if borrowed:
+        done += f" (filled in from {'other images' if len(borrowed) > 1 else 'another image'})"
+    added = len(result.changes) - len(fillings)
+    if not added:
+        return f"{area} of the picture {done}"
+    patches = _counted(added, "patch added from another image", "patches added from other images")
+    return f"{f'a part {done} and ' if fillings else ''}{patches}, over {area} of the picture"
 
 
 def _failure(result: Fields) -> str:

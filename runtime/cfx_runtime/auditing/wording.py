@@ -65,7 +65,8 @@ def caveat(scored: Audit | Comparison) -> str:
 def error_sentences(result: Explanation, words: Explanation | None = None) -> str:
     """`words` is a second answer for the same error."""
     text = result.sentence
-    if sources := dict.fromkeys(str(x.source) for x in result.changes if x.kind == "added"):
+    sources = dict.fromkeys(x.source for x in result.changes if x.source and x.kind != "erased")
+    if sources:
         text += f" It comes from {', '.join(sources)}."
     if words:
         called = f"Called {surely(words.source, words.source_probability)}. "

@@ -108,13 +108,14 @@ STANDARD_OPTIONS = {
         Option("flag", "grounded", help="Use concepts for which the image gives evidence."),
     )
 }
-# The runtime holds the search of `patch`, and so these go with it, for bundles of any format.
-PATCH_DEFAULTS: dict[str, bool | int | float | None] = {
-    "confidence": None,
-    "max_steps": 11,
-    "add": True,
-    "borrow": True,
-}
+
+
+def patch_defaults(has_gradient: bool) -> dict[str, bool | int | float | None]:
+    """The runtime holds the search of `patch`, and so these go with it, for bundles of any format.
+
+    The steps keep a search near 25 predictions. Without a gradient, the evidence takes 16 of those.
+    """
+    return {"confidence": None, "max_steps": 11 if has_gradient else 6, "add": True, "borrow": True}
 
 
 def concept_inputs(count: int) -> dict[str, Input]:

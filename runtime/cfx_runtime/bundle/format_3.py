@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cfx_runtime.bundle.declarations import PATCH, PATCH_DEFAULTS, STANDARD_OPTIONS
+from cfx_runtime.bundle.declarations import PATCH, STANDARD_OPTIONS, patch_defaults
 from cfx_runtime.bundle.manifest import Manifest
 
 # How an ONNX file spells quantisation, and a Cast's `to = FLOAT16`. The runtime has no parser.
@@ -17,9 +17,11 @@ def with_patch_options(manifest: Manifest) -> Manifest:
     """
     if PATCH not in manifest.methods:
         return manifest
-    patch = manifest.methods[PATCH].with_defaults(**PATCH_DEFAULTS)
-    options = patch.options | {name: STANDARD_OPTIONS[name] for name in PATCH_DEFAULTS}
-    patch = replace(patch, options=options, has_gradient=patch.prepare != patch.finish)
+    patch = manifest.methods[PATCH]
+    has_gradient = patch.prepare != patch.finish
+    defaults = patch_defaults(has_gradient)
+    options = patch.options | {name: STANDARD_OPTIONS[name] for name in defaults}
+    patch = replace(patch.with_defaults(**defaults), options=options, has_gradient=has_gradient)
     return replace(manifest, methods=manifest.methods | {PATCH: patch})
 
 

@@ -1,7 +1,6 @@
 """One image's search: erase what speaks against the target, and add only if that is not enough."""
 
 from collections.abc import Generator
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,7 +57,7 @@ class PatchSearch:
         self.picture, self.options = picture, options
         self._bank, self._has_gradient = bank, has_gradient
         self._cell = areas.cell_size(picture.shape)
-        self._occluded: Attribution | None = None
+        self._first_attribution: Attribution | None = None
         self.steps, self.has_begun, self.ran_out_of_time = 0, False, False
 
     def run(self) -> Steps[None]:
@@ -127,18 +126,17 @@ class PatchSearch:
         return reachable < -self.goal.score(self.edit)
 
     def _attribution(self) -> Steps[Attribution]:
+        """For the target, in the edit so far. Occlusion costs too much to be repeated."""
         edit, target = self.edit, self.goal.target
-        if edit.attribution:
-            return edit.attribution
-        if self._has_gradient:
+        known = edit.attribution or self._first_attribution
+        if not known and self._has_gradient:
             reply: Reply = yield Query(edit.picture, target)
-            assert reply.attribution
-            self.edit = replace(edit, attribution=reply.attribution)
-            return reply.attribution
-        if not self._occluded:  # It costs too much to repeat after each step.
+            known = reply.attribution
+        if not known:
             parts = _OCCLUSIONS_A_SIDE
-            self._occluded = yield from by_occlusion(edit.picture, edit.prediction, target, parts)
-        return self._occluded
+            known = yield from by_occlusion(edit.picture, edit.prediction, target, parts)
+        self._first_attribution = self._first_attribution or known
+        return known
 
     def _evidence_to_erase(self, against: Attribution) -> Floats:
         allowed = areas.to_cells(self.options.region, self._cell) > 0
@@ -184,7 +182,7 @@ class PatchSearch:
             return None
         wants_evidence = kind == "erased" and self._has_gradient
         reply: Reply = yield Query(picture, target if wants_evidence else None)
-        if kind == "erased" and self._speaks_for_the_target(filling, share, reply.attribution):
+        if kind == "erased" and self._speaks_for_the_target(filling, mask, reply.attribution):
             if not self.options.add:
                 return None
             kind = "replaced"
@@ -193,14 +191,17 @@ class PatchSearch:
         return Edit(picture, mask, reply.prediction, reply.attribution, (*edit.changes, change))
 
     def _speaks_for_the_target(
-        self, filling: Filling, share: Floats, after: Attribution | None
+        self, filling: Filling, mask: Floats, after: Attribution | None
     ) -> bool:
-        """By the evidence in the picture that it came from, or by that in its new place."""
-        source, target, before = self.goal.source, self.goal.target, self.edit.attribution
+        """By the evidence in the picture that it came from, or by that in its new place.
+
+        All the fillings so far count together, or many small ones could each bring in a little.
+        """
+        source, target, before = self.goal.source, self.goal.target, self._first_attribution
         if filling.holds_a_sign and self._has_signs(target, beside=source):
             return True
         if not (before and after):
             return False
-        place = areas.grown(areas.to_cells(share, self._cell) > 0, 1)
+        place = areas.grown(areas.to_cells(mask, self._cell) > 0, 1)
         faint = _FAINT * max(self._bank.strength(source), self._bank.strength(target))
         return after.strength(place) > max(faint, -_BROUGHT_IN * before.strength(place))

@@ -24,10 +24,10 @@ from cfx_runtime.bundle.declarations import (
     MASK,
     OOD_SCORE,
     PATCH,
-    PATCH_DEFAULTS,
     STANDARD_OPTIONS,
     Input,
     Output,
+    patch_defaults,
 )
 from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
@@ -105,14 +105,15 @@ class Patch:
             MASK: Output("array", MASK, shape=shape[:2]),
             "answer": Output("array", "answer", shape=shape),
         }
+        defaults = patch_defaults(bool(self.graphs.maps))
         return Method(
             answer="image",
             prepare=attribute,
             finish=classify,
-            rules={_RULE: Search(PATCH_DEFAULTS)},
+            rules={_RULE: Search(defaults)},
             default_rule=_RULE,
             inputs={"region": Input("mask", "region", shape[:2])},
-            options={name: STANDARD_OPTIONS[name] for name in ("target", *PATCH_DEFAULTS)},
+            options={name: STANDARD_OPTIONS[name] for name in ("target", *defaults)},
             outputs=declare_report(outputs),
             compared_with="input",
             patches=_BANK_FILE,

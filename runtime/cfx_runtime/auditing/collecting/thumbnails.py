@@ -12,7 +12,7 @@ from PIL import Image
 
 from cfx_runtime.answers.explanation import Explanation
 from cfx_runtime.answers.figures import outlines
-from cfx_runtime.answers.sentences import is_pasted
+from cfx_runtime.answers.sentences import has_addition
 from cfx_runtime.answers.status import Status
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.collecting.observing import Observation
@@ -103,7 +103,7 @@ class Thumbnails:
             words, result = result, self._model.edit(pixels, result.target_index)
             self._sentences[id(row)] = error_sentences(result, words)
         # Where a patch fits says nothing of what misled the model.
-        if result.image is not None and result.status is Status.FOUND and not is_pasted(result):
+        if result.image is not None and result.status is Status.FOUND and not has_addition(result):
             self._place(row, pixels, result.image, result.mask)
         if is_kept:
             untouched = Picture.of(sized(pixels, self._preprocessing.white), UNTOUCHED)
