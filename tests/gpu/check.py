@@ -17,6 +17,7 @@ from cfx_runtime.bench.machine import describe_machine
 from cfx_runtime.commands.demo import mnist_bundle
 from cfx_runtime.drivers.bound import BUCKETS
 from cfx_runtime.drivers.sessions import Provider
+from tests.adjust.casts import cast_pictures
 from tests.explainers import other_classes
 from tests.flawed_parts import spotted
 from tests.gpu import agreement, pictures, timings, torch_search, training
@@ -24,7 +25,7 @@ from tests.gpu.command_line import explain_and_bench
 from tests.gpu.plain_runs import plain_runs
 from tests.tiny_runs import BUNDLES, shape_cases
 
-_OF_PLATES = ("patches", "label_patches")
+_PICTURES_OF = {"patches": spotted, "label_patches": spotted, "casts": cast_pictures}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,9 +110,9 @@ def _until_it_fails(part):
 
 
 def _cases(bundle, count):
-    if bundle not in _OF_PLATES:
+    if bundle not in _PICTURES_OF:
         return shape_cases(count)
-    images, labels = spotted(count, seed=9)
+    images, labels = _PICTURES_OF[bundle](count, seed=9)
     return images, other_classes(labels, 3)
 
 

@@ -71,7 +71,7 @@ def test_it_notices_a_wrong_attribution_beside_right_probabilities(tiny, monkeyp
     monkeypatch.setattr(Block, "download", mirrored)
     rows = agreement.compare(tiny.patches, Provider(), *check._cases("patches", 6), sizes=(1,))
     passed = {row["method"]: row["passed"] for row in rows}
-    assert passed == {"predict": True, "evidence": False, "patch": False}
+    assert passed == {"predict": True, "evidence": False, "patch": False, "adjust": True}
 
 
 def test_pytorchs_search_is_the_same_as_ours(tiny, shapes_model):
