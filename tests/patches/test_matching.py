@@ -8,7 +8,11 @@ from cfx_runtime.array_maths import blurred
 from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.attribution import Prediction
 from cfx_runtime.patches.backdrops import backdrop
+from cfx_runtime.patches.bank import Donors
+from cfx_runtime.patches.erasing import Eraser
 from cfx_runtime.patches.fillings import Canvas, light_of, nearness
+from cfx_runtime.patches.goals import Edit
+from cfx_runtime.patches.holes import Effort
 from cfx_runtime.patches.matching import Pictures, Surroundings, refined
 from cfx_runtime.patches.strangeness import strangeness, window_codes
 
@@ -70,6 +74,19 @@ def test_the_best_shift_is_that_of_a_plain_loop(seed):
             costs[index, *shift] = grey.var() + 0.05 * grey.mean() ** 2 + (detail**2).mean()
     assert (best.index, best.down, best.across) == min(costs, key=costs.get)
     assert best.cost == pytest.approx(min(costs.values()), rel=1e-3)
+
+
+@pytest.mark.parametrize("side", [60, 96, 224])
+def test_a_sharp_sticker_leaves_no_ring_behind(side):
+    random = np.random.default_rng(side)
+    clean = random.normal((140, 190, 70), 2, (side, side, 3)).astype(np.uint8)
+    apart = np.hypot(*(np.mgrid[:side, :side] - random.uniform(0.4, 0.6, (2, 1, 1)) * side))
+    picture = np.where((apart < 0.08 * side)[..., None], np.uint8([220, 30, 40]), clean)
+    evidence = areas.to_cells(np.exp(-((apart / (0.05 * side)) ** 2)), areas.cell_size(clean.shape))
+    eraser = Eraser(picture, evidence, Donors(255), np.ones((side, side), bool))
+    untouched = Edit(picture, np.zeros((side, side), np.float32), None, None)
+    filling = eraser.plan(untouched, evidence, 5, Effort())
+    assert abs(filling.put_in(picture) - clean.astype(int)).max() < 25
 
 
 def test_no_hole_is_filled_from_what_is_to_be_avoided_or_has_failed():

@@ -29,8 +29,8 @@ _SOUND_IN_THE_HOLE, _GUESSED = 0.7, 0.3
 _OWN_TELLING, _OWN_DOUBT = 0.25, 0.1
 # How many fillings are compared, before the classifier sees one.
 _NARROW_MATCHES, _WIDE_MATCHES = 4, 2
-# Of the difference in light: what is made up in colour, and what is left deep inside a wide hole,
-# whose rim is often darkened by the damage. The most that is left there is in levels.
+# Of the difference in light at a wide hole: what is made up in colour, and what is left deep
+# inside, since the damage often darkens the rim. The most that is left there is in levels.
 _COLOUR_MATCHED, _LEFT_DEEP_INSIDE, _MOST_LEFT = 0.5, 0.5, 40
 # Damage goes on beyond its hole while it differs from the filling this many times as much as the
 # surroundings do, for up to this many cells.
@@ -50,7 +50,7 @@ class _Fit(NamedTuple):
     unlike: Floats
 
     @classmethod
-    def of(cls, match: Match, canvas: Canvas, ring: Floats, wide_hole: Area) -> "_Fit":
+    def of(cls, match: Match, canvas: Canvas, ring: Floats, wide_hole: Area | None) -> "_Fit":
         other = refined(match, canvas.planes, ring).moved()
         difference = canvas.difference(other)
         light = _light(difference, ring, wide_hole)
@@ -89,7 +89,7 @@ class Eraser:
         count = _NARROW_MATCHES if effort.narrow else _WIDE_MATCHES
         ring = near * trust * ~hole.cells
         fits = [
-            _Fit.of(match, canvas, ring, hole.cells & (not effort.narrow))
+            _Fit.of(match, canvas, ring, None if effort.narrow else hole.cells)
             for match in self._best_matches(hole, trust, near, own, count)
         ]
         if not fits:
@@ -104,14 +104,13 @@ class Eraser:
             share = one_mark(hole.cells, hole.evidence, lacking, noise) * ~self._damage.backdrop
         else:
             share = _all_the_damage(hole, unlike, noise, self._damage.may_change)
-        share = share * (2 - 2 * unlike * (1 - hole.doubt) / _ALIEN).clip(0, 1)
 
         is_own = match.among is own
         self._last = self._failed_own if is_own else self._failed_donors, match.index
         if is_own:
             return canvas.filling(other, light, share, self._region, None)
         source = self._donors.sources[match.index % match.among.count]
-        holds_a_sign = match.covers(share) > _SHARE_OF_A_SIGN
+        holds_a_sign = match.covers(share.clip(0, 1)) > _SHARE_OF_A_SIGN
         return canvas.filling(other, light, share, self._region, source, holds_a_sign)
 
     def _own(self, hole: Hole, done: Area) -> Pictures:
@@ -134,9 +133,11 @@ class Eraser:
         return sorted(matches, key=lambda match: match.cost)[:count]
 
 
-def _light(difference: Floats, ring: Floats, wide_hole: Area) -> Floats:
+def _light(difference: Floats, ring: Floats, wide_hole: Area | None) -> Floats:
     """Only grey is matched from place to place. Colour would carry a lesion's halo inside."""
     overall, local = light_of(difference, ring)
+    if wide_hole is None:
+        return np.asarray(overall + local.mean(0))
     depth = blurred(wide_hole.astype(np.float32), 2.5) ** 2
     grey = overall.mean() + local.mean(0)
     grey -= (grey * _LEFT_DEEP_INSIDE).clip(-_MOST_LEFT, _MOST_LEFT) * depth
@@ -147,4 +148,5 @@ def _all_the_damage(hole: Hole, unlike: Floats, noise: float, may_change: Area) 
     """The hole, and the damage that goes on beyond it."""
     strong = (unlike * hole.doubt > _ABOVE_NOISE * noise) & areas.grown(hole.cells, _REACH)
     beyond = areas.grown(areas.connected(strong & hole.cells, strong), 1) & may_change
-    return np.asarray(feathered(hole.cells | beyond) * may_change)
+    alien = (2 * unlike * (1 - hole.doubt) / _ALIEN - 1).clip(0, 1)
+    return np.asarray(feathered(hole.cells | beyond) * (1 - alien) * may_change)

@@ -18,7 +18,9 @@ _LEAST_SHARE = 0.05
 _REACH = 8
 # A mark goes on while the two pictures differ by a share of its clearest cell, and by some times
 # what they do around it.
-_LINKED, _ABOVE_NOISE = 0.25, 2.0
+_LINKED, _ABOVE_NOISE = 0.3, 2.0
+# A cell beside a mark changes too if it differs by this share of the clearest.
+_RIM = 0.1
 # The least evidence with which a mark is followed.
 _BENEFIT_OF_DOUBT = 0.2
 
@@ -68,7 +70,7 @@ class Canvas:
     ) -> Filling | None:
         """`light` is added to `other`. It and `share` are given for cells."""
         height, width = self._shape
-        share = planes.enlarged(share, self.cell)[:height, :width] * region
+        share = planes.enlarged(share, self.cell)[:height, :width].clip(0, 1) * region
         share[share < _LEAST_SHARE] = 0
         if not share.any():
             return None
@@ -108,8 +110,12 @@ def one_mark(hole: Area, evidence: Floats, unlike: Floats, noise: float) -> Floa
     The mark is where the difference and the evidence are both strong, and all that is joined to it.
     """
     telling = unlike * np.sqrt(evidence) * hole
-    least = max(_LINKED * unlike.flat[telling.argmax()], _ABOVE_NOISE * noise)
+    clearest = unlike.flat[telling.argmax()]
+    least = max(_LINKED * clearest, _ABOVE_NOISE * noise)
     benefit = _BENEFIT_OF_DOUBT * planes.fading_to_the_edge(hole.shape)
     strong = unlike * np.sqrt(np.maximum(evidence, benefit)) > least
     mark = areas.connected(telling > telling.max() / 2, strong & areas.grown(hole, _REACH))
-    return np.maximum(feathered(mark), mark)
+    # Without its faint rim, a sharp mark would leave a ring behind.
+    rim = areas.grown(mark, 1) & (unlike > max(_RIM * clearest, _ABOVE_NOISE * noise))
+    # Enlarged and cut off at 1, this is whole up to the cells' edges and fades only beyond them.
+    return 2 * np.asarray(rim | mark, np.float32)

@@ -31,8 +31,9 @@ _MOST_AREA, _SMALL_FLAW = 0.66, 0.05
 _SHARE_OF_STEPS_FOR_ADDING = 0.2
 # A class whose signs are weaker than this share of another's is the mere absence of those.
 _FAINT = 0.4
-# A filling speaks for the target if it adds this share of what the place had against the target.
-_BROUGHT_IN = 0.5
+# A filling speaks for the target if it adds this share of what the place had against the target,
+# and that is more than faint, or is this share of what the target lacked.
+_BROUGHT_IN, _DECISIVE = 0.5, 0.25
 # Of the peak's evidence: what counts as the rest of a flaw.
 _LEFT_OVER = 0.5
 # Each part that is hidden costs a prediction.
@@ -204,4 +205,7 @@ class PatchSearch:
             return False
         place = areas.grown(areas.to_cells(mask, self._cell) > 0, 1)
         faint = _FAINT * max(self._bank.strength(source), self._bank.strength(target))
-        return after.strength(place) > max(faint, -_BROUGHT_IN * before.strength(place))
+        decisive = -_DECISIVE * float(self.before.leads[target])
+        return after.strength(place) > max(
+            min(faint, decisive), -_BROUGHT_IN * before.strength(place)
+        )
