@@ -33,7 +33,7 @@ _SHARE_OF_STEPS_FOR_ADDING = 0.2
 _FAINT = 0.4
 # A filling speaks for the target if it adds this share of what the place had against the target,
 # and that is more than faint, or is this share of what the target lacked.
-_BROUGHT_IN, _DECISIVE = 0.5, 0.25
+_BROUGHT_IN, _DECISIVE = 0.35, 0.25
 # Of the peak's evidence: what counts as the rest of a flaw.
 _LEFT_OVER = 0.5
 # Each part that is hidden costs a prediction.
