@@ -10,7 +10,7 @@ from torch import nn
 import cfx_export
 import cfx_runtime as cfx
 from cfx_export.errors import ExportError
-from cfx_export.methods.adjust import pictures
+from cfx_export.methods.adjust import control_graphs
 from cfx_runtime.adjustments.controls import CONTROLS, adjusted, measure
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.commands import bench
@@ -147,13 +147,13 @@ def test_the_figure_holds_the_adjusted_picture(results):
 
 
 def test_the_parity_check_catches_a_gradient_that_is_slightly_wrong(tiny, tmp_path, monkeypatch):
-    levels = pictures.Picture.levels
+    levels = control_graphs.Picture.levels
 
     def wrong(self, amounts):
         picture, pullback = levels(self, amounts)
         return picture, lambda gradient: pullback(gradient) * 1.02
 
-    monkeypatch.setattr(pictures.Picture, "levels", wrong)
+    monkeypatch.setattr(control_graphs.Picture, "levels", wrong)
     with pytest.raises(ExportError, match=r"adjust.* disagrees with PyTorch"):
         cfx_export.export(tiny.casts_run, tmp_path / "bundle", methods=["adjust"])
 

@@ -78,13 +78,15 @@ class Model:
         each: dict[str, list[Any]],
     ) -> Question:
         """`options` hold for every image. `each` lists one value for all of them, or one each."""
-        for name in options.keys() & each.keys():
-            raise InputError(f"{name} is both a parameter and an input; pass one of them")
+        for name in options:
+            if name in each:
+                raise InputError(f"{name} is both a parameter and an input; pass one of them")
         for name in each.keys() & {*CALL_OPTIONS, "preprocessed", "pictures"}:
             if len(each[name]) > 1 or name not in CALL_OPTIONS:
                 raise InputError(f"{name} holds for a whole request; put it in the parameters")
-        for name in options.keys() & self.masks:  # The library would take text for a path.
-            raise InputError(f"{name} is no parameter; send it as an input, or after an upload")
+        for name in options:
+            if name in self.masks:  # The library would take text for a path.
+                raise InputError(f"{name} is no parameter; send it as an input, or after an upload")
         listed = [(key, value) for key, values in each.items() for value in values]
         for name, value in [*options.items(), *listed]:
             for item in (name, *(value if isinstance(value, list) else [value])):

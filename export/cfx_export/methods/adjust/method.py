@@ -8,7 +8,7 @@ import torch
 from cfx_export.errors import ExportError
 from cfx_export.graphs.forms import Either
 from cfx_export.graphs.values import Constant, Port, Pullback, Value, one_hot, op, where
-from cfx_export.methods.adjust.pictures import Picture
+from cfx_export.methods.adjust.control_graphs import Picture
 from cfx_export.methods.adjust.reference import AdjustInTorch
 from cfx_export.methods.adjust.rule import WithinRoom
 from cfx_export.methods.margins import margin_gradients, prediction_value

@@ -11,7 +11,7 @@ from cfx_runtime.auditing.collecting.tally import outcome_names
 from cfx_runtime.auditing.collecting.thumbnails import SIDE, UNTOUCHED, Picture, Thumbnails, sized
 from cfx_runtime.auditing.collecting.training_images import TrainingImages
 from cfx_runtime.auditing.findings.cues import Cue
-from cfx_runtime.auditing.report.duplicates import Member
+from cfx_runtime.auditing.report.duplicate_groups import Member
 from cfx_runtime.auditing.schema import Adjusted, Audit, Mended, Mistake
 from cfx_runtime.drawing.whole_pictures import WholePicture
 from cfx_runtime.errors import InputError

@@ -14,7 +14,7 @@ from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.collecting.tally import short_name
 from cfx_runtime.auditing.collecting.thumbnails import Thumbnails
 from cfx_runtime.auditing.collecting.training_images import TrainingImages
-from cfx_runtime.auditing.report.errors import fitting_rows
+from cfx_runtime.auditing.report.error_rows import fitting_rows
 from cfx_runtime.auditing.report.filters import Filters
 from cfx_runtime.auditing.report.gallery import Gallery
 from cfx_runtime.auditing.report.rendering import rendered, size

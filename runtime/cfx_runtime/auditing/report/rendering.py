@@ -10,7 +10,7 @@ from cfx_runtime.adjustments.controls import in_words
 from cfx_runtime.auditing import overview, wording
 from cfx_runtime.auditing.collecting.thumbnails import UNTOUCHED
 from cfx_runtime.auditing.findings import verdicts
-from cfx_runtime.auditing.report import duplicates, findings, patterns, spreadsheets
+from cfx_runtime.auditing.report import duplicate_groups, findings, pattern_order, spreadsheets
 from cfx_runtime.warning_codes import without_advice
 
 # After a folder or an underscore, and before a number.
@@ -57,11 +57,11 @@ TEMPLATES.filters |= {
 }
 TEMPLATES.globals.update(
     UNTOUCHED=UNTOUCHED,
-    duplicates=duplicates,
+    duplicates=duplicate_groups,
     findings=findings,
     in_words=in_words,
     overview=overview,
-    patterns=patterns,
+    patterns=pattern_order,
     spreadsheets=spreadsheets,
     verdicts=verdicts,
     wording=wording,

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from cfx_runtime.auditing.collecting.tally import short_name
-from cfx_runtime.auditing.report.duplicates import members
+from cfx_runtime.auditing.report.duplicate_groups import members
 from cfx_runtime.auditing.schema import Audit
 
 # Where a spreadsheet would start a formula. In many countries a semicolon starts a cell too.
