@@ -257,9 +257,7 @@ def limits(method: Method, sees: bool) -> list[str]:
             "embeddings), and export"
         )
     if not method.concepts:
-        how = "cfx-train countex"
-        if method.patches:
-            how = "cfx build --words (a job of cfx ray then needs --method countex)"
+        how = "cfx build --words" if method.patches else "cfx-train countex"
         notes.append(
             'no cause was sought in words, such as "a fence", because this bundle has no words; '
             f"for everyday photographs, make one with {how}"
