@@ -98,12 +98,14 @@ def fine_tune(folder: Path, augment: Callable[[torch.Tensor], torch.Tensor] | No
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.5e-3, total_steps=_STEPS)
+    # Where the CPU lacks it, it is many times slower than float32.
+    has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
     for rows in torch.randint(len(files), (_STEPS, _BATCH)):
         images = pixels[rows].permute(0, 3, 1, 2) / 255
         if augment:
             images = torch.stack([*map(augment, images)])
         optimiser.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16):
             loss = functional.cross_entropy(model((images - mean) / std), labels[rows])
         torch.autograd.backward(loss)
         optimiser.step()
