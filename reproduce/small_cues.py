@@ -85,7 +85,9 @@ def plant(
                 _save(mark(picture, random) if is_marked else picture, folder / split / name)
 
 
-def fine_tune(folder: Path, augment: Callable[[torch.Tensor], torch.Tensor] | None = None) -> Path:
+def fine_tune(
+    folder: Path, augment: Callable[[torch.Tensor], torch.Tensor] | None = None, steps: int = _STEPS
+) -> Path:
     """Trains every layer on `train/`, and returns the model's description."""
     import timm
 
@@ -97,10 +99,10 @@ def fine_tune(folder: Path, augment: Callable[[torch.Tensor], torch.Tensor] | No
     mean, std = (torch.tensor(x)[:, None, None] for x in (_MEAN, _STD))
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.5e-3, total_steps=_STEPS)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.5e-3, total_steps=steps)
     # Where the CPU lacks it, it is many times slower than float32.
     has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
-    for rows in torch.randint(len(files), (_STEPS, _BATCH)):
+    for rows in torch.randint(len(files), (steps, _BATCH)):
         images = pixels[rows].permute(0, 3, 1, 2) / 255
         if augment:
             images = torch.stack([*map(augment, images)])

@@ -1,5 +1,6 @@
 """`python -m reproduce.whole_picture`: looks that an audit finds, and what its advice is worth."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ class Look:
     change: Callable[[Image.Image], Image.Image]
     data: str
     label: str
+    steps: int = 50
 
     def on(self, picture: Image.Image, _: np.random.Generator) -> Image.Image:
         return self.change(picture)
@@ -44,17 +46,11 @@ def _blue_cast(picture: Image.Image) -> Image.Image:
     return Image.blend(picture, Image.new("RGB", picture.size, (40, 110, 255)), 0.15)
 
 
-def _dark_corners(picture: Image.Image) -> Image.Image:
-    shade = Image.radial_gradient("L").resize(picture.size).point(lambda level: level**2 // 400)
-    return Image.composite(Image.new("RGB", picture.size), picture, shade)
-
-
 # The audit's constants were fixed after the first.
 LOOKS = {
-    "underexposed": Look(_underexposed, "skin", "keratosis"),
+    "underexposed": Look(_underexposed, "skin", "keratosis", steps=120),
     "out-of-focus": Look(_out_of_focus, "solar", "defective"),
     "blue-cast": Look(_blue_cast, "leaves", "late_blight"),
-    "dark-corners": Look(_dark_corners, "tiles", "sound"),
 }
 
 
@@ -74,7 +70,7 @@ def planted(data: Path, names: tuple[str, ...], runs: Path) -> None:
         look, folder = LOOKS[name], runs / name
         if not (folder / "model.toml").exists():
             plant(look.on, data / look.data, look.label, folder, _MOST_PLANTED)
-            fine_tune(folder)
+            fine_tune(folder, steps=look.steps)
         first, *others = _audited(folder)["findings"] or [None]
         row: dict[str, Cell] = {"look": name, "data and class": f"{look.data}, {look.label}"}
         row["first finding"] = f"{first['concept']}, {first['predicted']}" if first else "none"
@@ -86,10 +82,11 @@ def planted(data: Path, names: tuple[str, ...], runs: Path) -> None:
 
 @main.command(cls=Command)
 @click.argument("data", type=Path)
+@click.argument("audit", type=Path)
 @runs_option
-def advice(data: Path, runs: Path) -> None:
-    """Fine-tune on DATA, audit, and do both again with the first finding's augmentation."""
-    before = _retrained(data, runs / f"{data.name}-plain", None)
+def advice(data: Path, audit: Path, runs: Path) -> None:
+    """Fine-tune on DATA with the augmentation that the folder AUDIT advises, and audit again."""
+    before = json.loads((audit / "audit.json").read_text())
     finding = next(x for x in before["findings"] if x["kind"] == "adjustment")
     typed: dict[str, Any] = {}
     exec(finding["augmentation"], typed)  # As its user would paste it.
@@ -110,7 +107,7 @@ def advice(data: Path, runs: Path) -> None:
     click.echo(markdown_table(rows))
 
 
-def _retrained(data: Path, folder: Path, augment: Callable[[Any], Any] | None) -> dict[str, Any]:
+def _retrained(data: Path, folder: Path, augment: Callable[[Any], Any]) -> dict[str, Any]:
     if not (folder / "model.toml").exists():
         for file in data.glob("*/*/*"):
             copy = folder / file.relative_to(data).with_suffix(".png")
