@@ -25,7 +25,7 @@ from reproduce.costs import prediction_seconds, timed, use_one_core
 from reproduce.held_out import called, points_at, true_flaw
 from reproduce.page import Page, page_option, runs_option
 
-_MOST_IMAGES, _ON_A_SHEET, _COLUMNS = 100, 40, 5
+_MOST_IMAGES, _ON_A_SHEET, _COLUMNS = 80, 40, 5
 # A leaf's background is spared if less than this share of the picture changes there.
 _SPARED = 0.05
 # Each data set's questions: a class, and what its rightly classified images are asked for. The
@@ -73,20 +73,12 @@ def main(data: Path, models: Path, edit: bool, runs: Path, page: Path) -> None:
             if (source, target) == questions[0]:
                 answers = _answers(explainer, files, target, borrow=False)
                 alone.append(_row(title, answers, data, runs / "own-pixels"))
-    explainer = _built(data / "animals", runs / "animals-patch", "timm:resnet18.a1_in1k", True)
-    wrong = [
-        answer
-        for label in explainer.classes
-        for answer in _answers(explainer, called(explainer, data / "animals", label, False), label)
-    ]
-    borrowing.append(_row("animals, wrong to right", wrong, data, runs))
     Page(page).table("patches found", borrowing)
     Page(page).table("patches without borrowing", alone)
 
 
-def _built(data: Path, bundle: Path, model: str, fit_head: bool = False) -> cfx.Explainer:
-    flags = ["--classifier", model, *["--fit-head"] * fit_head]
-    return _set_up(bundle, ["cfx", "build", data, "--out", bundle, *flags])
+def _built(data: Path, bundle: Path, model: str) -> cfx.Explainer:
+    return _set_up(bundle, ["cfx", "build", data, "--classifier", model, "--out", bundle])
 
 
 def _set_up(bundle: Path, *commands: Sequence[str | Path]) -> cfx.Explainer:
