@@ -110,7 +110,7 @@ def one_mark(hole: Area, evidence: Floats, unlike: Floats, noise: float) -> Floa
     The mark is where the difference and the evidence are both strong, and all that is joined to it.
     """
     telling = unlike * np.sqrt(evidence) * hole
-    clearest = unlike.flat[telling.argmax()]
+    clearest = float(unlike.flat[telling.argmax()])
     least = max(_LINKED * clearest, _ABOVE_NOISE * noise)
     benefit = _BENEFIT_OF_DOUBT * planes.fading_to_the_edge(hole.shape)
     strong = unlike * np.sqrt(np.maximum(evidence, benefit)) > least

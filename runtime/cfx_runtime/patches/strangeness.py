@@ -100,7 +100,7 @@ def _terms(channels: int) -> list[tuple[int, int, int]]:
     """Each coefficient's colour axis and two frequencies. The means come first."""
     frequencies = sorted(np.ndindex(_SIDE, _SIDE), key=sum)
     counts = [_GREY_TERMS] + [_COLOUR_TERMS] * (channels - 1)
-    terms = [(axis, *pair) for axis, count in enumerate(counts) for pair in frequencies[:count]]
+    terms = [(axis, u, v) for axis, count in enumerate(counts) for u, v in frequencies[:count]]
     return sorted(terms, key=lambda term: term[1:] != (0, 0))
 
 
