@@ -66,7 +66,7 @@ def test_without_a_finding_it_is_no_all_clear_while_a_pattern_sways_the_model(wi
     page = visit(url)
     expect(page.locator("#main-point")).to_contain_text(re.compile("may be a shortcut"))
     expect(page.locator("#main-point")).to_contain_text(size)
-    expect(page.locator("#swaying li")).to_have_count(len(pasted))
+    expect(page.locator("#main-point #swaying li")).to_have_count(len(pasted))
 
 
 def test_a_pattern_without_an_effect_is_folded_away(tiny, tmp_path, audited, monkeypatch):

@@ -165,12 +165,11 @@ def _patterns_that_sway(audit: Audit) -> Iterator[Point]:
             f"Pasting {which} into {counted(pasted['tried'], 'image')} of other classes flips "
             f"{pasted['flipped']} of them to {strongest['predicted']}."
         ],
-        "Look at each pattern's crops in the report. If they show a real sign of the class, all is "
-        "well. If they show something else, such as text or a marker, remove it from the training "
-        "images or add it to all classes alike, and train again.",
+        "Look at the crops of every pattern in the report, since the strongest is often a real "
+        "sign of its class. If one shows something else, such as text or a marker, remove that "
+        "from the training images or add it to all classes alike, and train again.",
         "See the patterns",
         "swaying",
-        pattern=strongest["name"],
     )
 
 

@@ -44,7 +44,7 @@ def strength(trial: Trial | None) -> tuple[int, float, float]:
     if trial is None:
         return rank, 0, 0
     shift = trial.get("log_odds")
-    flips = (trial["flipped"] - trial["control"]) / trial["tried"]
+    flips = trial["flipped"] / trial["tried"]
     return rank, -flips, shift["control"] - shift["change"] if shift else 0
 
 
