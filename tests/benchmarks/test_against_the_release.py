@@ -17,8 +17,8 @@ ROUNDS = 40
         ("d2621e1", "one digit", {}, "(target: at least 1.6)"),
         ("d2621e1", "batch of 256", {}, "(target: at least 1.4)"),
         ("d2621e1", "one digit, Adam", {"step_rule": "adam"}, ""),
-        ("be109e0", "one digit", {}, "(target: at least 1)"),
-        ("be109e0", "batch of 256", {}, "(target: at least 1)"),
+        ("f774a93", "one digit", {}, "(target: at least 1)"),
+        ("f774a93", "batch of 256", {}, "(target: at least 1)"),
     ],
 )
 def test_against_a_release(
