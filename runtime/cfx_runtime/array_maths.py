@@ -1,28 +1,35 @@
 """A matrix product, a Gaussian blur and unit vectors, for the searches and the audit alike."""
 
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+Number = TypeVar("Number", np.float32, np.complex64)
 
 # OpenBLAS keeps a product of up to this many multiplications on the calling thread.
-_SERIAL_WORK = 1 << 18
+_SERIAL_WORK, _SERIAL_COMPLEX_WORK = 1 << 18, 1 << 15
+# It takes complex columns in groups. Blocks of whole groups round as the whole product would.
+_GROUP = 8
 
 
-def product(left: Floats, right: Floats) -> Floats:
+def product(left: NDArray[Number], right: NDArray[Number]) -> NDArray[Number]:
     """`left @ right`, in blocks of columns so small that BLAS starts no threads.
 
     Those would spin beside ONNX Runtime's own, and slow the classifier's next call.
     """
-    rows, inner = left.shape[-2:]
-    width, columns = max(1, _SERIAL_WORK // max(1, rows * inner)), right.shape[-1]
+    (rows, inner), columns = left.shape[-2:], right.shape[-1]
+    work = max(1, rows * inner)
+    if np.iscomplexobj(left):
+        width, dtype = _GROUP * max(1, _SERIAL_COMPLEX_WORK // (_GROUP * work)), "complex64"
+    else:
+        width, dtype = max(1, _SERIAL_WORK // work), "float32"
     if width >= columns:
-        return left @ right
+        return np.asarray(left @ right)
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    result = np.empty((*stack, rows, columns), np.float32)
+    result = np.empty((*stack, rows, columns), dtype)
     for start in range(0, columns, width):
         np.matmul(left, right[..., start : start + width], out=result[..., start : start + width])
     return result

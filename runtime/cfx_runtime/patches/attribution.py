@@ -97,7 +97,7 @@ class Attribution:
 
     def evidence(self, shape: tuple[int, ...]) -> Floats:
         """What speaks for the outcome, in 0..1, on a grid of this height and width."""
-        coarse = scaled(areas.resized(np.nan_to_num(self.coarse), shape).clip(0))
+        coarse = scaled(areas.resized(_finite(self.coarse), shape).clip(0))
         return scaled(self._smooth(shape).clip(0) * np.sqrt(coarse + _LEAST_COARSE))
 
     def strength(self, place: Area) -> float:
@@ -106,7 +106,7 @@ class Attribution:
 
     def _smooth(self, shape: tuple[int, ...]) -> Floats:
         blur = _BLUR * max(1, max(self.fine.shape) / 32)
-        return areas.resized(blurred(np.nan_to_num(self.fine), blur), shape)
+        return areas.resized(blurred(_finite(self.fine), blur), shape)
 
 
 class Query(NamedTuple):
@@ -196,6 +196,11 @@ def by_occlusion(
 def scaled(plane: Floats) -> Floats:
     """So that its peak is 1, unless it is all 0."""
     return np.asarray(plane / max(plane.max(), 1e-30), np.float32)
+
+
+def _finite(plane: Floats) -> Floats:
+    """A gradient that is NaN or has overflowed says nothing of its place."""
+    return np.nan_to_num(plane, posinf=0, neginf=0)
 
 
 def _of_the_others(combine: np.ufunc, values: Floats) -> Floats:

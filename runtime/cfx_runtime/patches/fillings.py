@@ -29,7 +29,8 @@ _BENEFIT_OF_DOUBT = 0.2
 class Filling:
     """Each pixel of `window` takes its `share` of `planes`. No `source` is the image itself.
 
-    It `holds_a_sign` if it has a part of what gave its source the target's class.
+    It `holds_a_sign` if it has a part of what gave its source the target's class. No pixel is
+    brightened past `white`, since 16-bit data seldom uses the whole range of its type.
     """
 
     window: Window
@@ -37,11 +38,13 @@ class Filling:
     share: Floats
     source: str | None
     holds_a_sign: bool
+    white: int
 
     def put_in(self, picture: Pixels) -> Pixels:
-        edited, highest = picture.copy(), np.iinfo(picture.dtype).max
+        edited = picture.copy()
         for channel, plane in enumerate(self.planes):
             place = edited[(*self.window, channel)]
+            highest = np.maximum(place, self.white)
             place[:] = np.rint(place + self.share * (plane - place)).clip(0, highest)
         return edited
 
@@ -50,7 +53,7 @@ class Canvas:
     """A picture to be filled, as `planes` of pixels and of `cells`, in levels of 0..255."""
 
     def __init__(self, picture: Pixels, white: int) -> None:
-        self._shape, self._gain = picture.shape[:2], np.float32(255 / white)
+        self._shape, self._white, self._gain = picture.shape[:2], white, np.float32(255 / white)
         self.cell, self.grid = areas.cell_size(picture.shape), planes.grid_of(picture.shape)
         self.planes = planes.of(picture) * self._gain
         self.cells = planes.reduced(self.planes, self.cell)
@@ -76,7 +79,7 @@ class Canvas:
             return None
         rows, columns = window = areas.window_around(share > 0)
         lit = other[:, rows, columns] + planes.enlarged(light, self.cell)[:, rows, columns]
-        return Filling(window, lit / self._gain, share[window], source, holds_a_sign)
+        return Filling(window, lit / self._gain, share[window], source, holds_a_sign, self._white)
 
 
 def nearness(hole: Area) -> Floats:

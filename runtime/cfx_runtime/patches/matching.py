@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.array_maths import blurred
+from cfx_runtime.array_maths import blurred, product
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
 from cfx_runtime.patches.areas import Area, Floats
@@ -137,8 +137,8 @@ class Surroundings:
 
     def _at_shifts(self, spectra: Spectra) -> Floats:
         """[acrosses, downs, pictures], from [rows, columns, pictures]."""
-        by_down = self._down_waves @ spectra.swapaxes(0, 1)
-        return np.asarray((self._across_waves @ by_down.swapaxes(0, 1)).real.swapaxes(0, 1))
+        by_down = product(self._down_waves, spectra.swapaxes(0, 1))
+        return product(self._across_waves, by_down.swapaxes(0, 1)).real.swapaxes(0, 1)
 
 
 def refined(match: Match, picture: Floats, weights: Floats) -> Match:

@@ -51,8 +51,9 @@ def pasted(picture: Pixels, crop: Pixels, box: Box) -> Pixels:
     hole = _hole(box, picture.shape, rim=_RING)
     if hole.all():
         return donor
-    # Nothing is matched here, so any scale of levels will do.
-    return _filled(picture, Canvas(picture, 255), hole, Canvas(donor, 255).planes)
+    # Nothing is matched here, so the whole range of the type will do.
+    white = int(np.iinfo(picture.dtype).max)
+    return _filled(picture, Canvas(picture, white), hole, Canvas(donor, white).planes)
 
 
 def erased(picture: Pixels, box: Box, donors: Donors) -> Pixels:
