@@ -42,9 +42,16 @@ def test_an_edit_gives_its_area_whose_pixels_it_has_and_what_it_does_not_show():
         f"The filling itself {lesson}"
     )
     assert said(ERASED, ADDED) == (
-        "a part erased and 1 patch added from another image, over 25% of the picture. "
+        "a part erased and 1 patch added from another image, covering 25% of the picture. "
         f"What was added {lesson}"
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"region": True}])
+def test_adjusting_toward_a_class_without_images_blames_nothing_else(options):
+    codes = ("no_target_measures",)
+    result = scan("stalled", method="adjust", warning_codes=codes, options=options)
+    assert "was found: it has no training images to adjust toward. Nothing" in result.sentence
 
 
 @pytest.mark.parametrize("status", ["step_limit", "time_limit", "stalled", "not_confirmed"])

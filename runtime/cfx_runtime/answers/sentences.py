@@ -6,6 +6,7 @@ from cfx_runtime.adjustments.controls import in_words
 from cfx_runtime.answers.fields import MOST_NAMED, Fields
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import ADJUST
+from cfx_runtime.warning_codes import NO_TARGET_MEASURES
 
 _WHY_NOT = {
     Status.STEP_LIMIT: "the search ran out of steps",
@@ -122,12 +123,14 @@ def _patches(result: Fields) -> str:
     if not added:
         return f"{area} of the picture {done}"
     patches = _counted(added, "patch added from another image", "patches added from other images")
-    return f"{f'a part {done} and ' if fillings else ''}{patches}, over {area} of the picture"
+    return f"{f'a part {done} and ' if fillings else ''}{patches}, covering {area} of the picture"
 
 
 def _failure(result: Fields) -> str:
     confidence = result.options.get("confidence")
     wanted = f"{result.target} at {100 * confidence:g}%" if confidence else result.target
+    if NO_TARGET_MEASURES.code in result.warning_codes:
+        return f"No way to {wanted} was found: it has no training images to adjust toward"
     if result.options.get("region") and result.status in (Status.STEP_LIMIT, Status.STALLED):
         return f"No way to {wanted} was found inside the region: {_REGION_TOO_NARROW}"
     if result.method == ADJUST and result.status is Status.STALLED:
