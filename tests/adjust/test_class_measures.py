@@ -19,6 +19,10 @@ def stored(values, rows_of, multi_label=False):
     return ClassMeasures.read(made.file())
 
 
+def median_of(measures, outcome, control):
+    return measures.medians[outcome, measures.controls.index(control)]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_medians_and_auroc_are_those_of_the_images(seed):
     random = np.random.default_rng(seed)
@@ -27,8 +31,7 @@ def test_medians_and_auroc_are_those_of_the_images(seed):
     measures = stored(values, [np.flatnonzero(labels == label) for label in range(3)])
     for label in range(3):
         own, rest = values[labels == label], values[labels != label]
-        assert measures.median(label, "tint") == pytest.approx(np.median(own), abs=1e-5)
-        assert measures.median_of_rest(label, "tint") == pytest.approx(np.median(rest), abs=0.06)
+        assert median_of(measures, label, "tint") == pytest.approx(np.median(own), abs=1e-5)
         exact = (own[:, None] > rest).mean()
         assert measures.auroc(label, "tint") == pytest.approx(exact, abs=0.015)
         assert measures.auroc(label, "warmth") == pytest.approx(0.5)
@@ -38,14 +41,13 @@ def test_a_labels_rest_is_its_absence():
     first, second = np.arange(10), np.arange(10, 20)
     measures = stored(np.arange(20.0), [first, first[:5], second, np.arange(5, 20)], True)
     assert measures.auroc(0, "tint") == 0
-    assert measures.median_of_rest(0, "tint") == pytest.approx(14.5)
-    assert measures.median_of_rest(2, "tint") == pytest.approx(4.5)
+    assert measures.auroc(2, "tint") == pytest.approx(1)
 
 
 def test_a_class_without_images_is_set_apart_by_nothing():
     measures = stored([1.0, 2.0], [np.arange(2), np.arange(0)])
     assert [measures.auroc(label, "tint") for label in (0, 1)] == [0.5, 0.5]
-    assert np.isnan([measures.median(1, "tint"), measures.median_of_rest(0, "tint")]).all()
+    assert np.isnan(median_of(measures, 1, "tint"))
 
 
 def test_a_bundle_has_the_measures_of_each_labels_images(tiny):
@@ -58,7 +60,7 @@ def test_a_bundle_has_the_measures_of_each_labels_images(tiny):
         own = [measure(bundle.manifest.preprocessing.apply(x)) for x in images[labels == label]]
         for name in measures.controls:
             median = np.median([each[name] for each in own])
-            assert measures.median(label, name) == pytest.approx(median, abs=1e-5)
+            assert median_of(measures, label, name) == pytest.approx(median, abs=1e-5)
 
 
 def test_a_run_without_measures_takes_them_from_its_pictures(tiny):

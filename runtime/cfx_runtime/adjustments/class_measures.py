@@ -81,17 +81,6 @@ class ClassMeasures:
         """[outcomes, controls]"""
         return self.quantiles[:, :, len(_QUANTILES) // 2]
 
-    def median(self, outcome: int, control: str) -> float:
-        return float(self.medians[outcome, self.controls.index(control)])
-
-    def median_of_rest(self, outcome: int, control: str) -> float:
-        values, weights = self._rest(outcome, control)
-        if not len(values):
-            return np.nan
-        order = values.argsort()
-        below = np.cumsum(weights[order]) - weights[order] / 2
-        return float(np.interp(0.5, below, values[order]))
-
     def auroc(self, outcome: int, control: str) -> float:
         """The chance that an image of the outcome measures more than one of the rest.
 
