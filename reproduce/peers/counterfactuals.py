@@ -156,7 +156,7 @@ def main() -> None:
 @click.argument("mnist", type=Path)
 @click.argument("run", type=Path)
 @click.argument("bundle", type=Path)
-@click.option("--count", default=50, show_default=True)
+@click.option("--count", default=30, show_default=True)
 @page_option
 def digits(mnist: Path, run: Path, bundle: Path, count: int, page: Path) -> None:
     """Ask the first test digits for their runner-up. BUNDLE is the export of the Clarity RUN."""
