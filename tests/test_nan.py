@@ -57,10 +57,11 @@ def test_the_library_and_the_audit_give_it_no_class(bundle, data, tmp_path, meth
     assert [each["cause"] for each in found["skipped"]] == ["nan"] * 2
 
 
-def test_it_has_no_map(bundle):
+@pytest.mark.parametrize("target", ["a", None])
+def test_it_has_no_map(bundle, target):
     explainer = cfx.load(bundle, "cpu")
     with pytest.warns(UserWarning, match="one colour"), pytest.raises(ValueError, match="NaN"):
-        explainer.evidence(BLACK, "a")
+        explainer.evidence(BLACK, target)
 
 
 def test_the_server_and_ray_give_it_no_class(bundle):

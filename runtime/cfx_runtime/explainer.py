@@ -268,9 +268,10 @@ class Explainer:
         """
         patcher, outcome = Patcher(self._bundle, self._driver), self._class_index.resolve(target)
         pixels = self._reader(preprocessed)._read(image)
-        if np.isnan(patcher.classifier.predict(pixels).probabilities).any():
+        evidence = patcher.evidence(pixels, outcome)
+        if evidence is None:
             raise InputError(NO_CLASS)
-        return patcher.evidence(pixels, outcome)
+        return evidence
 
     def warm_up(self, batch_size: int = 1, **options: Any) -> None:
         """Pay now for the sessions, buffers and CUDA graphs of batches up to `batch_size`.

@@ -33,9 +33,13 @@ class Patcher:
         self._white = bundle.manifest.preprocessing.white
         self.classifier = Classifier(bundle.manifest, method, driver)
 
-    def evidence(self, picture: Pixels, asked: int) -> Floats:
+    def evidence(self, picture: Pixels, asked: int) -> Floats | None:
+        """`None` where the model gives NaN."""
         outcome = self.classifier.predict(picture).own if asked == RUNNER_UP else asked
-        return self.classifier.attribute(picture, outcome)[1].evidence(picture.shape)
+        prediction, attribution = self.classifier.attribute(picture, outcome)
+        if np.isnan(prediction.probabilities).any():
+            return None
+        return attribution.evidence(picture.shape)
 
     def donors(self, outcome: int) -> Donors:
         return self.bank.donors(outcome, self._white)
