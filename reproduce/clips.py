@@ -33,12 +33,12 @@ _TOP, _BATCH, _ROUNDS = 3, 4, 3
 
 @click.command(context_settings={"show_default": True})
 @click.argument("birds", type=Path)
-@click.option("--per-class", default=2, help="How many photographs of each class to embed.")
+@click.option("--per-class", default=10, help="How many photographs of each class to embed.")
 @clips_option
 @page_option
 @torch.no_grad()
 def main(birds: Path, per_class: int, clips: Sequence[str], page: Path) -> None:
-    """BIRDS may be CUB."""
+    """BIRDS may be CUB. `--clip` chooses which CLIPs embed its photographs."""
     use_one_core()
     table, train = read_attributes(birds), read_data(birds).train
     classes = sorted({str(label) for label in train.labels or ()})
@@ -48,17 +48,19 @@ def main(birds: Path, per_class: int, clips: Sequence[str], page: Path) -> None:
     ]
     sample, keys = readable(train.subset(chosen), Reading("apply"))
     members = torch.eye(len(classes))[sample.indices(classes)].T
+    spaces = {name: ClipSpace(spec) for name, spec in CLIPS.items()}
+    Page(page).table("clips costs", [_costs(name, space) for name, space in spaces.items()])
     rows = []
     for name in clips:
-        space = ClipSpace(CLIPS[name])
+        space = spaces[name]
         known = space.of_images(dict(zip(keys, sample.images, strict=True)), (), Reading("apply"))
         means = members @ torch.stack([known[key] for key in keys]) / members.sum(1, keepdim=True)
         about: dict[str, Cell] = {"CLIP": name}
-        rows.append(about | _costs(space) | _confirmed(space, means, classes, table))
-    Page(page).table("clips", rows)
+        rows.append(about | _confirmed(space, means, classes, table))
+    Page(page).table("clips birds", rows)
 
 
-def _costs(space: ClipSpace) -> dict[str, Cell]:
+def _costs(name: str, space: ClipSpace) -> dict[str, Cell]:
     """In passes of one image through ResNet18, which is in PyTorch too."""
     resnet, images = timm.create_model("resnet18").eval(), torch.rand(_BATCH, 3, 224, 224)
     of_images, of_prompts = [], []
@@ -67,6 +69,7 @@ def _costs(space: ClipSpace) -> dict[str, Cell]:
         of_images.append(timed(space.clip.image_encoder.network, images)[1] / prediction)
         of_prompts.append(timed(space.clip.encode_text, [BIRD_NEUTRAL] * _BATCH)[1] / prediction)
     return {
+        "CLIP": name,
         "cost of an image": f"{median(of_images):.1f}",
         "cost of a prompt": f"{median(of_prompts):.1f}",
         "weights, MB": sum(each.nbytes for each in space.clip.model.parameters()) // 10**6,

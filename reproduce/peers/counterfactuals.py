@@ -187,7 +187,7 @@ def digits(mnist: Path, run: Path, bundle: Path, count: int, page: Path) -> None
 @click.argument("data", type=Path)
 @click.argument("model", type=Path)
 @click.argument("bundle", type=Path)
-@click.option("--count", default=8, show_default=True)
+@click.option("--count", default=4, show_default=True)
 @runs_option
 @page_option
 def leaves(data: Path, model: Path, bundle: Path, count: int, runs: Path, page: Path) -> None:
