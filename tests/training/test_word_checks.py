@@ -43,8 +43,10 @@ def test_images_fit_if_one_cue_stands_out_whatever_the_clips_scale(offset, scale
 
 @pytest.mark.parametrize("fit", [2.4, 2.6])
 def test_training_warns_and_records_it(tiny, tmp_path, monkeypatch, caplog, fit):
+    earlier = tiny.countex_run  # Other tests share it, so it is trained before the patch.
+    caplog.clear()
     monkeypatch.setattr(domain_fit, "domain_fit", lambda *_: fit)
-    cfx_training.train_countex(shapes(40), tmp_path, tiny.described(), reuse=tiny.countex_run)
+    cfx_training.train_countex(shapes(40), tmp_path, tiny.described(), reuse=earlier)
     recorded = CountexRun.read(read_run(tmp_path)).warnings
     assert (WARNING in caplog.text, bool(recorded)) == (fit < 2.5, fit < 2.5)
 
