@@ -74,7 +74,8 @@ def main(data: Path, model: Path, bundle: Path, runs: Path, page: Path) -> None:
 
     some = range(0, len(files), -(-len(files) // _ON_A_SHEET))
     drawn = {"original": [(pictures[row], "") for row in some]}
-    for name, planes in {"true flaw": flaws, **maps}.items():
+    drawn["true flaw"] = [(_tinted(pictures[row], flaws[row]), "") for row in some]
+    for name, planes in maps.items():
         drawn[name.strip("`")] = [(_tinted(pictures[row], planes[row]), "") for row in some]
     sheet(drawn, 192).save(runs / "peers-maps.png")
 
