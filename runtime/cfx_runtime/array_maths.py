@@ -29,7 +29,7 @@ def product(left: NDArray[Number], right: NDArray[Number]) -> NDArray[Number]:
     if width >= columns:
         return np.asarray(left @ right)
     stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    result = np.empty((*stack, rows, columns), dtype)
+    result: NDArray[Any] = np.empty((*stack, rows, columns), dtype)
     for start in range(0, columns, width):
         np.matmul(left, right[..., start : start + width], out=result[..., start : start + width])
     return result

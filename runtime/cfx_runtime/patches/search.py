@@ -31,6 +31,8 @@ _MOST_AREA, _SMALL_FLAW = 0.66, 0.05
 _SHARE_OF_STEPS_FOR_ADDING = 0.2
 # A class whose signs are weaker than this share of another's is the mere absence of those.
 _FAINT = 0.4
+# Erasing is skipped only where there is even less to erase, since an addition explains less.
+_BLANK = 0.2
 # A filling speaks for the target if it adds this share of what the place had against the target,
 # and that is more than faint, or is this share of what the target lacked.
 _BROUGHT_IN, _DECISIVE = 0.35, 0.25
@@ -92,7 +94,8 @@ class PatchSearch:
         goal, last_step = self.goal, self.options.max_steps
         if adding_follows:
             last_step -= int(last_step * _SHARE_OF_STEPS_FOR_ADDING)
-        may_be_blank = adding_follows and not self._has_signs(goal.source, beside=goal.target)
+        blank = _BLANK * self._bank.strength(goal.target)
+        may_be_blank = adding_follows and self._bank.strength(goal.source) < blank
         eraser, effort, gains = None, Effort(), list[float]()
         while self.steps < last_step and effort.misses < _PATIENCE:
             if goal.is_met(self.edit) and (effort.misses or not self._may_be_half_erased()):
@@ -102,7 +105,9 @@ class PatchSearch:
             against = -(yield from self._attribution())
             yield None
             edit, evidence = self.edit, self._evidence_to_erase(against)
-            if not evidence.any() or (may_be_blank and self._is_faint(against, evidence)):
+            if not evidence.any():
+                break
+            if may_be_blank and against.strength(telling_place(evidence)) < blank:
                 break
             if goal.is_met(edit):
                 effort = Effort()
@@ -147,10 +152,6 @@ class PatchSearch:
         strong = evidence > _LEFT_OVER
         beside = areas.grown(areas.to_cells(self.edit.mask, self._cell) > 0, 2)
         return evidence * areas.connected(beside & strong, strong)
-
-    def _is_faint(self, against: Attribution, evidence: Floats) -> bool:
-        strength = against.strength(telling_place(evidence))
-        return strength < _FAINT * self._bank.strength(self.goal.target)
 
     def _add(self, donors: Donors) -> Steps[None]:
         goal, fillings = self.goal, None
