@@ -51,6 +51,7 @@ LOOKS = {
     "underexposed": Look(_underexposed, "skin", "keratosis", steps=120),
     "out-of-focus": Look(_out_of_focus, "solar", "defective"),
     "blue-cast": Look(_blue_cast, "leaves", "late_blight"),
+    "blue-skin": Look(_blue_cast, "skin", "nevus"),
 }
 
 

@@ -169,6 +169,21 @@ def test_a_bundle_without_measures_takes_them_from_the_training_images(
     assert any("whole picture" in x and "--train" in x for x in found["not_tested"])
 
 
+def test_grey_pictures_are_not_tested_for_colour(data, tmp_path, bundles, monkeypatch):
+    for file in data.glob("*/*/*"):
+        (copy := tmp_path / "grey" / file.relative_to(data)).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        gain = 0.8 if file.parent.name == "pass" else 1
+        Image.open(file).convert("L").point(lambda x, gain=gain: x * gain).save(copy)
+    monkeypatch.setattr(ClassMeasures, "read", lambda _: None)
+    explainer, grey = cfx.load(bundles / "blind", "cpu"), tmp_path / "grey"
+    found = cfx.audit(explainer, grey / "val", tmp_path / "out", train=grey / "train")
+    controls = {x["control"] for x in found["adjustments"]}
+    assert "brightness" in controls
+    assert controls.isdisjoint(["warmth", "tint", "saturation"])
+
+
 def test_the_budget_goes_to_the_pairs_furthest_apart(bundles, data, tmp_path, monkeypatch):
     monkeypatch.setattr(whole_picture, "MOST_PAIRS", 1)
     monkeypatch.setattr(causes, "MOST_PAIRS", 1)

@@ -14,7 +14,7 @@ from itertools import islice
 import numpy as np
 
 from cfx_runtime.adjustments.class_measures import ClassMeasures, Gap
-from cfx_runtime.adjustments.controls import measure
+from cfx_runtime.adjustments.controls import adjusted, measure
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.findings import adjustment_words
@@ -93,8 +93,11 @@ def examine_whole_picture(
     measures: ClassMeasures, model: AuditedModel, tally: Tally, prover: Prover
 ) -> WholePicture:
     waiting, local = iter(pairs_apart(measures)), LocalLooks(tally, prover)
-    pairs = [*islice((x for x in waiting if not local.is_local(x.control, x.outcome)), MOST_PAIRS)]
     tester, tests = _Tester(model, tally, prover), {}
+    testable = (
+        x for x in waiting if tester.can_move(x) and not local.is_local(x.control, x.outcome)
+    )
+    pairs = [*islice(testable, MOST_PAIRS)]
     for pair in progress(pairs, "adjustments"):
         tests[pair, "shifted"], tests[pair, "undone"] = tester.shift(pair), tester.undo(pair)
     trials = judged({key: test.turned for key, test in tests.items()})
@@ -148,6 +151,12 @@ class _Tester:
         self._model, self._tally, self._prover = model, tally, prover
         self._truths = [*tally.truths]
         self._measures = cache(self._measured)
+
+    def can_move(self, pair: Pair) -> bool:
+        """Grey pictures that are stored as RGB differ in saturation's measure, but have none."""
+        hosts = [pixels for _, pixels in islice(self._prover.hosts(pair.outcome), HOSTS)]
+        edits = (adjusted(x, {pair.control: pair.amount}) for x in hosts)
+        return not hosts or not all(map(np.array_equal, hosts, edits))
 
     def shift(self, pair: Pair) -> _Test:
         return self._test(pair, self._prover.hosts(pair.outcome), is_undoing=False)
