@@ -20,7 +20,7 @@ _REACH = 8
 # what they do around it.
 _LINKED, _ABOVE_NOISE = 0.3, 2.0
 # A cell beside a mark changes too if it differs by this share of the clearest.
-_RIM = 0.1
+_RIM = 0.2
 # The least evidence with which a mark is followed.
 _BENEFIT_OF_DOUBT = 0.2
 
@@ -120,5 +120,5 @@ def one_mark(hole: Area, evidence: Floats, unlike: Floats, noise: float) -> Floa
     mark = areas.connected(telling > telling.max() / 2, strong & areas.grown(hole, _REACH))
     # Without its faint rim, a sharp mark would leave a ring behind.
     rim = areas.grown(mark, 1) & (unlike > max(_RIM * clearest, _ABOVE_NOISE * noise))
-    # Enlarged and cut off at 1, this is whole up to the cells' edges and fades only beyond them.
-    return 2 * np.asarray(rim | mark, np.float32)
+    # Enlarged and cut to 0..1, this is whole up to the cells' edges, and ends just beyond them.
+    return np.where(rim | mark, np.float32(4), np.float32(-2))

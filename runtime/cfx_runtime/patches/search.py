@@ -27,7 +27,7 @@ _PATIENCE = 6
 # many times as much as the best of the last few.
 _HOPE, _RECENT_STEPS = 4, 5
 # Shares of the picture: the most that an answer changes, and the most that is one small flaw.
-_MOST_AREA, _SMALL_FLAW = 0.66, 0.05
+_MOST_AREA, _SMALL_FLAW = 0.66, 0.02
 _SHARE_OF_STEPS_FOR_ADDING = 0.2
 # A class whose signs are weaker than this share of another's is the mere absence of those.
 _FAINT = 0.4
