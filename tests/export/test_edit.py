@@ -69,12 +69,10 @@ def test_it_takes_claritys_options(explainer, options):
     assert not np.array_equal(result.image, usual.image)
 
 
-@pytest.mark.parametrize(
-    ("version", "usual"), [("v1", ["clarity", "edit"]), ("v2", ["edit", "clarity"])]
-)
-def test_every_run_exports_it_and_a_new_one_with_a_classifier_prefers_it(version, usual):
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_run_with_a_classifier_exports_it_as_the_default(version):
     plan = plan_run(read_run(FIXTURES / version / "clarity-run"), Choices())
-    assert [*plan.methods][: plan.usual_methods] == usual
+    assert [*plan.methods][: plan.usual_methods] == ["edit", "clarity"]
 
 
 def test_the_users_classifier_confirms_an_edit(tiny):

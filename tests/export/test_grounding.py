@@ -160,7 +160,7 @@ def test_what_a_bundle_cannot_give_is_an_error_that_says_how_to_get_it(tiny, mni
         (lambda: old.explain(image, grounded=True), "--reuse"),
         (lambda: old.explain(image, maps=True), "--reuse"),
         (lambda: old.locate(image, ["red"]), "--reuse"),
-        (lambda: cfx.load(mnist_bundle).locate(image, ["red"]), "cfx-train countex"),
+        (lambda: cfx.load(mnist_bundle).locate(image, ["red"]), "cfx build --words"),
         (lambda: new.explain(image, step_rule="sgd", grounded=True), "step_rule sparse"),
         (lambda: new.explain(image, method="cce", maps=True), "method countex"),
         (lambda: new.explain_features(features, maps=True), "cannot go with features"),

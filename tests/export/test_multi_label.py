@@ -79,7 +79,8 @@ def test_no_and_a_label_only_ever_turns_it_off(tiny, name):
     explainer = cfx.load(getattr(tiny, name))
     bar, _, post = explainer.explain_batch(IMAGES[:3], "no wide")
     assert same_answer(bar, explainer.explain(IMAGES[0], "wide"))
-    assert (bar.source, bar.target, str(post)) == ("wide", "no wide", "already no wide")
+    assert (bar.source, bar.target) == ("wide", "no wide")
+    assert (post.status, post.source) == ("already_target", "no wide")
     assert post.probability == pytest.approx(1 - probabilities(tiny, IMAGES)[2, 0], abs=1e-4)
     with pytest.raises(cfx.Error, match="from 0 to 1"):
         explainer.explain(IMAGES[0], 2)

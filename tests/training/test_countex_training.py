@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -85,8 +87,11 @@ def test_the_cache_goes_by_content_and_a_bad_image_is_skipped(train, tmp_path, c
     assert f"skipped: cannot read {files[0]}" in caplog.text
     files[1].rename(files[1].with_name("renamed.png"))
     write_class_folders(tmp_path / "data", *shapes(1, seed=12))
+    caplog.clear()
     first = train(tmp_path / "data", concepts=None)
-    assert "CLIP: 59 cached, 1 to embed" in caplog.text
+    # The images that tell the domain are embedded first, and the rest after them.
+    counts = re.findall(r"CLIP: (\d+) cached, (\d+) to embed", caplog.text)
+    assert np.array(counts, int).sum(0).tolist() == [59, 1]
     assert len(Vocabulary.read(first)[0].concepts) > 17
 
 
