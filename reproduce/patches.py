@@ -18,7 +18,7 @@ from PIL import Image
 
 import cfx_runtime as cfx
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.markdown_tables import Cell
+from cfx_runtime.markdown_tables import Cell, markdown_table
 from cfx_runtime.patches import areas
 from cfx_runtime.patches.attribution import Classifier
 from reproduce.costs import prediction_seconds, timed, use_one_core
@@ -60,8 +60,7 @@ def main(data: Path, models: Path, edit: bool, runs: Path, page: Path) -> None:
     """MODELS has a folder with a model.toml for tiles, solar, leaves, skin and ultrasound."""
     use_one_core()
     if edit:
-        rows = _beside_edit(data, models / "tiles" / "model.toml", runs)
-        Page(page).table("patch beside edit", rows)
+        click.echo(markdown_table(_beside_edit(data, models / "tiles" / "model.toml", runs)))
         return
     borrowing, alone = [], []
     for name, questions in _QUESTIONS.items():
