@@ -1,6 +1,7 @@
 """`cfx audit`, against what `predict` and `explain` say of the same files."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -117,7 +118,7 @@ def test_format_1_gives_what_it_can_and_says_how_to_get_the_rest(
     assert {row["file"]: row["predicted"] for row in found["errors"]} == wrong
     assert (found["findings"], found["pairs_tried"]) == ([], None)
     assert {row["file"] for row in found["labels_to_check"]} & mislabelled[1]
-    assert advice in (tmp_path / "report.html").read_text()
+    assert advice in re.sub("</?code>", "", (tmp_path / "report.html").read_text())
 
 
 def test_a_clarity_bundle_shows_edits_and_where_they_fall(tiny, mislabelled, tmp_path):

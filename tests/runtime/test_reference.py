@@ -72,7 +72,7 @@ def test_one_row_of_two_is_not(mnist_bundle, monkeypatch):
 
 def test_patch_is_checked_without_its_search(tiny, monkeypatch):
     explainer = cfx.load(tiny.patches, "cpu")
-    monkeypatch.delattr(cfx.Explainer, "explain_batch")
+    monkeypatch.delattr("cfx_runtime.patches.search.PatchSearch.run")
     check_reference(read_bundle(tiny.patches), explainer)
 
 
