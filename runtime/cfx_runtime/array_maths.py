@@ -28,7 +28,7 @@ def product(left: NDArray[Number], right: NDArray[Number]) -> NDArray[Number]:
         width, dtype = max(1, _SERIAL_WORK // work), "float32"
     if width >= columns:
         return np.asarray(left @ right)
-    stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    stack: tuple[int, ...] = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     result: NDArray[Any] = np.empty((*stack, rows, columns), dtype)
     for start in range(0, columns, width):
         np.matmul(left, right[..., start : start + width], out=result[..., start : start + width])
