@@ -19,6 +19,9 @@ from tests.explainers import DRIVERS, open_with, other_classes, same_answers, sh
 from tests.onnx_files import resnet18_as_a_file
 from tests.shapes import write_class_folders
 
+# Some of the photographs have the model's own size, and are still to be cropped.
+WHOLE = {"preprocessed": False}
+
 
 @pytest.fixture(scope="module", params=["animals", "imagenet"])
 def model(request, data_folder, tmp_path_factory):
@@ -58,12 +61,12 @@ def model(request, data_folder, tmp_path_factory):
 @pytest.mark.parametrize(("maps", "most"), [(False, 1.1), (True, 1.2)])
 def test_an_explanation_against_a_prediction(race, report, model, driver, maps, most):
     explainer, images = open_with(driver, model.folder / "bundle"), model.images
-    targets = other_classes(explainer.predict(images).argmax(1), len(explainer.classes))
-    assert share_found(explainer.explain_batch(images, targets)) >= 0.95
+    targets = other_classes(explainer.predict(images, **WHOLE).argmax(1), len(explainer.classes))
+    assert share_found(explainer.explain_batch(images, targets, **WHOLE)) >= 0.95
     name = f"explain{' with maps' * maps}, {model.name}, {driver} driver"
     contenders = {
-        name: lambda i: explainer.explain(images[i], targets[i], maps=maps),
-        "predict": lambda i: explainer.predict(images[i : i + 1]),
+        name: lambda i: explainer.explain(images[i], targets[i], maps=maps, **WHOLE),
+        "predict": lambda i: explainer.predict(images[i : i + 1], **WHOLE),
     }
     report(race(contenders, rounds=19, burst=5), *contenders, f"(target: at most {most})")
 
@@ -73,11 +76,13 @@ def test_an_explanation_of_an_onnx_file_against_a_prediction(race, report, model
     model.train(tmp_path / "run", resnet18_as_a_file(model.folder / "run", tmp_path))
     cfx_export.export(tmp_path / "run", tmp_path / "bundle")
     explainer, images = cfx.load(tmp_path / "bundle", "cpu"), model.images
-    targets = other_classes(explainer.predict(images).argmax(1), len(explainer.classes))
-    assert share_found(explainer.explain_batch(images, targets)) >= 0.95
+    targets = other_classes(explainer.predict(images, **WHOLE).argmax(1), len(explainer.classes))
+    assert share_found(explainer.explain_batch(images, targets, **WHOLE)) >= 0.95
     contenders = {
-        f"explain, ONNX file, {model.name}": lambda i: explainer.explain(images[i], targets[i]),
-        "predict": lambda i: explainer.predict(images[i : i + 1]),
+        f"explain, ONNX file, {model.name}": lambda i: explainer.explain(
+            images[i], targets[i], **WHOLE
+        ),
+        "predict": lambda i: explainer.predict(images[i : i + 1], **WHOLE),
     }
     report(race(contenders, rounds=19, burst=5), *contenders, "(target: at most 1.1)")
 
