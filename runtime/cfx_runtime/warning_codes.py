@@ -129,6 +129,16 @@ _FOR_THE_OPERATOR = (
     _NEAR_CHANCE_WITHOUT_A_CLASSIFIER,
 )
 
+# Stored answers and bundles have a warning's text and advice as one string. This advice is in
+# theirs alone. Whoever rewords some advice adds its old words here.
+_STORED_ADVICE = (
+    "check that its colours, background and framing are like the training images'",
+    "if it is a mask of 0 and 1, or 12-bit data in 16 bits, scale it to the full range",
+    "if it is cropped already, pass preprocessed=True",
+    "add concepts that tell the two classes apart, with cfx-train add-concepts",
+    "if production gives the model more than that, the answer may differ from production's, so "
+    "scale the image to the full range first",
+)
 # Release 0.1.0 stored texts without codes. These are the words with which it began each.
 _STORED_TEXTS = {
     "the image is all one colour": BLANK,
@@ -148,8 +158,9 @@ _STORED_TEXTS = {
 
 def without_advice(message: str) -> str:
     """The text of a warning's message. One with advice that cfx does not know stays whole."""
-    for known in (*_FOR_ANYONE, *_FOR_THE_OPERATOR):
-        message = message.removesuffix(f"; {known.advice}")
+    todays = (each.advice for each in (*_FOR_ANYONE, *_FOR_THE_OPERATOR))
+    for advice in (*todays, *_STORED_ADVICE):
+        message = message.removesuffix(f"; {advice}")
     return message
 
 

@@ -1,5 +1,6 @@
 """An audit of what `cfx ray` wrote is the audit of the images."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -136,6 +137,23 @@ def test_only_a_jobs_held_out_rows_are_audited(mnist_bundle, digits, tmp_path, l
     if layout == "column":
         groups = cfx.audit(explainer, job, tmp_path / "out", group_by=["label"])["groups"]
         assert {x: y["accuracy"] for x, y in groups["label"].items()} == {"0": 1, "2": 0}
+
+
+@pytest.mark.parametrize(
+    ("method", "advised"), [("countex", []), ("patch", ["countex"]), ("adjust", ["countex", "patch"])]
+)
+def test_what_a_jobs_method_lacks_is_sought_in_its_bundle_first(tiny, tmp_path, method, advised):
+    bundle, data = tiny.words_and_patches, tmp_path.resolve() / "data"
+    write_class_folders(data, spotted(6, seed=5)[0][[3, 1]], ["dark", "pass"])
+    bundle_id, manifest = read_manifest(bundle)
+    listing, listed, targets = folder_job._labelled(data, Labelling(classes=manifest.label_classes))
+    arguments = bundle, bundle_id, listing.source, targets, "cpu", {"method": method}
+    table = folder_job._ExplainFiles(*arguments)(listed)
+    schema = Job.of(listing, bundle_id, method, False).noted_in(table.schema)
+    pq.write_table(table.cast(schema), job := tmp_path / "job.parquet")
+    notes = " ".join(cfx.audit(cfx.load(bundle, "cpu"), job, tmp_path / "out")["not_tested"])
+    assert re.findall(r"cfx ray with --method (\w+)", notes) == advised
+    assert not re.search("--words|--methods edit", notes)
 
 
 def test_a_jobs_patches_are_outlined_in_their_place_when_the_model_crops(tiny, tmp_path):

@@ -1,12 +1,15 @@
 """A warning is a code, a text and its advice."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 from cfx_runtime import warning_codes
+from cfx_runtime.bundle.reading import read_manifest
 from cfx_runtime.warning_codes import CodedWarning, for_a_visitor, without_advice
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 KNOWN = [x for x in vars(warning_codes).values() if isinstance(x, CodedWarning)]
 FOR_THE_OPERATOR = re.compile("cfx[- ](train|build|export)|--|=|export|build it|description|PIL")
 
@@ -18,6 +21,22 @@ def test_a_visitor_gets_the_whole_text_and_no_advice_for_the_operator(warning):
     shown = for_a_visitor(warning.code, warning.message)
     assert shown.startswith(warning.text)
     assert not FOR_THE_OPERATOR.search(shown)
+
+
+def test_the_advice_of_every_stored_answer_is_known():
+    """Rewording some advice must not leave its old words on an audit's rows, or with a visitor."""
+    of_format_3 = (
+        "the search had to use less \"red\" without evidence that this image differs from the "
+        "target's training images in that way, so that part of the answer may mislead; add "
+        "concepts that tell the two classes apart, with cfx-train add-concepts"
+    )
+    stored = [of_format_3]
+    for file in FIXTURES.glob("*/*/manifest.json"):
+        for method in read_manifest(file.parent)[1].methods.values():
+            stored += method.cautions
+            stored += [each.warning for each in method.warning_outputs.values()]
+    assert len({*stored}) > 5
+    assert [text for text in stored if "; " in without_advice(text)] == []
 
 
 def test_a_semicolon_in_a_users_words_cuts_nothing():

@@ -25,22 +25,27 @@ def sentence(result: Fields) -> str:
     called = f"Called {surely(result.source, result.source_probability)}"
     if result.status is Status.ALREADY_TARGET:
         return f"{called}, which is the target already."
+    return f"{called}. {what_would_change(result)}"
+
+
+def what_would_change(result: Fields) -> str:
+    """The rest of the sentence, for an image that was searched."""
     if changed_nothing(result):
         stays = f"{result.target} stays at {percent(result.probability)}"
-        return f"{called}. {_failure(result)}. Nothing was changed, so {stays}."
+        return f"{_failure(result)}. Nothing was changed, so {stays}."
     if result.method == ADJUST:
-        return f"{called}. {_adjustment(result)}."
+        return f"{_adjustment(result)}."
     change = _change(result)
     if result.status is not Status.FOUND:
         best = f"The best attempt, with {change}, gives" if change else "The best attempt gives"
         reached = f"{best} {result.target} a probability of {percent(result.probability)}."
-        return f"{called}. {_failure(result)}. {reached}"
+        return f"{_failure(result)}. {reached}"
     answer = f"It would be {surely(result.target, result.probability)} with {change or 'no change'}"
     if any(change.kind != "erased" for change in result.changes):
         lesson = f"what the model takes for {result.target}, not why it said {result.source}"
         new = "What was added" if has_addition(result) else "The filling itself"
-        return f"{called}. {answer}. {new} shows {lesson}."
-    return f"{called}. {answer}."
+        return f"{answer}. {new} shows {lesson}."
+    return f"{answer}."
 
 
 def surely(name: str | None, probability: float | None) -> str:
@@ -88,7 +93,7 @@ def concept_note(result: Fields, name: str, weight: float) -> str:
 
 def _adjustment(result: Fields) -> str:
     subject = "the region" if result.options.get("region") else "it"
-    change = _listed([in_words(*pair) for pair in result.concepts] or ["as it is"])
+    change = with_and([in_words(*pair) for pair in result.concepts] or ["as it is"])
     if result.status is Status.FOUND:
         return f"It would be {surely(result.target, result.probability)} if {subject} were {change}"
     reached = f"{result.target} would reach only {percent(result.probability)}"
@@ -102,7 +107,7 @@ def _change(result: Fields) -> str:
         parts = [concept_change(*pair) + concept_note(result, *pair) for pair in named]
         if rest := len(result.concepts) - len(parts):
             parts.append(_counted(rest, "smaller change", "smaller changes"))
-        return _listed(parts)
+        return with_and(parts)
     if result.changes:
         return _patches(result)
     if result.mask is None:
@@ -142,5 +147,6 @@ def _counted(count: int, one: str, several: str) -> str:
     return f"{count} {one if count == 1 else several}" if count else ""
 
 
-def _listed(parts: list[str]) -> str:
+def with_and(parts: list[str]) -> str:
+    """As in "a, b and c"."""
     return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))

@@ -180,7 +180,7 @@ def _conclusions(
         f"{wording.counted(n, 'image')}: {text}"
         for text, n in tally.file_warnings.most_common(_MOST_FILE_WARNINGS)
     ]
-    limits = wording.limits(tally.method, model.prevalence is not None)
+    limits = wording.limits(tally.manifest, tally.method, model.prevalence is not None)
     limits += causes.notes + duplicates.notes()
     notes = [*unknown_label_notes(tally), *cases.notes, *limits]
     if tried is not None and (alone := errors_not_compared(tally)):

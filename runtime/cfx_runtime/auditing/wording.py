@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cfx_runtime.answers.explanation import Explanation
-from cfx_runtime.answers.sentences import surely
+from cfx_runtime.answers.sentences import what_would_change, with_and
 from cfx_runtime.auditing.schema import Audit, Comparison, Fall, Finding, Neighbour
-from cfx_runtime.bundle.declarations import MASK
-from cfx_runtime.bundle.manifest import Method
+from cfx_runtime.bundle.declarations import MASK, PATCH
+from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.datasets.walking import CAUSE_WORDS
 
 # A concept goes with a class in training if it is this common there, and this many times commoner.
@@ -69,8 +69,7 @@ def error_sentences(result: Explanation, words: Explanation | None = None) -> st
     if sources:
         text += f" It comes from {', '.join(sources)}."
     if words:
-        called = f"Called {surely(words.source, words.source_probability)}. "
-        text += f" In words: {words.sentence.removeprefix(called)}"
+        text += f" In words: {what_would_change(words)}"
     return text
 
 
@@ -247,30 +246,42 @@ def _fell(fall: Fall) -> str:
     return f"{text}, on {counted(files, 'file')} that {which}"
 
 
-def limits(method: Method, sees: bool) -> list[str]:
-    """What this bundle's audit lacks, and how to get it."""
-    notes = [*method.cautions]
+def limits(manifest: Manifest, method: Method, sees: bool) -> list[str]:
+    """What an audit by this method lacks, and how to get it.
+
+    Only a Ray job's method can lack what another of the bundle's has.
+    """
+    notes, methods = [*method.cautions], manifest.methods
     if method.concepts and not sees:
         notes.append(
             "no cause was sought in words, because this older bundle cannot tell what an image "
             "shows; train again with this release's cfx-train countex (--reuse RUN keeps the "
             "embeddings), and export"
         )
-    if not method.concepts:
-        how = "cfx build --words" if method.patches else "cfx-train countex"
+    if method.concepts:
+        return notes
+    if in_words := [name for name, each in methods.items() if each.concepts]:
+        why = f"the job's method has none; run cfx ray with --method {in_words[0]}"
+    else:
+        how = "cfx build --words" if PATCH in methods else "cfx-train countex"
+        why = f"this bundle has no words; for everyday photographs, make one with {how}"
+    notes.append(f'no cause was sought in words, such as "a fence", because {why}')
+    if MASK in method.outputs:
+        return notes
+    if with_masks := [name for name, each in methods.items() if MASK in each.outputs]:
         notes.append(
-            'no cause was sought in words, such as "a fence", because this bundle has no words; '
-            f"for everyday photographs, make one with {how}"
+            "the job's method changes the whole picture, so it cannot show which part decides; to "
+            f"edit only a part, run cfx ray with --method {with_masks[0]}"
         )
-        if MASK not in method.outputs:
-            notes.append(
-                "this bundle redraws the whole picture, so it cannot show which part decides; to "
-                "edit only a part, export its run again with --methods edit"
-            )
+    else:
+        notes.append(
+            "this bundle redraws the whole picture, so it cannot show which part decides; to "
+            "edit only a part, export its run again with --methods edit"
+        )
     return notes
 
 
 def listed(names: list[str]) -> str:
     if len(names) > 4:
         return f"{', '.join(names[:3])} and {len(names) - 3} other classes"
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return with_and(names)

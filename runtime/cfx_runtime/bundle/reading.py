@@ -60,7 +60,8 @@ def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
     file = resolved(path) / MANIFEST_FILE
     if not file.is_file():
         raise MissingFileError(
-            f"{path} is not a bundle: it has no {MANIFEST_FILE}; cfx-export makes one from a run"
+            f"{path} is not a bundle: it has no {MANIFEST_FILE}; make one with cfx build, or with "
+            "cfx-export from a run"
         )
     text = file.read_bytes()
     fields = read_versioned(text, FORMAT_VERSION, file)
@@ -73,7 +74,7 @@ def read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
     except InputError as error:
         raise BundleError(f"{file} is damaged: {error}") from error
     except (AttributeError, KeyError, TypeError) as error:
-        raise BundleError(f"{file} is damaged: its methods are not those of format 1") from error
+        raise BundleError(f"{file} is damaged: its methods do not fit its format") from error
     return hashlib.sha256(text).hexdigest()[:16], manifest
 
 

@@ -91,8 +91,9 @@ def explain(
                     _print(file, result, written, as_json)
                     failed = failed or not usable
             progress.update(len(chunk))
-    for figure in folder.finish() if folder else []:
-        note(f"wrote {figure}")
+    if folder:
+        for figure in folder.finish():
+            note(f"wrote {figure}")
     sys.exit(int(failed))
 
 
@@ -104,7 +105,7 @@ def _print(file: Path, result: Explanation, written: Path | None, as_json: bool)
         return
     name = click.format_filename(file)
     if result.error:
-        note(f"Error: {result.error}" if name in result.error else f"Error: {name}: {result.error}")
+        note(f"Error: {name}: {result.error}")
     else:
         place = f" ({click.format_filename(written)})" if written else ""
         click.echo(f"{name}: {result.sentence}{place}")
