@@ -20,7 +20,7 @@ import cfx_runtime as cfx
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.markdown_tables import Cell, markdown_table
 from cfx_runtime.patches import areas
-from cfx_runtime.patches.attribution import Classifier
+from cfx_runtime.patches.model_calls import Classifier
 from reproduce.costs import prediction_seconds, timed, use_one_core
 from reproduce.held_out import called, points_at, true_flaw
 from reproduce.page import Page, page_option, runs_option

@@ -1,4 +1,4 @@
-"""A matrix product, a Gaussian blur and unit vectors, for the searches and the audit alike."""
+"""Products, blurs, enlargements and unit vectors, for the searches and the audit alike."""
 
 from functools import cache
 from typing import Any, TypeVar
@@ -48,6 +48,26 @@ def gaussian(length: int, sigma: float) -> Floats:
     # The floor keeps far weights from underflowing, which is slow.
     weights = np.exp(-np.minimum(apart**2 / 2, 25))
     return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
+
+
+def enlarged_to(planes: Floats, height: int, width: int) -> Floats:
+    """Bilinearly, along the last two axes. Two products take a fraction of a resize's time."""
+    rows, columns = planes.shape[-2:]
+    return product(product(_bilinear(rows, height), planes), _bilinear(columns, width).T)
+
+
+@cache
+def _bilinear(cells: int, pixels: int) -> Floats:
+    """Each cell's share in each pixel, along one axis."""
+    centres = ((np.arange(pixels) + 0.5) * cells / pixels - 0.5).clip(0, cells - 1)
+    return np.asarray((1 - abs(centres[:, None] - np.arange(cells))).clip(0), np.float32)
+
+
+@cache
+def cosines(length: int) -> Floats:
+    """The orthonormal rows of the discrete cosine transform."""
+    waves = np.cos(np.pi * np.outer(np.arange(length), np.arange(length) + 0.5) / length)
+    return np.asarray(waves / np.linalg.norm(waves, axis=1, keepdims=True), np.float32)
 
 
 def unit(vectors: NDArray[Any]) -> Floats:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cfx_runtime.answers.explanation import Explanation, keep_given
 from cfx_runtime.answers.status import Status
+from cfx_runtime.array_maths import enlarged_to
 from cfx_runtime.bundle.declarations import MAPS
 from cfx_runtime.bundle.reading import Bundle, read_bundle
 from cfx_runtime.drivers.devices import open_driver
@@ -24,8 +25,7 @@ from cfx_runtime.inputs.image_warnings import WarningSummary
 from cfx_runtime.inputs.images import ImageSource, Pixels, without_grey_axis
 from cfx_runtime.inputs.preprocessed import Unstated
 from cfx_runtime.inputs.targets import Target, one_each
-from cfx_runtime.patches.model_calls import Patcher
-from cfx_runtime.search.concept_evidence import enlarged
+from cfx_runtime.patches.patcher import Patcher
 from cfx_runtime.search.engine import Engine
 from cfx_runtime.search.option_values import concept_indices
 from cfx_runtime.search.options import Request, check_maps, resolve_options
@@ -250,7 +250,7 @@ class Explainer:
             raise InputError(NO_CLASS)
         maps = np.empty((len(indices), *pixels.shape[:2]), np.float32)
         for row, index in enumerate(indices):
-            maps[row] = enlarged(grids[index], self._manifest)
+            maps[row] = enlarged_to(grids[index], *maps.shape[1:])
         return maps
 
     def evidence(

@@ -17,7 +17,7 @@ from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.interface import Driver
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.patches.attribution import Classifier
+from cfx_runtime.patches.model_calls import Classifier
 from cfx_runtime.patches.patterns import Patterns
 from cfx_runtime.similarity.digests import DIGEST, digest
 from cfx_runtime.similarity.fingerprints import fingerprint, upgraded

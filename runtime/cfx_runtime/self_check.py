@@ -17,7 +17,7 @@ from cfx_runtime.drivers.reference_probabilities import ROUNDED_TOLERANCE, check
 from cfx_runtime.errors import DeviceError
 from cfx_runtime.explainer import Explainer, engine_of
 from cfx_runtime.inputs.images import Pixels, without_grey_axis
-from cfx_runtime.patches.attribution import ATTRIBUTIONS
+from cfx_runtime.patches.model_calls import ATTRIBUTIONS
 
 # Where a bundle has this array, its reference answers took at most so many steps.
 STEP_LIMIT = "pixels.max_steps"

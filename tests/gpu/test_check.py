@@ -10,7 +10,7 @@ import torch
 import cfx_runtime as cfx
 from cfx_runtime.drivers.buffers import Block
 from cfx_runtime.drivers.sessions import Provider
-from cfx_runtime.patches.attribution import ATTRIBUTIONS
+from cfx_runtime.patches.model_calls import ATTRIBUTIONS
 from tests.gpu import agreement, check, pictures, torch_search
 from tests.tiny_runs import shape_cases
 

@@ -10,7 +10,7 @@ import cfx_runtime as cfx
 from cfx_export.methods.patch import donors, graphs
 from cfx_runtime.bundle.reading import read_bundle
 from cfx_runtime.patches.bank import Bank
-from cfx_runtime.patches.model_calls import Patcher
+from cfx_runtime.patches.patcher import Patcher
 from cfx_training.patches.image_pass import Observer
 from cfx_training.patches.sampling import sample_pictures
 from cfx_training.runs import read_run

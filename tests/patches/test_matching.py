@@ -6,7 +6,6 @@ import pytest
 
 from cfx_runtime.array_maths import blurred
 from cfx_runtime.patches import areas, planes
-from cfx_runtime.patches.attribution import Prediction
 from cfx_runtime.patches.backdrops import backdrop
 from cfx_runtime.patches.bank import Donors
 from cfx_runtime.patches.erasing import Eraser
@@ -14,6 +13,7 @@ from cfx_runtime.patches.fillings import Canvas, light_of, nearness
 from cfx_runtime.patches.goals import Edit
 from cfx_runtime.patches.holes import Effort
 from cfx_runtime.patches.matching import Pictures, Surroundings, refined
+from cfx_runtime.patches.model_calls import Prediction
 from cfx_runtime.patches.strangeness import strangeness, window_codes
 
 
@@ -23,7 +23,7 @@ def texture(random, shape):
 
 
 def hole_at(row, column, shape):
-    cells = np.zeros(planes.grid_of(shape), bool)
+    cells = np.zeros(planes.padded_grid_of(shape), bool)
     cells[row, column] = True
     return areas.grown(cells, 3)
 

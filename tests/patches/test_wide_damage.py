@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from cfx_runtime.bundle.declarations import patch_defaults
-from cfx_runtime.patches.attribution import Attribution, Prediction, Reply
+from cfx_runtime.patches.attribution import Attribution
 from cfx_runtime.patches.bank import Bank
 from cfx_runtime.patches.goals import Options
+from cfx_runtime.patches.model_calls import Prediction, Reply
 from cfx_runtime.patches.search import PatchSearch
 from cfx_training.patches.sampling import encoded
 

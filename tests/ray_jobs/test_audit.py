@@ -140,7 +140,8 @@ def test_only_a_jobs_held_out_rows_are_audited(mnist_bundle, digits, tmp_path, l
 
 
 @pytest.mark.parametrize(
-    ("method", "advised"), [("countex", []), ("patch", ["countex"]), ("adjust", ["countex", "patch"])]
+    ("method", "advised"),
+    [("countex", []), ("patch", ["countex"]), ("adjust", ["countex", "patch"])],
 )
 def test_what_a_jobs_method_lacks_is_sought_in_its_bundle_first(tiny, tmp_path, method, advised):
     bundle, data = tiny.words_and_patches, tmp_path.resolve() / "data"

@@ -26,7 +26,7 @@ def test_a_visitor_gets_the_whole_text_and_no_advice_for_the_operator(warning):
 def test_the_advice_of_every_stored_answer_is_known():
     """Rewording some advice must not leave its old words on an audit's rows, or with a visitor."""
     of_format_3 = (
-        "the search had to use less \"red\" without evidence that this image differs from the "
+        'the search had to use less "red" without evidence that this image differs from the '
         "target's training images in that way, so that part of the answer may mislead; add "
         "concepts that tell the two classes apart, with cfx-train add-concepts"
     )

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 
-import torch
 from torch import nn
-from torch.nn import functional
 
 from cfx_export.graphs.values import Constant, Pullback, Value, integers, is_positive, op
 from cfx_export.networks.vae import Vae
-from cfx_training.clarity.networks import ClarityModel
+from cfx_training.clarity.networks import ClarityModel, enlargement
 
 
 class DifferentiableVae(Vae):
@@ -35,9 +33,7 @@ class DifferentiableVae(Vae):
 
     def _enlarging(self, length: int, padding: int) -> Constant:
         """The decoder's enlargement and crop along one axis, as a matrix."""
-        shrink = self._model.size.shrink
-        basis = torch.eye((length + padding) // shrink)[None]
-        return Constant(functional.interpolate(basis, None, shrink, "linear")[0, :, :length])
+        return Constant(enlargement(length + padding, self._model.size.shrink)[:, :length])
 
     def _through(self, layers: Iterable[nn.Module], values: Value) -> tuple[Value, Pullback]:
         outputs = []

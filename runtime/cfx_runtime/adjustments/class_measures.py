@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.adjustments.controls import Floats
+from cfx_runtime.array_maths import Floats
 
 MEASURES_FILE = "measures.npz"
 # Each stands for an equal share of the images, and the middle one is the median.

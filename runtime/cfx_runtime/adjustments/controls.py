@@ -9,11 +9,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.inputs.images import Pixels
-
-Floats = NDArray[np.float32]
 
 # How a picture looks with less of each, and with more.
 _WORDS = {

@@ -164,8 +164,11 @@ class NewFinding(TypedDict):
     sentence: str
 
 
+FindingKind = Literal["concept", "pattern", "adjustment"]
+
+
 class Finding(NewFinding):
-    kind: Literal["concept", "pattern", "adjustment"]
+    kind: FindingKind
     of: int
     files: list[str]
     patterns: list[str]

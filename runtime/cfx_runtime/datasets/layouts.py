@@ -10,6 +10,7 @@ from cfx_runtime.datasets.file_names import FileNames
 from cfx_runtime.datasets.image_folders import Folder, by_shared_table
 from cfx_runtime.datasets.labels import NO_LABELLING, Labelling
 from cfx_runtime.datasets.listings import Listing, joined, list_table, some_of
+from cfx_runtime.datasets.parquet_tables import is_parquet
 from cfx_runtime.datasets.split_names import HELD_OUT_GROUPS, TRAIN, Place, places, split_name
 from cfx_runtime.datasets.splits import training_and_held_out
 from cfx_runtime.datasets.table_files import tables_among
@@ -17,7 +18,6 @@ from cfx_runtime.datasets.walking import Cause, entries_of, walk
 from cfx_runtime.errors import InputError, MissingFileError
 from cfx_runtime.folders import resolved
 from cfx_runtime.inputs.formats import IMAGE_SUFFIXES, why_foreign
-from cfx_runtime.inputs.parquet import is_parquet
 
 _NO_TABLES = {*IMAGE_SUFFIXES, ".npy", ".npz", ".xls", ".xlsx", ".zip"}
 

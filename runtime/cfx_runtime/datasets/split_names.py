@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
+from cfx_runtime.datasets.parquet_tables import is_parquet
 from cfx_runtime.datasets.table_files import tables_among
 from cfx_runtime.datasets.walking import entries_of
-from cfx_runtime.inputs.parquet import is_parquet
 
 TRAIN = "train"
 # An audit takes the first group that has labels. Within a group, it does not choose.

@@ -16,8 +16,8 @@ from cfx_runtime.datasets.csv_files import (
     read_text,
     rows_under,
 )
+from cfx_runtime.datasets.parquet_tables import read_parquet
 from cfx_runtime.errors import InputError
-from cfx_runtime.inputs.parquet import read_parquet
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
 _LINES_TO_THE_HEADER = 100

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cfx_runtime.array_maths import Floats
+
 Area = NDArray[np.bool_]
-Floats = NDArray[np.float32]
 Window = tuple[slice, slice]
 
 _CELLS_A_SIDE = 56

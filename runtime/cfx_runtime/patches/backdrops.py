@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cfx_runtime.array_maths import blurred
+from cfx_runtime.array_maths import Floats, blurred
 from cfx_runtime.patches import areas, planes
-from cfx_runtime.patches.areas import Area, Floats
+from cfx_runtime.patches.areas import Area
 
 # In levels: how far a backdrop strays from the picture's edge, in grey and in colour.
 _SAME_GREY, _SAME_COLOUR = 30.0, 7.0

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.inputs.deep_files import stored_pixels
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
-from cfx_runtime.patches.areas import Area, Floats
+from cfx_runtime.patches.areas import Area
 from cfx_runtime.patches.fillings import Canvas, nearness
 from cfx_runtime.patches.matching import Pictures, Surroundings
 from cfx_runtime.patches.strangeness import window_codes

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfx_runtime.array_maths import blurred
+from cfx_runtime.array_maths import Floats, blurred
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
-from cfx_runtime.patches.areas import Area, Floats
+from cfx_runtime.patches.areas import Area
 from cfx_runtime.patches.bank import Donors
 from cfx_runtime.patches.fillings import (
     Canvas,

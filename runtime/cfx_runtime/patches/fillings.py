@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfx_runtime.array_maths import blurred
+from cfx_runtime.array_maths import Floats, blurred
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
-from cfx_runtime.patches.areas import Area, Floats, Window
+from cfx_runtime.patches.areas import Area, Window
 
 # In cells: how far a hole's surroundings reach, and how soft its edge is.
 _NEAR, _EDGE = 3.0, 0.8
@@ -54,7 +54,7 @@ class Canvas:
 
     def __init__(self, picture: Pixels, white: int) -> None:
         self._shape, self._white, self._gain = picture.shape[:2], white, np.float32(255 / white)
-        self.cell, self.grid = areas.cell_size(picture.shape), planes.grid_of(picture.shape)
+        self.cell, self.grid = areas.cell_size(picture.shape), planes.padded_grid_of(picture.shape)
         self.planes = planes.of(picture) * self._gain
         self.cells = planes.reduced(self.planes, self.cell)
 

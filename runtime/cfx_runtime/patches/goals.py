@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from cfx_runtime.answers.changes import Change
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.patches.areas import Area, Floats
-from cfx_runtime.patches.attribution import Attribution, Prediction
+from cfx_runtime.patches.areas import Area
+from cfx_runtime.patches.attribution import Attribution
+from cfx_runtime.patches.model_calls import Prediction
 
 # In log-odds. Below this lead, a part of the flaw is probably left.
 _SURE = 2.0

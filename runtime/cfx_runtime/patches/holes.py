@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfx_runtime.array_maths import blurred
+from cfx_runtime.array_maths import Floats, blurred
 from cfx_runtime.patches import areas, planes
-from cfx_runtime.patches.areas import Area, Floats
+from cfx_runtime.patches.areas import Area
 from cfx_runtime.patches.attribution import scaled
 from cfx_runtime.patches.backdrops import backdrop
 from cfx_runtime.patches.strangeness import strangeness

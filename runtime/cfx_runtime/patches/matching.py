@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.array_maths import blurred, product
+from cfx_runtime.array_maths import Floats, blurred, product
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.patches import areas, planes
-from cfx_runtime.patches.areas import Area, Floats
+from cfx_runtime.patches.areas import Area
 
 Spectra = NDArray[np.complex64]
 
@@ -39,7 +39,9 @@ class Pictures:
         self, pixels: Sequence[Pixels], white: int, avoided: NDArray[Any], mirrored: bool = False
     ) -> None:
         self._planes = [planes.of(each) for each in pixels]
-        self._avoided = planes.padded(avoided, (len(pixels), *planes.grid_of(pixels[0].shape)))
+        self._avoided = planes.padded(
+            avoided, (len(pixels), *planes.padded_grid_of(pixels[0].shape))
+        )
         self.gain, self.cell = np.float32(255 / white), areas.cell_size(pixels[0].shape)
         self.count, self._mirrored = len(pixels), mirrored
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.array_maths import unit
+from cfx_runtime.array_maths import Floats, unit
 from cfx_runtime.bundle.declarations import PATCH
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box
 from cfx_runtime.patches import areas
-from cfx_runtime.patches.areas import Floats
-from cfx_runtime.patches.attribution import Attribution, Classifier
+from cfx_runtime.patches.attribution import Attribution
 from cfx_runtime.patches.bank import Bank
+from cfx_runtime.patches.model_calls import Classifier
 from cfx_runtime.patches.windows import around_the_peak, box_of, elsewhere, window_of
 
 # From a source id to that training picture, if it is at hand.

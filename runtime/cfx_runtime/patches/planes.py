@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.array_maths import blurred, product
+from cfx_runtime.array_maths import Floats, blurred, cosines, enlarged_to
 from cfx_runtime.inputs.images import Pixels
-from cfx_runtime.patches.areas import Floats, cell_size
+from cfx_runtime.patches.areas import cell_size
 
 # The fewest cells along a side, after padding.
 LEAST_CELLS = 8
 
 
-def grid_of(shape: tuple[int, ...]) -> tuple[int, int]:
+def padded_grid_of(shape: tuple[int, ...]) -> tuple[int, int]:
     """The cells of a picture's planes: an even number along each side, and not too few."""
     cell = cell_size(shape)
     rows, columns = (max(LEAST_CELLS, 2 * -(-side // (2 * cell))) for side in shape[:2])
@@ -23,7 +23,7 @@ def grid_of(shape: tuple[int, ...]) -> tuple[int, int]:
 
 def of(picture: Pixels) -> NDArray[Any]:
     """The picture's channels, with its last row and column repeated to fill the grid."""
-    rows, columns = np.multiply(grid_of(picture.shape), cell_size(picture.shape))
+    rows, columns = np.multiply(padded_grid_of(picture.shape), cell_size(picture.shape))
     channels = np.moveaxis(picture, 2, 0)
     if (rows, columns) == picture.shape[:2]:
         return np.ascontiguousarray(channels)
@@ -51,13 +51,6 @@ def opponent(planes: Floats) -> Floats:
     return np.asarray(np.einsum("oc,...cyx->...oyx", cosines(planes.shape[-3]), planes))
 
 
-@cache
-def cosines(length: int) -> Floats:
-    """The orthonormal rows of the discrete cosine transform."""
-    waves = np.cos(np.pi * np.outer(np.arange(length), np.arange(length) + 0.5) / length)
-    return np.asarray(waves / np.linalg.norm(waves, axis=1, keepdims=True), np.float32)
-
-
 def reduced(planes: NDArray[Any], factor: int) -> Floats:
     """The mean of each square of `factor` by `factor`, along the last two axes."""
     *others, height, width = planes.shape
@@ -70,8 +63,8 @@ def reduced(planes: NDArray[Any], factor: int) -> Floats:
 
 def enlarged(planes: Floats, factor: int) -> Floats:
     """Bilinearly, along the last two axes."""
-    down, across = (_bilinear(length, factor) for length in planes.shape[-2:])
-    return product(product(down, planes), across.T)
+    rows, columns = planes.shape[-2:]
+    return enlarged_to(planes, rows * factor, columns * factor)
 
 
 def mean(planes: Floats, weights: Floats) -> Floats:
@@ -92,9 +85,3 @@ def fading_to_the_edge(grid: tuple[int, ...]) -> Floats:
     weights = np.full(grid, 0.3, np.float32)
     weights[2:-2, 2:-2] = 1
     return weights
-
-
-@cache
-def _bilinear(length: int, factor: int) -> Floats:
-    centres = ((np.arange(length * factor) + 0.5) / factor - 0.5).clip(0, length - 1)
-    return np.asarray((1 - abs(centres[:, None] - np.arange(length))).clip(0), np.float32)

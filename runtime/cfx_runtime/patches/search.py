@@ -6,17 +6,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cfx_runtime.answers.changes import Change, Kind
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.targets import RUNNER_UP
 from cfx_runtime.patches import areas
 from cfx_runtime.patches.adding import additions
-from cfx_runtime.patches.areas import Floats
-from cfx_runtime.patches.attribution import Attribution, Prediction, Query, Reply, by_occlusion
+from cfx_runtime.patches.attribution import Attribution
 from cfx_runtime.patches.bank import Bank, Donors, telling_place
 from cfx_runtime.patches.erasing import Eraser
 from cfx_runtime.patches.fillings import Filling
 from cfx_runtime.patches.goals import Edit, Goal, Options
 from cfx_runtime.patches.holes import Effort
+from cfx_runtime.patches.model_calls import Prediction, Query, Reply, by_occlusion
 
 # In log-odds: what an erasure must gain. Past the boundary it must gain more. So must an addition,
 # and a share of what is missing too.

@@ -11,9 +11,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from cfx_runtime.array_maths import product
+from cfx_runtime.array_maths import Floats, cosines, product
 from cfx_runtime.patches import planes
-from cfx_runtime.patches.areas import Floats
 
 _SIDE, _STRIDE = planes.LEAST_CELLS, planes.LEAST_CELLS // 2
 _WINDOWS = 2048
@@ -107,6 +106,6 @@ def _terms(channels: int) -> list[tuple[int, int, int]]:
 @cache
 def _basis(channels: int) -> Floats:
     """Orthonormal rows. Along the channels, the cosines are grey and two colour differences."""
-    colours, waves = planes.cosines(channels), planes.cosines(_SIDE)
+    colours, waves = cosines(channels), cosines(_SIDE)
     rows = [np.einsum("c,y,x->cyx", colours[c], waves[u], waves[v]) for c, u, v in _terms(channels)]
     return np.array(rows).reshape(len(rows), -1)

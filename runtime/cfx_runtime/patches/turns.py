@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from cfx_runtime.drivers.interface import Driver
-from cfx_runtime.patches.attribution import Classifier, Query, Reply
+from cfx_runtime.patches.model_calls import Classifier, Query, Reply
 from cfx_runtime.patches.search import PatchSearch
 
 # Kinds of work on the host, for the driver's pace. Each is timed for one row.

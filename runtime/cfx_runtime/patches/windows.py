@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box
 from cfx_runtime.patches import areas, planes
-from cfx_runtime.patches.areas import Area, Floats, Window
+from cfx_runtime.patches.areas import Area, Window
 from cfx_runtime.patches.bank import Donors
 from cfx_runtime.patches.fillings import Canvas, feathered
 from cfx_runtime.patches.matching import Pictures, Surroundings, refined

@@ -1,15 +1,14 @@
 """What a concept answer rests on: the concepts that the image shows, and where it shows them."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cfx_runtime.answers.fields import MOST_NAMED, Pairs
 from cfx_runtime.answers.sentences import concept_change
+from cfx_runtime.array_maths import enlarged_to
 from cfx_runtime.bundle.declarations import EVIDENCE, SEEN, UNGROUNDED
 from cfx_runtime.bundle.manifest import Manifest, Method
 from cfx_runtime.drivers.interface import Tensors
@@ -39,25 +38,10 @@ def maps_of(
     answer: Pairs, grids: NDArray[Any], method: Method, manifest: Manifest
 ) -> dict[str, Any]:
     less = [name for name, weight in answer[:MOST_NAMED] if weight < 0]
-    return {name: enlarged(grids[method.concepts.index(name)], manifest) for name in less}
+    size = manifest.preprocessing.height, manifest.preprocessing.width
+    return {name: enlarged_to(grids[method.concepts.index(name)], *size) for name in less}
 
 
 def ungrounded_warning(answer: Pairs, names: Sequence[str]) -> CodedWarning:
     changes = [concept_change(name, weight) for name, weight in answer if name in names]
     return UNGROUNDED_CONCEPTS.filled(concepts=", ".join(changes[:MOST_NAMED]))
-
-
-def enlarged(grid: NDArray[np.float32], manifest: Manifest) -> NDArray[np.float32]:
-    """A map at the model's input size. Two products take a fraction of a resize's time."""
-    down = _bilinear_weights(grid.shape[0], manifest.preprocessing.height)
-    across = _bilinear_weights(grid.shape[1], manifest.preprocessing.width)
-    # Not `@`, which may start BLAS threads beside ONNX Runtime's.
-    wide = np.einsum("rc,cx->rx", grid, across)
-    return np.asarray(np.einsum("ry,rx->yx", down, wide))
-
-
-@cache
-def _bilinear_weights(cells: int, pixels: int) -> NDArray[np.float32]:
-    """Each cell's share in each pixel, along one axis."""
-    identity = Image.fromarray(np.eye(cells, dtype=np.float32))
-    return np.array(identity.resize((pixels, cells), Image.Resampling.BILINEAR))

@@ -20,7 +20,7 @@ from cfx_runtime.drivers.interface import Driver, Lap, Tensors, no_lap, row_coun
 from cfx_runtime.errors import InputError
 from cfx_runtime.inputs.regions import outside_padding
 from cfx_runtime.inputs.views import View
-from cfx_runtime.patches.model_calls import Patcher
+from cfx_runtime.patches.patcher import Patcher
 from cfx_runtime.patches.turns import ANSWERING, Batch
 from cfx_runtime.search.option_values import packed
 from cfx_runtime.search.options import Request

@@ -19,7 +19,7 @@ from cfx_runtime.errors import InputError, unknown_name
 from cfx_runtime.explainer import Explainer
 from cfx_runtime.inputs import batches
 from cfx_runtime.inputs.targets import Target
-from cfx_runtime.patches.model_calls import Patcher
+from cfx_runtime.patches.patcher import Patcher
 from cfx_runtime.patches.turns import Batch, Turns
 from cfx_runtime.search.engine import Early, Engine
 from cfx_runtime.search.options import CALL_OPTIONS, resolve_options

@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfx_runtime.array_maths import blurred, gaussian, unit
+from cfx_runtime.array_maths import Floats, blurred, gaussian, unit
 from cfx_runtime.inputs.images import Pixels, as_image
 
-Floats = NDArray[np.float32]
 Fingerprints = NDArray[np.void]
 
 _THUMBNAIL, _TINT, _TEXTURE = 32, 4, 64

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.similarity import fingerprints, orientations
-from cfx_runtime.similarity.fingerprints import FINGERPRINT, Fingerprints, Floats
+from cfx_runtime.similarity.fingerprints import FINGERPRINT, Fingerprints
 from cfx_runtime.similarity.neighbours import Codes, Rows, as_codes, neighbours
 
 

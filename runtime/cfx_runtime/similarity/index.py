@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.similarity.digests import DIGEST, Digests
-from cfx_runtime.similarity.fingerprints import Fingerprints, Floats, upgraded
+from cfx_runtime.similarity.fingerprints import Fingerprints, upgraded
 from cfx_runtime.similarity.grouping import Groups
 from cfx_runtime.similarity.neighbours import Codes, as_codes
 

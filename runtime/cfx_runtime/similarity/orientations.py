@@ -4,13 +4,13 @@ Every part of a fingerprint is a square about the picture's centre, so none need
 """
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.similarity.fingerprints import Fingerprints, Floats, centred_unit, outlines
+from cfx_runtime.array_maths import Floats, cosines
+from cfx_runtime.similarity.fingerprints import Fingerprints, centred_unit, outlines
 
 Orientations = NDArray[np.intp]
 
@@ -26,7 +26,7 @@ def unoriented_outlines(prints: Fingerprints) -> Floats:
     """
     planes = _squares(outlines(prints))
     side = planes.shape[1]
-    sizes = abs(_cosines(side) @ planes @ _cosines(side).T)
+    sizes = abs(cosines(side) @ planes @ cosines(side).T)
     rows, columns = np.triu_indices(side, 1)
     above, below = sizes[:, rows, columns], sizes[:, columns, rows]
     return centred_unit(np.hstack([centred_unit(above + below), centred_unit(abs(above - below))]))
@@ -72,9 +72,3 @@ def _oriented(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
 def _squares(rows: NDArray[Any]) -> NDArray[Any]:
     side = math.isqrt(rows.shape[1])
     return rows.reshape(len(rows), side, side, *rows.shape[2:])
-
-
-@cache
-def _cosines(side: int) -> Floats:
-    places = np.arange(side)
-    return np.cos(np.pi / side * np.outer(places, places + 0.5), dtype=np.float32)

@@ -68,6 +68,12 @@ class Architecture:
         return self.shrink << len(self.channels)
 
 
+def enlargement(length: int, shrink: int) -> Tensor:
+    """The decoder's last layer along one axis, as a matrix [length / shrink, length]."""
+    basis = torch.eye(length // shrink)[None]
+    return nn.functional.interpolate(basis, scale_factor=shrink, mode="linear")[0]
+
+
 def are_photographs(pixels: Tensor) -> bool:
     """In drawings and writing, most pixels equal their neighbours."""
     sample = pixels[:: max(1, len(pixels) // 200)].int()

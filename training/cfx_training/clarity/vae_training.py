@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cfx_training.clarity.label_arrays import label_loss
-from cfx_training.clarity.networks import Architecture, ClarityModel, Encoder
+from cfx_training.clarity.networks import Architecture, ClarityModel, Encoder, enlargement
 from cfx_training.fitting import Checkpoint, Schedule, fit, in_batches
 from cfx_training.pixels import to_unit
 
@@ -102,9 +102,7 @@ def _shrunk(model: ClarityModel, pixels: Tensor) -> Tensor:
 @cache
 def _unenlarging(length: int, shrink: int) -> Tensor:
     """The pseudo-inverse of the decoder's enlargement, along one axis."""
-    basis = torch.eye(length // shrink)[None]
-    enlarging = functional.interpolate(basis, scale_factor=shrink, mode="linear")[0].T
-    return enlarging.pinverse()
+    return enlargement(length, shrink).T.pinverse()
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cfx_runtime.similarity.fingerprints import Floats
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.similarity.index import Projection
 
 _CODE_WIDTH = 256

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cfx_runtime.array_maths import unit
-from cfx_runtime.patches.areas import Floats
+from cfx_runtime.array_maths import Floats, unit
 from cfx_training.k_means import k_means
 
 Rows = NDArray[np.intp]

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from cfx_runtime.limits import MAX_PATCH_BYTES
 from cfx_runtime.patches import areas
-from cfx_runtime.patches.attribution import Classifier
 from cfx_runtime.patches.bank import ADDED, DONORS, Bank, telling_place
+from cfx_runtime.patches.model_calls import Classifier
 from cfx_runtime.patches.patterns import Peak, peak_of
 from cfx_runtime.progress import progress
 

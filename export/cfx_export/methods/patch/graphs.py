@@ -17,7 +17,7 @@ from cfx_export.networks.tracing import Function, trace
 from cfx_export.search.parts import goal_port
 from cfx_runtime.bundle.declarations import LOWEST, OOD_SCORE
 from cfx_runtime.inputs.preprocessing import Preprocessing
-from cfx_runtime.patches.attribution import ATTRIBUTIONS, FEATURES, PREDICTION
+from cfx_runtime.patches.model_calls import ATTRIBUTIONS, FEATURES, PREDICTION
 from cfx_runtime.similarity.index import SUMMARY
 from cfx_training.patches.stored import Model, Patches
 from cfx_training.user_model.onnx_graphs.editing import row_shape

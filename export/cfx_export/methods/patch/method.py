@@ -33,7 +33,7 @@ from cfx_runtime.bundle.manifest import Method, Search
 from cfx_runtime.bundle.reading import Bundle
 from cfx_runtime.drivers.devices import open_driver
 from cfx_runtime.errors import InputError
-from cfx_runtime.patches.attribution import ATTRIBUTIONS, Classifier
+from cfx_runtime.patches.model_calls import ATTRIBUTIONS, Classifier
 from cfx_runtime.similarity.index import INDEX_FILE
 from cfx_runtime.warning_codes import NO_TARGET_IMAGES, OUT_OF_DISTRIBUTION, SHEET_FILE
 from cfx_training.patches.stored import Model, Patches

@@ -22,7 +22,7 @@ from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.views import Box
 from cfx_runtime.patches import windows
 from cfx_runtime.patches.bank import names_in_format_3
-from cfx_runtime.patches.model_calls import Patcher
+from cfx_runtime.patches.patcher import Patcher
 from cfx_runtime.patches.patterns import Crop
 from cfx_runtime.search.results import without_a_class
 from cfx_runtime.similarity.index import INDEX_FILE, TrainingIndex, digests_in

@@ -25,11 +25,11 @@ from cfx_runtime.auditing.schema import SkippedFile
 from cfx_runtime.datasets.csv_files import Row
 from cfx_runtime.datasets.labels import Labelling
 from cfx_runtime.datasets.listings import Listing
+from cfx_runtime.datasets.parquet_tables import column_names
 from cfx_runtime.datasets.splits import training_and_held_out
 from cfx_runtime.datasets.walking import Cause, Skipped
 from cfx_runtime.errors import Error, InputError
 from cfx_runtime.image_descriptors import Descriptors
-from cfx_runtime.inputs.parquet import column_names
 
 _AGAIN = "run cfx ray with --target-from-labels"
 _JOB_FILE = "explanations.parquet"

@@ -99,6 +99,9 @@ class Tally:
             errors.append((row, result))
         return errors
 
+    def wrong_images(self) -> set[int]:
+        return {image for errors in self.errors_as.values() for image in errors}
+
     def label_of(self, truth: Sequence[int]) -> str:
         return ", ".join(self.names[index] for index in truth) or "none"
 

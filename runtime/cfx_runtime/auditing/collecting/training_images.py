@@ -7,13 +7,14 @@ import numpy as np
 
 from cfx_runtime.adjustments.class_measures import ClassMeasures
 from cfx_runtime.adjustments.controls import measure
+from cfx_runtime.array_maths import Floats
 from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.schema import Neighbour
 from cfx_runtime.errors import Error
 from cfx_runtime.image_descriptors import CODE_KEY
 from cfx_runtime.inputs.images import Pixels
 from cfx_runtime.inputs.parquet import is_embedded
-from cfx_runtime.similarity.fingerprints import Floats, fingerprint, is_copy
+from cfx_runtime.similarity.fingerprints import fingerprint, is_copy
 from cfx_runtime.similarity.index import TrainingIndex
 from cfx_runtime.similarity.neighbours import Rows, neighbours
 

@@ -87,7 +87,7 @@ class Duplicates:
             return found
         leaked = {image for each in self._groups if each.training for image in each.audited}
         leaked |= self._copies_of_training()
-        wrong = {image for errors in tally.errors_as.values() for image in errors} - leaked
+        wrong = tally.wrong_images() - leaked
         others = len(tally.files) - len(leaked)
         found["leaked"] = sorted(tally.files[image] for image in leaked)
         found["accuracy_without_leaked"] = (others - len(wrong)) / others if others else None

@@ -60,7 +60,7 @@ class Groups:
 
     def described(self) -> dict[str, dict[str, GroupScore]]:
         """Every image counts, as in the accuracy."""
-        wrong = {image for errors in self._tally.errors_as.values() for image in errors}
+        wrong = self._tally.wrong_images()
         groups = {}
         for column, values in self._values.items():
             whole = _Counts(Counter(values), Counter(values[image] for image in wrong))

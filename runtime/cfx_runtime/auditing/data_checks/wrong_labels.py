@@ -45,7 +45,7 @@ def suspect_labels(
             rank = rival is None, of_label, row["file"], row["predicted"]
             ranked.append((rank, _of_an_error(row, rival)))
     ranked.sort(key=lambda each: each[0])
-    wrong = {image for rows in tally.errors_as.values() for image in rows}
+    wrong = tally.wrong_images()
     labels = [*map(tally.label_of, tally.truths)]
     right = [
         _of_a_right_answer(tally.files[image], labels[tally.truth_of[image]], contradicted[image])

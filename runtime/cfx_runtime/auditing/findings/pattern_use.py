@@ -1,10 +1,10 @@
 """Which audited images rest on which of the bundle's patterns, and which patterns cause errors."""
 
-from collections import Counter
 from itertools import count
 
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.findings.finding import finding_of
 from cfx_runtime.auditing.findings.pixel_tests import Prover
 from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged, mends
 from cfx_runtime.auditing.schema import Finding, Mended, Pattern
@@ -73,32 +73,21 @@ def _members(patterns: Patterns, tally: Tally) -> list[Members]:
 def _finding(
     pattern: Pattern, errors: list[int], outcome: int, mended: list[Mended], tally: Tally
 ) -> Finding:
-    rows = sorted((tally.errors_as[outcome][x] for x in errors), key=lambda row: row["file"])
     pasted, erased = pattern["pasted"], pattern["erased"]
     assert pasted
     assert erased
-    return {
-        "kind": "pattern",
-        "concept": pattern["name"],
-        "predicted": pattern["predicted"],
-        "count": len(rows),
-        "of": len(tally.errors_as[outcome]),
-        "files": [row["file"] for row in rows],
+    finding = finding_of(
+        "pattern",
+        pattern["name"],
+        outcome,
+        sorted(errors, key=tally.files.__getitem__),
+        tally,
+        p_value=max(pasted["p_value"], erased["p_value"]),
+        training_share=pattern["training_share"],
+    )
+    return finding | {
         "patterns": [pattern["name"]],
         "pasted": pasted,
         "erased": erased,
         "mended": mended,
-        "association_only": False,
-        "other_names": [],
-        "counts_traces": False,
-        "labels": dict(Counter(row["label"] for row in rows).most_common()),
-        "lacking": None,
-        "with_concept": None,
-        "without_concept": None,
-        "leaves_out": [],
-        "p_value": max(pasted["p_value"], erased["p_value"]),
-        "training_share": pattern["training_share"],
-        "training_share_elsewhere": None,
-        "sentence": "",
-        "advice": "",
     }

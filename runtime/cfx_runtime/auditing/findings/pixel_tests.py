@@ -90,7 +90,7 @@ class Prover:
 
     @cached_property
     def _right(self) -> list[int]:
-        wrong = {image for errors in self._tally.errors_as.values() for image in errors}
+        wrong = self._tally.wrong_images()
         return sorted({*range(len(self._tally.files))} - wrong, key=self.seed)
 
     def _untouched(self, image: int) -> Answer:

@@ -5,7 +5,6 @@ to two tests, beside the opposite change: shift right answers of other classes t
 undo it in the errors that went to the class.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +17,7 @@ from cfx_runtime.adjustments.controls import adjusted, measure
 from cfx_runtime.auditing.collecting.audited_model import AuditedModel
 from cfx_runtime.auditing.collecting.tally import Tally
 from cfx_runtime.auditing.findings import adjustment_words
+from cfx_runtime.auditing.findings.finding import finding_of
 from cfx_runtime.auditing.findings.local_looks import LEAST_APART, LocalLooks
 from cfx_runtime.auditing.findings.pixel_tests import HOSTS, Prover
 from cfx_runtime.auditing.findings.trials import Turned, beats_its_control, judged, margin
@@ -214,30 +214,17 @@ class _Tester:
 
 
 def _finding(pair: Pair, adjustment: Adjustment, errors: Sequence[int], tally: Tally) -> Finding:
-    to_the_class = tally.errors_as.get(pair.outcome, {})
-    rows = sorted((to_the_class[x] for x in errors), key=lambda row: row["file"])
     trials = filter(None, (adjustment["shifted"], adjustment["undone"]))
-    return {
-        "kind": "adjustment",
-        "concept": pair.control,
-        "predicted": adjustment["predicted"],
-        "count": len(rows),
-        "of": len(to_the_class),
-        "files": [row["file"] for row in rows],
-        "patterns": [],
-        "pasted": None,
-        "erased": None,
-        "mended": [],
-        "association_only": False,
-        "other_names": [],
-        "counts_traces": False,
-        "labels": dict(Counter(row["label"] for row in rows).most_common()),
-        "lacking": None,
-        "with_concept": None,
-        "without_concept": None,
-        "leaves_out": [],
-        "p_value": min(x["p_value"] for x in trials),
-        "training_share": round(pair.gap.share, 4),
+    finding = finding_of(
+        "adjustment",
+        pair.control,
+        pair.outcome,
+        sorted(errors, key=tally.files.__getitem__),
+        tally,
+        p_value=min(x["p_value"] for x in trials),
+        training_share=pair.gap.share,
+    )
+    return finding | {
         "training_share_elsewhere": round(pair.gap.share_of_rest, 4),
         "sentence": adjustment_words.sentence(adjustment),
         "advice": adjustment_words.advice(adjustment),

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.auditing.collecting.tally import Tally
+from cfx_runtime.auditing.findings.finding import finding_of
 from cfx_runtime.auditing.findings.indicators import Chosen, Indicators
 from cfx_runtime.auditing.schema import (
     Finding,
@@ -114,30 +115,24 @@ def _finding(
     others = [x for x in range(len(prevalence)) if x != outcome]
     if tally.manifest.multi_label:
         others = [(outcome + len(tally.manifest.classes)) % len(prevalence)]
-    finding: Finding = {
-        "kind": "concept",
-        "concept": names[concept],
-        "predicted": tally.names[outcome],
-        "count": len(images),
-        "files": [rows[image]["file"] for image in images],
-        "of": len(rows),
-        "patterns": [],
-        "pasted": None,
-        "erased": None,
-        "mended": [],
+    finding = finding_of(
+        "concept",
+        names[concept],
+        outcome,
+        images,
+        tally,
+        p_value=association.p_value,
+        training_share=float(prevalence[outcome, concept]),
+    )
+    finding |= {
         "association_only": True,
         "other_names": [names[other] for other in association.other_names],
         "counts_traces": bool(is_trace),
-        "labels": dict(Counter(rows[image]["label"] for image in images).most_common()),
         "lacking": _lacking([rows[image] for image in images]),
         "with_concept": rate(len(images), int(shown.sum())),
         "without_concept": rate(int((without & wrong).sum()), int(without.sum())),
         "leaves_out": [names[other] for other in association.besides],
-        "p_value": association.p_value,
-        "training_share": round(float(prevalence[outcome, concept]), 4),
         "training_share_elsewhere": round(float(prevalence[others, concept].mean()), 4),
-        "sentence": "",
-        "advice": "",
     }
     finding["sentence"], finding["advice"] = finding_words(finding)
     return finding

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from cfx_runtime.auditing.findings.finding import brief
 from cfx_runtime.auditing.gate.baseline import Baseline, FindingKey, Scope, Wrong
 from cfx_runtime.auditing.gate.dependences import dependences
 from cfx_runtime.auditing.gate.new_patterns import new_patterns
 from cfx_runtime.auditing.gate.pairing import Pairing, Rise, pairing
-from cfx_runtime.auditing.schema import Audit, Comparison, Fall, Finding, NewFinding
+from cfx_runtime.auditing.schema import Audit, Comparison, Fall, Finding
 from cfx_runtime.auditing.wording import counted, listed
 from cfx_runtime.datasets.walking import Cause
 from cfx_runtime.statistics import tarones_k
@@ -50,7 +51,7 @@ def compare(baseline: Baseline, audit: Audit, classes: Collection[str]) -> Compa
     }
     fallen |= {x: fall for x, each in of_scopes.items() if (fall := _fall(each, count))}
     ranked = sorted(fallen.items(), key=lambda item: item[1]["p_value"])
-    new = [_brief(x) for x, each in of_findings if _fall(each, count)]
+    new = [brief(x) for x, each in of_findings if _fall(each, count)]
     shortfalls = _shortfalls(baseline, audit, missing, pairs)
     if not shortfalls:
         shortfalls = _thinned_classes(baseline, whole, now)
@@ -59,7 +60,7 @@ def compare(baseline: Baseline, audit: Audit, classes: Collection[str]) -> Compa
         "too_little_compared": bool(shortfalls),
         "shortfalls": shortfalls,
         "new_findings": new,
-        "other_findings": [_brief(x) for x, each in of_findings if not _fall(each, count)],
+        "other_findings": [brief(x) for x, each in of_findings if not _fall(each, count)],
         "new_patterns": new_patterns(baseline, whole, audit),
         "grown_adjustments": grown,
         "adjustments_compared": None not in (baseline.adjustments, whole.adjustments),
@@ -146,9 +147,3 @@ def _thinned_classes(baseline: Baseline, whole: Baseline, compared: Baseline) ->
                 f"baseline's {score.images:,}."
             )
     return causes
-
-
-def _brief(x: Finding) -> NewFinding:
-    return NewFinding(
-        concept=x["concept"], predicted=x["predicted"], count=x["count"], sentence=x["sentence"]
-    )

@@ -1,5 +1,6 @@
 """Patterns that the baseline lacks. Each build has its own, so they are matched by their files."""
 
+from cfx_runtime.auditing.findings.finding import brief
 from cfx_runtime.auditing.gate.baseline import Baseline, FindingKey
 from cfx_runtime.auditing.schema import Audit, NewFinding
 from cfx_runtime.auditing.wording import counted
@@ -10,9 +11,7 @@ _FEWEST_FILES = 3
 def new_patterns(before: Baseline, now: Baseline, audit: Audit) -> list[NewFinding]:
     """First those that are new as findings. Any other needs files that both audits have."""
     new = {
-        x["concept"]: NewFinding(
-            concept=x["concept"], predicted=x["predicted"], count=x["count"], sentence=x["sentence"]
-        )
+        x["concept"]: brief(x)
         for x, key in zip(audit["findings"], now.finding_keys, strict=True)
         if x["kind"] == "pattern" and not any(old.covers(key) for old in before.finding_keys)
     }

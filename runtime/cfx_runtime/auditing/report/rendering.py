@@ -10,7 +10,7 @@ from cfx_runtime.adjustments.controls import in_words
 from cfx_runtime.auditing import overview, wording
 from cfx_runtime.auditing.collecting.thumbnails import UNTOUCHED
 from cfx_runtime.auditing.findings import verdicts
-from cfx_runtime.auditing.report import duplicate_groups, findings, pattern_order, spreadsheets
+from cfx_runtime.auditing.report import duplicate_groups, finding_cards, pattern_order, spreadsheets
 from cfx_runtime.warning_codes import without_advice
 
 # After a folder or an underscore, and before a number.
@@ -58,7 +58,7 @@ TEMPLATES.filters |= {
 TEMPLATES.globals.update(
     UNTOUCHED=UNTOUCHED,
     duplicates=duplicate_groups,
-    findings=findings,
+    finding_cards=finding_cards,
     in_words=in_words,
     overview=overview,
     patterns=pattern_order,
