@@ -368,8 +368,9 @@ class Explainer:
             if not usable:
                 continue
             inputs, wanted = {rows.tensor: stacked}, [indices[index] for index in usable]
-            for name in request.row if own else ():
-                inputs[name] = np.concatenate([own[index][0][name] for index in usable])
+            if own:
+                for name in request.row:
+                    inputs[name] = np.concatenate([own[index][0][name] for index in usable])
             # The later chunks must still be read and classified within the limit.
             least = time.monotonic() - started + self._engine.least_seconds(request.method, size)
             end = deadline - least * (count - chunk.stop) / size

@@ -20,7 +20,9 @@ def rewritten(
     copies: dict[Node, Node] = {}
 
     def copy(value: Value) -> Value:
-        if (other := replacement(value := detour(value))) is not None:
+        value = detour(value)
+        other = replacement(value)
+        if other is not None:
             return other
         if value.node and copies[value.node] is not value.node:
             return Value(copies[value.node], value.index)

@@ -42,7 +42,7 @@ def check_parity(
     pixels = torch.from_numpy(plan.samples(rows, seed))
     inputs = pixels if plan.embed is None else plan.embed.in_torch(pixels)
     fed = {"features" if plan.embed else "pixels": inputs.numpy()}
-    halved = "leave out --fp16 if you gave it, or " * (tolerance is FLOAT16)
+    halved = "leave out --fp16 if you gave it, or " if tolerance is FLOAT16 else ""
     with _advising(halved + "export the classifier to ONNX yourself, and train with that file"):
         _check_stages(bundle, plan, pixels, fed, tolerance)
     for name, method in bundle.manifest.methods.items():

@@ -51,7 +51,9 @@ class _CutStep:
         self._kept = {_SCORE: score}
         names = {(score.node, score.index): _SCORE}
         for node in in_order(moving.values()):
-            for value in node.inputs if node not in scoring else ():
+            if node in scoring:
+                continue
+            for value in node.inputs:
                 if value and value.node in scoring:
                     name = names.setdefault((value.node, value.index), f"kept_{len(names)}")
                     self._kept[name] = value

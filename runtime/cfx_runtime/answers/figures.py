@@ -116,8 +116,12 @@ def whole_picture(
 
 
 def original_caption(result: Fields, whole: WholePicture) -> list[str]:
-    called = f"called {sentences.surely(result.source, result.source_probability)}"
-    return [called] * (result.source is not None) + ["faded: cropped away"] * whole.is_cropped
+    lines = []
+    if result.source is not None:
+        lines.append(f"called {sentences.surely(result.source, result.source_probability)}")
+    if whole.is_cropped:
+        lines.append("faded: cropped away")
+    return lines
 
 
 def outlines(result: Fields, given: Given | None) -> dict[str, Outline]:
@@ -158,8 +162,9 @@ def answer_caption(result: Fields) -> tuple[str, list[str]]:
     else:
         name = "best attempt: not an answer"
         said = f"{result.target} reaches only {sentences.percent(result.probability)}"
-    is_borrowed = any(change.source for change in result.changes)
-    return name, [said] + ["holds another image's pixels"] * is_borrowed
+    if any(change.source for change in result.changes):
+        return name, [said, "holds another image's pixels"]
+    return name, [said]
 
 
 def marks_name(result: Fields) -> str:

@@ -50,7 +50,8 @@ def line_chart(series: Mapping[str, Series], x_title: str, y_title: str) -> Imag
     for row, (name, points) in enumerate(series.items()):
         colour, corners = _COLOURS[row % len(_COLOURS)], [*map(place, points)]
         draw.line(corners, colour, 2)
-        for centre in corners if len(corners) < 16 else ():
-            draw.circle(centre, 3, colour)
+        if len(corners) < 16:
+            for centre in corners:
+                draw.circle(centre, 3, colour)
         write(draw, (_RIGHT + 24, _TOP + row * _LINE), name, _LEGEND - 28, colour)
     return chart

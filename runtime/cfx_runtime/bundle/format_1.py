@@ -37,8 +37,10 @@ def lifted(manifest: dict[str, Any]) -> dict[str, Any]:
             methods[name] = _method(method, limit)
         elif any(rule["state"]["vector"]["width"] == size for rule in rules.values()):
             methods[name] = _method(method, None) | {"compared_with": "input"}  # It moves pixels.
-        else:  # Of the searches in z, only those that follow the ensemble had this rule.
-            methods[name] = _method(method, limit) | {"cautions": cautions * ("adaptive" in rules)}
+        elif "adaptive" in rules:  # Of the searches in z, only those that follow the ensemble.
+            methods[name] = _method(method, limit) | {"cautions": cautions}
+        else:
+            methods[name] = _method(method, limit)
     return fields | {"methods": methods}
 
 

@@ -149,7 +149,9 @@ class Labelling:
             if value is not None and not isinstance(value, kind):
                 raise InputTypeError(f"{name} is {noun}, not {type(value).__name__}")
         classes = self.classes
-        for name in self.renamings.values() if classes.names else ():
+        if not classes.names:
+            return
+        for name in self.renamings.values():
             is_off = classes.multi_label and classes.is_off(name)
             if not (classes.named(name) or is_off) and classes.index(name) is None:
                 raise unknown_name("class", name, classes.names)

@@ -41,8 +41,9 @@ class Rows(NamedTuple):
         if self.ready is not None and not errors:
             views = dict.fromkeys(chunk, self.ready_view)
             stacked = self.ready[chunk.start : chunk.stop]
-            for row in maybe_blank_rows(stacked) if self.ready_view else ():
-                views[chunk[row]] = self.read_one(stacked[row])[1]
+            if self.ready_view:
+                for row in maybe_blank_rows(stacked):
+                    views[chunk[row]] = self.read_one(stacked[row])[1]
             return views, stacked
         rows = read_each(self.items[chunk.start : chunk.stop], self.read_one, errors, chunk.start)
         views = {index: view for index, (_, view) in rows.items()}

@@ -173,7 +173,7 @@ def _decoded(source: ImageSource, reading: Reading) -> Iterator[_Decoded]:
             check_size(*image.size)
             if image is not file and has_channels_as_pages(image):
                 raise InputError(f"{name} {_CHANNELS_AS_PAGES}")
-            warnings = (SEVERAL_PAGES,) * (image is not file and has_several_pages(image))
+            warnings = (SEVERAL_PAGES,) if image is not file and has_several_pages(image) else ()
             colours = None if image is file else deep_colours(image)
             image.load()
             turn = None if reading.exif == "ignore" else turn_upright(image)

@@ -36,7 +36,8 @@ def fitted(name: str, region: Region, view: View) -> Region:
     """At the model's size: those of its pixels that lie wholly inside the region."""
     height, width = region.shape
     if (width, height) != view.size:
-        turned = ", with its EXIF tag handled as the model does" * ((height, width) == view.size)
+        is_turned = (height, width) == view.size
+        turned = ", with its EXIF tag handled as the model does" if is_turned else ""
         raise InputError(
             f"{name} is {width} wide and {height} high, and its image is {view.size[0]} wide and "
             f"{view.size[1]} high{turned}; give {name} the size of the image, before any resizing"

@@ -131,7 +131,8 @@ class Bank:
         return {"digests": self.sources, **stored}
 
     def file(self) -> bytes:
-        np.savez(file := io.BytesIO(), **self.arrays())
+        file = io.BytesIO()
+        np.savez(file, **self.arrays())
         return file.getvalue()
 
     @property

@@ -42,10 +42,8 @@ class Effort:
     misses: int = 0
 
     def after(self, gain: float, missing: float, was_kept: bool) -> "Effort":
-        is_enough, misses = (
-            was_kept and gain > _ENOUGH * missing,
-            0 if was_kept else self.misses + 1,
-        )
+        is_enough = was_kept and gain > _ENOUGH * missing
+        misses = 0 if was_kept else self.misses + 1
         if self.narrow or is_enough:
             return Effort(self.narrow and is_enough, 0, misses)
         # A first miss is more often a poor filling than a small hole.

@@ -94,7 +94,8 @@ class Patterns:
 
     def file(self) -> bytes:
         own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
-        np.savez(file := io.BytesIO(), **self.crops.arrays(), **own)
+        file = io.BytesIO()
+        np.savez(file, **self.crops.arrays(), **own)
         return file.getvalue()
 
     def match(self, classifier: Classifier, picture: Pixels, outcome: int) -> PatternMatch | None:

@@ -151,8 +151,10 @@ def check_count(images: int) -> None:
 
 def _of_each_label(labels: Sequence[str], order: Sequence[int]) -> list[int]:
     """The labels take turns, each with its rows in the given order."""
+    if not labels:
+        return []
     taken, turns = Counter[str](), []
-    for row in order if labels else ():
+    for row in order:
         taken[labels[row]] += 1
         if taken[labels[row]] <= _MOST_OF_A_LABEL:
             turns.append((taken[labels[row]], row))

@@ -45,7 +45,12 @@ def find_patterns(sample: Bank, candidates: Mapping[int, Sequence[Candidate]]) -
 
 def _crops(sample: Bank, members: Sequence[Sequence[Member]]) -> tuple[Bank, list[Box]]:
     """The patterns take turns, until the crops' share of the bundle is spent."""
-    turns = [(n, x[0], x[1]) for turn in zip_longest(*members) for n, x in enumerate(turn) if x]
+    turns = []
+    for one_of_each in zip_longest(*members):
+        for pattern, member in enumerate(one_of_each):
+            if member:
+                index, box = member[:2]
+                turns.append((pattern, index, box))
     area = sum((right - left) * (bottom - top) for _, _, (left, top, right, bottom) in turns)
     sources, files, uses, boxes, size = list[str](), list[bytes](), [], [], 0
     random = np.random.default_rng(0)

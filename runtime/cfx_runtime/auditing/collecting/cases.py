@@ -77,8 +77,8 @@ def cases_of(splits: Sequence[Listing], classes: Classes, leave_out: Collection[
         labels.setdefault(str(path), []).extend(parts[cell])
     skipped = [skipped_file(x.file, x.cause, x.error) for x in listing.skipped]
     truths = dict(zip(labels, _truths([*labels.values()], classes, leave_out), strict=True))
-    for file, truth in [*truths.items()] if not classes.multi_label else ():
-        if isinstance(truth, tuple) and len(truth) > 1:
+    for file, truth in [*truths.items()]:
+        if not classes.multi_label and isinstance(truth, tuple) and len(truth) > 1:
             both = " and ".join(classes.names[index] for index in truth)
             skipped.append(skipped_file(file, Cause.UNCERTAIN, f"{file} has rows for {both}"))
             del truths[file]

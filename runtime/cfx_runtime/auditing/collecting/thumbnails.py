@@ -96,7 +96,8 @@ class Thumbnails:
         is_kept = len(self._least_sure) < _MOST_ERRORS or entry > self._least_sure[0]
         if not (is_kept or result.image is not None or self._model.has_patches):
             return
-        if (pixels := self.read(image.file) if image.pixels is None else image.pixels) is None:
+        pixels = self.read(image.file) if image.pixels is None else image.pixels
+        if pixels is None:
             return
         if result.image is None and self._model.has_patches:
             assert result.target_index is not None

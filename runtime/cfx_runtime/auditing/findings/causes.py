@@ -165,8 +165,8 @@ def _erase_words(
 def joined(words: Sequence[Finding], patterns: Sequence[Finding], tally: Tally) -> list[Finding]:
     """A word and some patterns are one cue if each side has most of the other's errors.
 
-    The word names the cue only if erasing at its map mends them. Any word for the looks of the
-    class that they got would have the same errors.
+    The word names the cue only if erasing at its map mends them. Images that are wrongly called
+    "cow" all look somewhat like cows, so a word such as "grass" may share those errors by chance.
     """
     findings, left = [], [*patterns]
     for word in words:

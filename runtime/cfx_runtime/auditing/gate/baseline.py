@@ -116,28 +116,21 @@ class Baseline:
         }
         is_multi = bool(audit["multi_label"])
         labels_of = {x: key for key, names in files.items() for x in names} if is_multi else {}
-        errors = [
-            Wrong(
-                file := name(row["file"]),
-                labels_of.get(file, Labels()) if is_multi else labels([row["label"]]),
-                spelt(row["label"]),
-                spelt(row["predicted"]),
-                [*row["seen"]],
-                [*row.get("faint", ())],
-            )
-            for row in audit["errors"]
-        ]
-        finding_keys = [
-            FindingKey(
-                spelt(x["predicted"]),
-                frozenset(
-                    [x["concept"]] * (x.get("kind", "concept") == "concept") + x["other_names"]
-                ),
-                # Half of any errors have a look, so its files would cover other findings.
-                frozenset(map(name, x["files"] if x.get("kind") != "adjustment" else ())),
-            )
-            for x in audit["findings"]
-        ]
+        errors = []
+        for row in audit["errors"]:
+            file, label = name(row["file"]), spelt(row["label"])
+            truth = labels_of.get(file, Labels()) if is_multi else frozenset([label])
+            seen, faint = [*row["seen"]], [*row.get("faint", ())]
+            errors.append(Wrong(file, truth, label, spelt(row["predicted"]), seen, faint))
+        finding_keys = []
+        for finding in audit["findings"]:
+            kind, words = finding.get("kind", "concept"), {*finding["other_names"]}
+            if kind == "concept":
+                words.add(finding["concept"])
+            # Half of any errors have a look, so its files would cover other findings.
+            own_files = frozenset(map(name, finding["files"] if kind != "adjustment" else ()))
+            key = FindingKey(spelt(finding["predicted"]), frozenset(words), own_files)
+            finding_keys.append(key)
         pattern_keys = [
             FindingKey(spelt(x["predicted"]), frozenset(), frozenset(map(name, x["files"])))
             for x in audit.get("patterns", ())

@@ -109,10 +109,14 @@ def _finding_rises(
 
 def _fall(rises: list[Rise], tests: int) -> Fall | None:
     """The clearest of them, if it is beyond chance."""
-    if not rises or (x := min(rises)).p_value * tests > _FALSE_ALARMS:
+    if not rises:
+        return None
+    rise = min(rises)
+    p_value = rise.p_value * tests
+    if p_value > _FALSE_ALARMS:
         return None
     return Fall(
-        before=x.before, now=x.now, p_value=x.p_value * tests, images=x.images, paired=x.paired
+        before=rise.before, now=rise.now, p_value=p_value, images=rise.images, paired=rise.paired
     )
 
 

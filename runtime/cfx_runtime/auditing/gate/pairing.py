@@ -81,8 +81,10 @@ class ByFiles:
             yield _paired(images, was & shared, are & shared)
         if self._new:
             yield from _unpaired(
-                *(self._by_stratum((x, n[x]) for x in sets) for n in (self._before, self._new)),
-                *(self._by_stratum((x, 1) for x, _ in wrong) for wrong in (was, are - shared)),
+                images_before=self._by_stratum((x, self._before[x]) for x in sets),
+                images_now=self._by_stratum((x, self._new[x]) for x in sets),
+                errors_before=self._by_stratum((labels, 1) for labels, _ in was),
+                errors_now=self._by_stratum((labels, 1) for labels, _ in are - shared),
             )
 
     def _sets_of(self, scope: Scope) -> list[Labels]:
@@ -112,14 +114,17 @@ class ByCounts:
             yield _paired(images, {x.file for x in before}, {x.file for x in now})
             return
         by_class = scope is None and not self._multi_label
-        sizes = (
-            Counter[Hashable]({x: each.scores[x].images for x in each.scores if x is not None})
-            if by_class
-            else Counter[Hashable]({scope: each.scores[scope].images})
-            for each in self._audits
-        )
-        wrong = ({(x.label if by_class else scope, x.file) for x in each} for each in (before, now))
-        yield from _unpaired(*sizes, *(Counter[Hashable](key for key, _ in x) for x in wrong))
+
+        def images_in(audit: Baseline) -> Counter[Hashable]:
+            strata = [x for x in audit.scores if x is not None] if by_class else [scope]
+            return Counter({stratum: audit.scores[stratum].images for stratum in strata})
+
+        def files_among(errors: Sequence[Wrong]) -> Counter[Hashable]:
+            files = {(x.label if by_class else scope, x.file) for x in errors}
+            return Counter(stratum for stratum, _ in files)
+
+        old, new = self._audits
+        yield from _unpaired(images_in(old), images_in(new), files_among(before), files_among(now))
 
     def _is_same(self, scope: Scope) -> bool:
         before, now = self._audits

@@ -84,8 +84,10 @@ class Gallery:
     def before_and_after(self, error: Mended, label: str) -> list[Picture]:
         if (pixels := self._thumbnails.read(error["file"])) is None:
             return []
-        (left, top, right, bottom), place = error["box"], np.zeros(pixels.shape[:2], bool)
-        place[window_of(box := (left, top, right, bottom))] = True
+        left, top, right, bottom = error["box"]
+        box = left, top, right, bottom
+        place = np.zeros(pixels.shape[:2], bool)
+        place[window_of(box)] = True
         after = self._model.erased(pixels, box, outcome_names(self._model.manifest).index(label))
         return [
             Picture.of(self._sized(pixels), UNTOUCHED),

@@ -42,8 +42,8 @@ def load_weights(module: nn.Module, path: Path, key: str | None = None) -> None:
     inside = [entry for entry in entries if _plain(entry[0] + entry[1]).startswith(place)]
     weights = {_plain(holder + name).removeprefix(place): value for holder, name, value in inside}
     holders = {holder for holder, _, _ in inside}
-    for holder, name, value in entries if key is None else ():
-        outside = holder in holders and not _plain(holder + name).startswith(place)
+    for holder, name, value in entries:
+        outside = key is None and holder in holders and not _plain(holder + name).startswith(place)
         if outside and torch.is_tensor(value) and not _FOR_TRAINING.search(name):
             raise InputError(
                 f"{path} holds {name!r} beside the model's weights, so the factory may build only "
@@ -94,7 +94,9 @@ def _are_equal(ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Tens
 
 
 def _entries(contents: object, holder: str) -> Iterator[Entry]:
-    for name, value in contents.items() if isinstance(contents, Mapping) else ():
+    if not isinstance(contents, Mapping):
+        return
+    for name, value in contents.items():
         if isinstance(value, Mapping) and not str(name).endswith("_extra_state"):
             yield from _entries(value, f"{holder}{name}.")
         else:

@@ -55,8 +55,10 @@ def check_ending(module: OnnxModule, output: OutputKind | None) -> None:
     ending = last_operator(module.model)
     if ending == "Softmax":
         fitting = ["probabilities"]
+    elif ending == "Sigmoid" and module.output_row == (1,):
+        fitting = ["probabilities", "label_probabilities"]
     elif ending == "Sigmoid":
-        fitting = ["probabilities"] * (module.output_row == (1,)) + ["label_probabilities"]
+        fitting = ["label_probabilities"]
     else:
         return
     if output not in [*fitting, "score"]:

@@ -26,12 +26,14 @@ def before_sigmoid(network: StoredNetwork, decision: Decision) -> tuple[StoredNe
     if not gives_probabilities or network.is_rounded or last_operator(model) != "Sigmoid":
         return network, decision
     model, program = copy.deepcopy(model), None
-    [node for node in model.graph.node if node.op_type == "Sigmoid"][-1].op_type = "Identity"
+    sigmoids = [node for node in model.graph.node if node.op_type == "Sigmoid"]
+    sigmoids[-1].op_type = "Identity"
     row = row_shape(model.graph.input[0])
     if network.program and network.original is not None:
         module = thaw(network.program)
-        for node in [node for node in module.graph.nodes if str(node.target) in _SIGMOIDS][-1:]:
-            node.target = torch.ops.aten.alias.default
+        calls = [node for node in module.graph.nodes if str(node.target) in _SIGMOIDS]
+        if calls:
+            calls[-1].target = torch.ops.aten.alias.default
         module.recompile()
         program = freeze(traced(module, row))
     logits = StoredNetwork(OnnxModule(model), program)

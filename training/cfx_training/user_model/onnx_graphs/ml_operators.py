@@ -28,7 +28,9 @@ _LEAST_NORM = np.float32(1e-30)
 def class_labels(model: onnx.ModelProto) -> list[str]:
     """Those of the last operator that names its columns, if any does."""
     for node in reversed(model.graph.node):
-        for name, labels in attributes(node).items() if node.domain == ML_DOMAIN else ():
+        if node.domain != ML_DOMAIN:
+            continue
+        for name, labels in attributes(node).items():
             if name.startswith("classlabels_") and labels:
                 return [x.decode(errors="replace") if type(x) is bytes else str(x) for x in labels]
     return []

@@ -103,13 +103,14 @@ def translated(program: ExportedProgram) -> onnx.ModelProto:
 
 def root_cause(error: BaseException, program: ExportedProgram | None = None) -> str:
     """The deepest message, and the module of the operator that it is about."""
+    nodes = {node.name: node for node in program.graph.nodes} if program else {}
     place = ""
     while error.__cause__:
         call = re.search(r"translating node %(\w+)", str(error))
-        for node in program.graph.nodes if program and call else ():
-            if call and node.name == call[1]:
-                paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-                place = f" in {module_location([*paths, node.name])}"
+        if call and call[1] in nodes:
+            stack = nodes[call[1]].meta.get("nn_module_stack", {})
+            paths = [path for path, _ in stack.values()]
+            place = f" in {module_location([*paths, call[1]])}"
         error = error.__cause__
     first_line = str(error).strip().partition("\n")[0]
     return f"{first_line:.300}{place}"
