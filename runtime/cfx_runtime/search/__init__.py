@@ -1,1 +1,1 @@
-"""From checked options to explanations, on either driver."""
+"""Check the options of a request, and take it to its explanations on either driver."""

@@ -81,8 +81,17 @@ def outlines(prints: Fingerprints) -> Floats:
     return centred_unit(_whitened(_halved(prints), _OUTLINE_BAND))
 
 
-def may_be_duplicates(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
-    return _dot(outlines(first), outlines(second)) >= LEAST_OUTLINE
+def allowed_strengths(first: Fingerprints, second: Fingerprints) -> Floats:
+    """As `strengths`, but 0 where tints, detail or outlines rule a pair out.
+
+    The cheapest test comes first, since pictures of one shape make many pairs to try.
+    """
+    allowed = _qualify(first, second)
+    rows = np.flatnonzero(allowed.any(1))
+    rows = rows[_dot(outlines(first[rows]), outlines(second[rows])) >= LEAST_OUTLINE]
+    found = np.zeros(allowed.shape, np.float32)
+    found[rows] = strengths(first[rows], second[rows]) * allowed[rows]
+    return found
 
 
 def strengths(first: Fingerprints, second: Fingerprints) -> Floats:
@@ -92,7 +101,7 @@ def strengths(first: Fingerprints, second: Fingerprints) -> Floats:
     return np.stack([copies, _as_one_scene(first, second), rough], 1)
 
 
-def qualify(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
+def _qualify(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
     """[pairs, 3]: whether their tints, and for a rough copy their detail, allow each of those."""
     allowed = np.asarray(_change_of_tint(first, second)[:, None] <= _MOST_CHANGE_OF_TINT)
     less, more = np.sort([first["detail"], second["detail"]], 0)
@@ -144,18 +153,20 @@ def _texture(middle: Floats) -> NDArray[np.bool_]:
 
 
 def _as_copies(first: Fingerprints, second: Fingerprints) -> Floats:
-    a, b = (each["thumbnail"].astype(np.float32) for each in (first, second))
-    residual = np.minimum(_residual(a, b), _residual(b, a))
+    a, b = _tone_terms(first), _tone_terms(second)
+    residual = np.minimum(_residual(a, b[:, :1]), _residual(b, a[:, :1]))
     return np.asarray(_COPY_RESIDUAL / (residual + 1e-3), np.float32)
 
 
-def _residual(source: Floats, target: Floats) -> Floats:
-    """The share of the target's contrast that no cubic tone curve makes from the source."""
-    tone = source / 127.5 - 1
-    terms = np.stack(
-        [centred_unit(blurred(x, 0.7)) for x in (tone, tone * tone, tone * tone * tone)], 1
-    )
-    wanted = centred_unit(blurred(target, 0.7))[:, None]
+def _tone_terms(prints: Fingerprints) -> Floats:
+    """[pictures, 3, pixels]: each thumbnail, its square and its cube, as unit vectors."""
+    tone = prints["thumbnail"].astype(np.float32) / 127.5 - 1
+    powers = tone, tone * tone, tone * tone * tone
+    return np.stack([centred_unit(blurred(power, 0.7)) for power in powers], 1)
+
+
+def _residual(terms: Floats, wanted: Floats) -> Floats:
+    """The share of one picture's contrast that no cubic tone curve makes from the other."""
     weights = np.linalg.solve(terms @ terms.mT + 1e-5 * np.eye(3, dtype="f"), terms @ wanted.mT)
     return np.asarray(np.linalg.norm(wanted - weights.mT @ terms, axis=(1, 2)))
 
@@ -171,8 +182,10 @@ def _as_one_scene(first: Fingerprints, second: Fingerprints) -> Floats:
     spectra = np.fft.rfft2(a)
     best = _correlations(spectra, b)
     near = (best > _NEAR_MISS) & (best < _SCENE_TEXTURE)
-    for down, across in product(map(_stretching, _STRETCHES), repeat=2) if near.any() else ():
-        best[near] = np.maximum(best[near], _correlations(spectra[near], down @ b[near] @ across.T))
+    if near.any():
+        for down, across in product(map(_stretching, _STRETCHES), repeat=2):
+            stretched = down @ b[near] @ across.T
+            best[near] = np.maximum(best[near], _correlations(spectra[near], stretched))
     found[both] = best / _SCENE_TEXTURE
     return found
 

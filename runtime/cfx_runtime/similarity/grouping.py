@@ -28,7 +28,7 @@ _SEARCHES = (
 )
 _TRIED = 3
 # Outside its group, a picture's neighbour of this rank is taken to be no duplicate of it.
-_STRANGER = 32
+_UNRELATED_RANK = 32
 _AT_A_TIME = 256
 
 
@@ -47,10 +47,12 @@ def group(prints: Fingerprints, earlier: tuple[Fingerprints, Groups] | None = No
     Each picture tries its most alike ones outside its group, and again if it joined two groups.
     """
     old, known = earlier or (prints[:0], Groups(np.arange(0), np.zeros(0, np.float32)))
+    if not len(prints):
+        return known
     new, pictures = len(old) + np.arange(len(prints)), _Pictures(old, prints)
     groups = Groups(np.r_[known.first, new], np.r_[known.strength, np.full(len(new), np.inf, "f")])
     tried = {turned: np.zeros(0, np.int64) for turned in (False, True)}
-    for view, least, turned in _SEARCHES if len(new) else ():
+    for view, least, turned in _SEARCHES:
         codes, asking = pictures.codes(view), new
         # Groups of copies pair off in each round. Those that still grow after these rounds gain
         # only `_TRIED` look-alikes a round, which could take a round for each few pictures.
@@ -89,12 +91,11 @@ class _Pictures:
                 return self._each(lambda a, b: test(a, orientations.turned_to_fit(a, b)), *rows)
             return self._each(test, *rows)
 
-        pairs = pairs[:, compared(fingerprints.may_be_duplicates, *pairs)]
-        strengths = compared(fingerprints.strengths, *pairs)
-        strengths *= compared(fingerprints.qualify, *pairs)
-        pairs, strengths = pairs[:, (passes := strengths.max(1) >= 1)], strengths[passes]
+        strengths = compared(fingerprints.allowed_strengths, *pairs)
+        passes = strengths.max(1) >= 1
+        pairs, strengths = pairs[:, passes], strengths[passes]
         asking, which = np.unique(pairs[0], return_inverse=True)
-        near = neighbours(codes[asking], codes, _STRANGER, (first[asking], first))
+        near = neighbours(codes[asking], codes, _UNRELATED_RANK, (first[asking], first))
         of_unrelated = compared(fingerprints.strengths, asking, near.rows[:, -1])
         if turned:  # What all the pictures share is clearest upright.
             upright = self._each(fingerprints.strengths, asking, near.rows[:, -1])
