@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfx_runtime.answers import sentences
-from cfx_runtime.answers.fields import Fields
-from cfx_runtime.answers.figures import Given, figure
+from cfx_runtime.answers.fields import Fields, Given
 from cfx_runtime.answers.pngs import as_png, from_png
 from cfx_runtime.answers.status import Status
 from cfx_runtime.answers.strict_json import strict
@@ -89,6 +88,9 @@ class Explanation(Fields):
         Raises:
             ValueError, TypeError, FileNotFoundError: `image` cannot be read.
         """
+        # A process that draws nothing starts sooner without the fonts and the layout.
+        from cfx_runtime.answers.figures import figure
+
         return figure(self, given_to(self), image)
 
     def _repr_png_(self) -> bytes:

@@ -1,7 +1,7 @@
 """The fields of an `Explanation`, apart from the methods that word and draw them."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from cfx_runtime.answers.changes import Change
 from cfx_runtime.answers.status import Status
 from cfx_runtime.answers.strict_json import unstrict
 from cfx_runtime.inputs.images import Pixels
+from cfx_runtime.inputs.preprocessing import Preprocessing
 from cfx_runtime.warning_codes import stored_code
 
 Pairs = tuple[tuple[str, float], ...]
@@ -18,6 +19,14 @@ Pairs = tuple[tuple[str, float], ...]
 MOST_NAMED = 16
 # The fields that hold an array, or arrays by name. Any other list in JSON was a tuple.
 _ARRAYS = {"image": np.uint8, "mask": np.float32, "extras": np.float32, "maps": np.float32}
+
+
+class Given(NamedTuple):
+    """The model's input, and the part of it that was allowed to change."""
+
+    pixels: Pixels
+    region: NDArray[np.bool_] | None
+    preprocessing: Preprocessing
 
 
 @dataclass(frozen=True, eq=False, init=False)

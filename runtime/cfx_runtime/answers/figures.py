@@ -1,7 +1,6 @@
 """The figure of an answer: one strip, which `drawing.strips.stacked` can join with others."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +8,7 @@ from PIL import Image
 
 from cfx_runtime.answers import sentences
 from cfx_runtime.answers.changes import Change
-from cfx_runtime.answers.fields import MOST_NAMED, Fields
+from cfx_runtime.answers.fields import MOST_NAMED, Fields, Given
 from cfx_runtime.answers.status import Status
 from cfx_runtime.bundle.declarations import ADJUST
 from cfx_runtime.drawing import strips
@@ -23,7 +22,6 @@ from cfx_runtime.drawing.whole_pictures import (
     WholePicture,
 )
 from cfx_runtime.inputs.images import USUAL_READING, ImageSource, Pixels, without_grey_axis
-from cfx_runtime.inputs.preprocessing import Preprocessing
 
 MAP_KEY = ("bright: evidence for the word", "orange: the strongest")
 DIFFERENCE_KEY = "red brighter, blue darker"
@@ -40,14 +38,6 @@ _ABOUT_SCORES = (
 )
 
 Maps = Mapping[str, NDArray[np.float32]]
-
-
-class Given(NamedTuple):
-    """The model's input, and the part of it that was allowed to change."""
-
-    pixels: Pixels
-    region: NDArray[np.bool_] | None
-    preprocessing: Preprocessing
 
 
 def figure(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfx_runtime.answers.explanation import Explanation, keep_given
-from cfx_runtime.answers.figures import Given
+from cfx_runtime.answers.fields import Given
 from cfx_runtime.bundle.declarations import MAPS, Option, Output
 from cfx_runtime.bundle.manifest import Method
 from cfx_runtime.bundle.reading import Bundle

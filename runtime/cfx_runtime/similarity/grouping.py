@@ -62,8 +62,9 @@ def group(prints: Fingerprints, earlier: tuple[Fingerprints, Groups] | None = No
             which, rank = np.nonzero(near.similarities >= least)
             pairs = np.stack([asking[which], near.rows[which, rank]])
             keys, once = np.unique(pairs.min(0) * len(codes) + pairs.max(0), return_index=True)
-            pairs = pairs[:, once[~np.isin(keys, tried[turned])]]
-            tried[turned] = np.r_[tried[turned], keys]
+            is_new = ~np.isin(keys, tried[turned], assume_unique=True)
+            pairs = pairs[:, once[is_new]]
+            tried[turned] = np.r_[tried[turned], keys[is_new]]
             joined = _join(groups, *pictures.duplicates(pairs, codes, before, turned))
             asking = np.intersect1d(new, joined)
             if not len(asking):

@@ -67,9 +67,8 @@ def _leaves(
 
     def dealt(codes: Codes, rows: Rows) -> Rows:
         chunks = _chunks(rows, _ROWS_AT_A_TIME)
-        return np.concatenate(
-            [((_directions(codes[x]) - centre) @ pivots).argmax(1) for x in chunks]
-        )
+        nearness = (_directions(codes[x]) @ pivots - centre @ pivots for x in chunks)
+        return np.concatenate([each.argmax(1) for each in nearness])
 
     our_branch, their_branch = dealt(asking, ours), dealt(among, theirs)
     if np.bincount(their_branch).max() > 0.9 * len(theirs):  # They are equal, so any will do.
