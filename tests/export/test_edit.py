@@ -10,12 +10,14 @@ import cfx_training
 from cfx_export.exporting import plan_run
 from cfx_export.methods.edit.texture import ordinary_detail
 from cfx_export.search.plans import Choices
+from cfx_runtime.drivers.loop import LoopDriver
 from cfx_training.pixels import to_unit
 from cfx_training.runs import read_run
 from tests.conftest import ROOT
 from tests.explainers import DRIVERS, open_with, same_answers, share_found
 from tests.flawed_parts import SPOTS, SpotFinder, spotted
 from tests.server.servers import edited_bundle
+from tests.shapes import shapes
 from tests.tiny_runs import shape_cases
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -169,3 +171,16 @@ def test_photographs_that_the_ensemble_can_tell_apart_are_edited_by_default(tmp_
         change = result.image.astype(int) - image
         assert result.mask.any()
         assert change[:8].mean() * (1 - 2 * label) > 10
+
+
+def test_a_batch_of_large_pictures_takes_no_step_for_an_edit_that_has_ended(tmp_path, monkeypatch):
+    images, labels = shapes(60, 56, 56)
+    cfx_training.train_clarity((images, labels), tmp_path / "run", epochs=1)
+    cfx_export.export(tmp_path / "run", tmp_path / "bundle", methods=["edit"])
+    explainer, limits = cfx.load(tmp_path / "bundle", "cpu"), [1, 6, 3]
+    monkeypatch.delattr(LoopDriver, "_advance")  # It steps all of a batch's rows together.
+    results = explainer.explain_batch(images[:3], max_steps=limits)
+    for image, limit, result in zip(images, limits, results, strict=False):
+        alone = explainer.explain(image, max_steps=limit)
+        assert (result.status, result.steps) == (alone.status, alone.steps)
+        assert np.array_equal(result.image, alone.image)

@@ -24,6 +24,10 @@ from cfx_runtime.bundle.declarations import LOWEST, Input, Output
 from cfx_runtime.warning_codes import NEAR_CHANCE
 from cfx_training.clarity.stored import ClarityRun
 
+# The edits of a batch end at very different steps. With pictures of more values than this, the
+# steps of those that have ended cost the CPU more than a batch saves.
+_MOST_VALUES_FOR_A_BATCH = 8192
+
 
 class Edit:
     """Pictures are levels, so that outside the mask the sum is the input exactly."""
@@ -52,9 +56,10 @@ class Edit:
         latent, cells, *_ = setup.sizes
         searches, reference = {}, EditInTorch(self._run, setup)
         objectives = self._gradients, reference.gradients
+        is_large = values > _MOST_VALUES_FOR_A_BATCH
         for name, search in clarity.rules.items():
             rule = EditRule(search.rule if climbs else None, setup.follows, latent, cells)
-            searches[name] = SearchPlan(*objectives, rule, search.defaults, 2)
+            searches[name] = SearchPlan(*objectives, rule, search.defaults, 2, row_by_row=is_large)
         first = next(iter(searches))
         nearing, masking = torch.zeros(2, sum(setup.sizes))
         nearing[-1], masking[:latent], masking[-2], masking[-1] = 1, 0.5, 30, MASKING
