@@ -45,6 +45,7 @@ TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    optimized=False,  # Most templates are rendered once, so folding their constants only costs.
 )
 TEMPLATES.filters |= {
     "breakable": _breakable,
