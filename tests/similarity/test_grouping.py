@@ -120,7 +120,8 @@ def test_one_shape_in_many_colours_costs_a_few_searches_a_picture(monkeypatch):
     shape = shapes(1)[0][0] > 0
     colours = np.random.default_rng(0).integers(120, 256, (600, 3), np.uint8)
     assert len({*groups_of(shape * x for x in colours)}) < len(colours)
-    assert sum(asked) < 3 * len(grouping._SEARCHES) * len(colours)
+    searches = 3  # By shades, by outlines, and turned.
+    assert sum(asked) < 3 * searches * len(colours)
     assert len(asked) <= 2 * len(grouping._SEARCHES) * len(colours).bit_length()
 
 

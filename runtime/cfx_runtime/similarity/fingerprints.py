@@ -82,13 +82,9 @@ def outlines(prints: Fingerprints) -> Floats:
 
 
 def allowed_strengths(first: Fingerprints, second: Fingerprints) -> Floats:
-    """As `strengths`, but 0 where tints, detail or outlines rule a pair out.
-
-    The cheapest test comes first, since pictures of one shape make many pairs to try.
-    """
+    """As `strengths`, but 0 where their tints or detail rule a pair out."""
     allowed = _qualify(first, second)
-    rows = np.flatnonzero(allowed.any(1))
-    rows = rows[_dot(outlines(first[rows]), outlines(second[rows])) >= LEAST_OUTLINE]
+    rows = allowed.any(1)  # Pictures of one shape in many colours make many pairs to spare.
     found = np.zeros(allowed.shape, np.float32)
     found[rows] = strengths(first[rows], second[rows]) * allowed[rows]
     return found

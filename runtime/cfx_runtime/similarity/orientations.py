@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfx_runtime.array_maths import Floats, cosines
+from cfx_runtime.array_maths import Floats, cosines, unit
 from cfx_runtime.similarity.fingerprints import Fingerprints, centred_unit, outlines
 
 Orientations = NDArray[np.intp]
 
-# Orientation 0 is upright.
-_COUNT = 8
+UPRIGHT, TURNED, ALL = range(1), range(1, 8), range(8)
 _LEAD_OF_UPRIGHT = 0.05
 
 
-def unoriented_outlines(prints: Fingerprints) -> Floats:
-    """Unit vectors that are the same for a picture in all its orientations.
+def unoriented(outline_rows: NDArray[Any]) -> Floats:
+    """From `outlines`: unit vectors that are the same for a picture in all its orientations.
 
     A mirror changes only the signs of a cosine transform, and a transposition transposes it.
     """
-    planes = _squares(outlines(prints))
+    planes = _squares(unit(outline_rows.astype(np.float32)))
     side = planes.shape[1]
     sizes = abs(cosines(side) @ planes @ cosines(side).T)
     rows, columns = np.triu_indices(side, 1)
@@ -37,18 +36,23 @@ def best_orientations(first: Fingerprints, second: Fingerprints) -> Orientations
 
     A symmetrical picture fits nearly as well in several, and then counts as upright.
     """
-    fits = _fits(first, second)
-    fits[0] += _LEAD_OF_UPRIGHT
-    return np.asarray(fits.argmax(0))
+    found = fits(outlines(first), outlines(second), ALL)
+    found[:, 0] += _LEAD_OF_UPRIGHT
+    return np.asarray(found.argmax(1))
 
 
-def turned_to_fit(first: Fingerprints, second: Fingerprints) -> Fingerprints:
-    """Each of `second` in its best orientation other than upright."""
-    best = 1 + _fits(first, second)[1:].argmax(0)
-    turned = second.copy()
-    for orientation in np.unique(best).tolist():
-        rows = best == orientation
-        chosen = second[rows]
+def fits(first: NDArray[Any], second: NDArray[Any], orientations: range) -> Floats:
+    """[pairs, orientations]: the cosines of two `outlines`, with the second in each orientation."""
+    ours, theirs = (_squares(unit(rows.astype(np.float32))) for rows in (first, second))
+    return np.stack([(ours * _oriented(theirs, x)).sum((1, 2)) for x in orientations], 1)
+
+
+def oriented(prints: Fingerprints, orientations: Orientations) -> Fingerprints:
+    """Each in its own orientation."""
+    turned = prints.copy()
+    for orientation in {*orientations.tolist()} - {*UPRIGHT}:
+        rows = orientations == orientation
+        chosen = prints[rows]
         tint = _squares(chosen["tint"].reshape(len(chosen), -1, 2))
         texture = _squares(np.unpackbits(chosen["texture"], 1))
         turned["thumbnail"][rows] = _oriented(chosen["thumbnail"], orientation)
@@ -56,12 +60,6 @@ def turned_to_fit(first: Fingerprints, second: Fingerprints) -> Fingerprints:
         bits = _oriented(texture, orientation).reshape(len(chosen), -1)
         turned["texture"][rows] = np.packbits(bits, 1)
     return turned
-
-
-def _fits(first: Fingerprints, second: Fingerprints) -> Floats:
-    """[orientations, pairs]."""
-    ours, theirs = _squares(outlines(first)), _squares(outlines(second))
-    return np.stack([(ours * _oriented(theirs, x)).sum((1, 2)) for x in range(_COUNT)])
 
 
 def _oriented(planes: NDArray[Any], orientation: int) -> NDArray[Any]:
