@@ -26,6 +26,13 @@ def test_a_bad_file_fails_the_command_but_not_the_other_files(mnist_bundle, fold
     assert [(line["source"], line["status"]) for line in good] == [("3", "found"), ("4", "found")]
 
 
+def test_an_error_starts_with_its_file_whatever_its_words(mnist_bundle, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.new("F", (28, 28)).save("image", "TIFF")  # Its error speaks of "the image".
+    lines = cfx_command("explain", mnist_bundle, "image", "gone.png").stderr.splitlines()
+    assert [line.split(": ")[:2] for line in lines] == [["Error", "image"], ["Error", "gone.png"]]
+
+
 def test_out_holds_every_counterfactual_and_overwrites_nothing(mnist_bundle, folder, tmp_path):
     out = tmp_path / "out"
     for _ in range(2):

@@ -10,6 +10,20 @@ from cfx_runtime.bundle.reading import read_manifest
 from cfx_runtime.warning_codes import CodedWarning, for_a_visitor, without_advice
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+OF_EARLIER_RELEASES = (
+    "the VAE cannot reconstruct this image (squared error 0.2, limit 0.05), so the answer may not "
+    "resemble it; check that its colours, background and framing are like the training images'",
+    "the image is nearly black, so the answer may say nothing about it; if it is a mask of 0 and "
+    "1, or 12-bit data in 16 bits, scale it to the full range",
+    "the image has 16 bits but fills under half of their range, as 14-bit data does, so it was "
+    "cut to fewer than 128 levels; if production gives the model more than that, the answer may "
+    "differ from production's, so scale the image to the full range first",
+    "this array has exactly the model's size, and is enlarged and cropped like any image; if it "
+    "is cropped already, pass preprocessed=True",
+    'the search had to use less "red" without evidence that this image differs from the '
+    "target's training images in that way, so that part of the answer may mislead; add concepts "
+    "that tell the two classes apart, with cfx-train add-concepts",
+)
 KNOWN = [x for x in vars(warning_codes).values() if isinstance(x, CodedWarning)]
 FOR_THE_OPERATOR = re.compile("cfx[- ](train|build|export)|--|=|export|build it|description|PIL")
 
@@ -25,17 +39,12 @@ def test_a_visitor_gets_the_whole_text_and_no_advice_for_the_operator(warning):
 
 def test_the_advice_of_every_stored_answer_is_known():
     """Rewording some advice must not leave its old words on an audit's rows, or with a visitor."""
-    of_format_3 = (
-        'the search had to use less "red" without evidence that this image differs from the '
-        "target's training images in that way, so that part of the answer may mislead; add "
-        "concepts that tell the two classes apart, with cfx-train add-concepts"
-    )
-    stored = [of_format_3]
+    stored = [*OF_EARLIER_RELEASES]
     for file in FIXTURES.glob("*/*/manifest.json"):
         for method in read_manifest(file.parent)[1].methods.values():
             stored += method.cautions
             stored += [each.warning for each in method.warning_outputs.values()]
-    assert len({*stored}) > 5
+    assert len({*stored}) > len(OF_EARLIER_RELEASES)
     assert [text for text in stored if "; " in without_advice(text)] == []
 
 

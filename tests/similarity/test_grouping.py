@@ -122,7 +122,7 @@ def test_one_shape_in_many_colours_costs_a_few_searches_a_picture(monkeypatch):
     assert len({*groups_of(shape * x for x in colours)}) < len(colours)
     searches = 3  # By shades, by outlines, and turned.
     assert sum(asked) < 3 * searches * len(colours)
-    assert len(asked) <= 2 * len(grouping._SEARCHES) * len(colours).bit_length()
+    assert len(asked) <= 2 * searches * len(colours).bit_length()
 
 
 def test_few_vectors_get_their_exact_neighbours():

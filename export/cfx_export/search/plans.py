@@ -49,7 +49,8 @@ class SearchPlan:
     steps gives their number as `opening_steps`, and CUDA then runs such a request as one graph.
     A search with later phases lists a vector in up to two, for the parity check to start from too.
     Where a step's moves say little about the gradient, that is compared `gradient_checked_at` a
-    vector. If a step costs whole predictions, the CPU should search a batch `row_by_row`.
+    vector. If a step is costly, so that none should be spent on a row that has ended, the CPU
+    should search a batch `row_by_row`.
     """
 
     objective: Objective

@@ -260,8 +260,8 @@ def limits(manifest: Manifest, method: Method, sees: bool) -> list[str]:
         )
     if method.concepts:
         return notes
-    if in_words := [name for name, each in methods.items() if each.concepts]:
-        why = f"the job's method has none; run cfx ray with --method {in_words[0]}"
+    if with_words := [name for name, each in methods.items() if each.concepts]:
+        why = f"the job's method has none; run cfx ray with --method {with_words[0]}"
     else:
         how = "cfx build --words" if PATCH in methods else "cfx-train countex"
         why = f"this bundle has no words; for everyday photographs, make one with {how}"

@@ -84,7 +84,7 @@ def outlines(prints: Fingerprints) -> Floats:
 def allowed_strengths(first: Fingerprints, second: Fingerprints) -> Floats:
     """As `strengths`, but 0 where their tints or detail rule a pair out."""
     allowed = _qualify(first, second)
-    rows = allowed.any(1)  # Pictures of one shape in many colours make many pairs to spare.
+    rows = allowed.any(1)  # The others are spared the costly tests.
     found = np.zeros(allowed.shape, np.float32)
     found[rows] = strengths(first[rows], second[rows]) * allowed[rows]
     return found

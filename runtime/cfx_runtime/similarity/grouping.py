@@ -80,19 +80,18 @@ class _Pictures:
         self, pairs: Rows, codes: Codes, first: Rows, ways: range
     ) -> tuple[Rows, Floats]:
         """Those of the pairs [2, N] that are, in one of these orientations, and their strengths."""
-        best_ways, fits = self._best_fits(pairs, ways)
+        turns, fits = self._best_fits(pairs, ways)
         alike = fits >= LEAST_OUTLINE
         pairs = pairs[:, alike]
-        strengths = self._compared(fingerprints.allowed_strengths, pairs, best_ways[alike])
+        strengths = self._compared(fingerprints.allowed_strengths, pairs, turns[alike])
         passes = strengths.max(1) >= 1
         pairs, strengths = pairs[:, passes], strengths[passes]
         asking, which = np.unique(pairs[0], return_inverse=True)
         near = neighbours(codes[asking], codes, _UNRELATED_RANK, (first[asking], first))
         unrelated = np.stack([asking, near.rows[:, -1]])
-        # What all the pictures share is clearest upright.
-        of_unrelated = np.maximum.reduce(
-            [self._strengths(unrelated, each) for each in {ways, UPRIGHT}]
-        )
+        of_unrelated = self._strengths(unrelated, ways)
+        if ways != UPRIGHT:  # What all the pictures share is clearest upright.
+            of_unrelated = np.maximum(of_unrelated, self._strengths(unrelated, UPRIGHT))
         of_unrelated[np.isinf(near.similarities[:, -1])] = 0
         best = fingerprints.beyond_unrelated(strengths, of_unrelated[which])
         return pairs[:, best >= 1], best[best >= 1]
@@ -111,12 +110,12 @@ class _Pictures:
         return self._compared(fingerprints.strengths, pairs, self._best_fits(pairs, ways)[0])
 
     def _compared(
-        self, test: Callable[[Fingerprints, Fingerprints], Floats], pairs: Rows, ways: Orientations
+        self, test: Callable[[Fingerprints, Fingerprints], Floats], pairs: Rows, turns: Orientations
     ) -> Floats:
-        def of_some(first: Rows, second: Rows, their_ways: Orientations) -> Floats:
-            return test(self._taken(first), orientations.oriented(self._taken(second), their_ways))
+        def of_some(first: Rows, second: Rows, turns: Orientations) -> Floats:
+            return test(self._taken(first), orientations.oriented(self._taken(second), turns))
 
-        return _in_chunks(of_some, *pairs, ways)
+        return _in_chunks(of_some, *pairs, turns)
 
     def _taken(self, rows: Rows) -> Fingerprints:
         found, is_old = np.empty(len(rows), FINGERPRINT), rows < len(self._old)
