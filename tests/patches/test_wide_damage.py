@@ -28,7 +28,7 @@ def showing(picture, colour):
     return (np.linalg.norm(picture - np.array(colour), axis=2) < 30) / SIDE**2
 
 
-def searched(picture, model, bias, donors, signs=0.0, gradient=True, **options):
+def searched(picture, model, bias, donors, signs=0.0, gradient=True, own_signs=3.0, **options):
     """`model` gives what each pixel adds to the log-odds of class 1. Also counts its calls."""
     evidence = [np.uint8(255) * (model(each) > 0) * (signs > 0) for each in donors]
     uses = [(1, index) for index in range(len(donors))] + [(0, 0)]
@@ -37,7 +37,7 @@ def searched(picture, model, bias, donors, signs=0.0, gradient=True, **options):
         [encoded(each, exact=True) for each in donors],
         uses,
         [*evidence, evidence[0]],
-        [signs] * len(donors) + [3.0],
+        [signs] * len(donors) + [own_signs],
     )
     chosen = patch_defaults(gradient) | options
     everywhere = np.ones((SIDE, SIDE), bool)
@@ -99,6 +99,20 @@ def test_a_filling_that_speaks_for_the_target_is_a_replacement_which_can_be_forb
     search, _ = searched(leaf(0, colour=pale), kind, 0, donors, signs=3.0, add=False)
     assert not search.goal.is_met(search.edit)
     assert {change.kind for change in search.edit.changes} <= {"erased"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_where_erasing_changes_nothing_a_plain_picture_gets_a_small_addition(seed):
+    def spots(picture):
+        """The middle speaks faintly against them, whatever it shows, as a transformer's may."""
+        return 400 * showing(picture, BROWN) - 3 * (FROM_THE_CENTRE < 20) / SIDE**2
+
+    donors = [leaf(10 + n, lesions=1) for n in range(4)]
+    search, _ = searched(leaf(seed), spots, 0, donors, signs=3.0, own_signs=1.0)
+    assert search.goal.is_met(search.edit)
+    assert [change.kind for change in search.edit.changes] == ["added"]
+    assert search.steps == 3
+    assert search.edit.area < 0.1
 
 
 @pytest.mark.parametrize(("gradient", "most_calls"), [(True, 8), (False, 23)])

@@ -97,11 +97,15 @@ class PatchSearch:
             last_step -= int(last_step * _SHARE_OF_STEPS_FOR_ADDING)
         blank = _BLANK * self._bank.strength(goal.target)
         may_be_blank = adding_follows and self._bank.strength(goal.source) < blank
+        is_an_absence = adding_follows and not self._has_signs(goal.source, beside=goal.target)
         eraser, effort, gains = None, Effort(), list[float]()
         while self.steps < last_step and effort.misses < _PATIENCE:
             if goal.is_met(self.edit) and (effort.misses or not self._may_be_half_erased()):
                 break
             if self._is_hopeless(gains, last_step - self.steps):
+                break
+            # Ever wider holes would in the end take in a donor's sign, with half of its picture.
+            if is_an_absence and _made_no_difference(gains):
                 break
             against = -(yield from self._attribution())
             yield None
@@ -211,3 +215,8 @@ class PatchSearch:
         return after.strength(place) > max(
             min(faint, decisive), -_BROUGHT_IN * before.strength(place)
         )
+
+
+def _made_no_difference(gains: list[float]) -> bool:
+    """Neither the first, narrow erasure nor a wide one has moved the log-odds either way."""
+    return len(gains) > 1 and max(map(abs, gains)) < _LEAST_GAIN
