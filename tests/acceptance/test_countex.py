@@ -156,7 +156,7 @@ def test_imagenet_with_the_models_own_classes(train, data_folder):
     assert len(cfx.load(bundle).classes) == 1000
     assert_predicts(bundle, files, timm_outputs(files))
     run = succeeded(cfx_command("explain", bundle, files[0], "--target", "zebra"))
-    assert ": zebra, not " in run.stdout
+    assert ". It would be zebra (" in run.stdout
 
 
 def test_grounded_words_are_true_of_the_photograph(train, data_folder, tmp_path):
