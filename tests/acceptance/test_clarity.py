@@ -61,7 +61,8 @@ def test_coloured_digits_in_class_folders(mnist, test_digits, tmp_path):
     assert min(accuracy, found) >= 0.95
     Image.fromarray(images[0]).save("seven.png")
     run = succeeded(cfx_command("explain", "bundle", "seven.png", "--target", 3))
-    assert "3, not 7" in run.stdout
+    assert run.stdout.startswith("seven.png: Called 7 (")
+    assert ". It would be 3 (" in run.stdout
 
 
 def test_a_cnn_from_elsewhere(mnist, mnist_run, data_folder, test_digits, tmp_path):
