@@ -115,6 +115,21 @@ def test_where_erasing_changes_nothing_a_plain_picture_gets_a_small_addition(see
     assert search.edit.area < 0.1
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_erasures_that_gain_next_to_nothing_are_left_out_of_an_addition(seed):
+    def spots(picture):
+        """Erasing the speck gains a few tenths, where 8 is missing."""
+        return 1600 * showing(picture, BROWN) - 80 * showing(picture, (0, 0, 255))
+
+    picture, donors = leaf(seed), [leaf(10 + n, lesions=1) for n in range(4)]
+    speck = np.s_[14:18, 30:34]
+    picture[speck] = 0, 0, 255
+    search, _ = searched(picture, spots, -8, donors, signs=3.0, own_signs=1.0)
+    assert search.goal.is_met(search.edit)
+    assert [change.kind for change in search.edit.changes] == ["added"]
+    assert np.array_equal(search.edit.picture[speck], picture[speck])
+
+
 @pytest.mark.parametrize(("gradient", "most_calls"), [(True, 8), (False, 23)])
 def test_a_hopeless_search_ends_early(gradient, most_calls):
     picture, donors = leaf(0, lesions=9), [leaf(10 + n) for n in range(12)]

@@ -30,6 +30,8 @@ _HOPE, _RECENT_STEPS = 4, 5
 # Shares of the picture: the most that an answer changes, and the most that is one small flaw.
 _MOST_AREA, _SMALL_FLAW = 0.66, 0.02
 _SHARE_OF_STEPS_FOR_ADDING = 0.2
+# An erasure that moves the log-odds by less than this share of what is missing is mere noise.
+_NOISE = 0.05
 # A class whose signs are weaker than this share of another's is the mere absence of those.
 _FAINT = 0.4
 # Erasing is skipped only where there is even less to erase, since an addition explains less.
@@ -98,14 +100,14 @@ class PatchSearch:
         blank = _BLANK * self._bank.strength(goal.target)
         may_be_blank = adding_follows and self._bank.strength(goal.source) < blank
         is_an_absence = adding_follows and not self._has_signs(goal.source, beside=goal.target)
-        eraser, effort, gains = None, Effort(), list[float]()
+        untouched, eraser, effort, gains = self.edit, None, Effort(), list[float]()
         while self.steps < last_step and effort.misses < _PATIENCE:
             if goal.is_met(self.edit) and (effort.misses or not self._may_be_half_erased()):
                 break
             if self._is_hopeless(gains, last_step - self.steps):
                 break
             # Ever wider holes would in the end take in a donor's sign, with half of its picture.
-            if is_an_absence and _made_no_difference(gains):
+            if is_an_absence and len(gains) > 1 and self._made_no_difference(gains):
                 break
             against = -(yield from self._attribution())
             yield None
@@ -124,6 +126,8 @@ class PatchSearch:
             if tried and self._is_better(tried, _CLEAR_GAIN if goal.is_met(edit) else _LEAST_GAIN):
                 self.edit = tried
             effort = effort.after(gains[-1], -goal.score(edit), was_kept=self.edit is not edit)
+        if is_an_absence and self._made_no_difference(gains):
+            self.edit = untouched
 
     def _may_be_half_erased(self) -> bool:
         """Past the boundary, only a small flaw that was begun is finished."""
@@ -135,6 +139,11 @@ class PatchSearch:
             return False
         reachable = _HOPE * max(_LEAST_GAIN, *gains[-_RECENT_STEPS:]) * steps_left
         return reachable < -self.goal.score(self.edit)
+
+    def _made_no_difference(self, gains: list[float]) -> bool:
+        """No erasure has moved the log-odds either way. The first is narrow, and the next wide."""
+        noise = max(_LEAST_GAIN, -_NOISE * self.goal.score(self.edit))
+        return not self.goal.is_met(self.edit) and all(abs(gain) < noise for gain in gains)
 
     def _attribution(self) -> Steps[Attribution]:
         """For the target, in the edit so far. Occlusion costs too much to be repeated."""
@@ -215,8 +224,3 @@ class PatchSearch:
         return after.strength(place) > max(
             min(faint, decisive), -_BROUGHT_IN * before.strength(place)
         )
-
-
-def _made_no_difference(gains: list[float]) -> bool:
-    """Neither the first, narrow erasure nor a wide one has moved the log-odds either way."""
-    return len(gains) > 1 and max(map(abs, gains)) < _LEAST_GAIN
