@@ -44,7 +44,7 @@ def test_the_advice_of_every_stored_answer_is_known():
         for method in read_manifest(file.parent)[1].methods.values():
             stored += method.cautions
             stored += [each.warning for each in method.warning_outputs.values()]
-    assert len({*stored}) > len(OF_EARLIER_RELEASES)
+    assert len({*stored} - {*OF_EARLIER_RELEASES}) >= 5
     assert [text for text in stored if "; " in without_advice(text)] == []
 
 
